@@ -1,0 +1,155 @@
+"""The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.strict import StrictModel
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Objective = Literal["estimated_return", "td_mse"]
+
+
+class LogsSpec(StrictModel):
+    """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
+
+    path: Name
+    states: Names | None = Field(None, min_length=1)
+    next_states: Names | None = Field(None, min_length=1)
+    external: Names | None = None
+    reward: Name | None = None
+    reward_row: Literal["same", "next"] = "same"
+    episode: Name | None = None
+    time: Name | None = None
+    terminal: Name | None = None
+
+    @model_validator(mode="after")
+    def _states_are_distinct(self) -> Self:
+        repeated = {name for name in self.states or () if (self.states or ()).count(name) > 1}
+        if repeated:
+            raise ValueError(f"states lists {listed(sorted(repeated))} twice; list each column once.")
+        return self
+
+
+class ActionSpec(StrictModel):
+    """One action column: limits, discrete values, or neither for the logged range."""
+
+    min: float | tuple[float, ...] | None = None
+    max: float | tuple[float, ...] | None = None
+    values: tuple[float, ...] | None = Field(None, min_length=2)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.values is not None and (self.min is not None or self.max is not None):
+            raise ValueError("give either min and max, or values, not both.")
+        if self.min is not None and self.max is not None:
+            lows = self.min if isinstance(self.min, tuple) else (self.min,)
+            highs = self.max if isinstance(self.max, tuple) else (self.max,)
+            if len(lows) == 1 or len(highs) == 1:
+                lows, highs = (max(lows),), (min(highs),)
+            if len(lows) != len(highs) or any(low >= high for low, high in zip(lows, highs, strict=True)):
+                raise ValueError(f"min ({self.min}) must be below max ({self.max}).")
+        return self
+
+
+class TrainSpec(StrictModel):
+    algorithm: Annotated[Literal["cql"], BeforeValidator(_lower)] = "cql"
+    training_iterations: int = Field(20, ge=1, le=1_000_000)
+    updates_per_iteration: int = Field(256, ge=1, le=1_000_000)
+    batch_size: int = Field(128, ge=1, le=16_384)
+    number_of_layers: int = Field(2, ge=1, le=16)
+    hidden_units: int = Field(64, ge=1, le=2048)
+    sampled_actions: int = Field(2, ge=1, le=100)
+    actor_learning_rate: float = Field(1e-3, gt=0)
+    critic_learning_rate: float = Field(1e-3, gt=0)
+    conservative_weight: float = Field(0.3, ge=0)
+    lagrange_gap: float | None = None
+    discount: float = Field(0.97, ge=0, lt=1)
+    target_update_rate: float = Field(0.02, gt=0, le=1)
+    seed: int = Field(1, ge=0, lt=2**32)
+    threads: int | None = Field(None, ge=1, le=1024)
+    device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
+
+    @model_validator(mode="after")
+    def _lagrange_has_a_start(self) -> Self:
+        if self.lagrange_gap is not None and self.conservative_weight == 0:
+            raise ValueError("with lagrange_gap, conservative_weight is a starting value and must be above 0.")
+        return self
+
+
+class Range(StrictModel):
+    """Searched on a log scale. Equal ends fix the value."""
+
+    min: float = Field(gt=0)
+    max: float = Field(gt=0)
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) must not be above max ({self.max}).")
+        return self
+
+
+def _as_range(value: Any) -> Any:
+    if isinstance(value, Sequence) and not isinstance(value, str) and len(value) == 2:
+        return {"min": value[0], "max": value[1]}
+    return {"min": value, "max": value} if isinstance(value, int | float) else value
+
+
+SearchRange = Annotated[Range, BeforeValidator(_as_range)]
+
+
+class TuneSpec(StrictModel):
+    minutes: float | None = Field(None, gt=0, le=43_200)
+    candidates: int | None = Field(None, ge=1, le=10_000)
+    objective: Objective = "estimated_return"
+    critic_learning_rate: SearchRange = Range(min=3e-4, max=3e-3)
+    conservative_weight: SearchRange = Range(min=0.02, max=5)
+    actor_learning_rate: SearchRange | None = None
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """The searched `[train]` keys."""
+        return {name: value for name, value in self if isinstance(value, Range)}
+
+    @property
+    def time_limit_minutes(self) -> float | None:
+        """A count of candidates alone sets no limit, so that its result does not depend on the clock."""
+        return 3.0 if self.minutes is None and self.candidates is None else self.minutes
+
+
+class JudgeSpec(StrictModel):
+    model_updates: int = Field(3000, ge=1, le=1_000_000)
+
+
+class Job(StrictModel):
+    format_version: Literal[1] = 1
+    logs: LogsSpec
+    actions: dict[Name, ActionSpec] = {}
+    train: TrainSpec = TrainSpec()
+    tune: TuneSpec = TuneSpec()
+    judge: JudgeSpec = JudgeSpec()
+
+    def with_logs(self, **changes: object) -> Self:
+        return self.model_copy(update={"logs": self.logs.model_copy(update=changes)})
+
+    def require_trainable(self) -> None:
+        """Refuse what can be audited but not learned."""
+        for name, action in self.actions.items():
+            if action.values is not None:
+                raise Refusal(
+                    f"The action {quoted(name)} is discrete, and Wakeline trains only continuous actions. "
+                    "If values in between are allowed too, declare it with min and max."
+                )

@@ -1,0 +1,53 @@
+"""From a TOML file and `--set` overrides to a Job."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from wakeline_core.errors import Refusal, quoted
+from wakeline_core.job import Job
+
+
+def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
+    """Read a job file. Its `logs.path` comes back resolved against the file's folder."""
+    file = Path(path)
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise Refusal(f"Cannot read the job file {file}: {error.strerror}.") from None
+    job = parse_job(content, str(file), overrides)
+    if "://" in job.logs.path:
+        return job
+    return job.with_logs(path=str(file.absolute().parent / Path(job.logs.path).expanduser()))
+
+
+def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job:
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Refusal(f"{origin} is not UTF-8 text. A job is a TOML file; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write Windows paths with / or in 'single quotes'." if b"\\" in content else ""
+        raise Refusal(f"{origin} is not valid TOML: {error}.{hint}") from None
+    for override in overrides:
+        _apply(document, override)
+    return Job.checked(document, origin)
+
+
+def _apply(document: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    *sections, key = (part.strip() for part in dotted.split("."))
+    if not equals or not key or not (sections or key in Job.model_fields):
+        raise Refusal(f"--set {quoted(override)} is not of the form section.key=value, as in tune.minutes=5.")
+    table = document
+    for section in sections:
+        inner = table.setdefault(section, {})
+        if not isinstance(inner, dict):
+            raise Refusal(f"--set {quoted(override)}: {section} is a value, not a section. Set it whole.")
+        table = inner
+    try:
+        table[key] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        table[key] = text.strip()  # The shell has eaten the quotes of a string.

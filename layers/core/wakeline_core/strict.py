@@ -1,0 +1,46 @@
+"""Validation of what users write, with pydantic's errors put into one plain message."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from wakeline_core.errors import Refusal, quoted, suggestion
+
+
+class StrictModel(BaseModel):
+    """Frozen, and refuses unknown keys by naming the nearest known one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in known:
+                    raise ValueError(f"unknown key {quoted(key)}. {suggestion(str(key), known)}")
+        return data
+
+    @classmethod
+    def checked(cls, data: object, origin: str) -> Self:
+        """Validate `data`, which came from `origin`, or raise a Refusal that lists what is wrong."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise Refusal(f"{origin}: {' '.join(_explain(item) for item in error.errors()[:5])}") from None
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    # Unions add the name of the branch that was tried to the location.
+    place = ".".join(str(part) for part in error["loc"] if "[" not in str(part) and part != "float")
+    if error["type"] == "missing":
+        return f"{place} is missing; set it."
+    if error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif error["type"] in ("model_type", "dict_type"):
+        problem = f"found {quoted(error['input'])}, but it should be a table of keys and values."
+    else:
+        problem = f"found {quoted(error['input'])}, but {error['msg'].replace('Input', 'it', 1)}."
+    return f"{place}: {problem}" if place else problem

@@ -1,0 +1,1 @@
+"""Wakeline: from the logs of a controller to a tuned offline-RL policy."""

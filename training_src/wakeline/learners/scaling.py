@@ -1,0 +1,70 @@
+"""Between the log's units and the learner's."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    """The standard deviation, or the size of a column that is constant but for rounding."""
+    deviation, size = values.std(axis=0), np.abs(values.mean(axis=0))
+    return np.where(deviation > 1e-7 * size, deviation, np.maximum(size, 1.0))
+
+
+@dataclass(frozen=True)
+class Scaling:
+    state_mean: np.ndarray
+    state_scale: np.ndarray
+    action_min: np.ndarray
+    action_max: np.ndarray
+    reward_shift: float
+    reward_scale: float
+    discount: float
+
+    @classmethod
+    def fit(
+        cls,
+        states: np.ndarray,
+        rewards: np.ndarray,
+        terminals: np.ndarray,
+        action_min: np.ndarray,
+        action_max: np.ndarray,
+        discount: float,
+    ) -> Self:
+        steps = _steps_paid_for(terminals, discount)
+        shift = rewards.mean() / steps.mean()
+        scale = _spread(rewards - shift * steps + shift)
+        return cls(states.mean(axis=0), _spread(states), action_min, action_max, shift, float(scale), discount)
+
+    @property
+    def action_middle(self) -> np.ndarray:
+        return (self.action_max + self.action_min) / 2
+
+    @property
+    def action_reach(self) -> np.ndarray:
+        return (self.action_max - self.action_min) / 2
+
+    @property
+    def value_shift(self) -> float:
+        """A value in reward units is `Q * reward_scale + value_shift`."""
+        return self.reward_shift / (1 - self.discount)
+
+    def states(self, states: np.ndarray) -> np.ndarray:
+        return (states - self.state_mean) / self.state_scale
+
+    def actions(self, actions: np.ndarray) -> np.ndarray:
+        reach = np.where(self.action_reach > 0, self.action_reach, 1.0)
+        return np.clip((actions - self.action_middle) / reach, -1, 1)
+
+    def rewards(self, rewards: np.ndarray, terminals: np.ndarray) -> np.ndarray:
+        return (rewards - self.reward_shift * _steps_paid_for(terminals, self.discount)) / self.reward_scale
+
+
+def _steps_paid_for(terminals: np.ndarray, discount: float) -> np.ndarray:
+    """A terminal row pays the reward shift for every step that will never come.
+
+    Otherwise centring would change which policy is best: a pole that earns 1 for staying up would earn
+    nothing, and falling would cost nothing.
+    """
+    return np.where(terminals, 1 / (1 - discount), 1.0)

@@ -1,0 +1,74 @@
+"""Checks what the job declares about actions and external states against the rows."""
+
+import numpy as np
+
+from wakeline.logs.dataset import Transitions
+from wakeline.logs.rows import Rows, Schema
+from wakeline.logs.table import more_rows
+from wakeline_core.errors import Refusal, listed, quoted, suggestion
+from wakeline_core.job import ActionSpec, Job
+from wakeline_core.result import Finding
+
+_ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
+_STILL_SHARE = 0.95
+
+
+def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding]) -> tuple[np.ndarray, np.ndarray]:
+    """The declared limits of each action element, or else its logged range."""
+    low, high = rows.action.min(axis=0), rows.action.max(axis=0)
+    for index, (key, name) in enumerate(zip(schema.action_keys, schema.action_names, strict=True)):
+        spec, logged = job.actions.get(key, ActionSpec()), rows.action[:, index]
+        if spec.values is not None:
+            low[index], high[index] = min(spec.values), max(spec.values)
+            allowed = np.zeros(len(rows), bool)
+            for value in spec.values:
+                allowed |= np.isclose(logged, value, _ROUNDING, 0)
+            declared = f"the values {', '.join(f'{value:g}' for value in spec.values[:20])}"
+        else:
+            for limits, limit in ((low, spec.min), (high, spec.max)):
+                if limit is not None:
+                    limits[index] = _limit_of_element(limit, key, index, schema)
+            slack = _ROUNDING * max(abs(low[index]), abs(high[index]))
+            allowed = (logged >= low[index] - slack) & (logged <= high[index] + slack)
+            declared = f"the limits {low[index]:g} to {high[index]:g}"
+        if len(outside := np.flatnonzero(~allowed)):
+            message = (
+                f"{schema.where(rows, outside[0])}: the action {quoted(name)} is {logged[outside[0]]:.8g}, outside "
+                f"{declared}.{more_rows(len(outside))} The log runs from {logged.min():.8g} to "
+                f"{logged.max():.8g}. Correct the rows or [actions]."
+            )
+            findings.append(Finding(severity="fatal", message=message))
+        elif logged.min() == logged.max():
+            message = f"The action {quoted(name)} is always {logged[0]:g}, so the log cannot show what it does."
+            findings.append(Finding(severity="warning", message=message))
+    return low, high
+
+
+def _limit_of_element(limit: float | tuple[float, ...], key: str, index: int, schema: Schema) -> float:
+    if not isinstance(limit, tuple):
+        return limit
+    width = schema.action_keys.count(key)
+    if len(limit) != width:
+        raise Refusal(f"[actions] gives {len(limit)} limits for {quoted(key)}, which has {width} elements.")
+    return limit[index - schema.action_keys.index(key)]
+
+
+def external_states(job: Job, transitions: Transitions, names: list[str], findings: list[Finding]) -> np.ndarray:
+    """The declared external states, or else those that nearly always stand still, as set points do."""
+    if job.logs.external is not None:
+        external = np.zeros(len(names), bool)
+        for declared in job.logs.external:
+            named = np.array([declared in (name, name.rpartition("[")[0]) for name in names])
+            if not named.any():
+                raise Refusal(f"[logs] external has {quoted(declared)}, which is no state. {suggestion(declared, names)}")
+            external |= named
+        return external
+    still = (transitions.next_state == transitions.state)[~transitions.terminal]
+    external = still.sum(axis=0) > _STILL_SHARE * len(still)
+    if external.any():
+        message = (
+            f"{listed(np.array(names)[external])} rarely changes between rows, so it is taken as external: "
+            "something that the actions do not move. If that is wrong, declare [logs] external."
+        )
+        findings.append(Finding(severity="info", message=message))
+    return external

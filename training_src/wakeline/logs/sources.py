@@ -1,0 +1,133 @@
+"""From a file, folder, glob or S3 prefix to plain files on disk, in a stable order."""
+
+import glob
+import gzip
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO
+
+from wakeline_core.aws import s3
+from wakeline_core.errors import Refusal
+from wakeline_core.files import require_inside
+
+MOST_UNPACKED_BYTES = 8 * 2**30
+MOST_NESTED_ARCHIVES = 2
+# Logs often have no extension, so a folder is read except for what is known to be something else.
+_NOT_LOGS = re.compile(r"(readme|license).*|.*\.(crc|html|ini|ipynb|jpg|md|npz|onnx|pdf|png|py|toml|ya?ml)", re.I)
+
+
+@dataclass(frozen=True)
+class LogFile:
+    path: Path
+    name: str  # As the user knows it, for messages.
+
+
+class Sources:
+    """Iterates over the log files at a location. Downloads and unpacked archives go under `scratch`."""
+
+    def __init__(self, location: str, scratch: Path) -> None:
+        self.location, self._scratch = location, scratch
+        self.skipped: list[str] = []
+
+    def __iter__(self) -> Iterator[LogFile]:
+        for file in self._on_s3() if "://" in self.location else self._on_disk():
+            yield from self._unpacked(file, depth=0)
+
+    def _on_disk(self) -> list[LogFile]:
+        path = Path(self.location)
+        if path.is_file():
+            return [LogFile(path, str(path))]
+        if path.is_dir():
+            return self._logs_among(path, "*", f"{path}/")
+        # Wildcards start below the last folder that exists, whose own name may hold brackets.
+        root = next(parent for parent in path.absolute().parents if parent.is_dir())
+        return self._logs_among(root, str(path.absolute().relative_to(root)), f"{root}/")
+
+    def _on_s3(self) -> list[LogFile]:
+        uri = s3.S3Uri.parse(self.location)
+        try:
+            import boto3
+        except ImportError:
+            raise Refusal(f"Reading {uri} needs boto3. Install Wakeline with its aws extra.") from None
+        client, folder = boto3.client("s3"), self._new_folder()
+        selection = s3.select(client, uri)
+        s3.download(client, selection.prefix, selection.objects, folder)
+        return self._logs_among(folder, selection.pattern, str(selection.prefix).rpartition("/")[0] + "/")
+
+    def _logs_among(self, root: Path, pattern: str, shown_root: str) -> list[LogFile]:
+        names: set[str] = set()
+        for match in glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207 - skips hidden files
+            below = glob.glob("**", root_dir=root / match, recursive=True)  # noqa: PTH207
+            names.update(str(PurePath(match, name)) for name in ("", *below))
+        files = [name for name in sorted(names, key=_natural_order) if not (root / name).is_dir()]
+        return [LogFile(root / name, shown_root + name) for name in files if self._is_log(name, shown_root)]
+
+    def _is_log(self, name: str, shown_root: str) -> bool:
+        parts = PurePath(name).parts
+        if any(part.startswith((".", "__MACOSX", "_SUCCESS", "~$")) for part in parts):
+            return False
+        if _NOT_LOGS.fullmatch(parts[-1]):
+            self.skipped.append(shown_root + name)
+            return False
+        return True
+
+    def _unpacked(self, file: LogFile, depth: int) -> Iterator[LogFile]:
+        try:
+            with file.path.open("rb") as stream:
+                head = stream.read(4096)
+            if not head.startswith((b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b")):
+                if head.strip():
+                    yield file
+                else:
+                    self.skipped.append(file.name)
+                return
+            if depth == MOST_NESTED_ARCHIVES:
+                raise Refusal(f"{file.name} is an archive nested too deeply in others. Unpack it first.")
+            for inner in self._unzip(file) if head.startswith(b"PK") else self._gunzip(file):
+                yield from self._unpacked(inner, depth + 1)
+                inner.path.unlink()
+        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise Refusal(f"Cannot read {file.name}: {error}. Export or copy it again.") from None
+
+    def _unzip(self, file: LogFile) -> Iterator[LogFile]:
+        with zipfile.ZipFile(file.path) as archive:
+            members = sorted(archive.infolist(), key=lambda member: _natural_order(member.filename))
+            for member in members:
+                require_inside(member.filename, file.name)
+            if "[Content_Types].xml" in archive.namelist():
+                raise Refusal(f"{file.name} is an Office file. Save the sheet as CSV.")
+            _require_small_enough(sum(member.file_size for member in members), file.name)
+            for member in members:
+                if not member.is_dir() and self._is_log(member.filename, f"{file.name}/"):
+                    with archive.open(member) as stream:
+                        yield self._spill(stream, f"{file.name}/{member.filename}")
+
+    def _gunzip(self, file: LogFile) -> Iterator[LogFile]:
+        with gzip.open(file.path) as stream:
+            yield self._spill(stream, file.name)
+
+    def _spill(self, stream: IO[bytes] | gzip.GzipFile, name: str) -> LogFile:
+        path = self._new_folder() / "unpacked"
+        with path.open("wb") as out:
+            while chunk := stream.read(2**20):
+                out.write(chunk)
+                _require_small_enough(out.tell(), name)
+        return LogFile(path, name)
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+def _require_small_enough(size: int, name: str) -> None:
+    if size > MOST_UNPACKED_BYTES:
+        raise Refusal(f"{name} unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB. Split it into parts.")
+
+
+def _natural_order(name: str) -> list[str | int]:
+    """part-2 before part-10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
