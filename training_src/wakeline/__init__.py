@@ -1,1 +1,33 @@
 """Wakeline: from the logs of a controller to a tuned offline-RL policy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from wakeline_core import __version__
+
+if TYPE_CHECKING:
+    from wakeline.logs import audit_logs, read_logs
+    from wakeline.search.tuning import tune
+    from wakeline.training import train
+    from wakeline_core.errors import Refusal
+    from wakeline_core.job_file import load_job
+    from wakeline_core.policy import Policy
+
+__all__ = ["Policy", "Refusal", "__version__", "audit_logs", "load_job", "read_logs", "train", "tune"]
+
+# Imported on first use, so that `wakeline --help` does not wait for torch.
+_HOMES = {
+    "Policy": "wakeline_core.policy",
+    "Refusal": "wakeline_core.errors",
+    "audit_logs": "wakeline.logs",
+    "load_job": "wakeline_core.job_file",
+    "read_logs": "wakeline.logs",
+    "train": "wakeline.training",
+    "tune": "wakeline.search.tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wakeline' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

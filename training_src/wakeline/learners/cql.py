@@ -124,7 +124,7 @@ class CQL:
         start = start or initial_weights(config, seed)
         self.weight = torch.tensor([member.conservative_weight for member in members], device=device)
         # Rows: log temperature, and the log of the factor by which the Lagrange form scales the weight.
-        multipliers = torch.cat([start.log_temperature, torch.zeros(1)])[:, None].repeat(1, self.size)
+        multipliers = F.pad(start.log_temperature, (0, 1))[:, None].repeat(1, self.size)
         networks = [layer.repeat(self.size, 1, 1) for layer in (*start.actor, *start.critics)]
         self.optimiser = FlatAdam([*networks, multipliers], device)
 

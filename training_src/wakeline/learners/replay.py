@@ -1,6 +1,7 @@
 """Scaled transitions, resident on the device."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,23 +16,32 @@ class Batch(NamedTuple):
     terminal: Tensor  # [batch], 1 only where the process really ended
 
 
+@dataclass(frozen=True)
 class Replay:
     """One table, so that drawing a batch is one gather."""
 
-    def __init__(self, table: Tensor, states: int) -> None:
-        self.table = table
-        self.states = states
-        self.actions = table.shape[1] - 2 * states - 2
+    table: Tensor
+    states: int
 
-    @staticmethod
-    def pack(
-        state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray, terminal: np.ndarray
-    ) -> np.ndarray:
+    @classmethod
+    def from_arrays(
+        cls, state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray, terminal: np.ndarray
+    ) -> Self:
         columns = [state, action, reward[:, None], next_state, terminal[:, None]]
-        return np.concatenate(columns, axis=1, dtype=np.float32)
+        return cls(torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32)), state.shape[1])
+
+    @property
+    def actions(self) -> int:
+        return self.table.shape[1] - 2 * self.states - 2
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def largest_reward(self) -> float:
+        return self._unpack(self.table).reward.abs().max().item()
+
+    def can_end(self) -> bool:
+        return bool(self._unpack(self.table).terminal.any())
 
     def sample(self, size: int, generator: torch.Generator) -> Batch:
         rows = torch.randint(len(self), (size,), generator=generator, device=self.table.device)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
+def spread(values: np.ndarray) -> np.ndarray:
     """The standard deviation, or the size of a column that is constant but for rounding."""
     deviation, size = values.std(axis=0), np.abs(values.mean(axis=0))
     return np.where(deviation > 1e-7 * size, deviation, np.maximum(size, 1.0))
@@ -34,8 +34,8 @@ class Scaling:
     ) -> Self:
         steps = _steps_paid_for(terminals, discount)
         shift = rewards.mean() / steps.mean()
-        scale = _spread(rewards - shift * steps + shift)
-        return cls(states.mean(axis=0), _spread(states), action_min, action_max, shift, float(scale), discount)
+        scale = spread(rewards - shift * steps + shift)
+        return cls(states.mean(axis=0), spread(states), action_min, action_max, shift, float(scale), discount)
 
     @property
     def action_middle(self) -> np.ndarray:

@@ -52,6 +52,7 @@ class Transitions:
 class Dataset:
     transitions: Transitions
     returns: np.ndarray  # Undiscounted, one for each episode.
+    steps: np.ndarray  # How many rewards each of those returns adds up.
     state_names: list[str]
     action_names: list[str]
     action_min: np.ndarray

@@ -15,6 +15,7 @@ from wakeline_core.result import Finding
 class Episodes:
     transitions: Transitions
     returns: np.ndarray
+    steps: np.ndarray
     across_resets: int
 
 
@@ -54,7 +55,8 @@ def build_episodes(
         # A row then tells the outcome of the action before it: its reward, and whether the process ended.
         reward, terminal, usable = np.where(last, 0.0, reward[following]), terminal[following], usable & ~last
     transitions = Transitions(rows.state, rows.action, reward, next_state, terminal, episode).take(usable)
-    return Episodes(transitions, np.bincount(episode, weights=reward), int(reset.sum()))
+    steps = np.bincount(episode) - reward_in_next_row
+    return Episodes(transitions, np.bincount(episode, weights=reward), steps, int(reset.sum()))
 
 
 def _resets_before_logging(rows: Rows, joined_ends: np.ndarray, ordinary: np.ndarray) -> bool:

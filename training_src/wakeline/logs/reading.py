@@ -4,6 +4,7 @@ from wakeline.logs.dataset import Dataset
 from wakeline.logs.declarations import action_limits, external_states
 from wakeline.logs.episodes import build_episodes
 from wakeline.logs.formats import open_tables
+from wakeline.logs.layout import is_rllib
 from wakeline.logs.ordering import in_runs
 from wakeline.logs.rows import Schema, gather
 from wakeline_core.errors import listed, quoted
@@ -39,6 +40,7 @@ def read_logs(job: Job) -> Dataset:
     return Dataset(
         transitions=episodes.transitions,
         returns=episodes.returns,
+        steps=episodes.steps,
         state_names=schema.state_names,
         action_names=schema.action_names,
         action_min=low,
@@ -49,6 +51,16 @@ def read_logs(job: Job) -> Dataset:
         across_resets=episodes.across_resets,
         findings=findings,
     )
+
+
+def with_usual_names(job: Job) -> Job:
+    """For a trial that has no job file to declare a table's episode, time and terminal columns."""
+    with open_tables(job.logs.path) as (tables, _):
+        columns = next((table.columns for table in tables), [])
+    if is_rllib(columns):
+        return job
+    found = {part: [name for name in names if name in columns] for part, names in USUAL_NAMES.items()}
+    return job.with_logs(**{part: names[0] for part, names in found.items() if names})
 
 
 def _undeclared_parts(schema: Schema) -> list[Finding]:

@@ -1,0 +1,35 @@
+"""The source bundle: all that a trial runs."""
+
+import gzip
+import importlib.util
+import io
+import tarfile
+from pathlib import Path
+
+from wakeline_core.errors import WakelineError
+
+SCRIPT = "train.py"
+
+
+def source_bundle() -> bytes:
+    """A tar.gz with no timestamps, so that the same code gives the same bytes."""
+    packages = [_package_folder(name) for name in ("wakeline", "wakeline_core")]
+    # Beside the package in a checkout and in the layer; in a folder of their own in a wheel.
+    beside, in_wheel = packages[0].parent, packages[0].parent / "wakeline_script"
+    files = {name: (in_wheel if in_wheel.is_dir() else beside) / name for name in (SCRIPT, "requirements.txt")}
+    for folder in packages:
+        files |= {path.relative_to(folder.parent).as_posix(): path for path in folder.rglob("*.py")}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, path in sorted(files.items()):
+            content, member = path.read_bytes(), tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return gzip.compress(buffer.getvalue(), mtime=0)
+
+
+def _package_folder(name: str) -> Path:
+    spec = importlib.util.find_spec(name)
+    if not spec or not spec.origin:
+        raise WakelineError(f"The launcher cannot find the {name} package to upload. Is its layer attached?")
+    return Path(spec.origin).parent

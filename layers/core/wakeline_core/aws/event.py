@@ -1,0 +1,31 @@
+"""The launcher's event: a person's, or EventBridge's."""
+
+from typing import Any, Self
+
+from pydantic import Field, field_validator
+
+from wakeline_core.aws.settings import MOST_TRIALS, S3Address
+from wakeline_core.errors import Refusal, quoted
+from wakeline_core.strict import StrictModel
+
+_ENVELOPE = {"version", "detail-type", "source", "account", "time", "region", "resources", "detail", "replay-name"}
+
+
+class LaunchEvent(StrictModel):
+    id: str | None = Field(None, min_length=1)
+    input_model_uri: S3Address | None = None
+    job_uri: S3Address | None = None
+    max_tuning_jobs: int | None = Field(None, ge=1, le=MOST_TRIALS)
+
+    @field_validator("max_tuning_jobs", mode="before")
+    @classmethod
+    def _is_no_boolean(cls, value: Any) -> Any:
+        return str(value).lower() if isinstance(value, bool) else value
+
+    @classmethod
+    def parse(cls, event: object) -> Self:
+        if not isinstance(event, dict):
+            raise Refusal(f"The event is {quoted(event)}, but should be a JSON object. Send {{}} for the defaults.")
+        # The AWS sample's event file switches a key off with a trailing underscore.
+        own = {key: value for key, value in event.items() if key not in _ENVELOPE and not key.endswith("_")}
+        return cls.checked(own, "The event")

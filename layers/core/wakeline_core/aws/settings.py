@@ -1,0 +1,65 @@
+"""The launcher's environment variables."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from wakeline_core.aws.s3 import BUCKET_PATTERN, S3Uri
+from wakeline_core.errors import Refusal
+from wakeline_core.job import Objective
+from wakeline_core.strict import StrictModel
+
+LOCAL_ENDPOINT = "http://127.0.0.1:5577"
+MOST_TRIALS = 750
+THIRTY_DAYS_IN_MINUTES = 43_200
+
+
+def _s3_address(text: str) -> str:
+    try:
+        S3Uri.parse(text)
+    except Refusal as refusal:
+        raise ValueError(str(refusal)) from None
+    return text
+
+
+def _names(text: Any) -> Any:
+    names = [name.strip() for name in text.split(",")]
+    if "" in names or len(set(names)) < len(names):
+        raise ValueError("it has an empty or repeated name. Give distinct names with commas between.")
+    return names
+
+
+S3Address = Annotated[str, AfterValidator(_s3_address)]
+CommaSeparated = Annotated[tuple[str, ...], BeforeValidator(_names)]
+
+
+class Settings(StrictModel):
+    training_iterations: int = Field(alias="TRAINING_ITERATIONS", ge=1, le=1_000_000)
+    bucket: str = Field(alias="SAGEMAKER_TRAINING_BUCKET", pattern=f"^{BUCKET_PATTERN}$")
+    role: str = Field(alias="SAGEMAKER_TRAINING_ROLE", pattern=r"^(arn:aws[a-z-]*:iam::\d{12}:role/\S+|[\w+=,.@-]{1,64})$")
+    data_location: S3Address = Field(alias="DATA_LOCATION")
+    max_tuning_jobs: int = Field(alias="MAX_TUNING_JOBS", ge=1, le=MOST_TRIALS)
+    states: CommaSeparated | None = Field(None, alias="STATES")
+    actions: CommaSeparated | None = Field(None, alias="ACTIONS")
+    job_uri: S3Address | None = Field(None, alias="JOB_URI")
+    instance_type: str = Field("ml.g5.xlarge", alias="TRAIN_INSTANCE_TYPE")
+    image: str | None = Field(None, alias="TRAINING_IMAGE_URI")
+    objective: Objective = Field("estimated_return", alias="TUNING_OBJECTIVE")
+    # GPU quotas are often 1, and the Bayesian search learns most from trials run one after another.
+    max_parallel_jobs: int = Field(1, alias="MAX_PARALLEL_JOBS", ge=1, le=100)
+    use_spot: bool = Field(False, alias="USE_SPOT_INSTANCES")
+    early_stopping: bool = Field(False, alias="EARLY_STOPPING")
+    max_trial_minutes: int = Field(120, alias="MAX_TRIAL_MINUTES", ge=1, le=7200)
+    max_tuning_minutes: int = Field(1440, alias="MAX_TUNING_MINUTES", ge=2, le=THIRTY_DAYS_IN_MINUTES)
+    local_endpoint: str = Field(LOCAL_ENDPOINT, alias="WAKELINE_LOCAL_ENDPOINT", pattern=r"^http://[^\s/]+/?$")
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        """An empty variable is an unset one: a template cannot leave one out."""
+        values = {field.alias: environment.get(field.alias or "", "").strip() for field in cls.model_fields.values()}
+        return cls.checked({name: value for name, value in values.items() if value}, "The launcher's settings")
+
+    @property
+    def is_local(self) -> bool:
+        return self.instance_type.lower() == "local"

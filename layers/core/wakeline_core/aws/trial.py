@@ -1,0 +1,20 @@
+"""What the launcher hands to a trial, defined once for both sides."""
+
+from pydantic import Field
+
+from wakeline_core.job import Names, Objective, TrainSpec
+
+TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
+JOB_FILE = "job.toml"
+
+
+class Hyperparameters(TrainSpec):
+    """Any `[train]` key, and what else a trial needs to run with no job file."""
+
+    number_of_state_variables: int | None = Field(None, ge=1)
+    number_of_actions: int | None = Field(None, ge=1)
+    state_names: Names | None = None
+    action_names: Names | None = None
+    logs_pattern: str | None = None
+    objective: Objective | None = None
+    model_updates: int | None = Field(None, ge=1)

@@ -1,0 +1,71 @@
+"""The only module that uses the SageMaker SDK. Importing it takes seconds, so do it inside a handler."""
+
+import os
+
+import boto3
+from sagemaker.core import image_uris
+from sagemaker.core.helper.session_helper import Session
+from sagemaker.core.parameter import ContinuousParameter
+from sagemaker.core.shapes import CheckpointConfig, OutputDataConfig, StoppingCondition
+from sagemaker.core.training.configs import Compute
+from sagemaker.train.model_trainer import ModelTrainer
+from sagemaker.train.tuner import HyperparameterTuner
+
+from wakeline_core.aws.plan import Plan
+from wakeline_core.aws.settings import Settings
+from wakeline_core.errors import Refusal
+from wakeline_core.metrics import OBJECTIVE_DIRECTIONS, metric_definitions
+
+IMAGE_FRAMEWORK, IMAGE_VERSION = "pytorch-amzn2023", "2.13"
+LOCAL_INSTANCE_TYPE = "ml.m5.xlarge"  # The request needs a real type; the stand-in ignores it.
+SPOT_WAIT_FACTOR = 2
+
+
+def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> HyperparameterTuner:
+    # The SDK would otherwise simulate the role's policies, which needs IAM rights the launcher lacks.
+    os.environ["SAGEMAKER_VALIDATE_ROLE"] = "false"
+    instance_type = LOCAL_INSTANCE_TYPE if settings.is_local else settings.instance_type
+    runtime = 60 * settings.max_trial_minutes
+    wait = {"max_wait_time_in_seconds": SPOT_WAIT_FACTOR * runtime} if settings.use_spot else {}
+    try:
+        # No `source_code`: the plan names the script and its bundle, as the image's toolkit reads them.
+        # With it, the SDK also uploads a channel of drivers that a tuning job never runs.
+        trainer = ModelTrainer(
+            sagemaker_session=Session(boto_session=session, default_bucket=settings.bucket),
+            role=settings.role,
+            base_job_name=plan.name,
+            training_image=settings.image or _image(instance_type, session.region_name),
+            compute=Compute(instance_type=instance_type, instance_count=1, enable_managed_spot_training=settings.use_spot),
+            stopping_condition=StoppingCondition(max_runtime_in_seconds=runtime, **wait),
+            output_data_config=OutputDataConfig(s3_output_path=f"s3://{settings.bucket}/training/"),
+            checkpoint_config=CheckpointConfig(
+                s3_uri=f"s3://{settings.bucket}/checkpoints/{plan.name}/", local_path="/opt/ml/checkpoints"
+            ),
+            hyperparameters=dict(plan.hyperparameters),
+            environment={"OPT_OUT_TRACKING": "true"},
+        )
+    except ValueError as error:  # An unknown role, or a region with no image.
+        raise Refusal(f"The launcher's settings: {str(error).split('. ')[0]}. Correct them.") from None
+    return HyperparameterTuner(
+        model_trainer=trainer,
+        objective_metric_name=plan.objective,
+        objective_type=OBJECTIVE_DIRECTIONS[plan.objective],
+        hyperparameter_ranges={
+            name: ContinuousParameter(span.min, span.max, "Logarithmic") for name, span in plan.ranges.items()
+        },
+        metric_definitions=metric_definitions(),
+        max_jobs=plan.trials,
+        max_parallel_jobs=min(settings.max_parallel_jobs, plan.trials),
+        max_runtime_in_seconds=60 * settings.max_tuning_minutes,
+        early_stopping_type="Auto" if settings.early_stopping else "Off",
+    )
+
+
+def _image(instance_type: str, region: str) -> str:
+    if instance_type.startswith(("ml.p2.", "ml.p3")):
+        raise Refusal(
+            f"TRAIN_INSTANCE_TYPE is {instance_type}, whose GPU is too old for the image's CUDA 13. Use ml.g5.xlarge."
+        )
+    return image_uris.retrieve(
+        IMAGE_FRAMEWORK, region, version=IMAGE_VERSION, instance_type=instance_type, image_scope="training"
+    )

@@ -1,0 +1,130 @@
+"""The command line. Heavy imports wait inside each command, so that --help is quick."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wakeline_core.errors import WakelineError
+
+STARTED = time.monotonic()
+
+app = typer.Typer(
+    help="From a controller's logs to a tuned offline-RL policy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job's TOML file.")]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where policy.onnx and result.json go.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a key of the job file.")
+]
+StartFrom = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="MODEL", help="Warm-start from a policy.onnx, its folder or a model.tar.gz."),
+]
+
+
+@app.command()
+def audit(
+    job: JobFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Say what was read from the logs, and what is wrong with it."""
+    from wakeline import audit_logs, load_job, read_logs, terminal
+
+    dataset = read_logs(load_job(job, overrides or ()))
+    report = audit_logs(dataset)
+    print(report.model_dump_json(indent=2) if as_json else terminal.audit_text(report))
+    dataset.require_usable()
+
+
+@app.command()
+def train(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
+    """Train one configuration, resuming from its checkpoint."""
+    from wakeline import load_job, terminal
+
+    spec = load_job(job, overrides or ())
+    from wakeline import training
+
+    with terminal.notes():
+        result = training.train(spec, out, start_from=start_from, on_metrics=terminal.print_metrics)
+    print(terminal.result_text(result, out))
+
+
+@app.command()
+def tune(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
+    """Train many candidates on every core, and pick the best."""
+    from wakeline import load_job, terminal
+
+    spec = load_job(job, overrides or ())
+    from wakeline.search import tuning
+
+    with terminal.notes(), terminal.progress("Tuning") as advance:
+        result = tuning.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED)
+    print(terminal.result_text(result, out))
+
+
+@app.command()
+def predict(
+    policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy.onnx, or its folder.")],
+    rows: Annotated[str | None, typer.Argument(metavar="[ROWS]", help="A log with the state columns.")] = None,
+    state: Annotated[
+        list[str] | None, typer.Option(metavar="X,Y,...", help="One state, in the policy's order. Repeatable.")
+    ] = None,
+) -> None:
+    """Ask a policy for its actions: one JSON line for each state."""
+    from wakeline.predict import answers
+
+    sys.stdout.writelines(answers(policy, rows, state or []))
+
+
+@app.command()
+def local(
+    logs: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A file or folder to put in s3://wakeline-local/logs/.")
+    ] = None,
+    endpoint: Annotated[
+        str, typer.Option(envvar="WAKELINE_LOCAL_ENDPOINT", metavar="URL", help="The loopback address to serve.")
+    ] = "http://127.0.0.1:5577",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where each trial's folder goes.")] = Path("runs/local"),
+    python: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="The Python that trials run in. Default: this one.")
+    ] = None,
+) -> None:
+    """Run a stand-in for SageMaker and S3 on this machine."""
+    from wakeline import terminal
+    from wakeline.local import serve
+
+    with terminal.notes():
+        serve(endpoint, out, python or Path(sys.executable), logs)
+
+
+@app.command()
+def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
+    """Log a poor cart-pole controller, tune on the log, and test the policy."""
+    from wakeline import Policy, terminal
+    from wakeline.demo import true_return, write_demo_job
+    from wakeline_core.result import RESULT_FILE, Result
+
+    job = write_demo_job(out)
+    print(f"Wrote the log of a half-random controller, and {job}. Running: wakeline tune {job} --out {out}")
+    tune(job, out, overrides=overrides)
+    logged = Result.model_validate_json((out / RESULT_FILE).read_bytes()).logged_return
+    print(terminal.demo_text(true_return(Policy(out)), logged))
+
+
+def main() -> None:
+    try:
+        app(prog_name="wakeline")
+    except WakelineError as error:
+        from wakeline.terminal import printable
+
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,86 @@
+"""SageMaker's script-mode contract: SM_* variables in; a policy, metrics and a failure file out."""
+
+import json
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+from wakeline import terminal
+from wakeline.logs import Dataset, read_logs
+from wakeline.logs.reading import with_usual_names
+from wakeline.training import train
+from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, Hyperparameters
+from wakeline_core.errors import Refusal, WakelineError
+from wakeline_core.files import write_atomically
+from wakeline_core.job import ActionSpec, Job, JudgeSpec, LogsSpec, TrainSpec
+from wakeline_core.job_file import load_job
+
+
+def run_trial(environment: Mapping[str, str]) -> int:
+    """Returns the exit status."""
+    base = Path(environment.get("SAGEMAKER_BASE_DIR", "/opt/ml"))
+    try:
+        with terminal.notes():
+            _train(environment, base)
+        return 0
+    except WakelineError as error:
+        reason, status = terminal.printable(str(error)), error.exit_code
+    except Exception as error:
+        # SageMaker shows only the file's first 1024 characters, so the cause goes before the traceback.
+        reason, status = f"{type(error).__name__}: {error}\n{traceback.format_exc()}", 1
+    sys.stderr.write(reason + "\n")
+    write_atomically(Path(environment.get("SM_OUTPUT_DIR", base / "output")) / "failure", reason.encode())
+    return status
+
+
+def _train(environment: Mapping[str, str], base: Path) -> None:
+    def channel(name: str) -> str | None:
+        return environment.get(f"SM_CHANNEL_{name.upper()}")
+
+    logs = channel(TRAIN_CHANNEL)
+    if not logs:
+        raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
+    try:
+        # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
+        given = Hyperparameters.checked(json.loads(environment.get("SM_HPS", "{}")), "The hyperparameters")
+    except json.JSONDecodeError as error:
+        raise Refusal(f"SM_HPS is not JSON: {error}.") from None
+    job = _job(given, str(Path(logs, given.logs_pattern or "")), channel(JOB_CHANNEL))
+    dataset = read_logs(job)
+    _require_counts(given, dataset)
+    train(
+        job,
+        environment.get("SM_MODEL_DIR", base / "model"),
+        start_from=channel(MODEL_CHANNEL),
+        on_metrics=terminal.print_metrics,
+        # Trials may share one checkpoint prefix, so each keeps to a folder of its own.
+        checkpoints=base / "checkpoints" / Path(environment.get("TRAINING_JOB_NAME", "trial")).name,
+        save_as_it_goes=True,
+        dataset=dataset,
+    )
+
+
+def _job(given: Hyperparameters, logs: str, job_folder: str | None) -> Job:
+    """The job file, or else the names among the hyperparameters; the other hyperparameters override either."""
+    if job_folder:
+        job = load_job(Path(job_folder, JOB_FILE)).with_logs(path=logs)
+    else:
+        actions = {name: ActionSpec() for name in given.action_names or ()}
+        job = with_usual_names(Job(logs=LogsSpec(path=logs, states=given.state_names), actions=actions))
+    overrides = given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True)
+    sections = {
+        "train": TrainSpec.checked(job.train.model_dump() | overrides, "The hyperparameters"),
+        "tune": job.tune.model_copy(update={"objective": given.objective or job.tune.objective}),
+        "judge": JudgeSpec(model_updates=given.model_updates or job.judge.model_updates),
+    }
+    return job.model_copy(update=sections)
+
+
+def _require_counts(given: Hyperparameters, dataset: Dataset) -> None:
+    for key, declared, names in (
+        ("number_of_state_variables", given.number_of_state_variables, dataset.state_names),
+        ("number_of_actions", given.number_of_actions, dataset.action_names),
+    ):
+        if declared not in (None, len(names)):
+            raise Refusal(f"{key} is {declared}, but the logs have {len(names)}. Correct it, or the logs' location.")

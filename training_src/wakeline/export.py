@@ -1,0 +1,89 @@
+"""policy.onnx: the actor, the critics and the scaling, written as a plain ONNX graph.
+
+The named initializers are part of the stored format: a warm start reads them back.
+"""
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import TensorProto, helper, numpy_helper
+
+from wakeline.learners.cql import LOG_STD_MAX, LOG_STD_MIN, Weights
+from wakeline.learners.networks import Layers
+from wakeline.learners.scaling import Scaling
+from wakeline_core import __version__
+from wakeline_core.policy import METADATA_KEY, PolicyInfo
+
+OPSET, IR_VERSION = 17, 8  # Old enough for every onnxruntime since 1.13.
+TRAINING_KEY = "wakeline.log_temperature"
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[TensorProto] = []
+
+    def constant(self, name: str, value: ArrayLike) -> str:
+        self.initializers.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        return name
+
+    def op(self, kind: str, *inputs: str, name: str | None = None) -> str:
+        output = name or f"{kind.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [output]))
+        return output
+
+    def network(self, name: str, layers: Layers, which: int, x: str) -> str:
+        for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+            x = self.op("Relu", x) if depth else x
+            weight_name = self.constant(f"{name}.{depth}.weight", weight[which].numpy())
+            x = self.op("Gemm", x, weight_name, self.constant(f"{name}.{depth}.bias", bias[which, 0].numpy()))
+        return x
+
+
+def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo) -> bytes:
+    graph = _Graph()
+    op, constant = graph.op, graph.constant
+    centred = op("Sub", "state", constant("state_mean", scaling.state_mean))
+    state = op("Div", centred, constant("state_scale", scaling.state_scale))
+
+    head = graph.network("actor", weights.actor, 0, state)
+    graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
+    unit = op("Tanh", "mean")
+    reach = constant("action_reach", scaling.action_reach)
+    action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
+    low, high = _float32_inside(scaling.action_min, scaling.action_max)
+    op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name="action")
+
+    # The Gaussian's deviation, carried through the slope of tanh.
+    log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
+    slope = op("Max", op("Sub", constant("one", 1), op("Mul", unit, unit)), constant("least_slope", 1e-7))
+    op("Mul", op("Mul", op("Exp", log_std), slope), reach, name="action_std")
+
+    graph.nodes.append(helper.make_node("Concat", [state, unit], ["state_action"], axis=1))
+    q = op("Min", *(graph.network(f"critic{twin}", weights.critics, twin, "state_action") for twin in (0, 1)))
+    value = op("Mul", q, constant("value_scale", scaling.reward_scale))
+    op("Add", value, constant("value_shift", scaling.value_shift), name="value")
+
+    def matrix(name: str, width: int) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
+
+    outputs = [matrix("action", len(info.actions)), matrix("action_std", len(info.actions)), matrix("value", 1)]
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", [matrix("state", len(info.states))], outputs, graph.initializers),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="wakeline",
+        producer_version=__version__,
+    )
+    temperature = repr(weights.log_temperature.item())
+    helper.set_model_props(model, {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature})
+    return model.SerializeToString()
+
+
+def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round the limits inwards: the float32 nearest to 0.1 is above it."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32),
+        np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32),
+    )

@@ -1,0 +1,53 @@
+"""Finding the policy in what a user or SageMaker hands over as a model. Nothing is unpacked to disk."""
+
+import tarfile
+import zlib
+from pathlib import Path, PurePosixPath
+
+from wakeline_core.errors import Refusal, listed
+from wakeline_core.files import require_inside
+from wakeline_core.policy import POLICY_FILE
+
+LARGEST_MODEL_BYTES = 2**30
+
+
+def read_policy(path: Path) -> tuple[Path, bytes]:
+    """The file that holds the policy, and the policy's bytes."""
+    file = _only_model_in(path) if path.is_dir() else path
+    try:
+        _require_small_enough(file.stat().st_size, file)
+        return file, _from_archive(file) if tarfile.is_tarfile(file) else file.read_bytes()
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Refusal(f"Cannot read the model {file}: {cause}. Give a {POLICY_FILE} or a model.tar.gz.") from None
+
+
+def _only_model_in(folder: Path) -> Path:
+    if (folder / POLICY_FILE).is_file():
+        return folder / POLICY_FILE
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    found = files if len(files) == 1 else [path for path in files if path.name.endswith((".onnx", ".tar.gz", ".tgz"))]
+    if len(found) != 1:
+        problem = f"several models ({listed(path.relative_to(folder) for path in found)})" if found else "no model"
+        raise Refusal(f"{folder} holds {problem}. Give one {POLICY_FILE} or model.tar.gz.")
+    return found[0]
+
+
+def _from_archive(file: Path) -> bytes:
+    content = None
+    with tarfile.open(file) as archive:
+        for member in archive:
+            require_inside(member.name, str(file))
+            require_inside(member.linkname, str(file))
+            _require_small_enough(member.offset_data + member.size, file)
+            if PurePosixPath(member.name).name == POLICY_FILE and member.isfile():
+                stream = archive.extractfile(member)
+                content = stream.read() if stream else None
+    if content is None:
+        raise Refusal(f"{file} holds no {POLICY_FILE}. Give the model.tar.gz of a Wakeline trial, or start cold.")
+    return content
+
+
+def _require_small_enough(size: int, file: Path) -> None:
+    if size > LARGEST_MODEL_BYTES:
+        raise Refusal(f"The model {file} is over {LARGEST_MODEL_BYTES >> 30} GiB, so it is no Wakeline policy.")

@@ -1,0 +1,1 @@
+"""Gymnasium environments for demos and as ground truth in tests. No job picks a policy with one."""

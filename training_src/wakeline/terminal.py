@@ -1,0 +1,96 @@
+"""What the commands print. Results go to standard output; notes and progress go to standard error."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wakeline_core.errors import listed, quoted
+from wakeline_core.metrics import metric_line
+from wakeline_core.policy import POLICY_FILE
+from wakeline_core.result import RESULT_FILE, Result
+
+if TYPE_CHECKING:
+    from wakeline.logs import Audit
+
+
+def printable(text: str) -> str:
+    """File names can hold line breaks and terminal escapes."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: while a progress bar shows, Rich stands in for the stream.
+        sys.stderr.write(printable(record.getMessage()) + "\n")
+        sys.stderr.flush()
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    logger, handler = logging.getLogger("wakeline"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share done: a bar on a terminal, a line each tenth elsewhere."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=1)
+
+        def advance(share: float) -> None:
+            if not console.is_terminal and int(10 * share) > int(10 * bar.tasks[task].completed):
+                print(f"{label}: {share:.0%}", file=sys.stderr, flush=True)
+            bar.update(task, completed=share)
+
+        yield advance
+
+
+def print_metrics(metrics: Mapping[str, float]) -> None:
+    # One write: SageMaker's toolkit ends each chunk it relays with a line break.
+    sys.stdout.write(metric_line(metrics))
+    sys.stdout.flush()
+
+
+def audit_text(audit: "Audit") -> str:
+    actions = ", ".join(f"{quoted(name)} from {low:g} to {high:g}" for name, (low, high) in audit.actions.items())
+    lines = [
+        f"Files        {audit.files:,}",
+        f"Rows         {audit.rows:,}",
+        f"Episodes     {audit.episodes:,} ({audit.terminals:,} really ended, the others were cut)",
+        f"Transitions  {audit.transitions:,}",
+        f"Mean return  {audit.mean_return:.6g}",
+        f"States       {listed(audit.states)}",
+        f"Actions      {actions}",
+        *(f"{finding.severity.capitalize():<12} {finding.message}" for finding in audit.findings),
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def result_text(result: Result, out: Path) -> str:
+    count = len(result.candidates)
+    picked = f"Picked candidate {result.picked} of {count}. " if count > 1 else ""
+    return (
+        f"{picked}Estimated return {result.estimated_return:.5g}; the log's is {result.logged_return:.5g}.\n"
+        f"Verdict: {result.verdict}. {result.reason}\n"
+        f"Wrote {out / POLICY_FILE} and {out / RESULT_FILE}."
+    )
+
+
+def demo_text(policy_return: float, logged_return: float) -> str:
+    return (
+        "\nTrue return on the cart-pole, which tuning never saw:\n"
+        f"  logged controller  {logged_return:6.1f}\n"
+        f"  tuned policy       {policy_return:6.1f}"
+    )
