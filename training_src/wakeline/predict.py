@@ -19,7 +19,9 @@ def answers(policy_path: Path, rows: str | None, typed_states: list[str]) -> Ite
     policy = Policy(policy_path)
     names = policy.info.states
     outputs = policy.predict(_logged(rows, names) if rows else [_typed(text, names) for text in typed_states])
-    for action, std, (value,) in zip(*(outputs[key].tolist() for key in ("action", "action_std", "value")), strict=True):
+    for action, std, (value,) in zip(
+        *(outputs[key].tolist() for key in ("action", "action_std", "value")), strict=True
+    ):
         answer = {
             "action": dict(zip(policy.info.actions, action, strict=True)),
             "action_std": dict(zip(policy.info.actions, std, strict=True)),

@@ -35,7 +35,9 @@ class Run:
         self.updates = 0
         self.outcomes = [
             Outcome(
-                Candidate(id=number, algorithm=job.train.algorithm, settings=asdict(member), status="trained", updates=0)
+                Candidate(
+                    id=number, algorithm=job.train.algorithm, settings=asdict(member), status="trained", updates=0
+                )
             )
             for number, member in enumerate(members, start=first_id)
         ]
@@ -87,7 +89,9 @@ class Run:
 
     def _for_the_log(self, metrics: dict[str, float]) -> dict[str, float]:
         scaling = self.problem.scaling
-        values = {name: q * scaling.reward_scale + scaling.value_shift for name, q in metrics.items() if name.endswith("_q")}
+        values = {
+            name: q * scaling.reward_scale + scaling.value_shift for name, q in metrics.items() if name.endswith("_q")
+        }
         return metrics | values | {"sum_actor_critic_loss": metrics["actor_loss"] + metrics["critic_loss"]}
 
     @property

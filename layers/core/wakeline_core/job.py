@@ -72,9 +72,9 @@ class TrainSpec(StrictModel):
     number_of_layers: int = Field(2, ge=1, le=16)
     hidden_units: int = Field(64, ge=1, le=2048)
     sampled_actions: int = Field(2, ge=1, le=100)
-    actor_learning_rate: float = Field(1e-3, gt=0)
-    critic_learning_rate: float = Field(1e-3, gt=0)
-    conservative_weight: float = Field(0.3, ge=0)
+    actor_learning_rate: float = Field(3e-3, gt=0)
+    critic_learning_rate: float = Field(3e-3, gt=0)
+    conservative_weight: float = Field(1.0, ge=0)
     lagrange_gap: float | None = None
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)
@@ -115,8 +115,8 @@ class TuneSpec(StrictModel):
     minutes: float | None = Field(None, gt=0, le=43_200)
     candidates: int | None = Field(None, ge=1, le=10_000)
     objective: Objective = "estimated_return"
-    critic_learning_rate: SearchRange = Range(min=3e-4, max=3e-3)
-    conservative_weight: SearchRange = Range(min=0.02, max=5)
+    critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
+    conservative_weight: SearchRange = Range(min=0.05, max=10)
     actor_learning_rate: SearchRange | None = None
 
     @property
@@ -137,7 +137,7 @@ class JudgeSpec(StrictModel):
 class Job(StrictModel):
     format_version: Literal[1] = 1
     logs: LogsSpec
-    actions: dict[Name, ActionSpec] = {}
+    actions: dict[Name, ActionSpec] = Field(default_factory=dict)
     train: TrainSpec = TrainSpec()
     tune: TuneSpec = TuneSpec()
     judge: JudgeSpec = JudgeSpec()

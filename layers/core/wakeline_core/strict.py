@@ -15,12 +15,15 @@ class StrictModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
+            known = {field.alias or name: field for name, field in cls.model_fields.items()}
+            for key, value in data.items():
                 if key not in known:
                     raise ValueError(f"unknown key {quoted(key)}. {suggestion(str(key), known)}")
+                # pydantic would take true for the number 1.
+                if isinstance(value, bool) and known[key].annotation is not bool:
+                    raise ValueError(f"{key} is {str(value).lower()}, but should be a number or text.")
         return data
 
     @classmethod

@@ -60,7 +60,9 @@ def external_states(job: Job, transitions: Transitions, names: list[str], findin
         for declared in job.logs.external:
             named = np.array([declared in (name, name.rpartition("[")[0]) for name in names])
             if not named.any():
-                raise Refusal(f"[logs] external has {quoted(declared)}, which is no state. {suggestion(declared, names)}")
+                raise Refusal(
+                    f"[logs] external has {quoted(declared)}, which is no state. {suggestion(declared, names)}"
+                )
             external |= named
         return external
     still = (transitions.next_state == transitions.state)[~transitions.terminal]

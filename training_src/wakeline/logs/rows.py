@@ -73,7 +73,7 @@ def gather(job: Job, tables: Iterable[Table]) -> tuple[Rows, Schema]:
 
 def _shape(schema: Schema) -> tuple[object, ...]:
     layout = schema.layout
-    parts = layout.next_states, layout.episode, layout.time, layout.terminal, layout.terminal_may_be_time_limit
+    parts = (layout.next_states, layout.episode, layout.time, layout.terminal, layout.terminal_may_be_time_limit)
     return schema.state_names, schema.action_names, *map(bool, parts)
 
 

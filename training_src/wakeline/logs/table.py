@@ -42,9 +42,7 @@ def read_checked(table: Table, columns: Sequence[Column]) -> dict[Column, np.nda
     """The columns, or a Refusal that names the first cell that is missing or not of its kind."""
     for column in columns:
         if column.name not in table.columns:
-            raise Refusal(
-                f"{table.name} has no column {quoted(column.name)}. {suggestion(column.name, table.columns)}"
-            )
+            raise Refusal(f"{table.name} has no column {quoted(column.name)}. {suggestion(column.name, table.columns)}")
     arrays = dict(zip(columns, table.read(columns), strict=True))
     for column, values in arrays.items():
         if values.shape[1] != 1 and column.kind is not Kind.NUMBER:

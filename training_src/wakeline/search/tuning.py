@@ -73,7 +73,9 @@ class _Search:
         self.population = math.ceil(min(POPULATION[device.type], count / self.workers))
         context = multiprocessing.get_context("spawn")
         self._updates_done, self._shared_deadline = context.Value("q", 0), context.Value("d", deadline)
-        self._pool = ProcessPoolExecutor(self.workers, context, worker.start, (self._updates_done, self._shared_deadline))
+        self._pool = ProcessPoolExecutor(
+            self.workers, context, worker.start, (self._updates_done, self._shared_deadline)
+        )
         for _ in range(self.workers):
             self._pool.submit(int)  # They import torch while the plant model is fitted.
 

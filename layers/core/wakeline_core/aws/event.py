@@ -1,8 +1,8 @@
 """The launcher's event: a person's, or EventBridge's."""
 
-from typing import Any, Self
+from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from wakeline_core.aws.settings import MOST_TRIALS, S3Address
 from wakeline_core.errors import Refusal, quoted
@@ -16,11 +16,6 @@ class LaunchEvent(StrictModel):
     input_model_uri: S3Address | None = None
     job_uri: S3Address | None = None
     max_tuning_jobs: int | None = Field(None, ge=1, le=MOST_TRIALS)
-
-    @field_validator("max_tuning_jobs", mode="before")
-    @classmethod
-    def _is_no_boolean(cls, value: Any) -> Any:
-        return str(value).lower() if isinstance(value, bool) else value
 
     @classmethod
     def parse(cls, event: object) -> Self:

@@ -82,7 +82,9 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
         trials=event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs),
         objective=objective,
         ranges=ranges,
-        hyperparameters={name: value if isinstance(value, str) else json.dumps(value) for name, value in static.items()},
+        hyperparameters={
+            name: value if isinstance(value, str) else json.dumps(value) for name, value in static.items()
+        },
         channels=channels,
         uploads=uploads,
     )
@@ -91,7 +93,9 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
 def _job_from_settings(settings: Settings) -> Job:
     if not settings.states or not settings.actions:
         missing = "ACTIONS" if settings.states else "STATES"
-        raise Refusal(f"The launcher's settings: {missing} is missing. Set it to names with commas between, or give a job file.")
+        raise Refusal(
+            f"The launcher's settings: {missing} is missing. Set it to names with commas between, or give a job file."
+        )
     logs = LogsSpec(path=settings.data_location, states=settings.states)
     return Job(logs=logs, actions={name: ActionSpec() for name in settings.actions})
 

@@ -37,7 +37,9 @@ CommaSeparated = Annotated[tuple[str, ...], BeforeValidator(_names)]
 class Settings(StrictModel):
     training_iterations: int = Field(alias="TRAINING_ITERATIONS", ge=1, le=1_000_000)
     bucket: str = Field(alias="SAGEMAKER_TRAINING_BUCKET", pattern=f"^{BUCKET_PATTERN}$")
-    role: str = Field(alias="SAGEMAKER_TRAINING_ROLE", pattern=r"^(arn:aws[a-z-]*:iam::\d{12}:role/\S+|[\w+=,.@-]{1,64})$")
+    role: str = Field(
+        alias="SAGEMAKER_TRAINING_ROLE", pattern=r"^(arn:aws[a-z-]*:iam::\d{12}:role/\S+|[\w+=,.@-]{1,64})$"
+    )
     data_location: S3Address = Field(alias="DATA_LOCATION")
     max_tuning_jobs: int = Field(alias="MAX_TUNING_JOBS", ge=1, le=MOST_TRIALS)
     states: CommaSeparated | None = Field(None, alias="STATES")

@@ -35,7 +35,9 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
             role=settings.role,
             base_job_name=plan.name,
             training_image=settings.image or _image(instance_type, session.region_name),
-            compute=Compute(instance_type=instance_type, instance_count=1, enable_managed_spot_training=settings.use_spot),
+            compute=Compute(
+                instance_type=instance_type, instance_count=1, enable_managed_spot_training=settings.use_spot
+            ),
             stopping_condition=StoppingCondition(max_runtime_in_seconds=runtime, **wait),
             output_data_config=OutputDataConfig(s3_output_path=f"s3://{settings.bucket}/training/"),
             checkpoint_config=CheckpointConfig(

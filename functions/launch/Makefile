@@ -1,0 +1,2 @@
+build-LaunchFunction:
+	cp app.py "$(ARTIFACTS_DIR)/"
