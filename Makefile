@@ -24,7 +24,7 @@ lint: .venv/installed-dev
 build: $(SAM)
 	SAM_CLI_TELEMETRY=0 $(SAM) build
 
-benchmark: .venv/installed $(D3RLPY)
+benchmark: .venv/installed-dev $(D3RLPY)
 	$(BIN)/python benchmarks/update_speed.py --peer-python $(D3RLPY)
 	$(BIN)/python benchmarks/pendulum.py
 

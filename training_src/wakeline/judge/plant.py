@@ -67,7 +67,7 @@ def fit_plant(replay: Replay, external: Tensor, updates: int, deadline: float = 
     generator = torch.Generator().manual_seed(0)
     sizes = [replay.states + replay.actions, *HIDDEN, replay.states + 2]
     optimiser = FlatAdam(initial_layers(sizes, NETWORKS, generator), torch.device("cpu"))
-    updates = min(updates, max(300, MOST_PASSES * len(replay) // BATCH_SIZE))
+    updates = min(updates, max(1000, MOST_PASSES * len(replay) // BATCH_SIZE))
     started = time.monotonic()
     for update in range(updates):
         # A deadline shortens the schedule rather than cutting it off, but only once it is at risk.

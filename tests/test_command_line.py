@@ -1,0 +1,58 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from support import RUN_QUICKLY, STEPS, tank_job, tank_rows, wakeline
+
+
+def test_audit_counts_what_it_read(tmp_path):
+    audit = json.loads(wakeline("audit", tank_job(tmp_path), "--json").stdout)
+    assert (audit["episodes"], audit["transitions"]) == (40, 40 * (STEPS - 1))
+    assert audit["mean_return"] == pytest.approx(sum(row["reward"] for row in tank_rows()) / 40)
+    assert "Transitions  760" in wakeline("audit", tmp_path / "job.toml").stdout
+
+
+def test_audit_still_counts_when_a_finding_is_fatal(tmp_path):
+    done = wakeline("audit", tank_job(tmp_path), "--json", "--set", "actions.pump.max=7")
+    audit = json.loads(done.stdout)
+    assert (done.returncode, audit["episodes"], audit["findings"][0]["severity"]) == (2, 40, "fatal")
+
+
+@pytest.mark.parametrize(
+    ("command", "override", "words"),
+    [
+        ("tune", "logs.path=empty", "no logged rows"),
+        ("train", "logs.path=header.csv", "no logged rows"),
+        ("tune", 'logs.states=["levl"]', 'no column "levl". Did you mean "level"?'),
+        ("train", "actions.pump.max=7", "outside the limits 0 to 7"),
+        ("tune", "logs.path=escaping.zip", "outside its folder"),
+        ("train", "actions.pump={ values = [0, 8] }", "discrete"),
+        ("tune", "tune.minuts=1", 'Did you mean "minutes"?'),
+    ],
+)
+def test_a_refusal_is_one_line_and_leaves_earlier_results_alone(tmp_path, command, override, words):
+    job, out = tank_job(tmp_path, RUN_QUICKLY), tmp_path / "out"
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "header.csv").write_text("run,step,level,target,pump,reward\n")
+    with zipfile.ZipFile(tmp_path / "escaping.zip", "w") as archive:
+        archive.writestr("../logs.csv", "")
+    out.mkdir()
+    (out / "policy.onnx").write_text("earlier")
+    done = wakeline(command, job, "--out", out, "--set", override)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert words in done.stderr
+    assert [(path.name, path.read_text()) for path in out.iterdir()] == [("policy.onnx", "earlier")]
+
+
+def test_reading_logs_and_launching_import_no_torch_and_the_base_needs_no_extra(trained):
+    code = f"""
+import sys, wakeline, wakeline.cli
+wakeline.read_logs(wakeline.load_job({str(trained / "job.toml")!r}))
+assert not {{"torch", "boto3"}} & set(sys.modules)
+import wakeline_core.aws.launch
+assert not {{"torch", "sagemaker"}} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

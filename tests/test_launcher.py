@@ -1,0 +1,249 @@
+import io
+import json
+import re
+import runpy
+import tarfile
+
+import boto3
+import botocore.client
+import pytest
+from botocore.exceptions import ClientError
+
+from support import ROOT, TANK_JOB
+from wakeline_core.aws.limits import violations
+
+SETTINGS = {
+    "TRAINING_ITERATIONS": "1000",
+    "TRAIN_INSTANCE_TYPE": "ml.m5.2xlarge",
+    "SAGEMAKER_TRAINING_BUCKET": "plant",
+    "SAGEMAKER_TRAINING_ROLE": "arn:aws:iam::123456789012:role/training",
+    "STATES": "level, target",
+    "ACTIONS": "pump",
+    "DATA_LOCATION": "s3://plant/logs",
+    "MAX_TUNING_JOBS": "3",
+}
+SCHEDULED = json.loads((ROOT / "events/scheduled.json").read_text())
+CREATE = "CreateHyperParameterTuningJob"
+
+
+class Launcher:
+    """The handler against moto, with a record of its AWS calls."""
+
+    def __init__(self, s3, monkeypatch):
+        self.s3, self._monkeypatch, self.calls, self.create_fails_with = s3, monkeypatch, [], None
+        self._handler = runpy.run_path(str(ROOT / "functions/launch/app.py"))["lambda_handler"]
+        call = botocore.client.BaseClient._make_api_call
+
+        def recorded(client, operation, params):
+            self.calls.append((operation, params))
+            if operation == CREATE and self.create_fails_with:
+                raise ClientError({"Error": {"Code": self.create_fails_with, "Message": "The limit is 0."}}, operation)
+            return call(client, operation, params)
+
+        monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", recorded)
+
+    def __call__(self, event, **settings):
+        self.calls.clear()
+        with self._monkeypatch.context() as patch:
+            for name, value in (SETTINGS | settings).items():
+                patch.setenv(name, value)
+            reply = self._handler(event, None)
+        return reply["statusCode"], json.loads(reply["body"])
+
+    def request(self, event, **settings):
+        status, body = self(event, **settings)
+        assert status == 200, body
+        (request,) = [params for operation, params in self.calls if operation == CREATE]
+        assert body == {"TuningJobName": request["HyperParameterTuningJobName"]}
+        return request
+
+    def name(self, event, **settings):
+        return self.request(event, **settings)["HyperParameterTuningJobName"]
+
+    def put(self, key, body):
+        self.s3.put_object(Bucket="plant", Key=key, Body=body)
+        return f"s3://plant/{key}"
+
+    def get(self, uri):
+        return self.s3.get_object(Bucket="plant", Key=uri.removeprefix("s3://plant/"))["Body"].read()
+
+
+@pytest.fixture
+def launcher(s3, monkeypatch):
+    launcher = Launcher(s3, monkeypatch)
+    launcher.put("logs/part-0", b"the launcher does not open logs")
+    return launcher
+
+
+def channels(request):
+    listed = request["TrainingJobDefinition"]["InputDataConfig"]
+    return {channel["ChannelName"]: channel["DataSource"]["S3DataSource"]["S3Uri"] for channel in listed}
+
+
+def ranges(request):
+    listed = request["HyperParameterTuningJobConfig"]["ParameterRanges"]["ContinuousParameterRanges"]
+    return {span["Name"]: (float(span["MinValue"]), float(span["MaxValue"]), span["ScalingType"]) for span in listed}
+
+
+def started_jobs():
+    return boto3.client("sagemaker").list_hyper_parameter_tuning_jobs()["HyperParameterTuningJobSummaries"]
+
+
+def test_the_samples_settings_alone_start_a_tuning_job(launcher):
+    request = launcher.request({})
+    assert {operation for operation, _ in launcher.calls} == {
+        *("ListObjectsV2", "HeadBucket", "PutObject", CREATE, "DescribeHyperParameterTuningJob")
+    }
+    name, config, definition = (
+        request[key]
+        for key in ("HyperParameterTuningJobName", "HyperParameterTuningJobConfig", "TrainingJobDefinition")
+    )
+    assert re.fullmatch(r"offline-rl-1000-iter-[a-z0-9]{11}", name)
+    assert config["HyperParameterTuningJobObjective"] == {"Type": "Maximize", "MetricName": "estimated_return"}
+    assert config["ResourceLimits"] == {
+        "MaxNumberOfTrainingJobs": 3,
+        "MaxParallelTrainingJobs": 1,
+        "MaxRuntimeInSeconds": 86_400,
+    }
+    assert set(ranges(request)) == {"critic_learning_rate", "conservative_weight"}
+    low, high, scale = ranges(request)["critic_learning_rate"]
+    assert low <= 3e-4 < high and scale == "Logarithmic"
+    assert channels(request) == {"train": "s3://plant/logs/"}
+    assert definition["OutputDataConfig"]["S3OutputPath"] == "s3://plant/training/"
+    assert definition["CheckpointConfig"]["S3Uri"] == f"s3://plant/checkpoints/{name}/"
+    assert definition["StoppingCondition"] == {"MaxRuntimeInSeconds": 7200}
+    assert definition["AlgorithmSpecification"]["TrainingImage"].endswith("/pytorch:2.13-cpu-amzn2023-sagemaker")
+    static = definition["StaticHyperParameters"]
+    assert (static["training_iterations"], static["number_of_state_variables"]) == ("1000", "2")
+    assert json.loads(static["state_names"]) == ["level", "target"]
+    with tarfile.open(fileobj=io.BytesIO(launcher.get(static["sagemaker_submit_directory"]))) as bundle:
+        assert {static["sagemaker_program"], "requirements.txt", "wakeline/run.py", "wakeline_core/job.py"} <= set(
+            bundle.getnames()
+        )
+
+
+def test_the_options_reach_the_request(launcher):
+    request = launcher.request(
+        {"max_tuning_jobs": 2, "input_model_uri": launcher.put("old/model.tar.gz", b"unopened")},
+        TRAIN_INSTANCE_TYPE="",
+        USE_SPOT_INSTANCES="true",
+        MAX_PARALLEL_JOBS="4",
+        EARLY_STOPPING="True",
+        MAX_TRIAL_MINUTES="10",
+        MAX_TUNING_MINUTES="50",
+        TUNING_OBJECTIVE="td_mse",
+    )
+    config, definition = request["HyperParameterTuningJobConfig"], request["TrainingJobDefinition"]
+    assert config["ResourceLimits"] == {
+        "MaxNumberOfTrainingJobs": 2,
+        "MaxParallelTrainingJobs": 2,
+        "MaxRuntimeInSeconds": 3000,
+    }
+    assert config["TrainingJobEarlyStoppingType"] == "Auto"
+    assert config["HyperParameterTuningJobObjective"] == {"Type": "Minimize", "MetricName": "td_mse"}
+    assert definition["EnableManagedSpotTraining"] is True
+    assert definition["StoppingCondition"] == {"MaxRuntimeInSeconds": 600, "MaxWaitTimeInSeconds": 1200}
+    assert definition["ResourceConfig"]["InstanceType"] == "ml.g5.xlarge"
+    assert definition["AlgorithmSpecification"]["TrainingImage"].endswith(":2.13-cu133-amzn2023-sagemaker")
+    assert channels(request)["model"] == "s3://plant/old/model.tar.gz"
+
+
+def test_a_job_file_gives_the_ranges_and_travels_as_a_copy(launcher):
+    job = TANK_JOB.replace('"logs.csv"', '"s3://plant/logs/part-*"')
+    job += "[train]\ntraining_iterations = 7\n[tune]\nconservative_weight = 2\nactor_learning_rate = [1e-4, 1e-2]\n"
+    request = launcher.request({"job_uri": launcher.put("jobs/tank.toml", job.encode())}, STATES="", ACTIONS="")
+    launcher.put("jobs/tank.toml", b"edited later")
+    static = request["TrainingJobDefinition"]["StaticHyperParameters"]
+    assert set(ranges(request)) == {"critic_learning_rate", "actor_learning_rate"}
+    assert (static["conservative_weight"], static["training_iterations"], static["logs_pattern"]) == (
+        "2.0",
+        "7",
+        '"part-*"',
+    )
+    assert launcher.get(channels(request)["job"]) == job.encode()
+
+
+def test_the_regexes_take_numbers_and_nothing_else(launcher):
+    definitions = launcher.request({})["TrainingJobDefinition"]["AlgorithmSpecification"]["MetricDefinitions"]
+    regex = {definition["Name"]: definition["Regex"] for definition in definitions}
+    assert len(regex) == 20
+    assert re.findall(regex["td_mse"], '{"validation_td_mse": 7, "td_mse": -1.5e-07}') == ["-1.5e-07"]
+    for value in ("NaN", "null", "-Infinity", '"1"', "[1, 2]"):
+        assert not re.search(regex["td_mse"], f'{{"td_mse": {value}}}')
+
+
+def test_a_repeated_event_starts_one_job(launcher):
+    first = launcher.name(SCHEDULED)
+    launcher.put("logs/part-1", b"arrived between two deliveries")
+    assert launcher.name(SCHEDULED) == first
+    assert launcher.name({}) == launcher.name({})
+    assert len(started_jobs()) == 2
+
+
+def test_another_id_content_setting_or_log_starts_another_job(launcher):
+    names = {launcher.name(SCHEDULED), launcher.name(SCHEDULED | {"id": "next"}), launcher.name({})}
+    names |= {launcher.name({"max_tuning_jobs": 2}), launcher.name({}, MAX_TUNING_JOBS="2")}
+    launcher.put("logs/part-0", b"rewritten")
+    names.add(launcher.name({}, TRAINING_ITERATIONS="1000000"))
+    names.add(launcher.name({}))
+    assert len(names) == len(started_jobs()) == 7
+    assert {len(name) for name in names} == {32}
+
+
+def test_the_samples_role_name_and_switched_off_key_work(launcher):
+    role = boto3.client("iam").create_role(RoleName="sample-role", Path="/service/", AssumeRolePolicyDocument="{}")
+    request = launcher.request(
+        {"input_model_uri_": "s3://elsewhere/model.tar.gz"}, SAGEMAKER_TRAINING_ROLE="sample-role"
+    )
+    assert request["TrainingJobDefinition"]["RoleArn"] == role["Role"]["Arn"]
+    assert "model" not in channels(request)
+
+
+@pytest.mark.parametrize(
+    ("event", "settings", "words"),
+    [
+        (None, {}, "JSON object"),
+        ({"input_model_url": "s3://plant/x"}, {}, 'Did you mean "input_model_uri"?'),
+        ({"input_model_uri": "https://plant/x"}, {}, "not an S3 address"),
+        ({"input_model_uri": "s3://plant/missing.tar.gz"}, {}, "does not exist"),
+        ({"input_model_uri": "s3://plant/logs/"}, {}, "names a folder"),
+        ({"max_tuning_jobs": 0}, {}, "max_tuning_jobs"),
+        ({"max_tuning_jobs": True}, {}, "max_tuning_jobs"),
+        ({"max_tuning_jobs": 751}, {}, "750"),
+        ({"job_uri": "s3://plant/logs/part-0"}, {}, "not valid TOML"),
+        ({}, {"ACTIONS": ""}, "ACTIONS is missing"),
+        ({}, {"STATES": "a,,b"}, "STATES"),
+        ({}, {"STATES": ",".join(f"sensor_{i}" for i in range(300))}, "at most 2500"),
+        ({}, {"SAGEMAKER_TRAINING_BUCKET": ""}, "SAGEMAKER_TRAINING_BUCKET is missing"),
+        ({}, {"SAGEMAKER_TRAINING_BUCKET": "absent"}, "does not exist"),
+        ({}, {"SAGEMAKER_TRAINING_ROLE": "absent"}, "does not exist"),
+        ({}, {"TRAINING_ITERATIONS": "many"}, "TRAINING_ITERATIONS"),
+        ({}, {"DATA_LOCATION": "s3://plant/nothing/"}, "no logs"),
+        ({}, {"TRAIN_INSTANCE_TYPE": "ml.g5.xlarg"}, 'Did you mean "ml.g5.xlarge"?'),
+        ({}, {"TRAIN_INSTANCE_TYPE": "ml.p3.2xlarge"}, "too old"),
+        ({}, {"TRAIN_INSTANCE_TYPE": "local", "WAKELINE_LOCAL_ENDPOINT": "http://127.0.0.1:9"}, "wakeline local"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(launcher, event, settings, words):
+    status, body = launcher(event, **settings)
+    assert status == 400 and words in body["message"], body
+    assert [item["Key"] for item in launcher.s3.list_objects_v2(Bucket="plant")["Contents"]] == ["logs/part-0"]
+    assert not started_jobs()
+
+
+def test_a_quota_is_explained_and_throttling_is_left_to_lambdas_retry(launcher):
+    launcher.create_fails_with = "ResourceLimitExceeded"
+    assert "quota" in launcher({})[1]["message"]
+    launcher.create_fails_with = "ThrottlingException"
+    with pytest.raises(ClientError):
+        launcher({})
+
+
+def test_the_request_check_finds_what_moto_lets_through(launcher):
+    request = launcher.request({})
+    shape = boto3.client("sagemaker").meta.service_model.operation_model(CREATE).input_shape
+    assert not list(violations(request, shape))
+    request["HyperParameterTuningJobName"] = "a_b"
+    request["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"] = "ml.invented"
+    request["TrainingJobDefinition"]["AlgorithmSpecification"]["MetricDefinitions"] *= 3
+    assert len(list(violations(request, shape))) == 3

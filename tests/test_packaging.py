@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from environments import without_wakeline
+from support import ROOT, RUN_QUICKLY, result_in, tank_job
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path, source):
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
+        package = next(tmp_path.glob("*.whl"))
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    python = without_wakeline(tmp_path / "env")
+    install = [python, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", package]
+    subprocess.run(install, check=True, cwd=tmp_path)
+
+    job = tank_job(tmp_path, RUN_QUICKLY + "[tune]\ncandidates = 2")
+    subprocess.run([python.with_name("wakeline"), "tune", job, "--out", "out"], check=True, cwd=tmp_path)
+    assert len(result_in(tmp_path / "out")["candidates"]) == 2
+    pack = "import sys; from wakeline_core.aws.bundle import source_bundle; sys.stdout.buffer.write(source_bundle())"
+    bundle = subprocess.run([python, "-c", pack], check=True, cwd=tmp_path, capture_output=True).stdout
+    names = subprocess.run(["tar", "-tz"], input=bundle, check=True, capture_output=True).stdout.decode().split()
+    assert {"train.py", "requirements.txt", "wakeline/container.py", "wakeline_core/job.py"} <= set(names)
+
+
+def test_the_bundles_requirements_cover_what_a_trial_imports(tmp_path):
+    """The image has torch and numpy. The command line's packages and the extras must not be needed."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    required = [line for line in (ROOT / "training_src/requirements.txt").read_text().splitlines() if line[0] != "#"]
+    assert set(required) <= set(declared)
+    absent = {line.split(">")[0] for line in set(declared) - set(required)} - {"torch", "numpy"} | {
+        "boto3",
+        "pandas",
+        "pytz",
+    }
+    tank_job(tmp_path, RUN_QUICKLY)
+    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    code += "runpy.run_path(sys.argv[1], run_name='__main__')"
+    folders = dict.fromkeys(("SAGEMAKER_BASE_DIR", "SM_CHANNEL_JOB"), tmp_path) | {
+        "SM_CHANNEL_TRAIN": tmp_path / "logs.csv"
+    }
+    subprocess.run([sys.executable, "-c", code, ROOT / "training_src/train.py"], env=os.environ | folders, check=True)
+    assert (tmp_path / "model/policy.onnx").exists()

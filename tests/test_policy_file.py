@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from support import refusal, tank_rows, wakeline
+from wakeline import Policy
+from wakeline.export import policy_onnx
+from wakeline.learners.cql import CQLConfig, act, initial_weights
+from wakeline.learners.networks import forward
+from wakeline.learners.scaling import Scaling
+from wakeline_core.policy import PolicyInfo
+
+LOW, HIGH = np.array([-0.1, 1000.0]), np.array([0.1, 3000.0])
+SCALING = Scaling(np.array([5.0, -300, 0]), np.array([2.0, 40, 1e-3]), LOW, HIGH, 2.0, 3.0, discount=0.5)
+WEIGHTS = initial_weights(CQLConfig(states=3, actions=2, number_of_layers=3), seed=0)
+
+
+def exported():
+    info = PolicyInfo(algorithm="cql", states=["x", "y", "z"], actions=["u", "v"], action_min=LOW, action_max=HIGH)
+    content = policy_onnx(WEIGHTS, SCALING, info)
+    onnx.checker.check_model(content, full_check=True)
+    return onnxruntime.InferenceSession(content)
+
+
+def test_the_onnx_file_agrees_with_the_torch_networks():
+    standard = torch.randn(1, 50, 3, generator=torch.Generator().manual_seed(0))
+    states = (standard[0].numpy() * SCALING.state_scale + SCALING.state_mean).astype(np.float32)
+    action, value = exported().run(["action", "value"], {"state": states})
+    unit = act(WEIGHTS.actor, standard)
+    q = forward(WEIGHTS.critics, torch.cat([standard, unit], dim=2).repeat(2, 1, 1)).amin(0)
+    np.testing.assert_allclose(action, LOW + (unit[0].numpy() + 1) / 2 * (HIGH - LOW), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(value, 3 * q.numpy() + 2 / (1 - 0.5), rtol=1e-5)
+
+
+def test_actions_stay_within_the_limits_for_extreme_states():
+    states = np.random.default_rng(0).normal(0, 1e9, (500, 3)).astype(np.float32)
+    action, std = exported().run(["action", "action_std"], {"state": states})
+    assert (action >= LOW).all() and (action <= HIGH).all() and (std > 0).all()
+    assert np.abs(action[:, 0]).max() == pytest.approx(0.1)
+
+
+def test_predict_agrees_with_the_onnx_file(trained):
+    states = np.array([[row["level"], row["target"]] for row in tank_rows()], np.float32)
+    (expected,) = onnxruntime.InferenceSession(trained / "out/policy.onnx").run(["action"], {"state": states})
+    for asked in ([trained / "logs.csv"], ["--state", ",".join(map(str, states[0]))]):
+        answers = [json.loads(line) for line in wakeline("predict", trained / "out", *asked).stdout.splitlines()]
+        assert len(answers) in (1, len(states))
+        np.testing.assert_allclose(
+            [answer["action"]["pump"] for answer in answers], expected[: len(answers), 0], atol=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    ("states", "words"), [([[1, 2, 3]], "shape"), ([[1, np.nan]], "target"), ([["a", "b"]], "numbers")]
+)
+def test_bad_states_are_refused(trained, states, words):
+    assert words in refusal(Policy(trained / "out").act, states)
