@@ -62,7 +62,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 job = Path(folder, "job.toml")
                 job.write_text(
-                    f"[logs]\npath = '{(options.logs / name).absolute()}'\n[actions]\nactions = {{ min = -1, max = 1 }}\n"
+                    f"[logs]\npath = '{(options.logs / name).absolute()}'\n"
+                    "[actions]\nactions = { min = -1, max = 1 }\n"
                     f"[train]\nseed = {seed}\n[tune]\n{tune}\n"
                 )
                 seconds, memory = measured([sys.executable, "-m", "wakeline", "tune", str(job), "--out", folder])

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
-from support import TANK_JOB, refusal
+from support import ROOT, TANK_JOB, refusal
 from wakeline import load_job
+from wakeline_core.job import Job, Range
 
 
 @pytest.fixture
@@ -54,3 +57,16 @@ def test_broken_toml_is_refused_with_its_line(job):
     job.write_text('[logs]\npath = "C:\\logs"\n')
     assert "line 2" in refusal(load_job, job)
     assert "missing.toml" in refusal(load_job, job.with_name("missing.toml"))
+
+
+def test_the_manual_lists_every_key_with_its_default():
+    manual = (ROOT / "docs/job-file.md").read_text()
+    for section in ("logs", "train", "tune", "judge"):
+        table = manual.split(f"## `[{section}]`")[1].split("\n## ")[0]
+        documented = dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE))
+        fields = Job.model_fields[section].annotation.model_fields
+        assert set(documented) == set(fields)
+        for key, field in fields.items():
+            if not field.is_required() and field.default is not None:
+                default = [field.default.min, field.default.max] if isinstance(field.default, Range) else field.default
+                assert documented[key].strip(" `") == str(default)

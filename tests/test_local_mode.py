@@ -21,11 +21,12 @@ import requests
 import simplejson
 
 from environments import without_wakeline
-from support import ROOT, RUN_QUICKLY, TANK_JOB, metric_lines, tank_rows, wakeline, write_csv
+from support import ROOT, RUN_QUICKLY, TANK_JOB, metric_lines, tank_job, wakeline
 from wakeline_core.aws.launch import launch
 
 SAM = ROOT / ".cache/sam"
 SETTINGS = json.loads((ROOT / "events/local-env.json").read_text())["LaunchFunction"]
+JOB_EVENT = json.loads((ROOT / "events/job-file.json").read_text())
 BUCKET = "wakeline-local"
 
 
@@ -63,7 +64,7 @@ class StandIn:
 
     def job_event(self, text):
         self.s3.put_object(Bucket=BUCKET, Key="jobs/job.toml", Body=text.encode())
-        return json.loads((ROOT / "events/job-file.json").read_text())
+        return JOB_EVENT
 
     def finished(self, name):
         def ended():
@@ -89,10 +90,11 @@ def clean_python(tmp_path_factory):
 
 @pytest.fixture
 def stand_in(tmp_path, clean_python):
-    write_csv(tmp_path / "logs.csv", tank_rows())
+    job = tank_job(tmp_path, RUN_QUICKLY.replace("iteration = 20", "iteration = 100"))
     options = ["--endpoint", "http://127.0.0.1:0", "--logs", tmp_path / "logs.csv", "--out", tmp_path / "trials"]
     with running(
-        [sys.executable, "-m", "wakeline", "local", *options, "--python", clean_python], tmp_path / "server.log"
+        [sys.executable, "-m", "wakeline", "local", *options, "--job", job, "--python", clean_python],
+        tmp_path / "server.log",
     ) as process:
         yield StandIn(tmp_path, process)
 
@@ -153,7 +155,7 @@ def test_the_function_and_its_layers_fit_in_a_lambda(built):
 
 
 def test_an_event_becomes_a_model_that_the_next_event_starts_from(built, stand_in, tmp_path):
-    event = stand_in.job_event(TANK_JOB + RUN_QUICKLY.replace("iteration = 20", "iteration = 100"))
+    event = JOB_EVENT
     with lambda_emulator(built, stand_in.settings, tmp_path) as invoke:
         name = invoke(event)
         assert invoke(event) == name
@@ -179,10 +181,18 @@ def test_an_event_becomes_a_model_that_the_next_event_starts_from(built, stand_i
 
 
 def test_a_failed_trial_reports_its_reason(stand_in):
-    name = launch({"max_tuning_jobs": 1}, stand_in.settings).name
+    example = [sys.executable, ROOT / "examples/launch_locally.py", ROOT / "events/default.json"]
+    changes = {"WAKELINE_LOCAL_ENDPOINT": stand_in.endpoint, "MAX_TUNING_JOBS": "1"}
+    reply = subprocess.run(example, env=os.environ | changes, check=True, capture_output=True).stdout.splitlines()[-1]
+    name = json.loads(json.loads(reply)["body"])["TuningJobName"]
     assert stand_in.finished(name)["HyperParameterTuningJobStatus"] == "Failed"
     trial = stand_in.sagemaker.describe_training_job(TrainingJobName=f"{name}-001")
     assert 'no column "cart_position"' in trial["FailureReason"]
+
+
+def test_the_stand_in_answers_a_container_but_not_a_browser(stand_in):
+    listing = requests.get(f"{stand_in.endpoint}/{BUCKET}", headers={"Host": "host.docker.internal:5577"}, timeout=10)
+    assert "logs/logs.csv" in listing.text
     assert requests.get(stand_in.endpoint, headers={"Origin": "http://page.example"}, timeout=10).status_code == 403
 
 

@@ -90,6 +90,9 @@ def local(
     logs: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A file or folder to put in s3://wakeline-local/logs/.")
     ] = None,
+    job: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A job file to put at s3://wakeline-local/jobs/job.toml.")
+    ] = None,
     endpoint: Annotated[
         str, typer.Option(envvar="WAKELINE_LOCAL_ENDPOINT", metavar="URL", help="The loopback address to serve.")
     ] = "http://127.0.0.1:5577",
@@ -103,7 +106,7 @@ def local(
     from wakeline.local import serve
 
     with terminal.notes():
-        serve(endpoint, out, python or Path(sys.executable), logs)
+        serve(endpoint, out, python or Path(sys.executable), logs, job)
 
 
 @app.command()

@@ -6,10 +6,10 @@ from pathlib import Path
 from wakeline_core.errors import Refusal
 
 
-def serve(endpoint: str, folder: Path, python: Path, logs: Path | None) -> None:
+def serve(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path | None) -> None:
     """Run until interrupted."""
     if not all(importlib.util.find_spec(module) for module in ("moto", "flask")):
         raise Refusal("wakeline local needs moto and the training toolkit. Install Wakeline with its aws extra.")
     from wakeline.local import server
 
-    server.run(endpoint, folder, python, logs)
+    server.run(endpoint, folder, python, logs, job)

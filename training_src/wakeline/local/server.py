@@ -22,17 +22,20 @@ from wakeline.local.trial import Runtime
 from wakeline_core.aws.session import LocalSession
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder
+from wakeline_core.job_file import load_job
 
 BUCKET = "wakeline-local"
 
 log = logging.getLogger(__name__)
 
 
-def run(endpoint: str, folder: Path, python: Path, logs: Path | None) -> None:
+def run(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path | None) -> None:
     require_writable_folder(folder)
     _require_toolkit(python)
     if logs and not logs.exists():
         raise Refusal(f"There is nothing at {logs}. Give --logs a file or a folder.")
+    if job:
+        load_job(job)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -48,7 +51,7 @@ def run(endpoint: str, folder: Path, python: Path, logs: Path | None) -> None:
         server = make_server(host, port, _Router(service), threaded=True, fd=listener.fileno())
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            _fill_bucket(s3, session.region_name, logs)
+            _fill_bucket(s3, session.region_name, logs, job)
             log.info("Ready at %s, with the bucket %s. Trials go to %s. Ctrl-C stops it.", endpoint, BUCKET, folder)
             stop.wait()
         finally:
@@ -77,9 +80,11 @@ def _listen(endpoint: str) -> socket.socket:
         raise Refusal(f"Cannot listen at {endpoint}: {error.strerror}. Choose another --endpoint.") from None
 
 
-def _fill_bucket(s3: Any, region: str, logs: Path | None) -> None:
+def _fill_bucket(s3: Any, region: str, logs: Path | None, job: Path | None) -> None:
     where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
     s3.create_bucket(Bucket=BUCKET, **where)
+    if job:
+        s3.upload_file(str(job), BUCKET, "jobs/job.toml")
     if logs:
         root = logs if logs.is_dir() else logs.parent
         for file in filter(Path.is_file, logs.rglob("*") if logs.is_dir() else [logs]):
@@ -97,7 +102,8 @@ class _Router:
             return Response("Browsers may not call this server.\n", 403)(environ, start_response)
         operation = self._operations.get(request.headers.get("X-Amz-Target", "").removeprefix("SageMaker."))
         if not operation:
-            return self._moto(environ, start_response)
+            # A container calls by another name, whose first label moto might take for a bucket.
+            return self._moto(environ | {"HTTP_HOST": f"localhost:{environ['SERVER_PORT']}"}, start_response)
         try:
             reply, status = operation(request.get_json(force=True)), 200
         except ApiError as error:
