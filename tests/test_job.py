@@ -37,7 +37,7 @@ def test_a_job_saved_by_notepad_reads_the_same(job):
         ("train.batchsize=3", ['"batchsize"', 'Did you mean "batch_size"']),
         ("tuning.minutes=3", ['Did you mean "tune"']),
         ("train.batch_size=0", ["train.batch_size", "greater than or equal to 1"]),
-        ("train.batch_size=true", ["batch_size is true", "number"]),
+        ("train.batch_size=true", ["batch_size is true"]),
         ("train.critic_learning_rate=nan", ["train.critic_learning_rate", "finite"]),
         ("train.algorithm=sac", ["train.algorithm", "cql"]),
         ("actions.pump.min=9", ["actions.pump", "below max"]),

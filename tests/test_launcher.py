@@ -212,6 +212,8 @@ def test_the_samples_role_name_and_switched_off_key_work(launcher):
         ({"max_tuning_jobs": 751}, {}, "750"),
         ({"job_uri": "s3://plant/logs/part-0"}, {}, "not valid TOML"),
         ({}, {"ACTIONS": ""}, "ACTIONS is missing"),
+        ({"detail": {"input_model_uri": "s3://plant/missing.tar.gz"}}, {}, "does not exist"),
+        ({}, {"STATES": "level,pump"}, "as a state and as an action"),
         ({}, {"STATES": "a,,b"}, "STATES"),
         ({}, {"STATES": ",".join(f"sensor_{i}" for i in range(300))}, "at most 2500"),
         ({}, {"SAGEMAKER_TRAINING_BUCKET": ""}, "SAGEMAKER_TRAINING_BUCKET is missing"),

@@ -136,3 +136,11 @@ def test_a_cut_line_or_a_short_column_is_refused_with_its_row(tmp_path):
     assert 'row 2: "rewards" is "nan"' in refusal(read_records, tmp_path, [good, good | {"rewards": [1, np.nan]}])
     (tmp_path / "cut").write_text(json_lines([good]) + json.dumps(good)[:30])
     assert "cut, row 2" in refusal(read_rllib, tmp_path, "cut")
+
+
+def test_ids_that_start_again_in_each_file_do_not_hide_the_time_limit(tmp_path):
+    for day in range(3):
+        (tmp_path / f"day-{day}").write_text(aws_sample_lines(tank_rows(3, seed=day)))
+    audit = audit_logs(read_rllib(tmp_path, "day-*"))
+    assert (audit.episodes, audit.transitions, audit.terminals) == (9, 180, 0)
+    assert "used whole" in refusal(read_rllib, tmp_path, "day-*", 'logs.states=["obs[1]", "obs[0]"]')

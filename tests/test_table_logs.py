@@ -168,6 +168,7 @@ def test_a_set_point_is_found_unless_the_job_says_otherwise(tmp_path):
     [
         ("level", "nan"),
         ("level", "inf"),
+        ("level", "F"),
         ("level", ""),
         ("pump", "1,5"),
         ("reward", "3.4e38"),
@@ -205,3 +206,35 @@ def test_a_column_name_is_never_part_of_a_query(tmp_path):
     job = small_log(tmp_path, "")
     write_csv(tmp_path / "log.csv", [{name: i, "a": 0, "reward": 0} for i in range(3)])
     assert steps_of(read(job, f"logs.states=[{json.dumps(name)}]")) == [(0, 0, 1), (1, 0, 2)]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("one_file", [True, False])
+def test_nothing_is_learned_between_runs_that_share_an_id(tmp_path, timed, one_file):
+    days = [[row | {"step": 1000 * day + row["step"]} for row in tank_rows(3, seed=day)] for day in range(3)]
+    job = tank_job(tmp_path)
+    if not timed:
+        job.write_text(job.read_text().replace('time = "step"', ""))
+    for number, rows in enumerate([[row for day in days for row in day]] if one_file else days):
+        write_csv(tmp_path / f"days/{number}.csv", rows)
+    dataset = read(job, "logs.path=days")
+    assert (len(dataset.returns), len(dataset.transitions)) == (9, 9 * (STEPS - 1))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: text + "run,step,level,target,pump,reward,mode\n" + "9,0,1,1,1,0,auto\n" * 5, "Line: 42"),
+        (lambda text: text + "2,0,500.1", "Line: 42"),
+        (lambda text: text.replace("target", "level", 1), 'no column "level"'),
+    ],
+)
+def test_a_csv_with_uneven_rows_or_a_repeated_name_is_refused(tmp_path, damage, words):
+    job = tank_job(tmp_path, rows=tank_rows(2))
+    (tmp_path / "logs.csv").write_text(damage((tmp_path / "logs.csv").read_text()))
+    assert words in refusal(read, job)
+
+
+def test_a_terminal_flag_that_stays_on_is_pointed_out(tmp_path):
+    job = small_log(tmp_path, TWO_RUNS.replace("20,false", "20,true"), 'episode = "run"\nterminal = "done"')
+    assert any("stays true for 1 rows" in finding.message for finding in read(job).findings)

@@ -10,10 +10,10 @@ from wakeline import terminal
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.reading import with_usual_names
 from wakeline.training import train
-from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, Hyperparameters
+from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, Hyperparameters, job_from_names
 from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.files import write_atomically
-from wakeline_core.job import ActionSpec, Job, JudgeSpec, LogsSpec, TrainSpec
+from wakeline_core.job import Job, JudgeSpec, TrainSpec
 from wakeline_core.job_file import load_job
 
 
@@ -66,8 +66,7 @@ def _job(given: Hyperparameters, logs: str, job_folder: str | None) -> Job:
     if job_folder:
         job = load_job(Path(job_folder, JOB_FILE)).with_logs(path=logs)
     else:
-        actions = {name: ActionSpec() for name in given.action_names or ()}
-        job = with_usual_names(Job(logs=LogsSpec(path=logs, states=given.state_names), actions=actions))
+        job = with_usual_names(job_from_names(logs, given.state_names, given.action_names))
     overrides = given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True)
     sections = {
         "train": TrainSpec.checked(job.train.model_dump() | overrides, "The hyperparameters"),

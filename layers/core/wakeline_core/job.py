@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.strict import StrictModel
 
 
@@ -141,6 +141,16 @@ class Job(StrictModel):
     train: TrainSpec = TrainSpec()
     tune: TuneSpec = TuneSpec()
     judge: JudgeSpec = JudgeSpec()
+
+    @model_validator(mode="after")
+    def _parts_are_distinct(self) -> Self:
+        states = self.logs.states or ()
+        if both := sorted(set(states) & set(self.actions)):
+            raise ValueError(f"{listed(both)} is declared as a state and as an action. Remove it from the states.")
+        for name in self.logs.external or ():
+            if states and not {name, name.rpartition("[")[0]} & set(states):
+                raise ValueError(f"[logs] external has {quoted(name)}, which is no state. {suggestion(name, states)}")
+        return self
 
     def with_logs(self, **changes: object) -> Self:
         return self.model_copy(update={"logs": self.logs.model_copy(update=changes)})

@@ -20,7 +20,7 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
     job = parse_job(content, str(file), overrides)
     if "://" in job.logs.path:
         return job
-    return job.with_logs(path=str(file.absolute().parent / Path(job.logs.path).expanduser()))
+    return job.with_logs(path=str(file.absolute().parent / os.path.expanduser(job.logs.path)))  # noqa: PTH111
 
 
 def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job:

@@ -23,7 +23,9 @@ class StrictModel(BaseModel):
                     raise ValueError(f"unknown key {quoted(key)}. {suggestion(str(key), known)}")
                 # pydantic would take true for the number 1.
                 if isinstance(value, bool) and known[key].annotation is not bool:
-                    raise ValueError(f"{key} is {str(value).lower()}, but should be a number or text.")
+                    raise ValueError(
+                        f"{key} is {str(value).lower()}, but takes no true or false. Give it a number or a name."
+                    )
         return data
 
     @classmethod

@@ -6,7 +6,7 @@ import numpy as np
 
 from wakeline.logs.dataset import Transitions
 from wakeline.logs.layout import Layout
-from wakeline.logs.rows import Rows
+from wakeline.logs.rows import Rows, jumps_among
 from wakeline_core.errors import quoted
 from wakeline_core.result import Finding
 
@@ -26,11 +26,17 @@ def build_episodes(
     following = np.minimum(np.arange(count) + 1, count - 1)
     last = np.append(np.diff(run) != 0, True) | rows.terminal | rows.truncated
     if layout.next_states:
-        joins_up = np.append(np.isclose(rows.next_state[:-1], rows.state[1:], 1e-5, 1e-8).all(axis=1), False)
+        joins_up = rows.joins_up()
         if not layout.episode:
             last |= ~joins_up
     episode = np.cumsum(last) - last
     terminal = rows.terminal
+    if layout.episode and (held := (terminal[:-1] & terminal[1:] & (np.diff(run) == 0)).sum()):
+        message = (
+            f"{quoted(layout.terminal)} stays true for {held:,} rows after their episode has ended. Each counts as "
+            "an episode of one step, which lowers the mean return. Leave those rows out of the log."
+        )
+        findings.append(Finding(severity="warning", message=message))
     if layout.terminal_may_be_time_limit:
         terminal = _without_time_limit(terminal, episode, layout, findings)
 
@@ -67,8 +73,7 @@ def _resets_before_logging(rows: Rows, joined_ends: np.ndarray, ordinary: np.nda
     """
     if not joined_ends.any() or not ordinary.any():
         return False
-    step = np.abs(rows.next_state - rows.state)
-    return bool((step[joined_ends] > np.quantile(step[ordinary], 0.99, axis=0)).any(axis=1).mean() > 0.25)
+    return bool(jumps_among(rows.next_state - rows.state, joined_ends, ordinary).mean() > 0.25)
 
 
 def _without_time_limit(

@@ -42,10 +42,7 @@ def is_rllib(columns: list[str]) -> bool:
 
 
 def find_layout(job: Job, table: Table) -> Layout:
-    layout = _rllib_layout(job, table) if is_rllib(table.columns) else _declared_layout(job, table)
-    if both := sorted(set(layout.states) & set(layout.actions)):
-        raise Refusal(f"{listed(both)} is declared as a state and as an action. Remove it from [logs] states.")
-    return layout
+    return _rllib_layout(job, table) if is_rllib(table.columns) else _declared_layout(job, table)
 
 
 def _declared_layout(job: Job, table: Table) -> Layout:
@@ -54,7 +51,10 @@ def _declared_layout(job: Job, table: Table) -> Layout:
         missing = "[logs] states" if logs.states is None else "[actions]"
         raise Refusal(f"The job does not declare {missing}. {table.name} has the columns {listed(table.columns)}.")
     if logs.reward is None and "reward" not in table.columns:
-        raise Refusal(f"{table.name} has no column {quoted('reward')}. Name the reward in [logs] reward.")
+        raise Refusal(
+            f'{table.name} has no column "reward". Name the reward in [logs] reward. '
+            f"Its first row names the columns {listed(table.columns)}."
+        )
     reward = Expression(logs.reward or "reward", table.columns)
     next_states = logs.next_states or ()
     return Layout(logs.states, next_states, tuple(job.actions), reward, logs.episode, logs.time, logs.terminal)
@@ -65,6 +65,10 @@ def _rllib_layout(job: Job, table: Table) -> Layout:
         return next((name for name in names if name in table.columns), None)
 
     def columns_and_labels(declared: tuple[str, ...], known: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        if any(name.startswith(f"{known}[") for name in declared):
+            raise Refusal(
+                f"{listed(declared)} picks from a list, but a list column is used whole. Declare {quoted(known)}."
+            )
         return (declared, ()) if first_present(*declared) else ((known,), declared)
 
     logs = job.logs

@@ -33,6 +33,15 @@ class Rows:
     def take(self, index: np.ndarray) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
 
+    def joins_up(self) -> np.ndarray:
+        """Whether each row's own next state is the state of the row after it."""
+        return np.append(np.isclose(self.next_state[:-1], self.state[1:], 1e-5, 1e-8).all(axis=1), False)
+
+
+def jumps_among(change: np.ndarray, suspect: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
+    """For each suspect row, whether its state changes by more than the ordinary rows' states do."""
+    return (np.abs(change[suspect]) > np.quantile(np.abs(change[ordinary]), 0.99, axis=0)).any(axis=1)
+
 
 @dataclass(frozen=True)
 class Schema:

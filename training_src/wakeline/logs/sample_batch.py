@@ -69,7 +69,7 @@ class SampleBatchTable:
                     if not isinstance(record, dict):
                         raise Refusal(
                             f"{self.name}, row {number} is not one whole JSON object. "
-                            "If the file was cut short, copy it again or remove that line."
+                            "SampleBatch JSON has one on each line. If the file was cut short, remove that line."
                         )
                     yield number, record
 

@@ -18,7 +18,9 @@ from wakeline_core.files import require_inside
 MOST_UNPACKED_BYTES = 8 * 2**30
 MOST_NESTED_ARCHIVES = 2
 # Logs often have no extension, so a folder is read except for what is known to be something else.
-_NOT_LOGS = re.compile(r"(readme|license).*|.*\.(crc|html|ini|ipynb|jpg|md|npz|onnx|pdf|png|py|toml|ya?ml)", re.I)
+_NOT_LOGS = re.compile(
+    r"(readme|license)(\.txt)?|result\.json|.*\.(crc|html|ini|ipynb|jpg|md|npz|onnx|pdf|png|py|toml|ya?ml)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,11 @@ class Sources:
         self.skipped: list[str] = []
 
     def __iter__(self) -> Iterator[LogFile]:
-        for file in self._on_s3() if "://" in self.location else self._on_disk():
+        try:
+            files = self._on_s3() if "://" in self.location else self._on_disk()
+        except OSError as error:
+            raise Refusal(f"Cannot read {self.location}: {error.strerror}. Check the path.") from None
+        for file in files:
             yield from self._unpacked(file, depth=0)
 
     def _on_disk(self) -> list[LogFile]:

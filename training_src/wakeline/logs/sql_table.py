@@ -1,7 +1,10 @@
 """CSV, Parquet and JSON with one step a record, through DuckDB."""
 
 import glob
+import tempfile
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import duckdb
@@ -10,6 +13,8 @@ import numpy as np
 from wakeline.logs.sources import LogFile
 from wakeline.logs.table import Column, Kind, require_narrow_enough
 from wakeline_core.errors import Refusal
+
+_LONGEST_HEADER = 2**20
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -22,8 +27,8 @@ def _identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _number(cell: str) -> str:
-    return f"coalesce(try_cast({cell} AS DOUBLE), try_cast({cell} AS BOOLEAN)::DOUBLE, 'nan'::DOUBLE)"
+def _number(cell: str, otherwise: str = "NULL") -> str:
+    return f"coalesce(try_cast({cell} AS DOUBLE), {otherwise}, 'nan'::DOUBLE)"
 
 
 class SqlTable:
@@ -40,8 +45,22 @@ class SqlTable:
 
     @classmethod
     def from_csv(cls, connection: duckdb.DuckDBPyConnection, file: LogFile) -> Self:
-        options = "header = true, all_varchar = true, comment = '', compression = 'none'"
-        return cls(connection, file, f"read_csv(?, {options}, hive_partitioning = false)", 2)
+        """Only the header is sniffed. Given the whole file, the sniffer skips the rows before a longer one."""
+        common = "comment = '', compression = 'none', hive_partitioning = false, skip = 0, quote = '\"', escape = '\"'"
+        with tempfile.TemporaryDirectory() as folder, file.path.open("rb") as stream:
+            first_line = LogFile(Path(folder, "header"), file.name)
+            first_line.path.write_bytes(stream.readline(_LONGEST_HEADER))
+            options = f"{common}, header = false, all_varchar = true"
+            (delimiter,) = cls(connection, first_line, f"sniff_csv(?, {options})", 1)._query("Delimiter").fetchall()[0]
+            cells = cls(connection, first_line, f"read_csv(?, {options})", 1)._query("*", "LIMIT 1").fetchone()
+        header = [(name or "").strip() for name in cells or ()]
+        repeated = {name for name, count in Counter(map(str.lower, header)).items() if count > 1}
+        # A repeated name is made unusable, so that a job that needs it is told rather than given the first.
+        names = [
+            f"{name} (column {i})" if name.lower() in repeated or not name else name for i, name in enumerate(header, 1)
+        ]
+        strict = f"{common}, delim = ?, header = true, auto_detect = false, columns = ?"
+        return cls(connection, file, f"read_csv(?, {strict})", 2, delimiter, dict.fromkeys(names or ["-"], "VARCHAR"))
 
     @classmethod
     def from_parquet(cls, connection: duckdb.DuckDBPyConnection, file: LogFile) -> Self:
@@ -80,8 +99,12 @@ class SqlTable:
         if column.kind is Kind.TIME:
             # Only year-first dates: DuckDB would read 03/04/26 as a day in the year 3.
             stamp = f"CASE WHEN regexp_matches({text}, '^[0-9]{{4}}[-/]') THEN try_cast({text} AS TIMESTAMPTZ) END"
-            return [f"coalesce(try_cast({text} AS DOUBLE), epoch({stamp}), 'nan'::DOUBLE)"]
-        return [_number(cell if type_ in ("DOUBLE", "FLOAT", "BIGINT", "INTEGER") else text)]
+            return [_number(text, f"epoch({stamp})")]
+        if type_ in ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "BOOLEAN"):
+            return [_number(cell)]
+        # Words count only in a column of them: among numbers, an F is a fault code and not a zero.
+        words = column.kind is Kind.FLAG or (first or "").strip().lower() in ("true", "false", "yes", "no")
+        return [_number(text, f"try_cast({text} AS BOOLEAN)::DOUBLE" if words else "NULL")]
 
     def line_numbers(self, rows: int) -> np.ndarray:
         return np.arange(self._first_line, self._first_line + rows, dtype=np.int32)

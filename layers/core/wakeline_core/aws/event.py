@@ -23,4 +23,6 @@ class LaunchEvent(StrictModel):
             raise Refusal(f"The event is {quoted(event)}, but should be a JSON object. Send {{}} for the defaults.")
         # The AWS sample's event file switches a key off with a trailing underscore.
         own = {key: value for key, value in event.items() if key not in _ENVELOPE and not key.endswith("_")}
+        if isinstance(detail := event.get("detail"), dict):
+            own = {key: detail[key] for key in cls.model_fields if key in detail and key != "id"} | own
         return cls.checked(own, "The event")

@@ -11,9 +11,9 @@ from wakeline_core.aws.bundle import SCRIPT, source_bundle
 from wakeline_core.aws.event import LaunchEvent
 from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.aws.settings import Settings
-from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL
+from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, job_from_names
 from wakeline_core.errors import Refusal
-from wakeline_core.job import ActionSpec, Job, LogsSpec, Range
+from wakeline_core.job import Job, Range
 from wakeline_core.job_file import parse_job
 
 LONGEST_NAME = 32
@@ -38,6 +38,10 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
     job_file = _job_file(s3, S3Uri.parse(job_uri)) if job_uri else None
     job = _job_from_settings(settings) if job_file is None else parse_job(job_file, str(job_uri))
     job.require_trainable()
+    if job.train.device == "cuda" and not (settings.is_local or settings.instance_type.startswith(("ml.g", "ml.p"))):
+        raise Refusal(
+            f'{job_uri}: [train] device is "cuda", but {settings.instance_type} has no GPU. Set it to "auto".'
+        )
     ranges = {name: span for name, span in job.tune.ranges.items() if span.min < span.max}
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
@@ -96,8 +100,7 @@ def _job_from_settings(settings: Settings) -> Job:
         raise Refusal(
             f"The launcher's settings: {missing} is missing. Set it to names with commas between, or give a job file."
         )
-    logs = LogsSpec(path=settings.data_location, states=settings.states)
-    return Job(logs=logs, actions={name: ActionSpec() for name in settings.actions})
+    return job_from_names(settings.data_location, settings.states, settings.actions)
 
 
 def _head(s3: Any, uri: S3Uri) -> dict[str, Any]:

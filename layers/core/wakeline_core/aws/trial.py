@@ -1,8 +1,10 @@
 """What the launcher hands to a trial, defined once for both sides."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
-from wakeline_core.job import Names, Objective, TrainSpec
+from wakeline_core.job import Job, Names, Objective, TrainSpec
 
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
 JOB_FILE = "job.toml"
@@ -18,3 +20,9 @@ class Hyperparameters(TrainSpec):
     logs_pattern: str | None = None
     objective: Objective | None = None
     model_updates: int | None = Field(None, ge=1)
+
+
+def job_from_names(logs: str, states: Sequence[str] | None, actions: Sequence[str] | None) -> Job:
+    """The job when there is no job file. Its actions have the logged range as their limits."""
+    document = {"logs": {"path": logs, "states": states}, "actions": {name: {} for name in actions or ()}}
+    return Job.checked(document, "The names of the states and actions")

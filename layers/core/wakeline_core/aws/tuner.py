@@ -46,8 +46,10 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
             hyperparameters=dict(plan.hyperparameters),
             environment={"OPT_OUT_TRACKING": "true"},
         )
-    except ValueError as error:  # An unknown role, or a region with no image.
-        raise Refusal(f"The launcher's settings: {str(error).split('. ')[0]}. Correct them.") from None
+    except ValueError as error:
+        if "does not exist" not in str(error):
+            raise
+        raise Refusal(f"SAGEMAKER_TRAINING_ROLE is {settings.role}, which does not exist. Give a role's ARN.") from None
     return HyperparameterTuner(
         model_trainer=trainer,
         objective_metric_name=plan.objective,
@@ -64,10 +66,14 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
 
 
 def _image(instance_type: str, region: str) -> str:
-    if instance_type.startswith(("ml.p2.", "ml.p3")):
+    if instance_type.startswith(("ml.p2.", "ml.p3", "ml.trn", "ml.inf")):
         raise Refusal(
-            f"TRAIN_INSTANCE_TYPE is {instance_type}, whose GPU is too old for the image's CUDA 13. Use ml.g5.xlarge."
+            f"TRAIN_INSTANCE_TYPE is {instance_type}, whose accelerator is too old for the image's CUDA 13, "
+            "or is no GPU. Use ml.g5.xlarge, or a CPU type."
         )
-    return image_uris.retrieve(
-        IMAGE_FRAMEWORK, region, version=IMAGE_VERSION, instance_type=instance_type, image_scope="training"
-    )
+    try:
+        return image_uris.retrieve(
+            IMAGE_FRAMEWORK, region, version=IMAGE_VERSION, instance_type=instance_type, image_scope="training"
+        )
+    except ValueError:
+        raise Refusal(f"The SDK knows no PyTorch {IMAGE_VERSION} image in {region}. Set TRAINING_IMAGE_URI.") from None
