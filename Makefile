@@ -27,6 +27,9 @@ build: $(SAM)
 benchmark: .venv/installed-dev $(D3RLPY)
 	$(BIN)/python benchmarks/update_speed.py --peer-python $(D3RLPY)
 	$(BIN)/python benchmarks/pendulum.py
+	$(BIN)/python benchmarks/picking.py
+	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/evaluate_time.py
 
 # torch goes first, at the version of the SageMaker image; a bare range would take the newest build.
 .venv/torch:

@@ -26,14 +26,15 @@ def transitions() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def wakeline_update(population: int) -> Callable[[], object]:
-    from wakeline.learners.cql import CQL, CQLConfig, Member
+    from wakeline.learners.cql import CQL
     from wakeline.learners.device import prepare_cpu
+    from wakeline.learners.population import Config, Member
     from wakeline.learners.replay import Replay
 
     prepare_cpu(threads=1)
     state, action, reward = transitions()
-    replay = Replay.from_arrays(state, action, reward, np.roll(state, -1, axis=0), np.zeros(ROWS))
-    config = CQLConfig(3, 1, hidden_units=HIDDEN, batch_size=BATCH, sampled_actions=SAMPLED_ACTIONS)
+    replay = Replay.from_arrays(state, action, reward, np.roll(state, -1, axis=0), np.zeros(ROWS), action)
+    config = Config(3, 1, hidden_units=HIDDEN, batch_size=BATCH, sampled_actions=SAMPLED_ACTIONS)
     learner = CQL(config, [Member(1e-3, 1e-3, 1.0)] * population, 0, torch.device("cpu"))
     return lambda: learner.update(replay)
 

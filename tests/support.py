@@ -55,12 +55,12 @@ def tank_step(level, target, pump):
     return level, -np.abs(level - target)
 
 
-def tank_rows(episodes=40, seed=0, around=500, pump_range=(0, 8)):
+def tank_rows(episodes=40, seed=0, around=500, pump_range=(0, 8), pumps=None):
     random, rows = np.random.default_rng(seed), []
     for run in range(episodes):
         level, target = around + random.uniform(-15, 15), around + random.uniform(-10, 10)
         for step in range(STEPS):
-            pump = random.uniform(*pump_range)
+            pump = float(random.choice(pumps)) if pumps else random.uniform(*pump_range)
             after, reward = tank_step(level, target, pump)
             rows.append(
                 {"run": run, "step": step, "level": level, "target": target, "pump": pump, "reward": float(reward)}

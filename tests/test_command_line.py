@@ -29,7 +29,7 @@ def test_audit_still_counts_when_a_finding_is_fatal(tmp_path):
         ("tune", 'logs.states=["levl"]', 'no column "levl". Did you mean "level"?'),
         ("train", "actions.pump.max=7", "outside the limits 0 to 7"),
         ("tune", "logs.path=escaping.zip", "outside its folder"),
-        ("train", "actions.pump={ values = [0, 8] }", "discrete"),
+        ("train", "actions.pump={ values = [0, 8] }", "outside the values 0, 8"),
         ("tune", "tune.minuts=1", 'Did you mean "minutes"?'),
     ],
 )

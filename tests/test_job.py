@@ -69,4 +69,4 @@ def test_the_manual_lists_every_key_with_its_default():
         for key, field in fields.items():
             if not field.is_required() and field.default is not None:
                 default = [field.default.min, field.default.max] if isinstance(field.default, Range) else field.default
-                assert documented[key].strip(" `") == str(default)
+                assert documented[key].strip(" `") == str(default).lower()

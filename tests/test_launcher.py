@@ -150,7 +150,8 @@ def test_the_options_reach_the_request(launcher):
 
 def test_a_job_file_gives_the_ranges_and_travels_as_a_copy(launcher):
     job = TANK_JOB.replace('"logs.csv"', '"s3://plant/logs/part-*"')
-    job += "[train]\ntraining_iterations = 7\n[tune]\nconservative_weight = 2\nactor_learning_rate = [1e-4, 1e-2]\n"
+    job += "[train]\ntraining_iterations = 7\n[tune]\n"
+    job += "algorithms = ['iql', 'cql']\nconservative_weight = 2\nactor_learning_rate = [1e-4, 1e-2]\n"
     request = launcher.request({"job_uri": launcher.put("jobs/tank.toml", job.encode())}, STATES="", ACTIONS="")
     launcher.put("jobs/tank.toml", b"edited later")
     static = request["TrainingJobDefinition"]["StaticHyperParameters"]
@@ -160,6 +161,8 @@ def test_a_job_file_gives_the_ranges_and_travels_as_a_copy(launcher):
         "7",
         '"part-*"',
     )
+    (learners,) = request["HyperParameterTuningJobConfig"]["ParameterRanges"]["CategoricalParameterRanges"]
+    assert learners == {"Name": "algorithm", "Values": ["iql", "cql"]} and "algorithm" not in static
     assert launcher.get(channels(request)["job"]) == job.encode()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import STEPS, json_lines, read, refusal, tank_job, tank_rows, write_csv
+from wakeline.scaled_log import ScaledLog
 
 
 def small_log(folder, text, logs="", actions="a = { min = 0, max = 9 }"):
@@ -146,14 +147,22 @@ def test_an_s3_location_reads_its_objects_and_no_neighbours(tmp_path, s3, locati
 
 
 def test_the_split_holds_out_whole_episodes(tmp_path):
-    data = read(tank_job(tmp_path)).transitions
-    held_out = data.held_out()
-    assert len(set(data.episode[held_out])) == 6
-    assert not set(data.episode[held_out]) & set(data.episode[~held_out])
+    log = ScaledLog.of(read(tank_job(tmp_path)), discount=0.9)
+    episode = log.dataset.transitions.episode
+    assert len(set(episode[log.held_out])) == 12
+    assert not set(episode[log.held_out]) & set(episode[~log.held_out])
 
 
 def test_a_lone_episode_holds_out_its_end(tmp_path):
-    assert read(tank_job(tmp_path, rows=tank_rows(1))).transitions.held_out().tolist() == [False] * 16 + [True] * 3
+    log = ScaledLog.of(read(tank_job(tmp_path, rows=tank_rows(1))), discount=0.9)
+    assert log.held_out.tolist() == [False] * 13 + [True] * 6
+
+
+def test_a_coarse_sensor_is_not_taken_for_a_set_point(tmp_path):
+    pumps = np.random.default_rng(0).choice([0, 4, 8], 3000, p=[0.015, 0.97, 0.015])
+    levels = np.append(0, np.cumsum(np.sign(pumps - 4)))
+    rows = [{"run": 0, "step": i, "level": levels[i], "target": 1, "pump": pumps[i], "reward": 0} for i in range(3000)]
+    assert read(tank_job(tmp_path, rows=rows)).external.tolist() == [False, True]
 
 
 def test_a_set_point_is_found_unless_the_job_says_otherwise(tmp_path):

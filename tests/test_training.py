@@ -53,7 +53,8 @@ def test_with_a_constant_reward_the_policy_avoids_the_end(tmp_path):
     assert Policy(tmp_path).act([[0]]).item() < 0.4
 
 
-def test_several_actions_are_learned_in_their_own_units(tmp_path):
+@pytest.mark.parametrize("algorithm", ["cql", "TD3+BC", "iql"])
+def test_several_actions_are_learned_in_their_own_units(tmp_path, algorithm):
     draws = np.random.default_rng(0).uniform(0, 1, (2000, 3))
     rows = [
         {"s": s, "valve": 0.01 * x, "rpm": 1000 + 2000 * y, "reward": -abs(x - s) - abs(y - 1 + s), "end": True}
@@ -62,7 +63,13 @@ def test_several_actions_are_learned_in_their_own_units(tmp_path):
     job = table_job(
         tmp_path, rows, "valve = { min = 0, max = 0.01 }\nrpm = { min = 1000, max = 3000 }", 'terminal = "end"'
     )
-    run(job, tmp_path, "train.conservative_weight=0.1", "train.updates_per_iteration=200")
+    run(
+        job,
+        tmp_path,
+        "train.conservative_weight=0.1",
+        "train.updates_per_iteration=200",
+        f"train.algorithm={algorithm}",
+    )
     np.testing.assert_allclose(Policy(tmp_path).act([[0.3], [0.7]]), [[0.003, 2400], [0.007, 1600]], rtol=0.25)
 
 
@@ -93,11 +100,12 @@ def test_every_setting_changes_what_is_learned(tmp_path):
     changes = [
         *("seed=1", "seed=0", "updates_per_iteration=21", "batch_size=65", "number_of_layers=3", "hidden_units=33"),
         *("sampled_actions=3", "actor_learning_rate=1e-4", "critic_learning_rate=1e-4", "conservative_weight=7"),
-        *("lagrange_gap=1", "discount=0.5", "target_update_rate=0.5"),
+        *("lagrange_gap=1", "discount=0.5", "target_update_rate=0.5", "algorithm=iql", "algorithm=iql expectile=0.6"),
     ]
     policies = set()
     for change in changes:
-        run(job, tmp_path, "judge.model_updates=1", "train.training_iterations=1", f"train.{change}")
+        overrides = [f"train.{setting}" for setting in change.split()]
+        run(job, tmp_path, "judge.model_updates=1", "train.training_iterations=1", *overrides)
         policies.add(policy_bytes(tmp_path))
     assert len(policies) == len(changes)
 
@@ -122,6 +130,18 @@ def test_a_warm_start_keeps_actions_and_values_under_other_statistics(trained, t
     for output in ("action", "action_std", "value"):
         np.testing.assert_allclose(new[output], old[output], rtol=1e-3, atol=1e-3)
     assert result_in(tmp_path)["warm_started"]
+
+
+@pytest.mark.parametrize("algorithm", ["cql", "td3bc", "bc"])
+def test_a_warm_start_never_ends_below_its_start(trained, tmp_path, algorithm):
+    run(
+        trained / "job.toml",
+        tmp_path,
+        f"train.algorithm={algorithm}",
+        "train.actor_learning_rate=0.3",
+        start_from=trained / "out",
+    )
+    assert tank_return(Policy(tmp_path)) > tank_return(Policy(trained / "out")) - 15
 
 
 def test_a_warm_start_keeps_the_actions_when_the_limits_change(trained, tmp_path):
@@ -163,4 +183,4 @@ def test_a_long_run_is_estimated_on_the_scale_of_its_return(tmp_path):
     random = np.random.default_rng(0)
     rows = [{"s": random.normal(), "a": random.uniform(), "reward": 2} for _ in range(60 * STEPS + 7)]
     metrics = run(table_job(tmp_path, rows, "a = {}"), tmp_path, "train.training_iterations=1")
-    assert metrics[-1]["estimated_return"] == pytest.approx(2 * len(rows))
+    assert metrics[-1]["estimated_return"] == pytest.approx(2 * len(rows), rel=0.01)  # Its pieces are sampled.

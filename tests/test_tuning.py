@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from support import RUN_QUICKLY, result_in, tank_job, tank_return, wakeline
+from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
 from wakeline import Policy, load_job, train
 
 
@@ -14,27 +14,50 @@ def tune(job, out, *overrides):
 
 def test_one_seed_gives_one_result_and_train_reproduces_the_pick(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY)
-    settings = ["tune.candidates=5", "train.threads=2", "train.updates_per_iteration=150"]
+    settings = ["tune.candidates=7", "train.threads=2", "train.updates_per_iteration=150"]
     result = tune(job, tmp_path / "a", *settings)
     assert result == tune(job, tmp_path / "b", *settings)
     assert result["policy_sha256"] == hashlib.sha256((tmp_path / "b/policy.onnx").read_bytes()).hexdigest()
 
     candidates = result["candidates"]
-    for key in ("critic_learning_rate", "conservative_weight"):
-        assert len({candidate["settings"][key] for candidate in candidates}) == 5
+    assert len(candidates) == 7 and {candidate["algorithm"] for candidate in candidates} == {
+        "cql",
+        "td3bc",
+        "iql",
+        "bc",
+    }
+    assert len({str(candidate["settings"]) + candidate["algorithm"] for candidate in candidates}) == 7
+    assert {candidate["updates"] for candidate in candidates} == {300, 450, 1200}
     (picked,) = [candidate for candidate in candidates if candidate["picked"]]
     assert picked["estimated_return"] == max(candidate["estimated_return"] for candidate in candidates)
     assert tank_return(Policy(tmp_path / "a")) > -50
-    assert (result["format_version"], result["verdict"], result["gain"]) == (1, "cannot_tell", None)
+    assert (result["format_version"], result["verdict"]) == (1, "better")
 
     same = [f"train.{key}={value!r}" for key, value in picked["settings"].items()]
-    alone = train(load_job(job, [*same, "train.updates_per_iteration=150"]), tmp_path / "c")
+    alone = train(
+        load_job(
+            job,
+            [
+                *same,
+                "train.updates_per_iteration=150",
+                f"train.algorithm={picked['algorithm']}",
+                f"train.training_iterations={picked['kept_at_update'] // 150}",
+            ],
+        ),
+        tmp_path / "c",
+    )
     assert alone.estimated_return == pytest.approx(picked["estimated_return"], abs=3)
 
 
 def test_a_diverged_candidate_is_marked_and_never_picked(tmp_path):
-    ranges = ["tune.critic_learning_rate=[1e-4, 1e6]", "tune.conservative_weight=2", "tune.objective=td_mse"]
+    ranges = [
+        "tune.critic_learning_rate=[1e-4, 1e6]",
+        "tune.conservative_weight=2",
+        "tune.objective=td_mse",
+        "tune.algorithms=cql",
+    ]
     candidates = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, "tune.candidates=6", *ranges)["candidates"]
+    candidates = [candidate for candidate in candidates if candidate["algorithm"] != "bc"]
     wild = [candidate for candidate in candidates if candidate["settings"]["critic_learning_rate"] > 100]
     assert wild and all(candidate["status"] == "diverged" and not candidate["picked"] for candidate in wild)
     assert {candidate["settings"]["conservative_weight"] for candidate in candidates} == {2}
@@ -57,3 +80,18 @@ def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
     assert logged == pytest.approx(result_in(tmp_path)["logged_return"], abs=0.1)
     assert tuned > 2 * logged
     assert "Tuning: " in done.stderr
+
+
+def test_discrete_actions_are_tuned_and_can_be_warm_started(tmp_path):
+    job = tank_job(tmp_path, RUN_QUICKLY, tank_rows(pumps=[0, 4, 8]))
+    settings = ["actions.pump={ values = [0, 4, 8] }", "train.updates_per_iteration=150", "train.dueling=true"]
+    result = tune(job, tmp_path, "tune.candidates=3", *settings)
+    assert {candidate["algorithm"] for candidate in result["candidates"]} == {"cql", "bc"}
+    states = [[485, 500], [500, 500], [515, 500]]
+    assert Policy(tmp_path).act(states).tolist() == [[8], [4], [0]]
+
+    shifted = tank_job(tmp_path / "new", RUN_QUICKLY, tank_rows(seed=1, around=520, pumps=[0, 4, 8]))
+    train(load_job(shifted, [*settings, "train.critic_learning_rate=1e-9"]), shifted.parent, start_from=tmp_path)
+    assert Policy(shifted.parent).predict(states)["value"] == pytest.approx(
+        Policy(tmp_path).predict(states)["value"], rel=1e-3
+    )

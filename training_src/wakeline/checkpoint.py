@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from wakeline.learners.cql import Weights
+from wakeline.learners.population import Weights
 from wakeline.logs.dataset import Dataset
-from wakeline.run import Outcome, Run
+from wakeline.run import Outcome
 from wakeline.warm_start import SavedModel
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
@@ -34,6 +34,8 @@ _IDENTITY = {
         "critic_learning_rate",
         "conservative_weight",
         "lagrange_gap",
+        "expectile",
+        "dueling",
         "discount",
         "target_update_rate",
         "seed",
@@ -47,7 +49,6 @@ log = logging.getLogger(__name__)
 
 class _Record(BaseModel):
     format_version: int = FORMAT_VERSION
-    updates: int
     candidate: Candidate
     metrics: dict[str, int | float]
 
@@ -58,6 +59,7 @@ def checkpoint_path(folder: Path, job: Job, dataset: Dataset, model: SavedModel 
         job.model_dump(include=_IDENTITY),
         dataset.transitions.digest(),
         [array.tolist() for array in (dataset.action_min, dataset.action_max, dataset.external)],
+        [dataset.external_is_declared, None if dataset.choices is None else dataset.choices.tolist()],
         model and model.digest,
         device.type,  # The two have different random generators.
     ]
@@ -65,20 +67,21 @@ def checkpoint_path(folder: Path, job: Job, dataset: Dataset, model: SavedModel 
     return folder / f"checkpoint-{digest[:16]}.npz"
 
 
-def save(path: Path, run: Run, metrics: dict[str, float]) -> None:
-    (outcome,) = run.outcomes
-    assert outcome.weights
-    record = _Record(updates=run.updates, candidate=outcome.candidate, metrics=metrics)
-    kept = [*outcome.weights.actor, *outcome.weights.critics, outcome.weights.log_temperature]
-    tensors = run.learner.state() | {f"kept.{index}": tensor for index, tensor in enumerate(kept)}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+def save(path: Path, outcome: Outcome, metrics: dict[str, float]) -> None:
+    assert outcome.weights and outcome.state
+    record = _Record(candidate=outcome.candidate, metrics=metrics)
+    actor, critics, log_temperature = outcome.weights
+    tensors = {f"state.{name}": tensor for name, tensor in outcome.state.items()} | {"log_temperature": log_temperature}
+    for name, layers in (("actor", actor), ("critics", critics)):
+        tensors |= {f"{name}.{index}": layer for index, layer in enumerate(layers)}
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, record=np.array(record.model_dump_json()), **arrays)
     write_atomically(path, buffer.getvalue())
 
 
-def restore(path: Path, run: Run) -> dict[str, float] | None:
-    """Continue `run` from its checkpoint and return its last metrics, or None if there is none to use."""
+def load(path: Path) -> tuple[Outcome, dict[str, float]] | None:
+    """The candidate as it was and its last metrics, or None if there is no checkpoint to use."""
     if not path.exists():
         return None
     try:
@@ -88,13 +91,16 @@ def restore(path: Path, run: Run) -> dict[str, float] | None:
         if written["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{path} was written by a later Wakeline. Upgrade, or train into another folder.")
         record = _Record.model_validate(written)
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        depth = len(run.learner.actor)
-        kept = [tensors[f"kept.{index}"] for index in range(2 * depth + 1)]
+        actor, critics, state = (
+            {
+                name.removeprefix(part): torch.from_numpy(array)
+                for name, array in arrays.items()
+                if name.startswith(part)
+            }
+            for part in ("actor.", "critics.", "state.")
+        )
+        weights = Weights([*actor.values()], [*critics.values()], torch.from_numpy(arrays["log_temperature"]))
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
         log.warning("The checkpoint %s is damaged, so training starts again.", path)
         return None
-    run.learner.restore(tensors)
-    run.updates = record.updates
-    run.outcomes = [Outcome(record.candidate, Weights(kept[:depth], kept[depth:-1], kept[-1]))]
-    return record.metrics
+    return Outcome(record.candidate, weights, state), record.metrics

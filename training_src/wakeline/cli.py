@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job's TOML file.")]
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where policy.onnx and result.json go.")]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the results go.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a key of the job file.")
 ]
@@ -60,7 +60,7 @@ def train(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overr
 
 @app.command()
 def tune(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
-    """Train many candidates on every core, and pick the best."""
+    """Train many candidates on every core, pick the best, and judge it."""
     from wakeline import load_job, terminal
 
     spec = load_job(job, overrides or ())
@@ -68,6 +68,24 @@ def tune(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overri
 
     with terminal.notes(), terminal.progress("Tuning") as advance:
         result = tuning.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED)
+    print(terminal.result_text(result, out))
+
+
+@app.command()
+def evaluate(
+    job: JobFile,
+    policy: Annotated[Path, typer.Option(metavar="FILE.onnx", help="Any model that takes `state` and gives `action`.")],
+    out: Out,
+    overrides: Overrides = None,
+) -> None:
+    """Say whether a policy beats the logged controller."""
+    from wakeline import load_job, terminal
+
+    spec = load_job(job, overrides or ())
+    from wakeline import evaluation
+
+    with terminal.notes():
+        result = evaluation.evaluate(spec, policy, out)
     print(terminal.result_text(result, out))
 
 
@@ -113,12 +131,13 @@ def local(
 def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
     """Log a poor cart-pole controller, tune on the log, and test the policy."""
     from wakeline import Policy, terminal
-    from wakeline.demo import true_return, write_demo_job
+    from wakeline.demo import MINUTES, true_return, write_demo_job
     from wakeline_core.result import RESULT_FILE, Result
 
     job = write_demo_job(out)
-    print(f"Wrote the log of a half-random controller, and {job}. Running: wakeline tune {job} --out {out}")
-    tune(job, out, overrides=overrides)
+    budget = f"tune.minutes={MINUTES}"
+    print(f"Logged a half-random controller. Running: wakeline tune {job} --out {out} --set {budget}", flush=True)
+    tune(job, out, overrides=[budget, *(overrides or ())])
     logged = Result.model_validate_json((out / RESULT_FILE).read_bytes()).logged_return
     print(terminal.demo_text(true_return(Policy(out)), logged))
 

@@ -3,13 +3,16 @@
 The named initializers are part of the stored format: a warm start reads them back.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
-from wakeline.learners.cql import LOG_STD_MAX, LOG_STD_MIN, Weights
+from wakeline.learners.cql import LOG_STD_MAX, LOG_STD_MIN
 from wakeline.learners.networks import Layers
+from wakeline.learners.population import Weights
 from wakeline.learners.scaling import Scaling
 from wakeline_core import __version__
 from wakeline_core.policy import METADATA_KEY, PolicyInfo
@@ -27,17 +30,52 @@ class _Graph:
         self.initializers.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
         return name
 
-    def op(self, kind: str, *inputs: str, name: str | None = None) -> str:
+    def op(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
         output = name or f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output]))
+        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
 
-    def network(self, name: str, layers: Layers, which: int, x: str) -> str:
+    def network(self, name: str, layers: Layers, which: int, x: str, normalised: bool = False) -> str:
         for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+            if depth and normalised:
+                x = self.op("LayerNormalization", x, self.constant(f"ones_{len(self.nodes)}", np.ones(weight.shape[1])))
             x = self.op("Relu", x) if depth else x
             weight_name = self.constant(f"{name}.{depth}.weight", weight[which].numpy())
             x = self.op("Gemm", x, weight_name, self.constant(f"{name}.{depth}.bias", bias[which, 0].numpy()))
         return x
+
+
+def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: str, state: str) -> str | None:
+    """Adds `action`, and for CQL `action_std`. Returns the standardised value, if there is one."""
+    op, constant = graph.op, graph.constant
+    head = graph.network("actor", weights.actor, 0, state)
+    graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
+    unit, reach = op("Tanh", "mean"), constant("action_reach", scaling.action_reach)
+    action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
+    low, high = _float32_inside(scaling.action_min, scaling.action_max)
+    op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name="action")
+    if algorithm == "cql":
+        # The Gaussian's deviation, carried through the slope of tanh.
+        log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
+        slope = op("Max", op("Sub", constant("one", 1), op("Mul", unit, unit)), constant("least_slope", 1e-7))
+        op("Mul", op("Mul", op("Exp", log_std), slope), reach, name="action_std")
+    if not weights.critics:
+        return None
+    both = op("Concat", state, unit, axis=1)
+    return op("Min", *(graph.network(f"critic{i}", weights.critics, i, both, algorithm == "td3bc") for i in (0, 1)))
+
+
+def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: str, state: str) -> str | None:
+    op, scores = graph.op, graph.network("actor", weights.actor, 0, state)
+    op("Gather", graph.constant("choices", choices), op("ArgMax", scores, axis=1, keepdims=0), name="action")
+    if algorithm == "bc":
+        return None
+    best = op("ReduceMax", scores, axes=[1])
+    if not weights.critics:
+        return best
+    return op(
+        "Add", graph.network("critic0", weights.critics, 0, state), op("Sub", best, op("ReduceMean", scores, axes=[1]))
+    )
 
 
 def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo) -> bytes:
@@ -45,29 +83,22 @@ def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo) -> bytes:
     op, constant = graph.op, graph.constant
     centred = op("Sub", "state", constant("state_mean", scaling.state_mean))
     state = op("Div", centred, constant("state_scale", scaling.state_scale))
-
-    head = graph.network("actor", weights.actor, 0, state)
-    graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
-    unit = op("Tanh", "mean")
-    reach = constant("action_reach", scaling.action_reach)
-    action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
-    low, high = _float32_inside(scaling.action_min, scaling.action_max)
-    op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name="action")
-
-    # The Gaussian's deviation, carried through the slope of tanh.
-    log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
-    slope = op("Max", op("Sub", constant("one", 1), op("Mul", unit, unit)), constant("least_slope", 1e-7))
-    op("Mul", op("Mul", op("Exp", log_std), slope), reach, name="action_std")
-
-    graph.nodes.append(helper.make_node("Concat", [state, unit], ["state_action"], axis=1))
-    q = op("Min", *(graph.network(f"critic{twin}", weights.critics, twin, "state_action") for twin in (0, 1)))
-    value = op("Mul", q, constant("value_scale", scaling.reward_scale))
-    op("Add", value, constant("value_shift", scaling.value_shift), name="value")
+    if scaling.choices is None:
+        q = _continuous(graph, weights, scaling, info.algorithm, state)
+    else:
+        q = _discrete(graph, weights, scaling.choices, info.algorithm, state)
+    if q:
+        value = op("Mul", q, constant("value_scale", scaling.reward_scale))
+        op("Add", value, constant("value_shift", scaling.value_shift), name="value")
 
     def matrix(name: str, width: int) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
 
-    outputs = [matrix("action", len(info.actions)), matrix("action_std", len(info.actions)), matrix("value", 1)]
+    widths, made = (
+        {"action": len(info.actions), "action_std": len(info.actions), "value": 1},
+        {n.output[0] for n in graph.nodes},
+    )
+    outputs = [matrix(name, width) for name, width in widths.items() if name in made]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", [matrix("state", len(info.states))], outputs, graph.initializers),
         opset_imports=[helper.make_opsetid("", OPSET)],

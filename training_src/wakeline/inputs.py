@@ -1,4 +1,4 @@
-"""Everything a run reads, checked before it trains or writes."""
+"""Everything a command reads, checked before it trains or writes."""
 
 import logging
 import os
@@ -8,40 +8,43 @@ from pathlib import Path
 import torch
 
 from wakeline.logs import Dataset, read_logs
-from wakeline.problem import choose_device
+from wakeline.scaled_log import ScaledLog
 from wakeline.warm_start import SavedModel
+from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job import Job
 
 PathLike = str | os.PathLike[str]
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    dataset: Dataset
+    log: ScaledLog
     model: SavedModel | None
     device: torch.device
 
 
-def read_inputs(job: Job, out: Path, start_from: PathLike | None, dataset: Dataset | None = None) -> Inputs:
+def read_inputs(job: Job, out: Path, start_from: PathLike | None = None, dataset: Dataset | None = None) -> Inputs:
     job.require_trainable()
     require_writable_folder(out)
-    device = choose_device(job)
+    if job.train.device == "cuda" and not torch.cuda.is_available():
+        raise Refusal('[train] device is "cuda", but PyTorch finds no GPU. Set it to "auto".')
+    device = torch.device("cuda" if job.train.device != "cpu" and torch.cuda.is_available() else "cpu")
     model = SavedModel.load(Path(start_from)) if start_from else None
     dataset = dataset or read_logs(job)
     dataset.require_usable()
     if model:
         model.require_fit(dataset, job.train)
-    log.info(
-        "Read %s transitions in %s episodes, with a mean return of %.6g.",
-        f"{len(dataset.transitions):,}",
-        f"{len(dataset.returns):,}",
-        dataset.returns.mean(),
-    )
+    return Inputs(ScaledLog.of(dataset, job.train.discount), model, device)
+
+
+def announce(inputs: Inputs) -> None:
+    dataset = inputs.log.dataset
+    counts = f"{len(dataset.transitions):,} transitions in {len(dataset.returns):,} episodes"
+    logger.info("Read %s, with a mean return of %.6g.", counts, dataset.returns.mean())
     for finding in dataset.findings:
-        log.info("%s: %s", finding.severity.capitalize(), finding.message)
-    if model:
-        log.info("Warm start from %s.", model.origin)
-    return Inputs(dataset, model, device)
+        logger.info("%s: %s", finding.severity.capitalize(), finding.message)
+    if inputs.model:
+        logger.info("Warm start from %s.", inputs.model.origin)

@@ -1,14 +1,17 @@
-"""Finding the policy in what a user or SageMaker hands over as a model. Nothing is unpacked to disk."""
+"""The policy in what a user or SageMaker hands over as a model, and whether it fits. Nothing is unpacked to disk."""
 
+import re
 import tarfile
 import zlib
 from pathlib import Path, PurePosixPath
 
+from wakeline.logs.dataset import Dataset
 from wakeline_core.errors import Refusal, listed
 from wakeline_core.files import require_inside
-from wakeline_core.policy import POLICY_FILE
+from wakeline_core.policy import POLICY_FILE, PolicyInfo
 
 LARGEST_MODEL_BYTES = 2**30
+_UNNAMED = re.compile(r"(obs|actions)(\[\d+\])?")
 
 
 def read_policy(path: Path) -> tuple[Path, bytes]:
@@ -20,6 +23,19 @@ def read_policy(path: Path) -> tuple[Path, bytes]:
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise Refusal(f"Cannot read the model {file}: {cause}. Give a {POLICY_FILE} or a model.tar.gz.") from None
+
+
+def require_same_columns(info: PolicyInfo, dataset: Dataset, origin: str) -> None:
+    for part, old, new in (
+        ("states", info.states, dataset.state_names),
+        ("actions", info.actions, dataset.action_names),
+    ):
+        unnamed = all(map(_UNNAMED.fullmatch, old)) or all(map(_UNNAMED.fullmatch, new))
+        if len(old) != len(new) or (old != new and not unnamed):
+            raise Refusal(
+                f"The model {origin} has another shape: it has {len(old)} {part} ({listed(old)}), and this "
+                f"job has {len(new)} ({listed(new)}). Declare the same {part} in the same order."
+            )
 
 
 def _only_model_in(folder: Path) -> Path:

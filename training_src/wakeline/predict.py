@@ -19,13 +19,10 @@ def answers(policy_path: Path, rows: str | None, typed_states: list[str]) -> Ite
     policy = Policy(policy_path)
     names = policy.info.states
     outputs = policy.predict(_logged(rows, names) if rows else [_typed(text, names) for text in typed_states])
-    for action, std, (value,) in zip(
-        *(outputs[key].tolist() for key in ("action", "action_std", "value")), strict=True
-    ):
+    for row in zip(*(values.tolist() for values in outputs.values()), strict=True):
         answer = {
-            "action": dict(zip(policy.info.actions, action, strict=True)),
-            "action_std": dict(zip(policy.info.actions, std, strict=True)),
-            "value": value,
+            name: values[0] if name == "value" else dict(zip(policy.info.actions, values, strict=True))
+            for name, values in zip(outputs, row, strict=True)
         }
         yield json.dumps(answer) + "\n"
 

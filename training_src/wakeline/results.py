@@ -1,70 +1,109 @@
-"""Picking among candidates, and writing policy.onnx and result.json."""
+"""Picking among candidates, judging a policy, and writing policy.onnx, result.json and report.html."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from wakeline.export import policy_onnx
+from wakeline.judge.evidence import Evidence
+from wakeline.judge.interval import Actor
+from wakeline.judge.verdict import judge
 from wakeline.logs.audit import audit_logs
-from wakeline.logs.dataset import Dataset
-from wakeline.problem import Problem
+from wakeline.report import render_report
 from wakeline.run import Outcome
+from wakeline.scaled_log import ScaledLog
 from wakeline_core import __version__
 from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
-from wakeline_core.policy import POLICY_FILE, PolicyInfo
-from wakeline_core.result import RESULT_FILE, Result
+from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
+from wakeline_core.result import REPORT_FILE, RESULT_FILE, Judgement, Result
 
-NO_INTERVAL = (
-    "The estimated return comes from a plant model learned from the log. It ranks the candidates, but has "
-    "no interval, so it does not show that the policy beats the logged controller."
+UNJUDGED = Judgement(
+    verdict="cannot_tell",
+    cause="not_judged",
+    reason="Training stopped before its end, so this policy has not been judged.",
+    next_step="Run wakeline evaluate on it.",
 )
 
 
 def pick(job: Job, outcomes: Sequence[Outcome]) -> Outcome:
-    def score(outcome: Outcome) -> float:
-        candidate = outcome.candidate
-        return -(candidate.td_mse or 0) if job.tune.objective == "td_mse" else candidate.estimated_return or 0
-
-    healthy = [outcome for outcome in outcomes if outcome.weights]
-    if not healthy:
-        which = "Training" if len(outcomes) == 1 else f"Each of the {len(outcomes)} candidates"
+    best = max(outcomes, key=lambda outcome: outcome.score(job.tune.objective))
+    if not best.weights or best.score(job.tune.objective) == -math.inf:
+        which = "Training" if len(outcomes) == 1 else "Every candidate"
         raise WakelineError(
             f"{which} diverged: its Q values left the range that the rewards allow, so there is no policy. "
             "Lower critic_learning_rate or the discount, and look for extreme values in the log."
         )
-    return max(healthy, key=score)
+    return best
 
 
-def write_results(out: Path, job: Job, dataset: Dataset, problem: Problem, outcomes: Sequence[Outcome]) -> Result:
-    best, audit = pick(job, outcomes), audit_logs(dataset)
-    assert best.weights and best.candidate.estimated_return is not None
+def exported(outcome: Outcome, log: ScaledLog) -> bytes:
+    assert outcome.weights
     info = PolicyInfo(
-        algorithm=best.candidate.algorithm,
-        states=dataset.state_names,
-        actions=dataset.action_names,
-        action_min=dataset.action_min.tolist(),
-        action_max=dataset.action_max.tolist(),
+        algorithm=outcome.candidate.algorithm,
+        states=log.dataset.state_names,
+        actions=log.dataset.action_names,
+        action_min=log.dataset.action_min.tolist(),
+        action_max=log.dataset.action_max.tolist(),
     )
-    policy = policy_onnx(best.weights, problem.scaling, info)
-    result = Result(
+    return policy_onnx(outcome.weights, log.scaling, info)
+
+
+def write_training(
+    out: Path, job: Job, log: ScaledLog, outcomes: Sequence[Outcome], warm: bool, evidence: Evidence | None
+) -> Result:
+    """With no evidence, the policy is saved unjudged and without a report."""
+    best = pick(job, outcomes)
+    policy = exported(best, log)
+    training = {
+        "estimated_return": best.candidate.estimated_return,
+        "objective": job.tune.objective,
+        "picked": best.candidate.id,
+        "candidates": [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes],
+        "warm_started": warm,
+    }
+    if evidence:
+        result, files = judged(evidence, Policy(policy).act, policy, **training)
+    else:
+        result = _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training)
+        files = {RESULT_FILE: _as_json(result)}
+    write_files(out, {POLICY_FILE: policy} | files)
+    return result
+
+
+def judged(evidence: Evidence, actor: Actor, policy: bytes, **training: Any) -> tuple[Result, dict[str, bytes]]:
+    judgement, assessment = judge(evidence, actor)
+    result = _result(evidence.log, judgement, evidence.simulation.external.tolist(), policy, training)
+    return result, {
+        REPORT_FILE: render_report(result, evidence, assessment, actor).encode(),
+        RESULT_FILE: _as_json(result),
+    }
+
+
+def write_files(out: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        write_atomically(out / name, content)
+
+
+def _as_json(result: Result) -> bytes:
+    return result.model_dump_json(indent=2).encode() + b"\n"
+
+
+def _result(
+    log: ScaledLog, judgement: Judgement, external: list[bool], policy: bytes, training: dict[str, Any]
+) -> Result:
+    audit = audit_logs(log.dataset)
+    return Result(
+        **dict(judgement),
+        **training,
         wakeline_version=__version__,
         logged_return=audit.mean_return,
-        estimated_return=best.candidate.estimated_return,
-        gain=None,
-        verdict="cannot_tell",
-        reason=NO_INTERVAL,
-        objective=job.tune.objective,
-        picked=best.candidate.id,
-        candidates=[outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes],
         episodes=audit.episodes,
         transitions=audit.transitions,
-        external=[name for name, external in zip(dataset.state_names, dataset.external, strict=True) if external],
-        findings=dataset.findings,
-        warm_started=problem.start is not None,
+        external=[name for name, replayed in zip(audit.states, external, strict=True) if replayed],
+        findings=audit.findings,
         policy_sha256=hashlib.sha256(policy).hexdigest(),
     )
-    write_atomically(out / POLICY_FILE, policy)
-    write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
-    return result

@@ -1,71 +1,84 @@
 """The one run loop: train a population, assess it, and keep each member's best."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import torch
 
-from wakeline.learners.cql import CQL, Losses, Member, Weights
+from wakeline.learners import learner_for
+from wakeline.learners.population import Member, Metrics, State, Weights, act
 from wakeline.problem import Problem
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate
 
 # No policy's value can pass the largest reward over (1 - discount); a critic this far past it is lost.
 DIVERGED_VALUE_FACTOR = 20
-VALIDATED = ("mean_q", "critic_loss", "actor_loss", "cql_loss", "td_mse")
 
 
 @dataclass
 class Outcome:
-    """A candidate, and the weights that its record describes."""
+    """A candidate, the weights that its record describes, and the state that it can go on from."""
 
     candidate: Candidate
     weights: Weights | None = None
+    state: State | None = None
 
+    @classmethod
+    def untrained(cls, job: Job, number: int, algorithm: str, searched: dict[str, float]) -> "Outcome":
+        used = learner_for(algorithm, job.discrete).settings
+        settings = {key: searched.get(key, getattr(job.train, key)) for key in used}
+        return cls(Candidate(id=number, algorithm=algorithm, settings=settings, status="trained", updates=0))
 
-def member_of(job: Job, searched: dict[str, float] | None = None) -> Member:
-    return Member(**job.train.model_dump(include=set(Member.__annotations__)) | (searched or {}))
+    def score(self, objective: str) -> float:
+        """Higher is better."""
+        value = self.candidate.td_mse if objective == "td_mse" else self.candidate.estimated_return
+        return -torch.inf if value is None else -value if objective == "td_mse" else value
 
 
 class Run:
-    def __init__(self, job: Job, problem: Problem, members: Sequence[Member], first_id: int = 0) -> None:
-        self.job, self.problem = job, problem
-        device = problem.replay.table.device
-        self.learner = CQL(problem.config, members, job.train.seed, device, problem.start)
-        self.updates = 0
-        self.outcomes = [
-            Outcome(
-                Candidate(
-                    id=number, algorithm=job.train.algorithm, settings=asdict(member), status="trained", updates=0
-                )
-            )
-            for number, member in enumerate(members, start=first_id)
-        ]
-        self._losses = torch.zeros(len(Losses._fields), len(members), device=device)
-        largest_reward = max(1.0, problem.replay.largest_reward())
+    def __init__(self, job: Job, problem: Problem, outcomes: Sequence[Outcome]) -> None:
+        """The candidates share an algorithm and a count of updates."""
+        self.job, self.problem, self.outcomes = job, problem, list(outcomes)
+        algorithm, self.updates = outcomes[0].candidate.algorithm, outcomes[0].candidate.updates
+        defaults = job.train.model_dump(include=set(Member.__annotations__))
+        members = [Member(**defaults | outcome.candidate.settings) for outcome in outcomes]
+        start = problem.start and problem.start.weights_for(algorithm, problem.config)
+        learner = learner_for(algorithm, problem.config.discrete)
+        self.learner = learner(problem.config, members, job.train.seed, problem.replay.table.device, start)
+        self._training: Metrics = {}
+        largest_reward = max(1.0, problem.replay.rows().reward.abs().max().item())
         self._largest_value = DIVERGED_VALUE_FACTOR * largest_reward / (1 - problem.config.discount)
+        if self.updates:
+            self.learner.restore([outcome.state for outcome in outcomes if outcome.state])
+        elif start:
+            self.assess()  # So that a warm start never ends with a policy that it rates below its start.
 
     def train_iteration(self, should_stop: Callable[[], bool] = lambda: False) -> None:
         """At least one update, and at most `updates_per_iteration`."""
-        total, done = torch.zeros_like(self._losses), 0
+        total, done = torch.zeros((), device=self.learner.device), 0
         while done == 0 or (done < self.job.train.updates_per_iteration and not should_stop()):
-            total += self.learner.update(self.problem.replay)
+            metrics = self.learner.update(self.problem.replay)
+            with torch.no_grad():
+                total = total + torch.stack(list(metrics.values()))
             done += 1
         self.updates += done
-        self._losses = total / done
+        self._training = dict(zip(metrics, total / done, strict=True))
 
     def assess(self) -> list[dict[str, float]]:
         """Judge every member and keep those at their best. Returns each one's learning metrics."""
-        validation = self.learner.validate(self.problem.validation)
-        estimate = self.problem.judge.estimate([layer.detach() for layer in self.learner.actor])
-        held_out = torch.stack([getattr(validation, name) for name in VALIDATED])
-        numbers = torch.cat([self._losses, held_out, torch.stack(estimate)]).cpu()
-        names = [*Losses._fields, *(f"validation_{name}" for name in VALIDATED), "model_mean", "model_spread"]
+        validation = {
+            f"validation_{name}": value for name, value in self.learner.validate(self.problem.validation).items()
+        }
+        driver = functools.partial(act, self.learner.actor, discrete=self.problem.config.discrete)
+        by_network = self.problem.simulation.drive(driver, self.learner.size).returns.mean(2)
+        spread = by_network.std(0)
+        columns = self._training | validation | {"cautious_return": by_network.mean(0) - spread, "model_spread": spread}
         all_metrics = []
-        for member, column in enumerate(numbers.T):
-            metrics = dict(zip(names, column.tolist(), strict=True))
-            bounded = max(-metrics["min_q"], metrics["max_q"]) < self._largest_value
-            self._record(member, metrics, healthy=bounded and bool(column.isfinite().all()))
+        for member, numbers in enumerate(torch.stack(list(columns.values()), dim=1).cpu()):
+            metrics = dict(zip(columns, numbers.tolist(), strict=True))
+            bounded = max(-metrics.get("min_q", 0), metrics.get("max_q", 0)) < self._largest_value
+            self._record(member, metrics, healthy=bounded and bool(numbers.isfinite().all()))
             all_metrics.append(self._for_the_log(metrics))
         return all_metrics
 
@@ -79,12 +92,13 @@ class Run:
             cleared = dict.fromkeys(("kept_at_update", "estimated_return", "model_spread", "td_mse"))
             self.outcomes[member] = Outcome(candidate.model_copy(update={"status": "diverged", **cleared}))
             return
-        cautious = metrics["model_mean"] - metrics["model_spread"]
+        cautious, outcome.state = metrics["cautious_return"], self.learner.state(member)
+        candidate.curve.append((self.updates, cautious))
         # SageMaker ranks a trial by its last `td_mse`, so under that objective the last model is kept.
         keep_last = self.job.tune.objective == "td_mse"
         if keep_last or candidate.estimated_return is None or cautious > candidate.estimated_return:
             candidate.estimated_return, candidate.model_spread = cautious, metrics["model_spread"]
-            candidate.td_mse, candidate.kept_at_update = metrics["td_mse"], self.updates
+            candidate.td_mse, candidate.kept_at_update = metrics.get("td_mse"), self.updates
             outcome.weights = self.learner.weights(member)
 
     def _for_the_log(self, metrics: dict[str, float]) -> dict[str, float]:
@@ -92,7 +106,9 @@ class Run:
         values = {
             name: q * scaling.reward_scale + scaling.value_shift for name, q in metrics.items() if name.endswith("_q")
         }
-        return metrics | values | {"sum_actor_critic_loss": metrics["actor_loss"] + metrics["critic_loss"]}
+        if "actor_loss" in metrics and "critic_loss" in metrics:
+            values["sum_actor_critic_loss"] = metrics["actor_loss"] + metrics["critic_loss"]
+        return metrics | values
 
     @property
     def all_diverged(self) -> bool:

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.policy import POLICY_FILE
-from wakeline_core.result import RESULT_FILE, Result
+from wakeline_core.result import REPORT_FILE, Result
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -79,13 +78,22 @@ def audit_text(audit: "Audit") -> str:
 
 
 def result_text(result: Result, out: Path) -> str:
-    count = len(result.candidates)
-    picked = f"Picked candidate {result.picked} of {count}. " if count > 1 else ""
-    return (
-        f"{picked}Estimated return {result.estimated_return:.5g}; the log's is {result.logged_return:.5g}.\n"
-        f"Verdict: {result.verdict}. {result.reason}\n"
-        f"Wrote {out / POLICY_FILE} and {out / RESULT_FILE}."
+    """Ends with the verdict in three lines."""
+    gain, picked = result.gain, next((candidate for candidate in result.candidates if candidate.picked), None)
+    figure = (
+        f"{gain.estimate:+.4g} an episode (90% interval {gain.low:+.4g} to {gain.high:+.4g})" if gain else "no figure"
     )
+    lines = [
+        f"Picked candidate {picked.id} ({picked.algorithm}) of {len(result.candidates)}."
+        if picked
+        else "Judged the policy.",
+        f"The results are in {out}; open {REPORT_FILE}.",
+        "",
+        f"Verdict: {result.verdict}. {result.reason}",
+        f"Gain: {figure}, over the logged controller's {result.logged_return:.5g}.",
+        f"Next: {result.next_step}",
+    ]
+    return "\n".join(map(printable, lines))
 
 
 def demo_text(policy_return: float, logged_return: float) -> str:

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wakeline import checkpoint
-from wakeline.inputs import PathLike, read_inputs
+from wakeline.inputs import PathLike, announce, read_inputs
+from wakeline.judge.evidence import gather_evidence
 from wakeline.learners.device import available_cores, prepare_cpu
 from wakeline.logs import Dataset
 from wakeline.problem import on_device, prepare
-from wakeline.results import pick, write_results
-from wakeline.run import Run, member_of
+from wakeline.results import pick, write_training
+from wakeline.run import Outcome, Run
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
-from wakeline_core.result import Result
+from wakeline_core.policy import POLICY_FILE
+from wakeline_core.result import RESULT_FILE, Result
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -29,49 +31,52 @@ def train(
     save_as_it_goes: bool = False,
     dataset: Dataset | None = None,
 ) -> Result:
-    """Train `job.train`, resuming from its checkpoint, and write the best policy to `out`.
+    """Train `job.train`, resuming from its checkpoint, then judge the best policy and write it to `out`.
 
     `save_as_it_goes` is for a run that may be stopped for good: `out` then always holds the policy
     that the last metrics describe. `dataset` saves reading logs that the caller has read.
     """
     out = Path(out)
     inputs = read_inputs(job, out, start_from, dataset)
-    dataset, iterations = inputs.dataset, job.train.training_iterations
-    started = time.monotonic()
-    problem = on_device(prepare(job, dataset, inputs.model), inputs.device)
-    prepare_cpu(job.train.threads or available_cores())
-    run = Run(job, problem, [member_of(job)])
-
+    log, warm, iterations = inputs.log, inputs.model is not None, job.train.training_iterations
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
-    path = checkpoint.checkpoint_path(folder, job, dataset, inputs.model, inputs.device)
-    metrics = checkpoint.restore(path, run)
-    restored_at = run.updates // job.train.updates_per_iteration
+    path = checkpoint.checkpoint_path(folder, job, log.dataset, inputs.model, inputs.device)
+    outcome, metrics = checkpoint.load(path) or (Outcome.untrained(job, 0, job.train.algorithm, {}), {})
+    restored_at = outcome.candidate.updates // job.train.updates_per_iteration
     if restored_at > iterations:
         raise Refusal(
             f"{path} has trained {restored_at} iterations, more than the {iterations} asked for. "
             "Raise training_iterations, or train into another folder."
         )
+    announce(inputs)
+
+    problem = prepare(job, log, inputs.model)
+    evidence = gather_evidence(log, problem.simulation, job.judge.model_updates)
+    prepare_cpu(job.train.threads or available_cores())
+    run = Run(job, on_device(problem, inputs.device), [outcome])
+    started = time.monotonic() - metrics.get("time_total_s", 0)
     if metrics:
-        log.info("Resuming after iteration %d of %d.", restored_at, iterations)
-        started -= metrics["time_total_s"]
+        logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
         if restored_at == iterations:
             on_metrics(metrics | {"iterations_since_restore": 0})
 
     for iteration in range(restored_at + 1, iterations + 1):
         run.train_iteration()
         (metrics,) = run.assess()
-        kept = pick(job, run.outcomes).candidate
-        assert kept.estimated_return is not None
+        if run.all_diverged and save_as_it_goes:
+            for name in (POLICY_FILE, RESULT_FILE):
+                (out / name).unlink(missing_ok=True)
+        outcome = pick(job, run.outcomes)
         metrics |= {
             "training_iteration": iteration,
             "iterations_since_restore": iteration - restored_at,
             "timesteps_total": run.updates * job.train.batch_size,
             "time_total_s": round(time.monotonic() - started, 3),
             "num_grad_updates_lifetime": run.updates,
-            "estimated_return": kept.estimated_return,
+            "estimated_return": outcome.score("estimated_return"),
         }
-        checkpoint.save(path, run, metrics)
+        checkpoint.save(path, outcome, metrics)
         if save_as_it_goes:
-            write_results(out, job, dataset, problem, run.outcomes)
+            write_training(out, job, log, run.outcomes, warm, evidence=None)
         on_metrics(metrics)
-    return write_results(out, job, dataset, problem, run.outcomes)
+    return write_training(out, job, log, run.outcomes, warm, evidence)

@@ -1,10 +1,9 @@
 """Starting from an earlier policy.onnx, re-expressed for the statistics of the new logs."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import onnx
@@ -13,19 +12,28 @@ from google.protobuf.message import DecodeError
 from torch import Tensor
 
 from wakeline.export import TRAINING_KEY
-from wakeline.learners.cql import Weights, act
 from wakeline.learners.networks import Layers
 from wakeline.learners.optimiser import FlatAdam
+from wakeline.learners.population import Config, Weights, act
 from wakeline.learners.replay import Replay
 from wakeline.learners.scaling import Scaling
 from wakeline.logs.dataset import Dataset
-from wakeline.model_files import read_policy
-from wakeline_core.errors import Refusal, listed
+from wakeline.model_files import read_policy, require_same_columns
+from wakeline_core.errors import Refusal
 from wakeline_core.job import TrainSpec
 from wakeline_core.policy import POLICY_FILE, PolicyInfo
 
 _IMITATION_UPDATES = 500
-_UNNAMED = re.compile(r"(obs|actions)(\[\d+\])?")
+
+
+class Start(NamedTuple):
+    algorithm: str
+    weights: Weights
+
+    def weights_for(self, algorithm: str, config: Config) -> Weights:
+        """Every learner can take the actor. The critics go only to one whose own are built alike."""
+        alike = config.dueling if config.discrete else (algorithm == "td3bc") == (self.algorithm == "td3bc")
+        return self.weights if alike and algorithm != "bc" else self.weights._replace(critics=[])
 
 
 @dataclass(frozen=True)
@@ -50,24 +58,21 @@ class SavedModel:
                 for item in model.graph.initializer
             }
             temperature = torch.tensor([float(metadata[TRAINING_KEY])])
-            weights = Weights(_stack(tensors, "actor"), _stack(tensors, "critic0", "critic1"), temperature)
-            names = "state_mean", "state_scale", "action_middle", "action_reach", "value_scale", "value_shift"
-            units = {name: tensors[name].double() for name in names}
+            critics = [name for name in ("critic0", "critic1") if f"{name}.0.weight" in tensors]
+            weights = Weights(_stack(tensors, "actor"), _stack(tensors, *critics) if critics else [], temperature)
+            units = {name: tensor.double() for name, tensor in tensors.items() if "." not in name}
         except (DecodeError, KeyError, ValueError, RuntimeError):
             raise Refusal(f"{file} is not a whole Wakeline policy. Give the {POLICY_FILE} of an earlier run.") from None
         return cls(str(file), hashlib.sha256(content).hexdigest(), info, weights, units)
 
     def require_fit(self, dataset: Dataset, config: TrainSpec) -> None:
-        for part, old, new in (
-            ("states", self.info.states, dataset.state_names),
-            ("actions", self.info.actions, dataset.action_names),
-        ):
-            unnamed = all(map(_UNNAMED.fullmatch, old)) or all(map(_UNNAMED.fullmatch, new))
-            if len(old) != len(new) or (old != new and not unnamed):
-                raise Refusal(
-                    f"The model {self.origin} has another shape: it has {len(old)} {part} ({listed(old)}), and this "
-                    f"job has {len(new)} ({listed(new)}). Declare the same {part} in the same order, or start cold."
-                )
+        require_same_columns(self.info, dataset, self.origin)
+        choices = self.units.get("choices", torch.zeros(0)).tolist()
+        if choices != ([] if dataset.choices is None else dataset.choices.astype(np.float32).tolist()):
+            raise Refusal(
+                f"The model {self.origin} has another shape: its actions do not take the values that this job "
+                "declares. Declare the same [actions], or start cold."
+            )
         layers, units = len(self.weights.actor) // 2 - 1, self.weights.actor[0].shape[2]
         if (layers, units) != (config.number_of_layers, config.hidden_units):
             raise Refusal(
@@ -76,26 +81,33 @@ class SavedModel:
                 f"hidden_units = {units}, or start cold."
             )
 
-    def in_units_of(self, scaling: Scaling, replay: Replay) -> Weights:
+    def in_units_of(self, scaling: Scaling, replay: Replay) -> Start:
         """Networks that give the same actions and values, in the log's units, under the new scaling."""
-        old = self.units
+        old, (actor, critics, log_temperature) = self.units, self.weights
         # An old input is `gain * new input + shift`.
-        state_gain = torch.from_numpy(scaling.state_scale) / old["state_scale"]
-        state_shift = (torch.from_numpy(scaling.state_mean) - old["state_mean"]) / old["state_scale"]
-        reach, middle = torch.from_numpy(scaling.action_reach), torch.from_numpy(scaling.action_middle)
-        movable = (old["action_reach"] > 0) & (reach > 0)
-        action_gain = torch.where(movable, reach / old["action_reach"], 1.0)
-        action_shift = torch.where(movable, (middle - old["action_middle"]) / old["action_reach"], 0.0)
+        gain = torch.from_numpy(scaling.state_scale) / old["state_scale"]
+        shift = (torch.from_numpy(scaling.state_mean) - old["state_mean"]) / old["state_scale"]
+        actor = _with_new_inputs(actor, gain, shift)
+        if scaling.choices is None:
+            reach, middle = torch.from_numpy(scaling.action_reach), torch.from_numpy(scaling.action_middle)
+            movable = (old["action_reach"] > 0) & (reach > 0)
+            action_gain = torch.where(movable, reach / old["action_reach"], 1.0)
+            action_shift = torch.where(movable, (middle - old["action_middle"]) / old["action_reach"], 0.0)
+            if ((action_gain - 1).abs() + action_shift.abs()).max() > 1e-5:
+                actor = _with_new_limits(actor, action_gain.float(), action_shift.float(), replay)
+            gain, shift = torch.cat([gain, action_gain]), torch.cat([shift, action_shift])
 
-        actor = _with_new_inputs(self.weights.actor, state_gain, state_shift)
-        if ((action_gain - 1).abs() + action_shift.abs()).max() > 1e-5:
-            actor = _with_new_limits(actor, action_gain.float(), action_shift.float(), replay)
-        gain, shift = torch.cat([state_gain, action_gain]), torch.cat([state_shift, action_shift])
-        *hidden, weight, bias = _with_new_inputs(self.weights.critics, gain, shift)
-        value_gain = old["value_scale"].item() / scaling.reward_scale
-        value_shift = (old["value_shift"].item() - scaling.value_shift) / scaling.reward_scale
-        critics = [*hidden, weight * value_gain, bias * value_gain + value_shift]
-        return Weights(actor, critics, self.weights.log_temperature)
+        def with_new_values(layers: Layers) -> Layers:
+            *hidden, weight, bias = layers
+            value_gain = old["value_scale"].item() / scaling.reward_scale
+            value_shift = (old["value_shift"].item() - scaling.value_shift) / scaling.reward_scale
+            return [*hidden, weight * value_gain, bias * value_gain + value_shift]
+
+        if critics:
+            critics = with_new_values(_with_new_inputs(critics, gain, shift))
+        if scaling.choices is not None and "value_scale" in old:
+            actor = with_new_values(actor)
+        return Start(self.info.algorithm, Weights(actor, critics, log_temperature))
 
 
 def _with_new_inputs(layers: Layers, gain: Tensor, shift: Tensor) -> Layers:

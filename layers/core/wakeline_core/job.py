@@ -1,7 +1,7 @@
 """The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -17,6 +17,13 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _algorithm_name(value: Any) -> Any:
+    return "".join(filter(str.isalnum, value.lower())) if isinstance(value, str) else value
+
+
+AlgorithmName = Literal["cql", "td3bc", "iql", "bc"]
+DISCRETE_ALGORITHMS = ("cql", "bc")
+Algorithm = Annotated[AlgorithmName, BeforeValidator(_algorithm_name)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Objective = Literal["estimated_return", "td_mse"]
@@ -34,6 +41,7 @@ class LogsSpec(StrictModel):
     episode: Name | None = None
     time: Name | None = None
     terminal: Name | None = None
+    propensity: Name | None = None
 
     @model_validator(mode="after")
     def _states_are_distinct(self) -> Self:
@@ -65,7 +73,7 @@ class ActionSpec(StrictModel):
 
 
 class TrainSpec(StrictModel):
-    algorithm: Annotated[Literal["cql"], BeforeValidator(_lower)] = "cql"
+    algorithm: Algorithm = "cql"
     training_iterations: int = Field(20, ge=1, le=1_000_000)
     updates_per_iteration: int = Field(256, ge=1, le=1_000_000)
     batch_size: int = Field(128, ge=1, le=16_384)
@@ -76,6 +84,8 @@ class TrainSpec(StrictModel):
     critic_learning_rate: float = Field(3e-3, gt=0)
     conservative_weight: float = Field(1.0, ge=0)
     lagrange_gap: float | None = None
+    expectile: float = Field(0.8, ge=0.5, lt=1)
+    dueling: bool = False
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)
     seed: int = Field(1, ge=0, lt=2**32)
@@ -114,6 +124,7 @@ SearchRange = Annotated[Range, BeforeValidator(_as_range)]
 class TuneSpec(StrictModel):
     minutes: float | None = Field(None, gt=0, le=43_200)
     candidates: int | None = Field(None, ge=1, le=10_000)
+    algorithms: Annotated[tuple[Algorithm, ...], BeforeValidator(_as_list)] | None = Field(None, min_length=1)
     objective: Objective = "estimated_return"
     critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
     conservative_weight: SearchRange = Range(min=0.05, max=10)
@@ -155,11 +166,23 @@ class Job(StrictModel):
     def with_logs(self, **changes: object) -> Self:
         return self.model_copy(update={"logs": self.logs.model_copy(update=changes)})
 
+    @property
+    def discrete(self) -> bool:
+        return bool(self.actions) and all(action.values for action in self.actions.values())
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """What `tune` searches. Cloning is always among them: it is the policy to beat."""
+        chosen = self.tune.algorithms or (DISCRETE_ALGORITHMS if self.discrete else get_args(AlgorithmName))
+        return tuple(dict.fromkeys([*chosen, "bc"]))
+
     def require_trainable(self) -> None:
         """Refuse what can be audited but not learned."""
-        for name, action in self.actions.items():
-            if action.values is not None:
-                raise Refusal(
-                    f"The action {quoted(name)} is discrete, and Wakeline trains only continuous actions. "
-                    "If values in between are allowed too, declare it with min and max."
-                )
+        if not self.discrete and any(action.values for action in self.actions.values()):
+            raise Refusal("[actions] mixes discrete and continuous actions. Give them all values, or all min and max.")
+        if self.discrete and (unfit := {self.train.algorithm, *self.algorithms} - set(DISCRETE_ALGORITHMS)):
+            raise Refusal(f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql or bc.")
+        if self.train.algorithm == "bc" and self.tune.objective == "td_mse":
+            raise Refusal('Cloning has no TD error to go by. Set [tune] objective to "estimated_return".')
+        if self.logs.propensity and not self.discrete:
+            raise Refusal("[logs] propensity is for discrete actions. Remove it, or declare the actions' values.")

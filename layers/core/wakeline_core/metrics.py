@@ -36,4 +36,5 @@ def metric_definitions() -> list[dict[str, str]]:
 
 
 def metric_line(values: Mapping[str, float]) -> str:
-    return json.dumps({name: values[name] for name in METRICS}, allow_nan=False) + "\n"
+    """A learner prints those it has; continuous CQL has them all."""
+    return json.dumps({name: values[name] for name in METRICS if name in values}, allow_nan=False) + "\n"

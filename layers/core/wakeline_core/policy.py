@@ -35,25 +35,65 @@ class PolicyInfo(BaseModel):
             raise Refusal(f"{origin} is in a format this version cannot read. Upgrade Wakeline.") from None
 
 
-class Policy:
-    """A trained policy: states in, actions out, both in the log's units."""
+class OnnxPolicy:
+    """Anyone's ONNX model that takes `state` and gives `action`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        import onnxruntime  # Training needs PolicyInfo alone.
+    def __init__(self, content: bytes, origin: object) -> None:
+        import onnxruntime  # The launcher's layers do not have it.
 
-        file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
-        if not file.is_file():
-            raise Refusal(f"There is no policy at {file}. Give a policy.onnx, or the folder that holds it.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # The networks are too small to repay a thread pool.
+        options.log_severity_level = 4  # Its errors are reported once, by the Refusal.
         try:
-            self._session = onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
-        except Exception:  # onnxruntime's errors share no narrower base class.
-            raise Refusal(f"{file} is not an ONNX model. Give the policy.onnx of a finished run.") from None
-        self.info = PolicyInfo.from_metadata(self._session.get_modelmeta().custom_metadata_map, file)
+            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no narrower base class.
+            raise Refusal(
+                f"{origin} is not an ONNX model that runs ({_gist(error)}). Give one file that holds its own weights."
+            ) from None
+        self._origin, self.metadata = origin, self._session.get_modelmeta().custom_metadata_map
+        inputs, self.outputs = (
+            [item.name for item in items] for items in (self._session.get_inputs(), self._session.get_outputs())
+        )
+        if inputs != ["state"] or "action" not in self.outputs:
+            raise Refusal(
+                f"{origin} takes {listed(inputs)} and gives {listed(self.outputs)}. "
+                'A policy takes "state" alone, and gives "action". Export it with those names.'
+            )
 
-    def predict(self, states: ArrayLike) -> dict[str, np.ndarray]:
-        """Every output of the policy (`action`, `action_std`, `value`) for [batch, states]."""
+    @property
+    def described(self) -> PolicyInfo | None:
+        return PolicyInfo.from_metadata(self.metadata, self._origin) if METADATA_KEY in self.metadata else None
+
+    def run(self, states: np.ndarray, outputs: list[str]) -> dict[str, np.ndarray]:
+        try:
+            return dict(zip(outputs, self._session.run(outputs, {"state": states}), strict=True))
+        except Exception as error:
+            raise Refusal(
+                f"{self._origin} has another shape: it must take float32 [batch, {states.shape[1]}] for any batch "
+                f"({_gist(error)}). Export it so."
+            ) from None
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split(" : ")[-1].split())[:200]
+
+
+class Policy:
+    """A policy that Wakeline trained: states in, actions out, both in the log's units."""
+
+    def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
+        """From a policy.onnx, its folder or its bytes."""
+        origin: object = POLICY_FILE
+        if not isinstance(source, bytes):
+            origin = file = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
+            if not file.is_file():
+                raise Refusal(f"There is no policy at {file}. Give a policy.onnx, or the folder that holds it.")
+            source = file.read_bytes()
+        self._model = OnnxPolicy(source, origin)
+        self.info = PolicyInfo.from_metadata(self._model.metadata, origin)
+
+    def predict(self, states: ArrayLike, outputs: list[str] | None = None) -> dict[str, np.ndarray]:
+        """For [batch, states]: `action`, and `action_std` and `value` if the learner has them."""
         wanted = f"The policy takes rows of {len(self.info.states)} numbers: {listed(self.info.states)}."
         try:
             with np.errstate(over="ignore"):
@@ -65,12 +105,11 @@ class Policy:
         if not np.isfinite(batch).all():
             row, column = np.argwhere(~np.isfinite(batch))[0]
             raise Refusal(f"Row {row + 1}: {self.info.states[column]} is not a finite number. {wanted}")
-        names = [output.name for output in self._session.get_outputs()]
-        outputs = dict(zip(names, self._session.run(names, {"state": batch}), strict=True))
-        if not np.isfinite(outputs["action"]).all():
-            row = np.argwhere(~np.isfinite(outputs["action"]))[0, 0]
+        answers = self._model.run(batch, outputs or self._model.outputs)
+        if not np.isfinite(answers["action"]).all():
+            row = np.argwhere(~np.isfinite(answers["action"]))[0, 0]
             raise Refusal(f"Row {row + 1} is so far from the logged states that the policy has no answer.")
-        return outputs
+        return answers
 
     def act(self, states: ArrayLike) -> np.ndarray:
-        return self.predict(states)["action"]
+        return self.predict(states, ["action"])["action"]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-RESULT_FILE = "result.json"
+RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 
 
 class Finding(BaseModel):
@@ -31,22 +31,33 @@ class Candidate(BaseModel):
     estimated_return: float | None = None
     model_spread: float | None = None
     td_mse: float | None = None
+    curve: list[tuple[int, float]] = []  # Updates, and the estimated return then.
 
 
-class Result(BaseModel):
+class Judgement(BaseModel):
+    verdict: Literal["better", "worse", "cannot_tell"]
+    gain: Gain | None = None
+    reason: str
+    cause: str | None = None
+    next_step: str = ""
+    doubts: dict[str, float] = {}
+    outside_share: float | None = None
+    second_opinion: Gain | None = None
+
+
+class Result(Judgement):
+    """For a policy that was only evaluated, there are no candidates and no pick."""
+
     format_version: Literal[1] = 1
     wakeline_version: str
     logged_return: float
-    estimated_return: float
-    gain: Gain | None
-    verdict: Literal["better", "worse", "cannot_tell"]
-    reason: str
-    objective: str
-    picked: int
-    candidates: list[Candidate]
+    estimated_return: float | None = None
+    objective: str | None = None
+    picked: int | None = None
+    candidates: list[Candidate] = []
     episodes: int
     transitions: int
     external: list[str]
     findings: list[Finding]
-    warm_started: bool
+    warm_started: bool = False
     policy_sha256: str

@@ -1,1 +1,1 @@
-"""Telling policies apart without a simulator: a plant model learned from the log, and rollouts in it."""
+"""Telling policies apart without a simulator: one plant model to pick by, and another for the verdict."""

@@ -2,8 +2,9 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,9 +15,9 @@ from wakeline.learners.replay import Batch, Replay
 
 NETWORKS = 5
 HIDDEN = (96, 96)
-BATCH_SIZE = 192
+BATCH_SIZE = 160
 PEAK_LEARNING_RATE = 6e-3
-MOST_PASSES = 150  # More would learn a small log's noise.
+CHECK_EVERY = 100
 RANGE_MARGIN = 0.1
 
 
@@ -24,65 +25,126 @@ RANGE_MARGIN = 0.1
 class Plant:
     """In standardised states. Rewards are in the log's units."""
 
-    layers: Layers
+    layers: Layers  # A linear map, which carries trends beyond the data; then a network, for the rest.
     mean: Tensor  # [states + 1]: of the state change, then of the reward
     scale: Tensor
     low: Tensor  # [states + 1]: predictions of the next state and the reward are kept in this range
     high: Tensor
     can_end: bool
 
-    def step(self, state: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _output(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(forward(self.layers[1:], inputs, F.silu), inputs, self.layers[0])
+
+    def step(self, state: Tensor, action: Tensor, noise: Tensor | float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
         """[networks, batch, ...] to the next state, the reward and the chance that the process goes on."""
-        output = forward(self.layers, torch.cat([state, action], dim=-1), F.silu)
+        output = self._output(torch.cat([state, action], dim=-1))
         predicted = torch.addcmul(self.mean, output[..., :-1], self.scale)
         predicted[..., :-1] += state + noise
         predicted = predicted.clamp(self.low, self.high)
-        goes_on = torch.sigmoid(-output[..., -1]) if self.can_end else state.new_ones(())
+        goes_on = torch.sigmoid(-output[..., -1]) if self.can_end else torch.ones_like(output[..., -1])
         return predicted[..., :-1], predicted[..., -1], goes_on
 
+    def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For each network and row, with batches of [rows, ...] or [networks, rows, ...].
+
+        First what it missed of the state change and the reward, in their standard deviations; then
+        its surprise at whether the process ended.
+        """
+        inputs = torch.cat([batch.state, batch.action], dim=-1).expand(NETWORKS, -1, -1)
+        output = self._output(inputs)
+        missed = ((_targets(batch) - self.mean) / self.scale.clamp(min=1e-30) - output[..., :-1]) * (self.scale > 0)
+        # A terminal row has a reward, but no next state.
+        known = F.pad((1 - batch.terminal[..., None]).expand_as(batch.state), (0, 1), value=1.0)
+        ending = F.binary_cross_entropy_with_logits(
+            output[..., -1], batch.terminal.expand(NETWORKS, -1), reduction="none"
+        )
+        return missed * known, ending * self.can_end
+
     def residuals(self, batch: Batch) -> Tensor:
-        """[networks, rows, states]: what each network fails to predict of the state change."""
-        state, action = (x.expand(NETWORKS, -1, -1) for x in (batch.state, batch.action))
-        predicted, _, _ = self.step(state, action, state.new_zeros(()))
-        residuals = (batch.next_state - predicted)[:, batch.terminal == 0]
-        return residuals if residuals.shape[1] else torch.zeros_like(state[:, :1])
+        """[networks, rows, states]: the noise that rollouts add."""
+        residuals = (self.errors(batch)[0] * self.scale)[:, batch.terminal == 0, :-1]
+        return residuals if residuals.shape[1] else residuals.new_zeros(NETWORKS, 1, residuals.shape[2])
 
 
 def _targets(batch: Batch) -> Tensor:
-    return torch.cat([batch.next_state - batch.state, batch.reward[:, None]], dim=1)
+    return torch.cat([batch.next_state - batch.state, batch.reward[..., None]], dim=-1)
 
 
-def fit_plant(replay: Replay, external: Tensor, updates: int, deadline: float = math.inf) -> Plant:
-    """`replay` has the log's own rewards. The seed is fixed, so every trial of a job gets one judge."""
-    sample = replay.spread_evenly(200_000)
-    targets = _targets(sample)
-    mean = targets.mean(0)
-    scale = targets.std(0, correction=0)
-    divisor = torch.where(scale > 0, scale, 1.0)
-    seen = torch.cat([torch.cat([sample.state, sample.next_state]), sample.reward.repeat(2)[:, None]], dim=1)
-    low, high = seen.aminmax(dim=0)
-    margin = F.pad(RANGE_MARGIN * (high - low)[:-1], (0, 1))
-    can_end = replay.can_end()
+def fit_plant(
+    replay: Replay,
+    validation: Batch,
+    external: Tensor,
+    updates: int,
+    deadline: float = math.inf,
+    stretch: np.ndarray | None = None,
+) -> Plant:
+    """Each network is kept where it did best on `validation`. The seed is fixed, so a log gets one judge.
 
-    generator = torch.Generator().manual_seed(0)
+    Given each row's `stretch`, each network weighs the stretches at random (a Bayesian bootstrap), so
+    that their spread shows how much another log would have taught something else.
+    """
+    generator = torch.Generator().manual_seed(0 if stretch is None else 1)
     sizes = [replay.states + replay.actions, *HIDDEN, replay.states + 2]
-    optimiser = FlatAdam(initial_layers(sizes, NETWORKS, generator), torch.device("cpu"))
-    updates = min(updates, max(1000, MOST_PASSES * len(replay) // BATCH_SIZE))
-    started = time.monotonic()
-    for update in range(updates):
+    plant = _untrained(replay, validation, external)
+    optimiser = FlatAdam([_linear_fit(plant, replay), *initial_layers(sizes, NETWORKS, generator)], torch.device("cpu"))
+    plant = replace(plant, layers=optimiser.parameters)
+    pools = _pools(len(replay), stretch)
+
+    def loss(batch: Batch) -> Tensor:
+        missed, ending = plant.errors(batch)
+        return missed.square().mean((1, 2)) + ending.mean(1)
+
+    best, best_loss = [layer.detach().clone() for layer in plant.layers], torch.full((NETWORKS,), math.inf)
+    started, done, update = time.monotonic(), 0.0, 0
+    while done < 1:
+        optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 50) * (1 - done))
+        rows = pools[:, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator)]
+        optimiser.minimise(loss(Batch(*(x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten())))).sum())
+        update += 1
         # A deadline shortens the schedule rather than cutting it off, but only once it is at risk.
         by_clock = (time.monotonic() - started) / max(deadline - started, 1e-3)
         done = max(update / updates, 2 * by_clock - 1)
-        if done >= 1:
-            break
-        optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 50) * (1 - done))
-        batch = replay.sample(NETWORKS * BATCH_SIZE, generator)
-        inputs = torch.cat([batch.state, batch.action], dim=1).view(NETWORKS, BATCH_SIZE, -1)
-        output = forward(optimiser.parameters, inputs, F.silu).flatten(0, 1)
-        known = F.pad((1 - batch.terminal[:, None]) * ~external, (0, 1), value=1.0)
-        loss = (known * (output[:, :-1] - (_targets(batch) - mean) / divisor).square()).mean()
-        if can_end:
-            loss = loss + F.binary_cross_entropy_with_logits(output[:, -1], batch.terminal)
-        optimiser.minimise(loss)
-    layers = [layer.detach() for layer in optimiser.parameters]
-    return Plant(layers, mean, scale, low - margin, high + margin, can_end)
+        if update % CHECK_EVERY == 0 or done >= 1:
+            with torch.no_grad():
+                checked = loss(validation)
+                improved, best_loss = checked < best_loss, best_loss.fmin(checked)
+                best = [
+                    torch.where(improved[:, None, None], new, old) for new, old in zip(plant.layers, best, strict=True)
+                ]
+    return replace(plant, layers=best)
+
+
+def _untrained(replay: Replay, validation: Batch, external: Tensor) -> Plant:
+    sample = Batch(*map(torch.cat, zip(replay.some(200_000), validation, strict=True)))
+    targets = _targets(sample)
+    # External states are replayed from the log, and a scale of zero leaves them out of the loss.
+    scale = targets.std(0, correction=0) * F.pad(~external, (0, 1), value=True)
+    seen = torch.cat([torch.cat([sample.state, sample.next_state]), sample.reward.repeat(2)[:, None]], dim=1)
+    low, high = seen.aminmax(dim=0)
+    margin = F.pad(RANGE_MARGIN * (high - low)[:-1], (0, 1))
+    can_end = bool(replay.rows().terminal.any() or validation.terminal.any())
+    return Plant([], targets.mean(0), scale, low - margin, high + margin, can_end)
+
+
+def _linear_fit(plant: Plant, replay: Replay) -> Tensor:
+    batch = replay.some(20_000)
+    inputs = torch.cat([batch.state, batch.action], dim=1)
+    targets = (_targets(batch) - plant.mean) / plant.scale.clamp(min=1e-30) * (plant.scale > 0)
+    weight = ridge(inputs, F.pad(targets, (0, 1)))
+    return weight.float().repeat(NETWORKS, 1, 1)
+
+
+def ridge(inputs: Tensor, targets: Tensor) -> Tensor:
+    """The weights of a lightly damped least-squares fit, in float64, with no intercept."""
+    inputs, targets = (inputs - inputs.mean(0)).double(), targets.double()
+    return torch.linalg.solve(inputs.T @ inputs + 1e-3 * len(inputs) * torch.eye(inputs.shape[1]), inputs.T @ targets)
+
+
+def _pools(rows: int, stretch: np.ndarray | None) -> Tensor:
+    """[networks, draws]: the rows that each network samples from, evenly."""
+    random, draws = np.random.default_rng(0), min(10 * rows, 1_000_000)
+    if stretch is None:
+        return torch.from_numpy(np.stack([np.resize(random.permutation(rows), draws) for _ in range(NETWORKS)]))
+    owner = np.unique(stretch, return_inverse=True)[1]
+    weights = random.exponential(size=(NETWORKS, owner.max() + 1))[:, owner]
+    return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))

@@ -1,5 +1,6 @@
-"""A policy's return, estimated by driving the plant model through the logged scenarios."""
+"""Driving the plant model through the logged scenarios."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,43 +9,48 @@ from torch import Tensor
 
 from wakeline.judge.plant import NETWORKS, Plant
 from wakeline.judge.scenarios import Scenarios
-from wakeline.learners.cql import act
-from wakeline.learners.networks import Layers
+
+# Standardised states [members, batch, states] to scaled actions [members, batch, actions].
+Driver = Callable[[Tensor], Tensor]
 
 
-class Estimate(NamedTuple):
-    """[members], in reward units. The spread ranks candidates; it is far too narrow for an interval."""
-
-    mean: Tensor
-    spread: Tensor
+class Drive(NamedTuple):
+    returns: Tensor  # [networks, members, scenarios]
+    # If asked for, each step's states, actions and chance of still running, shaped like `returns`.
+    visited: list[tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
-class Judge:
+class Simulation:
     plant: Plant
     scenarios: Scenarios
-    residuals: Tensor  # [networks, rows, states], on held-out episodes
+    residuals: Tensor  # [networks, rows, states], on episodes that the plant was not fitted to
     external: Tensor  # [states]
 
     @torch.no_grad()
-    def estimate(self, actors: Layers) -> Estimate:
+    def drive(self, driver: Driver, members: int = 1, trace: bool = False) -> Drive:
         """Every call draws the same noise, so that policies differ only by what they do."""
-        members, (steps, count, states) = len(actors[0]), self.scenarios.logged.shape
-        draws = torch.randint(self.residuals.shape[1], (steps, count), generator=torch.Generator().manual_seed(0))
-        draws = draws.to(self.residuals.device)
+        steps, count, states = self.scenarios.logged.shape
+        draws = torch.randint(
+            self.residuals.shape[1], (steps, NETWORKS, 1, count), generator=torch.Generator().manual_seed(0)
+        )
+        draws, network = (
+            draws.to(self.residuals.device),
+            torch.arange(NETWORKS, device=self.residuals.device)[:, None, None],
+        )
         shape = (NETWORKS, members, count)
         state = self.scenarios.logged[0].expand(*shape, states)
-        running = state.new_ones(shape)
-        returns = state.new_zeros(shape, dtype=torch.float64)
+        running, returns = state.new_ones(shape), state.new_zeros(shape, dtype=torch.float64)
+        visited = []
         for step in range(steps):
             state = torch.where(self.external, self.scenarios.logged[step], state)
-            action = act(actors, state.transpose(0, 1).reshape(members, -1, states))
+            action = driver(state.transpose(0, 1).reshape(members, -1, states))
             action = action.view(members, NETWORKS, count, -1).transpose(0, 1)
-            noise = self.residuals[:, draws[step]].repeat(1, members, 1)
-            state, reward, goes_on = self.plant.step(state.flatten(1, 2), action.flatten(1, 2), noise)
+            if trace:
+                visited.append((state, action, running * (self.scenarios.weight[step] > 0)))
+            noise = self.residuals[network, draws[step]].expand(*shape, states)
+            state, reward, goes_on = self.plant.step(state.flatten(1, 2), action.flatten(1, 2), noise.flatten(1, 2))
             state = state.view(*shape, states)
             returns += running * reward.view(shape) * self.scenarios.weight[step]
-            if self.plant.can_end:
-                running = running * goes_on.view(shape)
-        by_network = returns.sum(2)
-        return Estimate(by_network.mean(0), by_network.std(0))
+            running = running * goes_on.view(shape)
+        return Drive(returns, visited)

@@ -1,4 +1,4 @@
-"""The stretches of the log that every candidate is made to drive through."""
+"""The pieces of the log that a policy is made to drive through."""
 
 from dataclasses import dataclass
 
@@ -6,40 +6,66 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.learners.scaling import Scaling
-from wakeline.logs.dataset import Dataset
+from wakeline.logs.splitting import in_pieces
+from wakeline.scaled_log import ScaledLog
 
-MOST_SCENARIOS = 64
 MOST_STEPS = 500
-FEWEST_SAMPLED_STEPS = 8192  # Short episodes are cheap, so more of them are driven.
 
 
 @dataclass(frozen=True)
 class Scenarios:
+    """Each is weighted so that the mean over scenarios estimates the return of a whole episode."""
+
     logged: Tensor  # [steps, scenarios, states], standardised: the start, then values for external states
-    weight: Tensor  # [steps, scenarios]: rewards times this add up to the mean return of an episode
+    weight: Tensor  # [steps, scenarios], for the reward of each step
+    logged_return: np.ndarray  # [scenarios]: what the logged controller earned there
+    every_logged_return: np.ndarray  # The same for all pieces of the log, driven or not.
 
 
-def logged_scenarios(dataset: Dataset, scaling: Scaling) -> Scenarios:
-    """Each episode from its start for its logged length; a long one in pieces."""
-    transitions = dataset.transitions
-    episodes, first, rows = np.unique(transitions.episode, return_index=True, return_counts=True)
-    # Where the process ended early, another policy may keep it going as long as any episode ran.
-    horizon = np.where(transitions.terminal[first + rows - 1], dataset.steps.max(), dataset.steps[episodes])
+def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scenarios:
+    """Episodes that start in the rows `among`, for their logged length; long ones in pieces.
 
-    pieces = -(-rows // MOST_STEPS)
-    owner = np.repeat(np.arange(len(episodes)), pieces)
-    index = np.arange(len(owner)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-    offset = index * MOST_STEPS
-    stands_for = np.where(index == pieces[owner] - 1, horizon[owner] - offset, MOST_STEPS)
+    As many are drawn as make up `most_steps`, and at least 32.
+    """
+    dataset, data = log.dataset, log.dataset.transitions
+    # Where a lone episode is split, the two sides are separate pieces too.
+    parts = np.append(0, np.cumsum((np.diff(log.stretch) != 0) | (np.diff(log.held_out) != 0)))
+    piece = in_pieces(parts, MOST_STEPS, MOST_STEPS)
+    _, first, rows = np.unique(piece, return_index=True, return_counts=True)
+    episode, last = data.episode[first], first + rows - 1
+    closes = np.append(np.diff(episode) != 0, True)
+
+    # A closing piece also covers its episode's last, cut row. Where the process ended early, another
+    # policy may keep it going as long as any episode ran.
+    episode_rows = np.bincount(data.episode, minlength=len(dataset.returns))
+    horizon = np.where(data.terminal[last], dataset.steps.max(), dataset.steps[episode])
+    stands_for = rows + closes * (horizon - episode_rows[episode])
+    unlisted_reward = dataset.returns - np.bincount(data.episode, data.reward, len(dataset.returns))
+    share = len(first) / len(dataset.returns)
+    returns = share * (np.bincount(piece, data.reward) + closes * unlisted_reward[episode])
+
     length = np.minimum(stands_for, MOST_STEPS)
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(among[first]))[: max(32, most_steps // length.max())]
+    step = np.arange(length[chosen].max())[:, None]
+    states = log.replay.rows().state.numpy()
+    logged = _continued(states, first[chosen], rows[chosen], step, _donors(first, rows, among, len(chosen)))
+    weight = (step < length[chosen]) * (share * stands_for / length)[chosen]
+    return Scenarios(torch.from_numpy(logged), torch.from_numpy(weight), returns[chosen], returns)
 
-    most = max(MOST_SCENARIOS, FEWEST_SAMPLED_STEPS // int(length.max()))
-    chosen = np.random.default_rng(0).permutation(len(owner))[:most]
-    share = len(owner) / len(chosen) / len(dataset.returns)
-    owner, offset, stands_for, length = owner[chosen], offset[chosen], stands_for[chosen], length[chosen]
 
-    step = np.arange(length.max())[:, None]
-    logged = transitions.state[first[owner] + np.minimum(offset + step, rows[owner] - 1)]
-    weight = (step < length) * stands_for / length * share
-    return Scenarios(torch.from_numpy(scaling.states(logged)).float(), torch.from_numpy(weight))
+def _donors(first: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first rows and lengths of the longest pieces, one for each scenario."""
+    longest = np.resize(np.flatnonzero(among[first] & (rows >= 0.9 * rows[among[first]].max())), count)
+    return first[longest], rows[longest]
+
+
+def _continued(
+    states: np.ndarray, first: np.ndarray, rows: np.ndarray, step: np.ndarray, donors: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """Past a piece's last row, a state stays as it was until a longer piece's changes, then follows that.
+
+    Held still instead, a set point would make life too easy for a policy that outlasts the logged one.
+    """
+    own_step, (donor_first, donor_rows) = np.minimum(step, rows - 1), donors
+    donor_now, donor_then = (states[donor_first + np.minimum(at, donor_rows - 1)] for at in (step, own_step))
+    return np.where(donor_now == donor_then, states[first + own_step], donor_now)

@@ -1,1 +1,15 @@
 """The mathematics of learning. torch and numpy only, so it runs on a bare GPU machine."""
+
+from wakeline.learners.cloning import Cloning
+from wakeline.learners.cql import CQL
+from wakeline.learners.discrete_cql import DiscreteCQL
+from wakeline.learners.iql import IQL
+from wakeline.learners.population import Learner
+from wakeline.learners.td3bc import TD3BC
+
+CONTINUOUS: dict[str, type[Learner]] = {"cql": CQL, "td3bc": TD3BC, "iql": IQL, "bc": Cloning}
+DISCRETE: dict[str, type[Learner]] = {"cql": DiscreteCQL, "bc": Cloning}
+
+
+def learner_for(algorithm: str, discrete: bool) -> type[Learner]:
+    return (DISCRETE if discrete else CONTINUOUS)[algorithm]

@@ -22,13 +22,9 @@ class FlatAdam:
         self.steps = torch.zeros((), device=device, dtype=torch.float64)
 
     def minimise(self, loss: Tensor) -> None:
-        gradient = flatten(torch.autograd.grad(loss, self.parameters))
+        gradient = flatten(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         self.steps += 1
         self.mean.lerp_(gradient, 1 - BETA1)
         self.square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
         root = (self.square / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON).mul_(1 - BETA1**self.steps)
         self.values.addcdiv_(self.mean * self.rates, root, value=-1)
-
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors; copy into them to restore."""
-        return {"values": self.values, "mean": self.mean, "square": self.square, "steps": self.steps}

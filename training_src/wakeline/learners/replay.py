@@ -1,6 +1,6 @@
 """Scaled transitions, resident on the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,10 +10,11 @@ from torch import Tensor
 
 class Batch(NamedTuple):
     state: Tensor  # [batch, states], standardised
-    action: Tensor  # [batch, actions], in -1..1
-    reward: Tensor  # [batch], standardised
+    action: Tensor  # [batch, actions], in -1..1 or one-hot
+    reward: Tensor  # [batch]
     next_state: Tensor  # [batch, states]
     terminal: Tensor  # [batch], 1 only where the process really ended
+    next_action: Tensor  # [batch, actions], NaN where the log has none
 
 
 @dataclass(frozen=True)
@@ -22,35 +23,31 @@ class Replay:
 
     table: Tensor
     states: int
+    actions: int
 
     @classmethod
-    def from_arrays(
-        cls, state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray, terminal: np.ndarray
-    ) -> Self:
-        columns = [state, action, reward[:, None], next_state, terminal[:, None]]
-        return cls(torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32)), state.shape[1])
-
-    @property
-    def actions(self) -> int:
-        return self.table.shape[1] - 2 * self.states - 2
+    def from_arrays(cls, *parts: np.ndarray) -> Self:
+        """The parts of a Batch, in its order."""
+        table = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
+        return cls(torch.from_numpy(table), parts[0].shape[1], parts[1].shape[1])
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def largest_reward(self) -> float:
-        return self._unpack(self.table).reward.abs().max().item()
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, table=self.table[torch.from_numpy(rows)])
 
-    def can_end(self) -> bool:
-        return bool(self._unpack(self.table).terminal.any())
+    def rows(self, index: Tensor | slice = slice(None)) -> Batch:
+        rows = self.table[index] if isinstance(index, slice) else self.table.index_select(0, index)
+        state, action, reward, next_state, terminal, next_action = rows.split(
+            [self.states, self.actions, 1, self.states, 1, self.actions], dim=1
+        )
+        return Batch(state, action, reward[:, 0], next_state, terminal[:, 0], next_action)
 
     def sample(self, size: int, generator: torch.Generator) -> Batch:
-        rows = torch.randint(len(self), (size,), generator=generator, device=self.table.device)
-        return self._unpack(self.table.index_select(0, rows))
+        return self.rows(torch.randint(len(self), (size,), generator=generator, device=self.table.device))
 
-    def spread_evenly(self, most: int) -> Batch:
-        """Every row, or `most` of them at even intervals."""
-        return self._unpack(self.table[:: -(-len(self) // most)])
-
-    def _unpack(self, rows: Tensor) -> Batch:
-        state, action, reward, next_state, terminal = rows.split([self.states, self.actions, 1, self.states, 1], 1)
-        return Batch(state, action, reward[:, 0], next_state, terminal[:, 0])
+    def some(self, most: int) -> Batch:
+        """Every row, or a fixed random choice of `most`. A stride could fall in step with the episodes."""
+        chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
+        return self.rows(torch.from_numpy(np.sort(chosen)).to(self.table.device))

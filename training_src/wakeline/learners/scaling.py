@@ -21,6 +21,7 @@ class Scaling:
     reward_shift: float
     reward_scale: float
     discount: float
+    choices: np.ndarray | None = None  # [choices, actions], for discrete actions
 
     @classmethod
     def fit(
@@ -31,11 +32,12 @@ class Scaling:
         action_min: np.ndarray,
         action_max: np.ndarray,
         discount: float,
+        choices: np.ndarray | None,
     ) -> Self:
         steps = _steps_paid_for(terminals, discount)
         shift = rewards.mean() / steps.mean()
         scale = spread(rewards - shift * steps + shift)
-        return cls(states.mean(axis=0), spread(states), action_min, action_max, shift, float(scale), discount)
+        return cls(states.mean(axis=0), spread(states), action_min, action_max, shift, float(scale), discount, choices)
 
     @property
     def action_middle(self) -> np.ndarray:
@@ -54,8 +56,23 @@ class Scaling:
         return (states - self.state_mean) / self.state_scale
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
+        """To -1..1, or to one-hot for the nearest choice."""
+        if self.choices is not None:
+            matches = np.ones((len(actions), len(self.choices)), bool)
+            for logged, column in zip(actions.T, self.choices.T, strict=True):
+                values = np.unique(column)
+                matches &= values[np.searchsorted((values[1:] + values[:-1]) / 2, logged)][:, None] == column
+            return matches.astype(np.float32)
         reach = np.where(self.action_reach > 0, self.action_reach, 1.0)
         return np.clip((actions - self.action_middle) / reach, -1, 1)
+
+    def logged_states(self, states: np.ndarray) -> np.ndarray:
+        return states * self.state_scale + self.state_mean
+
+    def logged_actions(self, actions: np.ndarray) -> np.ndarray:
+        if self.choices is not None:
+            return self.choices[actions.argmax(axis=-1)]
+        return actions * self.action_reach + self.action_middle
 
     def rewards(self, rewards: np.ndarray, terminals: np.ndarray) -> np.ndarray:
         return (rewards - self.reward_shift * _steps_paid_for(terminals, self.discount)) / self.reward_scale

@@ -9,8 +9,6 @@ import numpy as np
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Finding
 
-HELD_OUT_SHARE = 0.15
-
 
 @dataclass(frozen=True)
 class Transitions:
@@ -22,24 +20,13 @@ class Transitions:
     next_state: np.ndarray  # Means nothing where `terminal` is true.
     terminal: np.ndarray
     episode: np.ndarray
+    propensity: np.ndarray  # The chance that the controller took this action; 0 where unknown.
 
     def __len__(self) -> int:
         return len(self.reward)
 
     def take(self, index: np.ndarray) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
-
-    def held_out(self) -> np.ndarray:
-        """A mask of whole episodes, or of the end of a lone one.
-
-        It takes no seed from the job: trials must validate on the same episodes to be comparable.
-        """
-        episodes, lengths = np.unique(self.episode, return_counts=True)
-        order = np.random.default_rng(0).permutation(len(episodes))
-        order = order[lengths[order] <= len(self) / 2][: max(1, round(HELD_OUT_SHARE * len(episodes)))]
-        if len(order):
-            return np.isin(self.episode, episodes[order])
-        return np.arange(len(self)) >= len(self) - max(1, round(HELD_OUT_SHARE * len(self)))
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -58,6 +45,8 @@ class Dataset:
     action_min: np.ndarray
     action_max: np.ndarray
     external: np.ndarray  # For each state: the actions do not move it.
+    external_is_declared: bool
+    choices: np.ndarray | None  # [choices, actions]: every combination of discrete values.
     files: int
     rows: int
     across_resets: int  # Logged transitions that are left out, because they end in the next episode.

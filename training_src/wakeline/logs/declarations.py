@@ -1,5 +1,8 @@
 """Checks what the job declares about actions and external states against the rows."""
 
+import itertools
+import math
+
 import numpy as np
 
 from wakeline.logs.dataset import Transitions
@@ -11,6 +14,7 @@ from wakeline_core.result import Finding
 
 _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
 _STILL_SHARE = 0.95
+MOST_CHOICES = 1024
 
 
 def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding]) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +48,23 @@ def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding])
     return low, high
 
 
+def action_choices(job: Job, schema: Schema) -> np.ndarray | None:
+    if not job.discrete:
+        return None
+    values = [sorted(set(job.actions[key].values or ())) for key in schema.action_keys]
+    if (count := math.prod(map(len, values))) > MOST_CHOICES:
+        raise Refusal(f"[actions] has {count:,} combinations of values; at most {MOST_CHOICES:,}. Use min and max.")
+    return np.array(list(itertools.product(*values)))
+
+
+def require_propensities(job: Job, rows: Rows, schema: Schema) -> None:
+    if job.logs.propensity and len(bad := np.flatnonzero((rows.propensity <= 0) | (rows.propensity > 1))):
+        raise Refusal(
+            f"{schema.where(rows, bad[0])}: {quoted(job.logs.propensity)} is {rows.propensity[bad[0]]:g}, but should "
+            f"be a probability above 0.{more_rows(len(bad))} Correct it, or remove [logs] propensity."
+        )
+
+
 def _limit_of_element(limit: float | tuple[float, ...], key: str, index: int, schema: Schema) -> float:
     if not isinstance(limit, tuple):
         return limit
@@ -68,9 +89,23 @@ def external_states(job: Job, transitions: Transitions, names: list[str], findin
     still = (transitions.next_state == transitions.state)[~transitions.terminal]
     external = still.sum(axis=0) > _STILL_SHARE * len(still)
     if external.any():
+        external &= ~follows_the_actions(transitions)
+    if external.any():
         message = (
             f"{listed(np.array(names)[external])} rarely changes between rows, so it is taken as external: "
             "something that the actions do not move. If that is wrong, declare [logs] external."
         )
         findings.append(Finding(severity="info", message=message))
     return external
+
+
+def follows_the_actions(data: Transitions) -> np.ndarray:
+    """Whether each state's next change goes with the action, as even a coarse sensor's or a latch's does."""
+    data = data.take(np.flatnonzero(~data.terminal)[:200_000])
+    if not len(data):
+        return np.zeros(data.state.shape[1], bool)
+    state = np.column_stack([np.ones(len(data)), data.state - data.state.mean(axis=0)])
+    both = np.column_stack([data.action, data.next_state - data.state])
+    action, change = np.hsplit(both - state @ np.linalg.lstsq(state, both, rcond=None)[0], [data.action.shape[1]])
+    spread = np.sqrt(np.square(action).T @ np.square(change))
+    return (np.abs(action.T @ change) > 4 * spread + 1e-9).any(axis=0)

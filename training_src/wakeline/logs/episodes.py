@@ -60,7 +60,9 @@ def build_episodes(
     if reward_in_next_row:
         # A row then tells the outcome of the action before it: its reward, and whether the process ended.
         reward, terminal, usable = np.where(last, 0.0, reward[following]), terminal[following], usable & ~last
-    transitions = Transitions(rows.state, rows.action, reward, next_state, terminal, episode).take(usable)
+    transitions = Transitions(rows.state, rows.action, reward, next_state, terminal, episode, rows.propensity).take(
+        usable
+    )
     steps = np.bincount(episode) - reward_in_next_row
     return Episodes(transitions, np.bincount(episode, weights=reward), steps, int(reset.sum()))
 

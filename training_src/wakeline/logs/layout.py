@@ -17,6 +17,7 @@ class Layout:
     episode: str | None
     time: str | None
     terminal: str | None
+    propensity: str | None
     truncated: str | None = None
     # RLlib's `dones` is true for a time limit too, and its step columns are only a hint at the order.
     terminal_may_be_time_limit: bool = False
@@ -28,6 +29,7 @@ class Layout:
     def columns(self) -> list[Column]:
         numbers = [*self.states, *self.next_states, *self.actions, *self.reward.columns]
         others = [
+            (self.propensity, Kind.NUMBER),
             (self.episode, Kind.LABEL),
             (self.time, Kind.TIME),
             (self.terminal, Kind.FLAG),
@@ -57,7 +59,9 @@ def _declared_layout(job: Job, table: Table) -> Layout:
         )
     reward = Expression(logs.reward or "reward", table.columns)
     next_states = logs.next_states or ()
-    return Layout(logs.states, next_states, tuple(job.actions), reward, logs.episode, logs.time, logs.terminal)
+    return Layout(
+        logs.states, next_states, tuple(job.actions), reward, logs.episode, logs.time, logs.terminal, logs.propensity
+    )
 
 
 def _rllib_layout(job: Job, table: Table) -> Layout:
@@ -85,6 +89,7 @@ def _rllib_layout(job: Job, table: Table) -> Layout:
         episode=logs.episode or first_present("eps_id", "episode_id"),
         time=logs.time or first_present("t", "unroll_id"),
         terminal=terminal,
+        propensity=logs.propensity or (first_present("action_prob") if job.discrete else None),
         truncated=truncated,
         terminal_may_be_time_limit=terminal == "dones" and not truncated,
         time_is_declared=logs.time is not None,

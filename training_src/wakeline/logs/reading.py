@@ -1,7 +1,7 @@
 """From a job to its Dataset."""
 
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.declarations import action_limits, external_states
+from wakeline.logs.declarations import action_choices, action_limits, external_states, require_propensities
 from wakeline.logs.episodes import build_episodes
 from wakeline.logs.formats import open_tables
 from wakeline.logs.layout import is_rllib
@@ -28,6 +28,7 @@ def read_logs(job: Job) -> Dataset:
     if skipped:
         findings.append(Finding(severity="info", message=f"Passed over as empty or not logs: {listed(skipped)}."))
     low, high = action_limits(job, rows, schema, findings)
+    require_propensities(job, rows, schema)
     rows, run = in_runs(rows, schema, findings)
     episodes = build_episodes(rows, run, schema.layout, job.logs.reward_row == "next", findings)
     if len(episodes.transitions) < FEWEST_TRANSITIONS:
@@ -46,6 +47,8 @@ def read_logs(job: Job) -> Dataset:
         action_min=low,
         action_max=high,
         external=external_states(job, episodes.transitions, schema.state_names, findings),
+        external_is_declared=job.logs.external is not None,
+        choices=action_choices(job, schema),
         files=len(schema.files),
         rows=len(rows),
         across_resets=episodes.across_resets,

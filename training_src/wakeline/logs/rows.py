@@ -20,6 +20,7 @@ class Rows:
     next_state: np.ndarray
     action: np.ndarray
     reward: np.ndarray
+    propensity: np.ndarray
     label: np.ndarray
     time: np.ndarray
     terminal: np.ndarray
@@ -134,6 +135,7 @@ def _rows(layout: Layout, arrays: dict[Column, np.ndarray], table: Table, file: 
         next_state=side_by_side(layout.next_states),
         action=side_by_side(layout.actions),
         reward=reward,
+        propensity=single(layout.propensity, Kind.NUMBER, np.float64),
         label=single(layout.episode, Kind.LABEL, np.uint64),
         time=single(layout.time, Kind.TIME, np.float64),
         terminal=single(layout.terminal, Kind.FLAG, bool),

@@ -1,6 +1,5 @@
-"""`wakeline tune`: populations of candidates on every core, until the time or the count is spent."""
+"""`wakeline tune`: the schedule's tasks on every core, until the time or the count is spent."""
 
-import itertools
 import logging
 import math
 import multiprocessing
@@ -8,28 +7,31 @@ import pickle
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
 
-from wakeline.inputs import PathLike, read_inputs
+from wakeline.inputs import Inputs, PathLike, announce, read_inputs
+from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.learners.device import available_cores
-from wakeline.problem import Problem, prepare
-from wakeline.results import write_results
+from wakeline.problem import prepare
+from wakeline.results import write_training
 from wakeline.run import Outcome
-from wakeline.search import space, worker
+from wakeline.search import worker
+from wakeline.search.schedule import Schedule, Task
 from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Result
 
 POPULATION = {"cpu": 4, "cuda": 32}  # Past four, a CPU core gains little from batching.
-JUDGE_SHARE = 0.3  # Of the time, at most, for fitting the plant model.
-CLOSING_SECONDS = 2.5  # To stop the workers, export and exit.
-WORTH_STARTING = 0.2  # The share of a full training that a new population must have time for.
+MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
+LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
+# To stop the workers, judge the pick, draw the report and exit.
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE = 6.5, 0.1
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def tune(
@@ -40,88 +42,100 @@ def tune(
     on_progress: Callable[[float], None] = lambda share: None,
     started: float | None = None,
 ) -> Result:
-    """Search, pick and write to `out`. `minutes` counts from `started`, a time.monotonic() reading.
+    """Search, pick, judge and write to `out`. `minutes` counts from `started`, a time.monotonic() reading.
 
     Workers are spawned, so a script that calls this needs the `if __name__ == "__main__"` guard.
     """
     started = time.monotonic() if started is None else started
     inputs = read_inputs(job, Path(out), start_from)
-    deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - CLOSING_SECONDS
-    with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch:
-        search = _Search(job, inputs.device, started, deadline)
+    announce(inputs)
+    outcomes, evidence = search(job, inputs, started, on_progress)
+    return write_training(Path(out), job, inputs.log, outcomes, inputs.model is not None, evidence)
+
+
+def search(
+    job: Job, inputs: Inputs, started: float, on_progress: Callable[[float], None] = lambda share: None
+) -> tuple[list[Outcome], Evidence]:
+    closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.replay.states, 12)
+    deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
+
+    def model_deadline() -> float:
+        return time.monotonic() + MODEL_SHARE * (deadline - time.monotonic())
+
+    with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, ThreadPoolExecutor(1) as beside:
+        workers = _Workers(job, inputs.device, started, deadline)
         try:
-            log.info("Learning a model of the plant, to judge candidates by.")
-            judge_deadline = time.monotonic() + JUDGE_SHARE * (deadline - time.monotonic())
-            problem = prepare(job, inputs.dataset, inputs.model, judge_deadline)
-            outcomes = search.run(problem, Path(scratch) / "problem.pt", on_progress)
+            logger.info("Learning a model of the plant, to rank candidates by.")
+            problem, path = prepare(job, inputs.log, inputs.model, model_deadline()), Path(scratch, "problem.pt")
+            torch.save(problem, path)
+            evidence = beside.submit(
+                gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
+            )
+            return workers.run(path, on_progress), evidence.result()
         except BrokenProcessPool:
             raise WakelineError(
                 "A worker process died, most likely for lack of memory. Lower [train] threads. "
                 'In a script, call tune() under `if __name__ == "__main__":`.'
             ) from None
         finally:
-            search.close()
-    return write_results(Path(out), job, inputs.dataset, problem, outcomes)
+            workers.close()
 
 
-class _Search:
+class _Workers:
     def __init__(self, job: Job, device: torch.device, started: float, deadline: float) -> None:
         self.job, self.device, self.started, self.deadline = job, device, started, deadline
         cores = 1 if device.type == "cuda" else job.train.threads or available_cores()
-        count = job.tune.candidates or math.inf
-        self.workers = int(min(cores, count))
-        self.population = math.ceil(min(POPULATION[device.type], count / self.workers))
+        self.count = min(cores, job.tune.candidates or cores)
         context = multiprocessing.get_context("spawn")
-        self._updates_done, self._shared_deadline = context.Value("q", 0), context.Value("d", deadline)
-        self._pool = ProcessPoolExecutor(
-            self.workers, context, worker.start, (self._updates_done, self._shared_deadline)
-        )
-        for _ in range(self.workers):
+        self._shared_deadline = context.Value("d", deadline)
+        self._pool = ProcessPoolExecutor(self.count, context, worker.start, (self._shared_deadline,))
+        for _ in range(self.count):
             self._pool.submit(int)  # They import torch while the plant model is fitted.
 
-    def run(self, problem: Problem, path: Path, on_progress: Callable[[float], None]) -> list[Outcome]:
-        torch.save(problem, path)
-        log.info("Training candidates, %d at a time, on %s.", self.workers * self.population, self._where())
-        untried, submitted = space.candidates(self.job), 0
-        running: dict[Future[bytes], float] = {}
-        outcomes: list[Outcome] = []
-        full_training_takes = 0.0
+    def run(self, problem: Path, on_progress: Callable[[float], None]) -> list[Outcome]:
+        where = "the GPU" if self.device.type == "cuda" else f"{self.count} core{'s' * (self.count > 1)}"
+        logger.info("Training %s on %s.", ", ".join(self.job.algorithms), where)
+        schedule = Schedule(self.job, POPULATION[self.device.type])
+        # Given a count, results are taken in the order they were asked for, so that the clock has no say
+        # in what is tried next. A longer queue then keeps the cores busy.
+        in_order = self.job.tune.candidates is not None
+        running: dict[Future[bytes], Task] = {}
+        finished, shown = 0, 0.0
         while True:
-            while len(running) < self.workers:
-                time_left = self.deadline - time.monotonic()
-                members = list(itertools.islice(untried, self.population))
-                if not members or (submitted and time_left < WORTH_STARTING * full_training_takes):
-                    break
-                task = self._pool.submit(worker.train_population, self.job, path, self.device, members, submitted)
-                running[task] = time.monotonic()
-                submitted += len(members)
+            while len(running) < self.count * (1 + in_order) and (task := self._next(schedule)):
+                running[
+                    self._pool.submit(worker.train_population, self.job, problem, self.device, pickle.dumps(task))
+                ] = task
             if not running:
-                return sorted(outcomes, key=lambda outcome: outcome.candidate.id)
-            for task in wait(running, timeout=0.25, return_when=FIRST_COMPLETED).done:
-                full_training_takes = max(full_training_takes, time.monotonic() - running.pop(task))
-                for outcome in pickle.loads(task.result()):
-                    log.info("%s", _describe(outcome.candidate))
-                    outcomes.append(outcome)
-            on_progress(self._share_done())
+                return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
+            for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
+                outcomes = pickle.loads(future.result())
+                schedule.report(running.pop(future), outcomes)
+                finished += len(outcomes)
+                logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
+            # Promotions add about two thirds to the count of trainings.
+            by_count = finished / (1.7 * (self.job.tune.candidates or math.inf))
+            on_progress(shown := min(1.0, max(shown, by_count, self._time_spent())))
 
-    def _where(self) -> str:
-        return "the GPU" if self.device.type == "cuda" else f"{self.workers} core{'s' * (self.workers > 1)}"
+    def _time_spent(self) -> float:
+        return (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-3)
 
-    def _share_done(self) -> float:
-        train = self.job.train
-        all_updates = (self.job.tune.candidates or math.inf) * train.training_iterations * train.updates_per_iteration
-        by_clock = (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-3)
-        return min(1.0, max(by_clock, self._updates_done.value / all_updates))
+    def _next(self, schedule: Schedule) -> Task | None:
+        if len(schedule.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in schedule.outcomes):
+            return schedule.next_task()  # However short the time, there is a policy, and cloning beside it.
+        if time.monotonic() > self.deadline - 1:
+            return None
+        return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE)
 
     def close(self) -> None:
         self._shared_deadline.value = 0.0
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _describe(candidate: Candidate) -> str:
-    settings = candidate.settings
-    score = "diverged" if candidate.status == "diverged" else f"estimated return {candidate.estimated_return:.5g}"
+def _describe(candidates: list[Candidate]) -> str:
+    scores = ", ".join(
+        f"#{c.id} diverged" if c.estimated_return is None else f"#{c.id} {c.estimated_return:.5g}" for c in candidates
+    )
     return (
-        f"Candidate {candidate.id} (critic rate {settings['critic_learning_rate']:.2g}, conservative weight "
-        f"{settings['conservative_weight']:.2g}, {candidate.updates:,} updates): {score}"
+        f"{candidates[0].algorithm} after {max(c.updates for c in candidates):,} updates, estimated returns: {scores}"
     )

@@ -1,6 +1,7 @@
 """What runs in each worker process: one population at a time."""
 
 import functools
+import math
 import multiprocessing
 import os
 import pickle
@@ -12,23 +13,21 @@ from pathlib import Path
 
 import torch
 
-from wakeline.learners.cql import Member
 from wakeline.learners.device import prepare_cpu
 from wakeline.problem import Problem, on_device
 from wakeline.run import Run
 from wakeline_core.job import Job
 
-ASSESSMENTS = 5  # Judging costs about as much as a hundred updates, so not every iteration is judged.
+ASSESSMENTS = 5  # In a full training. Judging costs about as much as a hundred updates.
 _SECONDS_PER_ROLLOUT_STEP = 1e-3  # For one member; a guess, until an assessment has been timed.
 
-_updates_done: "Synchronized[int]"
 _deadline: "Synchronized[float]"
 
 
-def start(updates_done: "Synchronized[int]", deadline: "Synchronized[float]") -> None:
-    """The parent reads `updates_done` for its progress bar, and can bring `deadline` forward."""
-    global _updates_done, _deadline
-    _updates_done, _deadline = updates_done, deadline
+def start(deadline: "Synchronized[float]") -> None:
+    """The parent can bring `deadline` forward."""
+    global _deadline
+    _deadline = deadline
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     prepare_cpu(threads=1)
@@ -46,24 +45,21 @@ def _shared_problem(path: Path, device: torch.device) -> Problem:
     return on_device(torch.load(path, weights_only=False, mmap=True), device)
 
 
-def train_population(job: Job, path: Path, device: torch.device, members: list[Member], first_id: int) -> bytes:
-    """Returns the pickled outcomes: sent as tensors, each would hold a file descriptor open."""
-    problem = _shared_problem(path, device)
-    run = Run(job, problem, members, first_id)
-    batched = 1 if device.type == "cuda" else len(members)
-    assessing_takes = batched * len(problem.judge.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
+def train_population(job: Job, path: Path, device: torch.device, pickled_task: bytes) -> bytes:
+    """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
+    problem, task = _shared_problem(path, device), pickle.loads(pickled_task)
+    run = Run(job, problem, task.outcomes)
+    batched = 1 if device.type == "cuda" else run.learner.size
+    assessing_takes = batched * len(problem.simulation.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
 
     def out_of_time() -> bool:
         return time.monotonic() + assessing_takes > _deadline.value
 
-    iterations = job.train.training_iterations
-    judged = {-(-iterations * part // ASSESSMENTS) for part in range(1, ASSESSMENTS + 1)}
-    for iteration in range(1, iterations + 1):
+    judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
+    for iteration in range(run.updates // job.train.updates_per_iteration + 1, task.iterations + 1):
         run.train_iteration(out_of_time)
-        with _updates_done.get_lock():
-            _updates_done.value += len(members) * job.train.updates_per_iteration
-        stopping = out_of_time()
-        if stopping or iteration in judged:
+        stopping = out_of_time() or iteration == task.iterations
+        if stopping or iteration % judged_every == 0:
             started = time.monotonic()
             run.assess()
             assessing_takes = time.monotonic() - started

@@ -1,1 +1,18 @@
-"""Gymnasium environments for demos and as ground truth in tests. No job picks a policy with one."""
+"""Small plants whose true returns are known: for the demo, and to test the judge. No job picks with one."""
+
+from wakeline.simulators.chemical import Reactor, TwoTanks
+from wakeline.simulators.mechanical import GoalCartPole
+from wakeline.simulators.plant import Plant
+from wakeline.simulators.stock import ServerPool, Warehouse
+from wakeline.simulators.thermal import Boiler, Room, Shower
+
+PLANTS: dict[str, Plant] = {
+    "cart-pole": GoalCartPole(),
+    "room": Room(),
+    "reactor": Reactor(),
+    "warehouse": Warehouse(),
+    "shower": Shower(),
+    "boiler": Boiler(),
+    "two-tanks": TwoTanks(),
+    "server-pool": ServerPool(),
+}

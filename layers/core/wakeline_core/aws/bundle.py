@@ -18,7 +18,7 @@ def source_bundle() -> bytes:
     beside, in_wheel = packages[0].parent, packages[0].parent / "wakeline_script"
     files = {name: (in_wheel if in_wheel.is_dir() else beside) / name for name in (SCRIPT, "requirements.txt")}
     for folder in packages:
-        files |= {path.relative_to(folder.parent).as_posix(): path for path in folder.rglob("*.py")}
+        files |= {path.relative_to(folder.parent).as_posix(): path for path in _sources(folder)}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, path in sorted(files.items()):
@@ -26,6 +26,10 @@ def source_bundle() -> bytes:
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return gzip.compress(buffer.getvalue(), mtime=0)
+
+
+def _sources(folder: Path) -> list[Path]:
+    return [*folder.rglob("*.py"), *folder.rglob("*.jinja")]
 
 
 def _package_folder(name: str) -> Path:

@@ -27,6 +27,7 @@ class Plan:
     trials: int
     objective: str
     ranges: dict[str, Range]
+    algorithms: tuple[str, ...]  # Searched, if there are any.
     hyperparameters: dict[str, str]
     channels: dict[str, str]
     uploads: dict[S3Uri, bytes]
@@ -86,6 +87,7 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
         trials=event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs),
         objective=objective,
         ranges=ranges,
+        algorithms=tuple(name for name in job.algorithms if name != "bc") if job.tune.algorithms else (),
         hyperparameters={
             name: value if isinstance(value, str) else json.dumps(value) for name, value in static.items()
         },

@@ -5,7 +5,7 @@ import os
 import boto3
 from sagemaker.core import image_uris
 from sagemaker.core.helper.session_helper import Session
-from sagemaker.core.parameter import ContinuousParameter
+from sagemaker.core.parameter import CategoricalParameter, ContinuousParameter
 from sagemaker.core.shapes import CheckpointConfig, OutputDataConfig, StoppingCondition
 from sagemaker.core.training.configs import Compute
 from sagemaker.train.model_trainer import ModelTrainer
@@ -50,13 +50,14 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
         if "does not exist" not in str(error):
             raise
         raise Refusal(f"SAGEMAKER_TRAINING_ROLE is {settings.role}, which does not exist. Give a role's ARN.") from None
+    ranges = {name: ContinuousParameter(span.min, span.max, "Logarithmic") for name, span in plan.ranges.items()}
+    if plan.algorithms:
+        ranges["algorithm"] = CategoricalParameter(list(plan.algorithms))
     return HyperparameterTuner(
         model_trainer=trainer,
         objective_metric_name=plan.objective,
         objective_type=OBJECTIVE_DIRECTIONS[plan.objective],
-        hyperparameter_ranges={
-            name: ContinuousParameter(span.min, span.max, "Logarithmic") for name, span in plan.ranges.items()
-        },
+        hyperparameter_ranges=ranges,
         metric_definitions=metric_definitions(),
         max_jobs=plan.trials,
         max_parallel_jobs=min(settings.max_parallel_jobs, plan.trials),

@@ -1,0 +1,89 @@
+"""How good the pick of `wakeline tune` is, beside the best candidate and what other methods would pick.
+
+Each log has room for improvement and varied actions. The search runs with its defaults; only afterwards is
+each candidate scored in the simulator.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ground_truth import UNSEEN_PLANTS, Log
+from wakeline import Policy, load_job
+from wakeline.inputs import read_inputs
+from wakeline.learners.networks import flatten, forward, initial_layers, views
+from wakeline.learners.optimiser import FlatAdam
+from wakeline.learners.population import act
+from wakeline.results import exported, pick
+from wakeline.run import Outcome
+from wakeline.scaled_log import ScaledLog
+from wakeline.search.tuning import search
+
+PLANTS = ("cart-pole", "room", "reactor", "warehouse", *UNSEEN_PLANTS)
+SKILL, NOISE, EPISODES = 0.3, 0.4, 150
+FQE_UPDATES, FQE_BATCH = 1500, 128
+
+
+def fitted_q_values(outcomes: list[Outcome], log: ScaledLog) -> torch.Tensor:
+    """Each candidate's value at the logged starts, by fitted Q evaluation with a 2x64 network."""
+    count, replay, generator = len(outcomes), log.for_learners(~log.held_out), torch.Generator().manual_seed(0)
+    actors = [torch.cat(layers) for layers in zip(*(outcome.weights.actor for outcome in outcomes), strict=True)]
+    optimiser = FlatAdam(
+        initial_layers([replay.states + replay.actions, 64, 64, 1], count, generator), torch.device("cpu")
+    )
+    optimiser.rates.fill_(2e-3)
+    slow = flatten(optimiser.parameters).detach()
+
+    def own_value(critics: list[torch.Tensor], state: torch.Tensor) -> torch.Tensor:
+        state = state.expand(count, -1, -1)
+        return forward(critics, torch.cat([state, act(actors, state, log.dataset.choices is not None)], dim=2))[..., 0]
+
+    for _ in range(FQE_UPDATES):
+        batch = replay.sample(FQE_BATCH, generator)
+        next_value = own_value(views(slow, optimiser.parameters), batch.next_state)
+        target = batch.reward + log.scaling.discount * (1 - batch.terminal) * next_value
+        q = forward(optimiser.parameters, torch.cat([batch.state, batch.action], dim=1).expand(count, -1, -1))[..., 0]
+        optimiser.minimise((q - target).square().mean(1).sum())
+        slow.lerp_(optimiser.values, 0.05)
+    starts = torch.from_numpy(np.unique(log.dataset.transitions.episode, return_index=True)[1])
+    return own_value(views(slow, optimiser.parameters), log.replay.rows(starts).state).mean(1)
+
+
+def scores_of(log: Log, minutes: float) -> tuple[str, list[float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        job = load_job(log.write(Path(folder)), [f"tune.minutes={minutes}"])
+        started = time.monotonic()
+        inputs = read_inputs(job, Path(folder))
+    outcomes = [outcome for outcome in search(job, inputs, started)[0] if outcome.weights]
+    torch.set_num_threads(2)
+    scores = {
+        o.candidate.id: log.score(log.plant.policy_return(Policy(exported(o, inputs.log)).act, 400)) for o in outcomes
+    }
+    by_td_error = max(outcomes, key=lambda outcome: outcome.score("td_mse"))
+    by_fqe = outcomes[int(fitted_q_values(outcomes, inputs.log).nan_to_num(-torch.inf).argmax())]
+    picked = pick(job, outcomes).candidate
+    figures = [scores[picked.id], max(scores.values()), scores[by_td_error.candidate.id], scores[by_fqe.candidate.id]]
+    return f"{picked.algorithm}, of {len(outcomes)}", figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plants", nargs="+", default=PLANTS)
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--seed", type=int, default=200)
+    options = parser.parse_args()
+    print("| Plant | Picked | The pick | Best candidate | Lowest TD error | Fitted Q evaluation |\n" + "|---" * 6 + "|")
+    rows = []
+    for plant in options.plants:
+        picked, figures = scores_of(Log(plant, SKILL, NOISE, EPISODES, options.seed), options.minutes)
+        rows.append(figures)
+        print(f"| {plant} | {picked} |", *(f"{figure:.0f} |" for figure in figures), flush=True)
+    print("| Mean | |", *(f"{figure:.0f} |" for figure in np.mean(rows, axis=0)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+import csv
+import gzip
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from support import refusal, result_in, sample, tank_job, tank_return, tank_rows, wakeline, write_csv
+from wakeline import evaluate, load_job
+from wakeline.judge.importance import importance_sampling
+from wakeline.simulators import PLANTS
+
+QUICK = "[judge]\nmodel_updates = 600\n"
+
+
+class LinearPolicy:
+    """Someone else's policy: clip(state @ weights + bias), as an ONNX file."""
+
+    def __init__(self, weights, bias, low, high):
+        self.parts = {"w": np.reshape(weights, (len(weights), -1)), "b": [bias], "low": low, "high": high}
+
+    def act(self, states):
+        return np.clip(states @ self.parts["w"] + self.parts["b"], self.parts["low"], self.parts["high"])
+
+    def save(self, path, batch="batch", output="action"):
+        nodes = [
+            helper.make_node("Gemm", ["state", "w", "b"], ["raw"]),
+            helper.make_node("Clip", ["raw", "low", "high"], [output]),
+        ]
+        constants = [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in self.parts.items()]
+        ends = zip(("state", output), self.parts["w"].shape, strict=True)
+        taken, given = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, width]) for name, width in ends)
+        graph = helper.make_graph(nodes, "linear", [taken], [given], constants)
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+        return path
+
+
+GOOD = LinearPolicy([-0.5, 0.5], 4, 0, 8)
+
+
+def judged(job, policy, *overrides):
+    return evaluate(
+        load_job(job, ["judge.model_updates=600", *overrides]), policy.save(job.parent / "theirs.onnx"), job.parent
+    )
+
+
+def test_evaluate_ends_with_the_verdict_and_its_interval_holds_the_truth(tmp_path):
+    job = tank_job(tmp_path, QUICK, tank_rows(150))
+    done = wakeline("evaluate", job, "--policy", GOOD.save(tmp_path / "theirs.onnx"), "--out", tmp_path / "out")
+    assert [line.split(":")[0] for line in done.stdout.splitlines()[-3:]] == ["Verdict", "Gain", "Next"], done.stderr
+    result = result_in(tmp_path / "out")
+    truth = tank_return(GOOD) - sum(row["reward"] for row in tank_rows(150)) / 150
+    assert (result["verdict"], result["candidates"]) == ("better", [])
+    assert truth / 2 < result["gain"]["low"] < truth < result["gain"]["high"] < 1.5 * truth
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["report.html", "result.json"]
+
+
+def test_a_worse_policy_is_called_worse(tmp_path):
+    plant = PLANTS["cart-pole"]
+    job = plant.write_job(tmp_path, plant.controller(skill=0.3, noise=0.3), episodes=60, seed=0)
+    assert judged(job, LinearPolicy([0] * 5, 0, -10, 10)).verdict == "worse"
+
+
+def noise_for_rewards(rows, random):
+    return [row | {"reward": random.normal()} for row in rows]
+
+
+def pump_disconnected(rows, random):
+    return [row | {"pump": random.uniform(0, 8)} for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (noise_for_rewards, "model_predicts_badly"),
+        (pump_disconnected, "actions_change_nothing"),
+        (lambda rows, _: rows[:40], "too_few_episodes"),
+    ],
+)
+def test_a_log_that_cannot_show_a_gain_gives_no_figure_and_names_the_cause(tmp_path, spoil, cause):
+    result = judged(tank_job(tmp_path, rows=spoil(tank_rows(100), np.random.default_rng(0))), GOOD)
+    assert (result.verdict, result.cause, result.gain) == ("cannot_tell", cause, None)
+    assert "log" in result.next_step.lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "noise", "policy", "words"),
+    [
+        ("room", 0, LinearPolicy([-2, 0, 0, 2], 3, 0, 6), "never vary"),
+        ("shower", 0.4, LinearPolicy([0, 0.02], -0.2, 0, 1), "delay"),
+        ("boiler", 0.3, LinearPolicy([-1, 1], 5, 0, 10), "unlogged"),
+    ],
+)
+def test_a_fixed_controller_a_delay_and_a_hidden_disturbance_are_found(tmp_path, name, noise, policy, words):
+    plant = PLANTS[name]
+    result = judged(plant.write_job(tmp_path, plant.controller(0.1, noise), episodes=60, seed=0), policy)
+    assert result.verdict == "cannot_tell" and words in result.reason
+
+
+def test_a_policy_that_leaves_the_data_is_not_called_better(tmp_path):
+    # The reward rises with the level as far as the log goes. It cannot show what happens beyond.
+    rows = [row | {"reward": row["level"] - 500} for row in tank_rows(100, pump_range=(3, 5))]
+    result = judged(tank_job(tmp_path, rows=rows), LinearPolicy([0, 0], 8, 0, 8))
+    assert (result.verdict, result.cause) == ("cannot_tell", "policy_leaves_the_data")
+
+
+def test_one_endless_run_is_judged_and_its_weather_is_found_to_be_external(tmp_path):
+    plant, policy = PLANTS["room"], LinearPolicy([-1.5, -0.1, -0.1, 1.7], 3.5, 0, 6)
+    logged = plant.controller(skill=0.2, noise=0.4)
+    result = judged(
+        plant.write_job(tmp_path, logged, episodes=1, seed=0, steps=12_000), policy, "judge.model_updates=1500"
+    )
+    assert (result.verdict, result.episodes, result.external) == ("better", 1, ["outdoor_c", "wanted_c"])
+
+
+def test_propensities_give_a_second_opinion_on_one_step_episodes(tmp_path):
+    random = np.random.default_rng(0)
+    states, offers = random.normal(size=6000), random.random(6000) < 0.2
+    rewards = offers + 0.5 * random.normal(size=6000)
+    columns = zip(states, offers.astype(int), rewards, np.where(offers, 0.2, 0.8), strict=True)
+    write_csv(tmp_path / "log.csv", [{"s": s, "a": a, "reward": r, "p": p, "end": 1} for s, a, r, p in columns])
+    job = tmp_path / "job.toml"
+    job.write_text('[logs]\npath="log.csv"\nstates="s"\nterminal="end"\npropensity="p"\n[actions]\na={ values=[0, 1] }')
+    result = judged(job, LinearPolicy([0], 1, 0, 1))
+    assert result.verdict == "better"
+    assert [result.gain.estimate, result.second_opinion.estimate] == pytest.approx([0.8, 0.8], abs=0.08)
+    assert "not a declared value" in refusal(judged, job, LinearPolicy([0], 0.5, 0, 1))
+
+
+def test_importance_sampling_recovers_a_real_policys_measured_value():
+    with gzip.open(next(sample("open-bandit").rglob("*bts*.gz")), "rt") as file:
+        clicks, propensity = np.array(
+            [(row["click"], row["propensity_score"]) for row in csv.DictReader(file)], float
+        ).T
+    weighted = importance_sampling(1 / 34 / propensity, np.arange(len(clicks)), clicks)
+    assert (weighted.value, weighted.effective_episodes) == pytest.approx((0.0032, 656), rel=0.02)
+    assert weighted.gain.low < (46 - 69) / 10_000 < weighted.gain.high
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "words"),
+    [
+        (LinearPolicy([0, 0, 0], 4, 0, 8), {}, "float32 [batch, 2]"),
+        (GOOD, {"batch": 1}, "any batch"),
+        (GOOD, {"output": "y"}, 'gives "action"'),
+        (LinearPolicy([[0, 0], [0, 0]], 4, 0, 8), {}, "needs [batch, 1]"),
+        (LinearPolicy([0, 0], 50, 0, 100), {}, "outside the limits 0 to 8"),
+    ],
+)
+def test_a_policy_with_another_signature_is_refused(tmp_path, policy, options, words):
+    file = policy.save(tmp_path / "theirs.onnx", **options)
+    assert words in refusal(evaluate, load_job(tank_job(tmp_path)), file, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", PLANTS)
+def test_each_plants_expert_beats_its_poor_controller(name):
+    plant = PLANTS[name]
+    poor, middling, expert = (plant.mean_return(plant.controller(skill), 200) for skill in (0, 0.5, 1))
+    assert poor < middling < expert

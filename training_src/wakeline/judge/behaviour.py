@@ -1,0 +1,49 @@
+"""A model of the logged controller: what it tends to do in a state, and how much it varies."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wakeline.learners.cloning import Cloning
+from wakeline.learners.networks import Layers, forward
+from wakeline.learners.population import Config, Member, act
+from wakeline.learners.replay import Batch, Replay
+
+NOTICEABLE = 0.1  # A twentieth of an action's range.
+_NEIGHBOURS = 256
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    actor: Layers
+    discrete: bool
+
+    def usual(self, state: Tensor) -> Tensor:
+        """[rows, states] to the mean action, which for discrete ones is each choice's probability."""
+        return forward(self.actor, state[None])[0].softmax(-1) if self.discrete else act(self.actor, state[None])[0]
+
+    def departures(self, state: Tensor, action: Tensor) -> Tensor:
+        """For each action column (one for a discrete choice), the share of rows that depart from the usual."""
+        usual = self.usual(state)
+        if self.discrete:
+            return 1 - (usual * action).sum(-1).mean(0, keepdim=True)
+        return ((action - usual).abs() > NOTICEABLE).float().mean(0)
+
+    def sample(self, state: Tensor, logged: Batch, generator: torch.Generator) -> Tensor:
+        """An action as the controller might have taken it, departing as it did in a nearby logged state."""
+        usual = self.usual(state)
+        if self.discrete:
+            return torch.zeros_like(usual).scatter_(1, torch.multinomial(usual, 1, generator=generator), 1.0)
+        rows = torch.randint(len(logged.state), (_NEIGHBOURS,), generator=generator)
+        departure = logged.action[rows] - self.usual(logged.state[rows])
+        return (usual + departure[torch.cdist(state, logged.state[rows]).argmin(1)]).clamp(-1, 1)
+
+
+def fit_behaviour(replay: Replay, discrete: bool, updates: int) -> Behaviour:
+    config = Config(replay.states, replay.actions, discrete, batch_size=256)
+    clone = Cloning(config, [Member(5e-3, 0, 0)], seed=0, device=torch.device("cpu"))
+    for _ in range(updates):
+        clone.update(replay)
+    # The slow copy has averaged out the last steps' noise.
+    return Behaviour([layer.clone() for layer in clone.target_actor], discrete)

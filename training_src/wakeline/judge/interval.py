@@ -1,0 +1,89 @@
+"""A policy's gain over the logged controller in the verdict's model, and each source of doubt about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.judge.evidence import Evidence, distance_to
+from wakeline.judge.scenarios import Scenarios
+from wakeline_core.result import Gain
+
+# States [rows, states] to actions [rows, actions], both in the log's units.
+Actor = Callable[[np.ndarray], np.ndarray]
+
+VISITS = 2048
+# Set on the tuning plants of benchmarks/verdicts.py, which also tests them on plants that had no part in that.
+SPREAD_FACTOR = 1.5
+SHARED_ERROR_SHARE = 0.1  # Of the estimate, for what all the models get wrong alike.
+# A step counts as wholly outside the data at this many standard deviations beyond the data's own reach.
+FAR_DISTANCE = 1.25
+
+
+@dataclass(frozen=True)
+class Assessment:
+    estimate: float
+    doubts: dict[str, float]  # Half-widths in reward units, which add as squares.
+    outside_share: float  # Of the policy's steps, far from anything in the model's data.
+    states: Tensor  # [visits, states], standardised: a sample of where the policy goes,
+    actions: Tensor  # and what it does there.
+
+    @property
+    def gain(self) -> Gain:
+        half = float(np.linalg.norm(list(self.doubts.values())))
+        return Gain(estimate=self.estimate, low=self.estimate - half, high=self.estimate + half)
+
+
+@torch.no_grad()
+def assess(evidence: Evidence, actor: Actor) -> Assessment:
+    scaling, checks, scenarios = evidence.log.scaling, evidence.checks, evidence.simulation.scenarios
+
+    def driver(state: Tensor) -> Tensor:
+        return torch.from_numpy(scaling.actions(actor(scaling.logged_states(state[0].numpy())))).float()[None]
+
+    drive = evidence.simulation.drive(driver, trace=True)
+    returns = drive.returns[:, 0].numpy()
+    estimate, sampling = _gain_and_its_sampling_error(returns.mean(0), scenarios)
+
+    states, actions, present = (torch.stack(part).flatten(0, 3) for part in zip(*drive.visited, strict=True))
+    visits = torch.from_numpy(np.random.default_rng(0).choice(len(present), VISITS, p=_shares(present)))
+    states, actions = states[visits], actions[visits]
+    distance = distance_to(evidence.seen, torch.cat([states, actions], dim=1))
+    outside = ((distance - evidence.reach) / FAR_DISTANCE).clamp(0, 1).mean().item()
+
+    # The model's error over several steps, where this policy spends its time.
+    nearest = torch.cdist(states, evidence.forecasts.start).argmin(1)
+    forecast_error = evidence.forecasts.reward_error[nearest].mean().item() * scenarios.weight.sum(0).mean().item()
+    unexplained = max(0.0, checks.logged_return_error**2 - checks.logged_return_noise**2) ** 0.5
+    at_stake = abs(estimate) + scenarios.every_logged_return.std()
+    doubts = {
+        "sampling": sampling,
+        "model_spread": SPREAD_FACTOR * returns.mean(1).std(ddof=1),
+        "models_disagree": abs(evidence.rival.drive(driver).returns.mean().item() - returns.mean()),
+        "logged_return_error": unexplained,
+        "multi_step_error": abs(forecast_error),
+        "outside_the_data": outside * at_stake,
+        "shared_error": SHARED_ERROR_SHARE * abs(estimate),
+    }
+    return Assessment(estimate, {name: float(value) for name, value in doubts.items()}, outside, states, actions)
+
+
+def _shares(weights: Tensor) -> np.ndarray:
+    values = weights.double().numpy()
+    return values / values.sum()
+
+
+def _gain_and_its_sampling_error(returns: np.ndarray, scenarios: Scenarios) -> tuple[float, float]:
+    """The policy's mean on the held-out scenarios, less the logged mean of all episodes.
+
+    Where the held-out episodes were easier than the rest for the logged controller, they were for the
+    policy too; a regression takes that luck out.
+    """
+    logged, every, count = scenarios.logged_return, scenarios.every_logged_return, len(returns)
+    slope = np.clip(np.mean((returns - returns.mean()) * (logged - logged.mean())) / (logged.var() + 1e-30), 0, 1.5)
+    gain = returns.mean() - slope * (logged.mean() - every.mean()) - every.mean()
+    variance = (returns - slope * logged).var() / max(1, count - 2) + (1 - slope) ** 2 * every.var() / len(every)
+    t_quantile = 1.645 + 2 / max(1, count - 2)  # Student's, to within 2% from six scenarios up.
+    return float(gain), float(t_quantile * variance**0.5)

@@ -1,0 +1,54 @@
+"""report.html: one self-contained page for an engineer who knows the plant and no RL."""
+
+from importlib.resources import files
+
+import jinja2
+
+from wakeline.judge.evidence import Evidence
+from wakeline.judge.interval import Actor, Assessment
+from wakeline.report import charts
+from wakeline_core.result import Result
+
+MOST_CANDIDATES = 10
+
+HEADLINES = {
+    "better": "Better than the logged controller",
+    "worse": "Worse than the logged controller",
+    "cannot_tell": "Cannot tell whether it is better",
+}
+LEARNERS = {"cql": "CQL", "td3bc": "TD3+BC", "iql": "IQL", "bc": "Cloning"}
+DOUBTS = {
+    "sampling": "The log is a sample: other episodes would have gone differently",
+    "model_spread": "Models fitted to other draws of the held-out episodes differ",
+    "models_disagree": "A model fitted to the other episodes gives another figure",
+    "logged_return_error": "The model misjudges the logged controller's own return",
+    "multi_step_error": "The model's forecasts drift where the policy operates",
+    "shared_error": "An allowance for what every model gets wrong alike",
+    "outside_the_data": "The policy goes where there is little data",
+}
+
+
+def render_report(result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"number": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"}
+    template = environment.from_string(files(__name__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
+    ranked = sorted(
+        result.candidates, key=lambda c: (not c.picked, c.estimated_return is None, -(c.estimated_return or 0))
+    )
+    best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
+    shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
+    return template.render(
+        result=result,
+        headline=HEADLINES[result.verdict],
+        learners=LEARNERS,
+        doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
+        candidates=shown,
+        held_out_rows=int(evidence.log.held_out.sum()),
+        checks=evidence.checks,
+        most_panels=charts.MOST_PANELS if evidence.log.replay.states > charts.MOST_PANELS else None,
+        gain_chart=charts.gain(result.gain) if result.gain else None,
+        curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
+        actions_chart=charts.actions(evidence.log, actor),
+        forecasts_chart=charts.forecasts(evidence),
+        coverage_chart=charts.coverage(evidence.log, assessment),
+    )
