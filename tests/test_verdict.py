@@ -105,6 +105,52 @@ def test_a_policy_that_leaves_the_data_is_not_called_better(tmp_path):
     assert (result.verdict, result.cause) == ("cannot_tell", "policy_leaves_the_data")
 
 
+def test_a_state_behind_a_dead_time_is_not_taken_for_the_weather(tmp_path):
+    # Pumping earns at once, and costs more nine steps later.
+    random, rows = np.random.default_rng(0), []
+    for run in range(100):
+        level, pumps = 0.0, random.uniform(0, 8, 50)
+        for step, pump in enumerate(pumps):
+            rows.append({"run": run, "step": step, "level": level, "target": 1, "pump": pump, "reward": pump - level})
+            level = 0.8 * level + 0.6 * (pumps[step - 9] - 4) * (step >= 9)
+    result = judged(tank_job(tmp_path, rows=rows), LinearPolicy([0, 0], 6, 0, 8))
+    assert (result.verdict, result.external) == ("cannot_tell", ["target"]) and "delay" in result.reason
+
+
+def one_step_job(folder, states, actions, rewards, propensities=None):
+    columns = zip(
+        states.tolist(), actions, rewards, np.ones(len(actions)) if propensities is None else propensities, strict=True
+    )
+    write_csv(folder / "log.csv", [{"s": s, "a": a, "reward": r, "p": p, "end": 1} for s, a, r, p in columns])
+    declared = (
+        "[actions]\na={ min=-1, max=1 }" if propensities is None else 'propensity="p"\n[actions]\na={ values=[0, 1] }'
+    )
+    (folder / "job.toml").write_text(f'[logs]\npath="log.csv"\nstates="s"\nterminal="end"\n{declared}')
+    return folder / "job.toml"
+
+
+def test_an_action_that_was_never_logged_is_noticed_among_many_states(tmp_path):
+    random = np.random.default_rng(0)
+    actions = random.uniform(-0.25, 0.25, 3000)
+    job = one_step_job(tmp_path, random.normal(size=(3000, 10)), actions, actions)
+    assert judged(job, LinearPolicy([0] * 10, 1, -1, 1)).cause == "policy_leaves_the_data"
+
+
+def test_trips_in_very_long_episodes_give_no_figure(tmp_path):
+    rows = [row | {"run": 0, "step": i, "trip": 0} for i, row in enumerate(tank_rows(150, seed=1))]
+    rows += [row | {"run": row["run"] + 1, "trip": int(row["step"] == 19)} for row in tank_rows(30)]
+    assert (
+        judged(tank_job(tmp_path, rows=rows), GOOD, "logs.terminal=trip", "judge.model_updates=1").cause
+        == "episodes_too_long"
+    )
+
+
+def test_a_column_that_is_constant_but_for_rounding_is_reported(tmp_path):
+    rows = [row | {"target": [0.3, 0.1 + 0.2][row["step"] % 2]} for row in tank_rows(3)]
+    assert judged(tank_job(tmp_path, rows=rows), GOOD, "judge.model_updates=1").cause == "too_few_episodes"
+    assert (tmp_path / "report.html").exists()
+
+
 def test_one_endless_run_is_judged_and_its_weather_is_found_to_be_external(tmp_path):
     plant, policy = PLANTS["room"], LinearPolicy([-1.5, -0.1, -0.1, 1.7], 3.5, 0, 6)
     logged = plant.controller(skill=0.2, noise=0.4)
@@ -118,10 +164,7 @@ def test_propensities_give_a_second_opinion_on_one_step_episodes(tmp_path):
     random = np.random.default_rng(0)
     states, offers = random.normal(size=6000), random.random(6000) < 0.2
     rewards = offers + 0.5 * random.normal(size=6000)
-    columns = zip(states, offers.astype(int), rewards, np.where(offers, 0.2, 0.8), strict=True)
-    write_csv(tmp_path / "log.csv", [{"s": s, "a": a, "reward": r, "p": p, "end": 1} for s, a, r, p in columns])
-    job = tmp_path / "job.toml"
-    job.write_text('[logs]\npath="log.csv"\nstates="s"\nterminal="end"\npropensity="p"\n[actions]\na={ values=[0, 1] }')
+    job = one_step_job(tmp_path, states, offers.astype(int), rewards, np.where(offers, 0.2, 0.8))
     result = judged(job, LinearPolicy([0], 1, 0, 1))
     assert result.verdict == "better"
     assert [result.gain.estimate, result.second_opinion.estimate] == pytest.approx([0.8, 0.8], abs=0.08)

@@ -10,7 +10,7 @@ from wakeline.judge.picking import picking_simulation
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs.dataset import Dataset
 from wakeline.model_files import read_policy, require_same_columns
-from wakeline.results import judged, write_files
+from wakeline.results import write_verdict
 from wakeline.scaled_log import ScaledLog
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job
@@ -35,9 +35,7 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
 
     prepare_cpu(threads=1)
     evidence = gather_evidence(log, picking_simulation(log, job.judge.model_updates), job.judge.model_updates)
-    result, files = judged(evidence, actor, content)
-    write_files(Path(out), files)
-    return result
+    return write_verdict(Path(out), evidence, actor, content, training={})
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

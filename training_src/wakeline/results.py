@@ -66,30 +66,25 @@ def write_training(
         "warm_started": warm,
     }
     if evidence:
-        result, files = judged(evidence, Policy(policy).act, policy, **training)
-    else:
-        result = _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training)
-        files = {RESULT_FILE: _as_json(result)}
-    write_files(out, {POLICY_FILE: policy} | files)
+        return write_verdict(out, evidence, Policy(policy).act, policy, training)
+    return _write(out, _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training), policy)
+
+
+def write_verdict(out: Path, evidence: Evidence, actor: Actor, policy: bytes, training: dict[str, Any]) -> Result:
+    """With nothing in `training`, the policy is someone else's and is not written."""
+    judgement, assessment = judge(evidence, actor)
+    result = _result(evidence.log, judgement, evidence.simulation.external.tolist(), policy, training)
+    _write(out, result, policy if training else None)
+    write_atomically(out / REPORT_FILE, render_report(result, evidence, assessment, actor).encode())
     return result
 
 
-def judged(evidence: Evidence, actor: Actor, policy: bytes, **training: Any) -> tuple[Result, dict[str, bytes]]:
-    judgement, assessment = judge(evidence, actor)
-    result = _result(evidence.log, judgement, evidence.simulation.external.tolist(), policy, training)
-    return result, {
-        REPORT_FILE: render_report(result, evidence, assessment, actor).encode(),
-        RESULT_FILE: _as_json(result),
-    }
-
-
-def write_files(out: Path, files: dict[str, bytes]) -> None:
-    for name, content in files.items():
-        write_atomically(out / name, content)
-
-
-def _as_json(result: Result) -> bytes:
-    return result.model_dump_json(indent=2).encode() + b"\n"
+def _write(out: Path, result: Result, policy: bytes | None) -> Result:
+    (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
+    if policy:
+        write_atomically(out / POLICY_FILE, policy)
+    write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
+    return result
 
 
 def _result(

@@ -12,6 +12,7 @@ from wakeline.learners.replay import Batch, Replay
 
 NOTICEABLE = 0.1  # A twentieth of an action's range.
 _NEIGHBOURS = 256
+_NEVER_CHOSEN = 0.01  # Of an even share.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Behaviour:
         if self.discrete:
             return 1 - (usual * action).sum(-1).mean(0, keepdim=True)
         return ((action - usual).abs() > NOTICEABLE).float().mean(0)
+
+    def unfamiliar(self, state: Tensor, action: Tensor, logged: Batch) -> Tensor:
+        """For each row, 0 if the controller ever departed so far from the usual, up to 1 at three times that."""
+        if self.discrete:
+            return ((self.usual(state) * action).sum(-1) < _NEVER_CHOSEN / action.shape[1]).float()
+        widest = (logged.action - self.usual(logged.state)).abs().quantile(0.995, dim=0).clamp(min=NOTICEABLE / 10)
+        return (((action - self.usual(state)).abs() / widest - 1) / 2).clamp(0, 1).amax(1)
 
     def sample(self, state: Tensor, logged: Batch, generator: torch.Generator) -> Tensor:
         """An action as the controller might have taken it, departing as it did in a nearby logged state."""

@@ -17,12 +17,13 @@ from wakeline.judge.plant import NETWORKS, Plant, fit_plant, ridge
 from wakeline.judge.rollouts import Simulation
 from wakeline.judge.scenarios import logged_scenarios
 from wakeline.learners.replay import Batch
+from wakeline.logs.declarations import LONGEST_DELAY
 from wakeline.scaled_log import ScaledLog
 
 TEST_ROWS = 4096
 SCENARIO_STEPS = 16_000
 FORECAST_STEPS, FORECASTS = 10, 1024
-LAGS = 6
+MOST_LAGGED_INPUTS = 256
 
 
 class Forecasts(NamedTuple):
@@ -136,7 +137,9 @@ def _skills(plant: Plant, test: Batch) -> tuple[float, float]:
 
 def _hidden_state(plant: Plant, behaviour: Behaviour, log: ScaledLog) -> tuple[float, float, float]:
     """If the state holds all that matters, the past says nothing about the model's next error."""
-    *past, now = _windows(log, LAGS + 1, TEST_ROWS)
+    usual_length = int(np.median(np.bincount(log.stretch)))
+    lags = max(1, min(LONGEST_DELAY, usual_length // 2, MOST_LAGGED_INPUTS // log.replay.actions))
+    *past, now = _windows(log, lags + 1, TEST_ROWS)
     if not past:
         return 0.0, 0.0, 0.0
     error = plant.errors(now)[0].mean(0)

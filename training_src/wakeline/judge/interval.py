@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.judge.evidence import Evidence, distance_to
+from wakeline.judge.evidence import TEST_ROWS, Evidence, distance_to
 from wakeline.judge.scenarios import Scenarios
 from wakeline_core.result import Gain
 
@@ -51,7 +51,9 @@ def assess(evidence: Evidence, actor: Actor) -> Assessment:
     visits = torch.from_numpy(np.random.default_rng(0).choice(len(present), VISITS, p=_shares(present)))
     states, actions = states[visits], actions[visits]
     distance = distance_to(evidence.seen, torch.cat([states, actions], dim=1))
-    outside = ((distance - evidence.reach) / FAR_DISTANCE).clamp(0, 1).mean().item()
+    # Among many states, a strange action adds little to the distance, so it is also measured alone.
+    unfamiliar = evidence.behaviour.unfamiliar(states, actions, evidence.log.replay.some(TEST_ROWS))
+    outside = ((distance - evidence.reach) / FAR_DISTANCE).clamp(0, 1).maximum(unfamiliar).mean().item()
 
     # The model's error over several steps, where this policy spends its time.
     nearest = torch.cdist(states, evidence.forecasts.start).argmin(1)

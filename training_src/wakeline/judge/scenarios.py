@@ -10,6 +10,8 @@ from wakeline.logs.splitting import in_pieces
 from wakeline.scaled_log import ScaledLog
 
 MOST_STEPS = 500
+# Where the process can end, a trip forfeits all that would have followed, so episodes are driven whole.
+MOST_STEPS_WITH_ENDS = 2000
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Scenarios:
     weight: Tensor  # [steps, scenarios], for the reward of each step
     logged_return: np.ndarray  # [scenarios]: what the logged controller earned there
     every_logged_return: np.ndarray  # The same for all pieces of the log, driven or not.
+    misses_trips: bool  # The process can end, and its episodes could not be driven whole.
 
 
 def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scenarios:
@@ -30,7 +33,9 @@ def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scen
     dataset, data = log.dataset, log.dataset.transitions
     # Where a lone episode is split, the two sides are separate pieces too.
     parts = np.append(0, np.cumsum((np.diff(log.stretch) != 0) | (np.diff(log.held_out) != 0)))
-    piece = in_pieces(parts, MOST_STEPS, MOST_STEPS)
+    can_end = bool(data.terminal.any())
+    longest = MOST_STEPS_WITH_ENDS if can_end else MOST_STEPS
+    piece = in_pieces(parts, longest, longest)
     _, first, rows = np.unique(piece, return_index=True, return_counts=True)
     episode, last = data.episode[first], first + rows - 1
     closes = np.append(np.diff(episode) != 0, True)
@@ -44,13 +49,14 @@ def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scen
     share = len(first) / len(dataset.returns)
     returns = share * (np.bincount(piece, data.reward) + closes * unlisted_reward[episode])
 
-    length = np.minimum(stands_for, MOST_STEPS)
+    length = np.minimum(stands_for, longest)
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(among[first]))[: max(32, most_steps // length.max())]
     step = np.arange(length[chosen].max())[:, None]
     states = log.replay.rows().state.numpy()
     logged = _continued(states, first[chosen], rows[chosen], step, _donors(first, rows, among, len(chosen)))
     weight = (step < length[chosen]) * (share * stands_for / length)[chosen]
-    return Scenarios(torch.from_numpy(logged), torch.from_numpy(weight), returns[chosen], returns)
+    misses_trips = can_end and bool(not closes.all() or dataset.steps.max() > longest)
+    return Scenarios(torch.from_numpy(logged), torch.from_numpy(weight), returns[chosen], returns, misses_trips)
 
 
 def _donors(first: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Actor, Assessment, assess
+from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline.logs.splitting import ENOUGH_EPISODES, STRETCH_STEPS
 from wakeline_core.errors import listed
 from wakeline_core.result import Gain, Judgement
@@ -16,7 +17,8 @@ LEAST_VARIATION = {False: 0.04, True: 0.07}  # By whether the actions are discre
 LEAST_EFFECT_Z = 4.0
 LEAST_REWARD_SKILL = 0.02
 MOST_HIDDEN_SHARE = 0.5  # Of the action's own effect.
-LEAST_HIDDEN_VARIANCE = 0.02
+LEAST_HIDDEN_VARIANCE, MOST_HIDDEN_VARIANCE = 0.02, 0.1
+LONE_OPINION_HALF_WIDTHS = 2.2
 LEAST_CONFOUNDING_DRIFT, LEAST_CONFOUNDING_REACTION = 0.004, 0.008
 MOST_OUTSIDE_SHARE = 0.5
 
@@ -33,7 +35,9 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
     cause = _no_basis(evidence, assessment)
     gain = None if cause else assessment.gain
     if second and cause and cause.name in ("actions_change_nothing", "model_predicts_badly"):
-        cause, gain = None, second
+        # Alone against the model's checks, it must be far beyond chance to decide anything.
+        decisive = abs(second.estimate) > LONE_OPINION_HALF_WIDTHS * (second.high - second.estimate)
+        cause, gain = None if decisive else cause, second
     elif second and gain and (second.high < gain.low or gain.high < second.low):
         gain = Gain(estimate=gain.estimate, low=min(gain.low, second.low), high=max(gain.high, second.high))
 
@@ -45,12 +49,12 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
         doubts=assessment.doubts if gain == assessment.gain else {},
     )
     strays = assessment.outside_share > MOST_OUTSIDE_SHARE
-    if gain and gain.high < 0:
-        reason = "On episodes that played no part in choosing it, the policy earns less than the logged controller."
+    if gain and not cause and gain.high < 0:
+        reason = "Judged on held-out episodes, the policy earns less than the logged controller."
         next_step = "Keep the logged controller. Tune for longer, or on a log with more varied actions."
         return judgement(verdict="worse", reason=reason, next_step=next_step), assessment
-    if gain and gain.low > 0 and not strays:
-        reason = "On episodes that played no part in choosing it, the policy earns more than the logged controller."
+    if gain and not cause and gain.low > 0 and not strays:
+        reason = "Judged on held-out episodes, the policy earns more than the logged controller."
         next_step = "Try it on the plant under supervision, with the usual interlocks on, and log the trial."
         return judgement(verdict="better", reason=reason, next_step=next_step), assessment
     name, reason, next_step = cause or _why_undecided(assessment, strays)
@@ -78,6 +82,13 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
             f"Log at least {ENOUGH_EPISODES} episodes, or {ENOUGH_EPISODES * STRETCH_STEPS:,} steps of one run.",
         )
 
+    if evidence.simulation.scenarios.misses_trips:
+        return Cause(
+            "episodes_too_long",
+            "The process can end, and its episodes are too long or too few to count what an early end forfeits.",
+            f"Log at least {ENOUGH_EPISODES} episodes, each of {MOST_STEPS_WITH_ENDS:,} steps or fewer.",
+        )
+
     discrete = evidence.behaviour.discrete
     fixed = (checks.variation < LEAST_VARIATION[discrete]).numpy()
     changed = (evidence.behaviour.departures(assessment.states, assessment.actions) > 0.1).numpy()
@@ -85,16 +96,17 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
         names = dataset.action_names if discrete else np.array(dataset.action_names)[fixed]
         return Cause(
             "actions_never_vary",
-            f"The actions never vary given the state: the logged controller always sets {listed(names)} the same "
+            f"The actions never vary given the state: the logged controller sets {listed(names)} nearly the same "
             "way in the same situation, so the log cannot show what another setting would do.",
-            "Log a period with safe random changes to those actions: a tenth of their range, in one step out of five.",
+            "Log a period with safe random changes to those actions: a tenth of their range, in one step out of five. "
+            "If the limits in [actions] are far wider than the plant needs, narrow them.",
         )
 
     matters = max(MOST_HIDDEN_SHARE * checks.action_effect, LEAST_HIDDEN_VARIANCE)
     # If the controller reacts to it, even a slight disturbance is mistaken for the actions' effect.
     confounded = checks.hidden_drift > LEAST_CONFOUNDING_DRIFT and checks.reacts_to_hidden > LEAST_CONFOUNDING_REACTION
-    if confounded or max(checks.delayed_effect, checks.hidden_drift) > matters:
-        delayed = checks.delayed_effect > max(matters, checks.hidden_drift)
+    delayed = checks.delayed_effect > max(min(matters, MOST_HIDDEN_VARIANCE), checks.hidden_drift)
+    if confounded or delayed or checks.hidden_drift > matters:
         culprit = "actions take effect after a delay" if delayed else "something unlogged drives the plant"
         return Cause(
             "model_predicts_badly",

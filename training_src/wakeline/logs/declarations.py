@@ -15,6 +15,7 @@ from wakeline_core.result import Finding
 _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
 _STILL_SHARE = 0.95
 MOST_CHOICES = 1024
+LONGEST_DELAY = 30  # In steps: how far back an action's effect is looked for.
 
 
 def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding]) -> tuple[np.ndarray, np.ndarray]:
@@ -100,12 +101,20 @@ def external_states(job: Job, transitions: Transitions, names: list[str], findin
 
 
 def follows_the_actions(data: Transitions) -> np.ndarray:
-    """Whether each state's next change goes with the action, as even a coarse sensor's or a latch's does."""
-    data = data.take(np.flatnonzero(~data.terminal)[:200_000])
+    """Whether each state's next change goes with this action or an earlier one.
+
+    Even a coarse sensor's does, or a latch's, or that of a state behind a dead time.
+    """
+    data = data.take(np.flatnonzero(~data.terminal)[:100_000])
+    follows = np.zeros(data.state.shape[1], bool)
     if not len(data):
-        return np.zeros(data.state.shape[1], bool)
+        return follows
     state = np.column_stack([np.ones(len(data)), data.state - data.state.mean(axis=0)])
     both = np.column_stack([data.action, data.next_state - data.state])
     action, change = np.hsplit(both - state @ np.linalg.lstsq(state, both, rcond=None)[0], [data.action.shape[1]])
-    spread = np.sqrt(np.square(action).T @ np.square(change))
-    return (np.abs(action.T @ change) > 4 * spread + 1e-9).any(axis=0)
+    for lag in range(min(LONGEST_DELAY + 1, len(data))):
+        end = len(data) - lag
+        earlier = action[:end] * (data.episode[:end] == data.episode[lag:])[:, None]
+        spread = np.sqrt(np.square(earlier).T @ np.square(change[lag:]))
+        follows |= (np.abs(earlier.T @ change[lag:]) > 4.2 * spread + 1e-9).any(axis=0)
+    return follows

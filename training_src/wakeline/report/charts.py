@@ -136,7 +136,9 @@ def coverage(log: ScaledLog, assessment: Assessment) -> str:
     logged, visited = log.dataset.transitions.state, log.scaling.logged_states(assessment.states.numpy())
     figure, panels = _panels(log.dataset.state_names, height=1.7)
     for column, panel in enumerate(panels):
-        edges = np.histogram_bin_edges(np.concatenate([logged[:, column], visited[:, column]]), 30)
+        both = np.concatenate([logged[:, column], visited[:, column]])
+        padding = 1e-6 * np.abs(both).max() or 1  # For a column that is constant, or is but for rounding.
+        edges = np.linspace(both.min() - padding, both.max() + padding, 31)
         for values, colour, fill in ((logged, LOGGED, True), (visited, POLICY, False)):
             shares = np.histogram(values[:, column], edges)[0] / len(values)
             panel.stairs(shares, edges, color=colour, fill=fill, alpha=0.5 if fill else 1, linewidth=1.5)

@@ -15,6 +15,7 @@ import torch
 
 from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import Evidence, gather_evidence
+from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline.learners.device import available_cores
 from wakeline.problem import prepare
 from wakeline.results import write_training
@@ -29,7 +30,7 @@ POPULATION = {"cpu": 4, "cuda": 32}  # Past four, a CPU core gains little from b
 MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
 # To stop the workers, judge the pick, draw the report and exit.
-CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE = 6.5, 0.1
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 5.5, 0.1, 0.002
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ def search(
     job: Job, inputs: Inputs, started: float, on_progress: Callable[[float], None] = lambda share: None
 ) -> tuple[list[Outcome], Evidence]:
     closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.replay.states, 12)
+    closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), MOST_STEPS_WITH_ENDS)
     deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
 
     def model_deadline() -> float:
