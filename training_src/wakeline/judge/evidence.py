@@ -17,7 +17,7 @@ from wakeline.judge.plant import NETWORKS, Plant, fit_plant, ridge
 from wakeline.judge.rollouts import Simulation
 from wakeline.judge.scenarios import logged_scenarios
 from wakeline.learners.replay import Batch
-from wakeline.logs.declarations import LONGEST_DELAY
+from wakeline.logs.external import LONGEST_DELAY
 from wakeline.scaled_log import ScaledLog
 
 TEST_ROWS = 4096

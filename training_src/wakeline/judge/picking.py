@@ -9,7 +9,7 @@ from wakeline.judge.plant import NETWORKS, Plant, fit_plant
 from wakeline.judge.rollouts import Simulation
 from wakeline.judge.scenarios import logged_scenarios
 from wakeline.learners.replay import Batch
-from wakeline.logs.declarations import follows_the_actions
+from wakeline.logs.external import follows_the_actions
 from wakeline.logs.splitting import set_aside
 from wakeline.scaled_log import ScaledLog
 

@@ -1,8 +1,9 @@
 """From a job to its Dataset."""
 
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.declarations import action_choices, action_limits, external_states, require_propensities
+from wakeline.logs.declarations import action_choices, action_limits, require_propensities
 from wakeline.logs.episodes import build_episodes
+from wakeline.logs.external import external_states
 from wakeline.logs.formats import open_tables
 from wakeline.logs.layout import is_rllib
 from wakeline.logs.ordering import in_runs
