@@ -51,7 +51,6 @@ def train(
     announce(inputs)
 
     problem = prepare(job, log, inputs.model)
-    evidence = gather_evidence(log, problem.simulation, job.judge.model_updates)
     prepare_cpu(job.train.threads or available_cores())
     run = Run(job, on_device(problem, inputs.device), [outcome])
     started = time.monotonic() - metrics.get("time_total_s", 0)
@@ -79,4 +78,7 @@ def train(
         if save_as_it_goes:
             write_training(out, job, log, run.outcomes, warm, evidence=None)
         on_metrics(metrics)
+    logger.info("Judging the policy on the held-out episodes.")
+    prepare_cpu(threads=1)
+    evidence = gather_evidence(log, problem.simulation, job.judge.model_updates)
     return write_training(out, job, log, run.outcomes, warm, evidence)

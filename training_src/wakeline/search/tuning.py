@@ -105,9 +105,8 @@ class _Workers:
         finished, shown = 0, 0.0
         while True:
             while len(running) < self.count * (1 + in_order) and (task := self._next(schedule)):
-                running[
-                    self._pool.submit(worker.train_population, self.job, problem, self.device, pickle.dumps(task))
-                ] = task
+                future = self._pool.submit(worker.train_population, self.job, problem, self.device, pickle.dumps(task))
+                running[future] = task
             if not running:
                 return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
