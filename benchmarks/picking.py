@@ -66,8 +66,15 @@ def scores_of(log: Log, minutes: float) -> tuple[str, list[float]]:
     by_td_error = max(outcomes, key=lambda outcome: outcome.score("td_mse"))
     by_fqe = outcomes[int(fitted_q_values(outcomes, inputs.log).nan_to_num(-torch.inf).argmax())]
     picked = pick(job, outcomes).candidate
-    figures = [scores[picked.id], max(scores.values()), scores[by_td_error.candidate.id], scores[by_fqe.candidate.id]]
-    return f"{picked.algorithm}, of {len(outcomes)}", figures
+    unrefined = pick(job, [outcome for outcome in outcomes if outcome.candidate.refined_from is None]).candidate
+    figures = [
+        scores[picked.id],
+        scores[unrefined.id],
+        max(scores.values()),
+        scores[by_td_error.candidate.id],
+        scores[by_fqe.candidate.id],
+    ]
+    return f"{picked.algorithm}{' refined' * (picked is not unrefined)}, of {len(outcomes)}", figures
 
 
 def main() -> None:
@@ -75,11 +82,13 @@ def main() -> None:
     parser.add_argument("--plants", nargs="+", default=PLANTS)
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--noise", type=float, default=NOISE, help="The share of random actions.")
     options = parser.parse_args()
-    print("| Plant | Picked | The pick | Best candidate | Lowest TD error | Fitted Q evaluation |\n" + "|---" * 6 + "|")
+    print("| Plant | Picked | The pick | Unrefined | Best candidate | Lowest TD error | Fitted Q evaluation |")
+    print("|---" * 7 + "|")
     rows = []
     for plant in options.plants:
-        picked, figures = scores_of(Log(plant, SKILL, NOISE, EPISODES, options.seed), options.minutes)
+        picked, figures = scores_of(Log(plant, SKILL, options.noise, EPISODES, options.seed), options.minutes)
         rows.append(figures)
         print(f"| {plant} | {picked} |", *(f"{figure:.0f} |" for figure in figures), flush=True)
     print("| Mean | |", *(f"{figure:.0f} |" for figure in np.mean(rows, axis=0)))

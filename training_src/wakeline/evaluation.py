@@ -35,7 +35,7 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
 
     prepare_cpu(threads=1)
     evidence = gather_evidence(log, picking_simulation(log, job.judge.model_updates), job.judge.model_updates)
-    return write_verdict(Path(out), evidence, actor, content, training={})
+    return write_verdict(Path(out), evidence, actor, content, training=None)
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from wakeline.export import policy_onnx
 from wakeline.judge.evidence import Evidence
@@ -19,7 +19,7 @@ from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
 from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
-from wakeline_core.result import REPORT_FILE, RESULT_FILE, Judgement, Result
+from wakeline_core.result import REPORT_FILE, RESULT_FILE, Candidate, Judgement, Result
 
 UNJUDGED = Judgement(
     verdict="cannot_tell",
@@ -27,6 +27,17 @@ UNJUDGED = Judgement(
     reason="Training stopped before its end, so this policy has not been judged.",
     next_step="Run wakeline evaluate on it.",
 )
+
+
+@dataclass(frozen=True)
+class Training:
+    """The keys of result.json that tell how Wakeline came to a policy."""
+
+    estimated_return: float | None
+    objective: str
+    picked: int
+    candidates: list[Candidate]
+    warm_started: bool
 
 
 def pick(job: Job, outcomes: Sequence[Outcome]) -> Outcome:
@@ -58,20 +69,15 @@ def write_training(
     """With no evidence, the policy is saved unjudged and without a report."""
     best = pick(job, outcomes)
     policy = exported(best, log)
-    training = {
-        "estimated_return": best.candidate.estimated_return,
-        "objective": job.tune.objective,
-        "picked": best.candidate.id,
-        "candidates": [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes],
-        "warm_started": warm,
-    }
+    candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
+    training = Training(best.candidate.estimated_return, job.tune.objective, best.candidate.id, candidates, warm)
     if evidence:
         return write_verdict(out, evidence, Policy(policy).act, policy, training)
     return _write(out, _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training), policy)
 
 
-def write_verdict(out: Path, evidence: Evidence, actor: Actor, policy: bytes, training: dict[str, Any]) -> Result:
-    """With nothing in `training`, the policy is someone else's and is not written."""
+def write_verdict(out: Path, evidence: Evidence, actor: Actor, policy: bytes, training: Training | None) -> Result:
+    """With no `training`, the policy is someone else's and is not written."""
     judgement, assessment = judge(evidence, actor)
     result = _result(evidence.log, judgement, evidence.simulation.external.tolist(), policy, training)
     _write(out, result, policy if training else None)
@@ -88,12 +94,12 @@ def _write(out: Path, result: Result, policy: bytes | None) -> Result:
 
 
 def _result(
-    log: ScaledLog, judgement: Judgement, external: list[bool], policy: bytes, training: dict[str, Any]
+    log: ScaledLog, judgement: Judgement, external: list[bool], policy: bytes, training: Training | None
 ) -> Result:
     audit = audit_logs(log.dataset)
     return Result(
         **dict(judgement),
-        **training,
+        **(vars(training) if training else {}),
         wakeline_version=__version__,
         logged_return=audit.mean_return,
         episodes=audit.episodes,

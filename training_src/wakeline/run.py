@@ -71,9 +71,8 @@ class Run:
             f"validation_{name}": value for name, value in self.learner.validate(self.problem.validation).items()
         }
         driver = functools.partial(act, self.learner.actor, discrete=self.problem.config.discrete)
-        by_network = self.problem.simulation.drive(driver, self.learner.size).returns.mean(2)
-        spread = by_network.std(0)
-        columns = self._training | validation | {"cautious_return": by_network.mean(0) - spread, "model_spread": spread}
+        cautious, spread = self.problem.simulation.rate(driver, self.learner.size)
+        columns = self._training | validation | {"cautious_return": cautious, "model_spread": spread}
         all_metrics = []
         for member, numbers in enumerate(torch.stack(list(columns.values()), dim=1).cpu()):
             metrics = dict(zip(columns, numbers.tolist(), strict=True))

@@ -75,7 +75,7 @@ def train(
             "estimated_return": outcome.score("estimated_return"),
         }
         checkpoint.save(path, outcome, metrics)
-        if save_as_it_goes:
+        if save_as_it_goes and (iteration == restored_at + 1 or outcome.candidate.kept_at_update == run.updates):
             write_training(out, job, log, run.outcomes, warm, evidence=None)
         on_metrics(metrics)
     logger.info("Judging the policy on the held-out episodes.")

@@ -126,6 +126,7 @@ class TuneSpec(StrictModel):
     candidates: int | None = Field(None, ge=1, le=10_000)
     algorithms: Annotated[tuple[Algorithm, ...], BeforeValidator(_as_list)] | None = Field(None, min_length=1)
     objective: Objective = "estimated_return"
+    refine: bool = True
     critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
     conservative_weight: SearchRange = Range(min=0.05, max=10)
     actor_learning_rate: SearchRange | None = None

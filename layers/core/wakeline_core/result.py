@@ -26,6 +26,7 @@ class Candidate(BaseModel):
     settings: dict[str, int | float]
     status: Literal["trained", "diverged"]
     picked: bool = False
+    refined_from: int | None = None  # The candidate whose actor this one improved, in the plant model.
     updates: int
     kept_at_update: int | None = None
     estimated_return: float | None = None

@@ -1,6 +1,6 @@
 """A model of the logged controller: what it tends to do in a state, and how much it varies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ _NEVER_CHOSEN = 0.01  # Of an even share.
 class Behaviour:
     actor: Layers
     discrete: bool
+    widest_departure: Tensor | None = None  # For each continuous action, but for the rarest.
 
     def usual(self, state: Tensor) -> Tensor:
         """[rows, states] to the mean action, which for discrete ones is each choice's probability."""
@@ -31,12 +32,11 @@ class Behaviour:
             return 1 - (usual * action).sum(-1).mean(0, keepdim=True)
         return ((action - usual).abs() > NOTICEABLE).float().mean(0)
 
-    def unfamiliar(self, state: Tensor, action: Tensor, logged: Batch) -> Tensor:
+    def unfamiliar(self, state: Tensor, action: Tensor) -> Tensor:
         """For each row, 0 if the controller ever departed so far from the usual, up to 1 at three times that."""
-        if self.discrete:
+        if self.widest_departure is None:
             return ((self.usual(state) * action).sum(-1) < _NEVER_CHOSEN / action.shape[1]).float()
-        widest = (logged.action - self.usual(logged.state)).abs().quantile(0.995, dim=0).clamp(min=NOTICEABLE / 10)
-        return (((action - self.usual(state)).abs() / widest - 1) / 2).clamp(0, 1).amax(1)
+        return (((action - self.usual(state)).abs() / self.widest_departure - 1) / 2).clamp(0, 1).amax(1)
 
     def sample(self, state: Tensor, logged: Batch, generator: torch.Generator) -> Tensor:
         """An action as the controller might have taken it, departing as it did in a nearby logged state."""
@@ -54,4 +54,8 @@ def fit_behaviour(replay: Replay, discrete: bool, updates: int) -> Behaviour:
     for _ in range(updates):
         clone.update(replay)
     # The slow copy has averaged out the last steps' noise.
-    return Behaviour([layer.clone() for layer in clone.target_actor], discrete)
+    behaviour, logged = Behaviour([layer.clone() for layer in clone.target_actor], discrete), replay.some(4096)
+    if discrete:
+        return behaviour
+    widest = (logged.action - behaviour.usual(logged.state)).abs().quantile(0.995, dim=0)
+    return replace(behaviour, widest_departure=widest.clamp(min=NOTICEABLE / 10))

@@ -65,7 +65,7 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
     test, external = others.some(TEST_ROWS), picking.external
     plant = fit_plant(held_out, others.some(TEST_ROWS // 2), external, updates, deadline, log.stretch[log.held_out])
     scenarios = logged_scenarios(log, log.held_out, SCENARIO_STEPS)
-    simulation = Simulation(plant, scenarios, plant.residuals(test), external)
+    simulation = Simulation(plant, scenarios, plant.residuals(test), external, picking.fence)
     behaviour = fit_behaviour(others, log.dataset.choices is not None, min(updates, 3000) // 2 + 1)
 
     with torch.no_grad():

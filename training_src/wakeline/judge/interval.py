@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.judge.evidence import TEST_ROWS, Evidence, distance_to
+from wakeline.judge.evidence import Evidence, distance_to
 from wakeline.judge.scenarios import Scenarios
 from wakeline_core.result import Gain
 
@@ -27,6 +27,7 @@ class Assessment:
     estimate: float
     doubts: dict[str, float]  # Half-widths in reward units, which add as squares.
     outside_share: float  # Of the policy's steps, far from anything in the model's data.
+    beyond_share: float  # Of its episodes, in which a state passes all that was logged.
     states: Tensor  # [visits, states], standardised: a sample of where the policy goes,
     actions: Tensor  # and what it does there.
 
@@ -47,12 +48,16 @@ def assess(evidence: Evidence, actor: Actor) -> Assessment:
     returns = drive.returns[:, 0].numpy()
     estimate, sampling = _gain_and_its_sampling_error(returns.mean(0), scenarios)
 
-    states, actions, present = (torch.stack(part).flatten(0, 3) for part in zip(*drive.visited, strict=True))
+    states, actions, present = (torch.stack(part) for part in zip(*drive.visited, strict=True))
+    # In a small log, the logged controller's own held-out episodes set new records too.
+    by_policy, by_chance = (evidence.simulation.fence.passed(x) for x in (states, scenarios.logged))
+    beyond = max(0.0, (present * by_policy).amax(0).mean().item() - by_chance.any(0).float().mean().item())
+    states, actions, present = (part.flatten(0, 3) for part in (states, actions, present))
     visits = torch.from_numpy(np.random.default_rng(0).choice(len(present), VISITS, p=_shares(present)))
     states, actions = states[visits], actions[visits]
     distance = distance_to(evidence.seen, torch.cat([states, actions], dim=1))
     # Among many states, a strange action adds little to the distance, so it is also measured alone.
-    unfamiliar = evidence.behaviour.unfamiliar(states, actions, evidence.log.replay.some(TEST_ROWS))
+    unfamiliar = evidence.behaviour.unfamiliar(states, actions)
     outside = ((distance - evidence.reach) / FAR_DISTANCE).clamp(0, 1).maximum(unfamiliar).mean().item()
 
     # The model's error over several steps, where this policy spends its time.
@@ -66,10 +71,11 @@ def assess(evidence: Evidence, actor: Actor) -> Assessment:
         "models_disagree": abs(evidence.rival.drive(driver).returns.mean().item() - returns.mean()),
         "logged_return_error": unexplained,
         "multi_step_error": abs(forecast_error),
-        "outside_the_data": outside * at_stake,
+        "outside_the_data": max(outside, beyond) * at_stake,
         "shared_error": SHARED_ERROR_SHARE * abs(estimate),
     }
-    return Assessment(estimate, {name: float(value) for name, value in doubts.items()}, outside, states, actions)
+    doubts = {name: float(value) for name, value in doubts.items()}
+    return Assessment(estimate, doubts, outside, beyond, states, actions)
 
 
 def _shares(weights: Tensor) -> np.ndarray:

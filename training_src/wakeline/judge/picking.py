@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from wakeline.judge.fence import Fence
 from wakeline.judge.plant import NETWORKS, Plant, fit_plant
 from wakeline.judge.rollouts import Simulation
 from wakeline.judge.scenarios import logged_scenarios
@@ -16,6 +17,7 @@ from wakeline.scaled_log import ScaledLog
 VALIDATION_SHARE = 0.12
 VALIDATION_ROWS = 2048
 SCENARIO_STEPS = 10_000
+FENCE_ROWS = 100_000
 _PUSH_STEPS = 20
 
 
@@ -31,7 +33,8 @@ def picking_simulation(log: ScaledLog, updates: int, deadline: float = math.inf)
         unmoved &= ~torch.from_numpy(follows_the_actions(log.dataset.transitions.take(~log.held_out)))
         # If nothing moves, replaying everything would only hide that from the verdict.
         external = external if (external | unmoved).all() else external | unmoved
-    return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external)
+    fence = Fence.around(training.some(FENCE_ROWS), external)
+    return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external, fence)
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Actor, Assessment, assess
 from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
+from wakeline.logs.dataset import Dataset
 from wakeline.logs.splitting import ENOUGH_EPISODES, STRETCH_STEPS
 from wakeline_core.errors import listed
 from wakeline_core.result import Gain, Judgement
@@ -40,6 +41,9 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
         cause, gain = None if decisive else cause, second
     elif second and gain and (second.high < gain.low or gain.high < second.low):
         gain = Gain(estimate=gain.estimate, low=min(gain.low, second.low), high=max(gain.high, second.high))
+    strays = max(assessment.outside_share, assessment.beyond_share) > MOST_OUTSIDE_SHARE
+    if strays and gain and gain.low > 0:
+        gain = None  # What lies out there is unknown, so no lower end can be vouched for.
 
     judgement = functools.partial(
         Judgement,
@@ -48,16 +52,15 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
         outside_share=assessment.outside_share,
         doubts=assessment.doubts if gain == assessment.gain else {},
     )
-    strays = assessment.outside_share > MOST_OUTSIDE_SHARE
     if gain and not cause and gain.high < 0:
         reason = "Judged on held-out episodes, the policy earns less than the logged controller."
         next_step = "Keep the logged controller. Tune for longer, or on a log with more varied actions."
         return judgement(verdict="worse", reason=reason, next_step=next_step), assessment
-    if gain and not cause and gain.low > 0 and not strays:
+    if gain and not cause and gain.low > 0:
         reason = "Judged on held-out episodes, the policy earns more than the logged controller."
         next_step = "Try it on the plant under supervision, with the usual interlocks on, and log the trial."
         return judgement(verdict="better", reason=reason, next_step=next_step), assessment
-    name, reason, next_step = cause or _why_undecided(assessment, strays)
+    name, reason, next_step = cause or _why_undecided(evidence.log.dataset, assessment, strays)
     return judgement(verdict="cannot_tell", cause=name, reason=reason, next_step=next_step), assessment
 
 
@@ -128,13 +131,24 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
     return None
 
 
-def _why_undecided(assessment: Assessment, strays: bool) -> Cause:
+def _why_undecided(dataset: Dataset, assessment: Assessment, strays: bool) -> Cause:
+    room = dataset.transitions.reward.max() * dataset.steps.max() - dataset.returns.mean()
+    if not strays and room < assessment.gain.high - assessment.estimate:
+        return Cause(
+            "little_room",
+            f"There is little room: the best logged reward at every step would add only {room:.3g} to an episode.",
+            "Keep the logged controller, or use a reward that tells its good episodes apart.",
+        )
     largest = max(assessment.doubts, key=lambda name: assessment.doubts[name])
     if strays or largest == "outside_the_data":
+        how = (
+            f"{assessment.outside_share:.0%} of its steps are unlike anything logged"
+            if assessment.outside_share >= assessment.beyond_share
+            else f"in {assessment.beyond_share:.0%} of its episodes a state passes its logged range"
+        )
         return Cause(
             "policy_leaves_the_data",
-            f"The policy leaves the data: {assessment.outside_share:.0%} of its steps are unlike anything logged, "
-            "and the model can only guess there.",
+            f"The policy leaves the data: {how}, and the model can only guess there.",
             "Raise conservative_weight, or log cautious runs in the region that the report shows as thin.",
         )
     if largest == "sampling":

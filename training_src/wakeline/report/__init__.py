@@ -44,6 +44,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
         doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
         candidates=shown,
         held_out_rows=int(evidence.log.held_out.sum()),
+        beyond_share=assessment.beyond_share,
         checks=evidence.checks,
         most_panels=charts.MOST_PANELS if evidence.log.replay.states > charts.MOST_PANELS else None,
         gain_chart=charts.gain(result.gain) if result.gain else None,

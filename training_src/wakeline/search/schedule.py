@@ -1,6 +1,7 @@
 """Where the budget goes: successive halving over learners and settings.
 
 Every candidate gets a short training. The better ones go on to the full one, and the leaders beyond it.
+Now and then the leader is also refined in the plant model.
 """
 
 import math
@@ -10,10 +11,12 @@ from dataclasses import dataclass
 from wakeline.run import Outcome
 from wakeline.search.space import Space
 from wakeline_core.job import Job
+from wakeline_core.result import Candidate
 
 STAGES = (0.4, 1.0, 2.5)  # Times `training_iterations`.
 PROMOTED_SHARE = 1 / 3
 OPENING_ROUNDS = 2
+FEWEST_CANDIDATES_TO_REFINE = 8
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,21 @@ class Task:
     stage: int
     iterations: int  # To have trained in all, at its end.
 
+    @property
+    def refines(self) -> bool:
+        return self.outcomes[0].candidate.refined_from is not None
+
 
 class Schedule:
     def __init__(self, job: Job, population: int) -> None:
         self._job, self._population = job, population
         self.outcomes: list[Outcome] = []
         self._room = job.tune.candidates or math.inf
+        refines = job.tune.refine and not job.discrete and job.tune.objective == "estimated_return"
+        # The stages whose leader is still to be refined. A count has room for one of them.
+        self._to_refine = [0, 1, 2] if refines and self._room >= FEWEST_CANDIDATES_TO_REFINE else []
+        if job.tune.candidates and self._to_refine:
+            self._to_refine, self._room = [0], self._room - 1
         # The job's own algorithm leads, and cloning comes second, so that even a count of two has both.
         order = [name for name in (job.train.algorithm, "bc") if name in job.algorithms]
         self._spaces = {name: Space(job, name) for name in dict.fromkeys([*order, *job.algorithms])}
@@ -39,6 +51,8 @@ class Schedule:
 
     def next_task(self, closing: bool = False) -> Task | None:
         """When the time is `closing`, a new candidate could not catch up, so only leaders go on."""
+        if task := self._refinement(closing):
+            return task
         if closing:
             return self._promotion(share=PROMOTED_SHARE) or self._promotion(share=1.0)
         while self._opening:
@@ -50,9 +64,29 @@ class Schedule:
         for outcome in outcomes:
             candidate, score = outcome.candidate, outcome.score(self._job.tune.objective)
             self.outcomes[candidate.id] = outcome
+            if task.refines:
+                continue
             self._scores[task.stage][candidate.id] = score
             if task.stage == 0:
                 self._spaces[candidate.algorithm].tell(candidate.id, score)
+
+    def _refinement(self, closing: bool) -> Task | None:
+        """Of the best that is not yet refined: once every learner has had a turn, then at each later stage."""
+        if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
+            return None
+        reported = {self.outcomes[number].candidate.algorithm for number in self._scores[0]}
+        if len(reported) < len(self._spaces) and not closing:
+            return None
+        done = {outcome.candidate.refined_from for outcome in self.outcomes}
+        fit = [self.outcomes[n] for n in self._scores[stage] if n not in done and self.outcomes[n].weights]
+        if not fit:
+            return None
+        del self._to_refine[0]
+        parent = max(fit, key=lambda outcome: outcome.score("estimated_return"))
+        kept = parent.candidate.model_dump(include={"algorithm", "settings", "status"})
+        candidate = Candidate(**kept, id=len(self.outcomes), refined_from=parent.candidate.id, updates=0)
+        self.outcomes.append(Outcome(candidate))
+        return Task([Outcome(candidate, parent.weights)], stage, iterations=0)
 
     def _new(self, algorithm: str) -> Task | None:
         space = self._spaces[algorithm]
@@ -78,7 +112,7 @@ class Schedule:
         self._later_rounds += 1
         tried = Counter(outcome.candidate.algorithm for outcome in self.outcomes)
         if self._later_rounds % 2:
-            own = [outcome for outcome in self.outcomes if outcome.candidate.algorithm in open_]
+            own = [o for o in self.outcomes if o.candidate.algorithm in open_ and o.candidate.refined_from is None]
             return self._new(max(own, key=lambda outcome: outcome.score(self._job.tune.objective)).candidate.algorithm)
         return self._new(min(open_, key=lambda name: tried[name]))
 

@@ -137,6 +137,7 @@ def _describe(candidates: list[Candidate]) -> str:
     scores = ", ".join(
         f"#{c.id} diverged" if c.estimated_return is None else f"#{c.id} {c.estimated_return:.5g}" for c in candidates
     )
-    return (
-        f"{candidates[0].algorithm} after {max(c.updates for c in candidates):,} updates, estimated returns: {scores}"
-    )
+    first = candidates[0]
+    if first.refined_from is not None:
+        return f"#{first.refined_from} refined in the plant model, estimated return: {scores}"
+    return f"{first.algorithm} after {max(c.updates for c in candidates):,} updates, estimated returns: {scores}"

@@ -15,6 +15,7 @@ import torch
 
 from wakeline.learners.device import prepare_cpu
 from wakeline.problem import Problem, on_device
+from wakeline.refinement import refine
 from wakeline.run import Run
 from wakeline_core.job import Job
 
@@ -48,13 +49,15 @@ def _shared_problem(path: Path, device: torch.device) -> Problem:
 def train_population(job: Job, path: Path, device: torch.device, pickled_task: bytes) -> bytes:
     """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
     problem, task = _shared_problem(path, device), pickle.loads(pickled_task)
-    run = Run(job, problem, task.outcomes)
-    batched = 1 if device.type == "cuda" else run.learner.size
+    batched = 1 if device.type == "cuda" else len(task.outcomes)
     assessing_takes = batched * len(problem.simulation.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
 
     def out_of_time() -> bool:
         return time.monotonic() + assessing_takes > _deadline.value
 
+    if task.refines:
+        return pickle.dumps([refine(job, problem, task.outcomes[0], out_of_time)])
+    run = Run(job, problem, task.outcomes)
     judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
     for iteration in range(run.updates // job.train.updates_per_iteration + 1, task.iterations + 1):
         run.train_iteration(out_of_time)

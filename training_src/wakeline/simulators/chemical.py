@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from wakeline.simulators.plant import Outcome, Plant, redrawn
+from wakeline.simulators.plant import Advance, Plant, redrawn
 
 
 class Reactor(Plant):
@@ -20,7 +20,7 @@ class Reactor(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform([0.2, 340, 325], [0.7, 375, 335], (count, 3))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         (concentration, temperature, feed), (flow, cooling) = state.T, action.T
         converted = concentration * (1 - np.exp(-0.2 * np.exp((temperature - 360) / 25)))
         concentration = concentration + 0.15 * flow * (1 - concentration) - converted
@@ -47,7 +47,7 @@ class TwoTanks(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform([10, 10, 20, 20], [45, 45, 36, 36], (count, 4))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         levels, wanted = state.T[:2], state.T[2:]
         flow = 0.5 * action.T - 0.4 * np.sqrt(levels) + 0.08 * (levels[::-1] - levels)
         levels = np.clip(levels + flow + random.normal(0, 0.1, levels.shape), 0, 60)

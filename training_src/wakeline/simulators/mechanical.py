@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from wakeline.simulators.plant import Outcome, Plant, redrawn
+from wakeline.simulators.plant import Advance, Plant, redrawn
 
 
 class GoalCartPole(Plant):
@@ -21,7 +21,7 @@ class GoalCartPole(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform(-1, 1, (count, 5)) * [0.5, 0.1, 0.05, 0.1, 1]
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         position, velocity, angle, spin, goal = state.T
         gravity, mass, pole_mass, half_length, seconds = 9.8, 1.1, 0.1, 0.5, 0.05
         sine, cosine = np.sin(angle), np.cos(angle)

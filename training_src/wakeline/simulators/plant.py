@@ -16,7 +16,7 @@ from wakeline_core.files import write_atomically
 # [episodes, observed + hidden] to [episodes, actions]. Only a plant's own operator looks at what is hidden.
 Controller = Callable[[np.ndarray], np.ndarray]
 # The next state's variables, the reward, and whether the process ended.
-Outcome = tuple[Sequence[np.ndarray], np.ndarray, np.ndarray | bool]
+Advance = tuple[Sequence[np.ndarray], np.ndarray, np.ndarray | bool]
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ class Plant(ABC):
     def start(self, count: int, random: Generator) -> np.ndarray: ...
 
     @abstractmethod
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome: ...
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance: ...
 
     @abstractmethod
     def control(self, seen: np.ndarray, gains: np.ndarray) -> Sequence[np.ndarray]:

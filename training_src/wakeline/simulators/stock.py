@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from wakeline.simulators.plant import Outcome, Plant
+from wakeline.simulators.plant import Advance, Plant
 
 
 class Warehouse(Plant):
@@ -22,7 +22,7 @@ class Warehouse(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return np.round(random.uniform([0, 0, 8], [40, 0, 18], (count, 3)))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         (stock, on_order, forecast), order = state.T, action[:, 0]
         sold = np.minimum(stock + on_order, random.poisson(forecast))
         stock = np.minimum(stock + on_order - sold, 100)
@@ -47,7 +47,7 @@ class ServerPool(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return np.round(random.uniform([0, 6, 1], [20, 18, 6], (count, 3)))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         (waiting, rate, running), servers = state.T, action[:, 0]
         waiting = np.clip(waiting + random.poisson(rate) - 4 * servers, 0, 100)
         rate = np.clip(rate + 0.05 * (12 - rate) + random.normal(0, 1, len(rate)), 2, 22)

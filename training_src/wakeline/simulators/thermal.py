@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from wakeline.simulators.plant import Outcome, Plant, redrawn
+from wakeline.simulators.plant import Advance, Plant, redrawn
 
 
 class Room(Plant):
@@ -21,7 +21,7 @@ class Room(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform([15, 20, -2, 18], [22, 45, 12, 23], (count, 4))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         room, radiator, outdoor, wanted = state.T
         given_off = 0.15 * (radiator - room)
         radiator = radiator + 1.5 * (action[:, 0] - given_off)
@@ -46,7 +46,7 @@ class Shower(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform([20, 30, 0, 0, 0], [45, 45, 1, 1, 1], (count, 5))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         water, wanted, arriving, *in_pipe = state.T
         water = water + 0.4 * (10 + 50 * arriving - water) + random.normal(0, 0.2, len(water))
         reward = -np.abs(water - wanted)
@@ -68,7 +68,7 @@ class Boiler(Plant):
     def start(self, count: int, random: Generator) -> np.ndarray:
         return random.uniform([8, 9, 3], [12, 11, 7], (count, 3))
 
-    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Outcome:
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
         pressure, wanted, demand = state.T
         pressure = (
             pressure + 0.3 * (action[:, 0] - demand) - 0.05 * (pressure - 10) + random.normal(0, 0.03, len(demand))
