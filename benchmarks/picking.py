@@ -58,15 +58,18 @@ def scores_of(log: Log, minutes: float) -> tuple[str, list[float]]:
         job = load_job(log.write(Path(folder)), [f"tune.minutes={minutes}"])
         started = time.monotonic()
         inputs = read_inputs(job, Path(folder))
-    outcomes = [outcome for outcome in search(job, inputs, started)[0] if outcome.weights]
+    outcomes, evidence = search(job, inputs, started)
+    outcomes = [outcome for outcome in outcomes if outcome.weights]
     torch.set_num_threads(2)
     scores = {
         o.candidate.id: log.score(log.plant.policy_return(Policy(exported(o, inputs.log)).act, 400)) for o in outcomes
     }
     by_td_error = max(outcomes, key=lambda outcome: outcome.score("td_mse"))
     by_fqe = outcomes[int(fitted_q_values(outcomes, inputs.log).nan_to_num(-torch.inf).argmax())]
-    picked = pick(job, outcomes).candidate
-    unrefined = pick(job, [outcome for outcome in outcomes if outcome.candidate.refined_from is None]).candidate
+    picked = pick(job, outcomes, evidence).candidate
+    unrefined = pick(
+        job, [outcome for outcome in outcomes if outcome.candidate.refined_from is None], evidence
+    ).candidate
     figures = [
         scores[picked.id],
         scores[unrefined.id],

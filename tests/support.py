@@ -97,6 +97,19 @@ def tank_job(folder, extra="", rows=None):
     return folder / "job.toml"
 
 
+def small_log(folder, text, logs="", actions="a = { min = 0, max = 9 }"):
+    (folder / "log.csv").write_text(text.strip().replace(" ", "\n") + "\n")
+    (folder / "job.toml").write_text(f'[logs]\npath = "log.csv"\nstates = ["s"]\n{logs}\n[actions]\n{actions}')
+    return folder / "job.toml"
+
+
+def steps_of(dataset):
+    """(state, reward, next state), where a terminal has no next state."""
+    data = dataset.transitions
+    after = np.where(data.terminal, None, data.next_state[:, 0])
+    return list(zip(data.state[:, 0], data.reward, after, strict=True))
+
+
 def aws_sample_lines(rows):
     """The tank's log as the AWS sample stores its data: SampleBatch JSON, one step a line."""
     return json_lines(

@@ -130,12 +130,13 @@ def test_a_plant_that_runs_on_between_episodes_keeps_every_transition(tmp_path):
     assert len(read_records(tmp_path, records).transitions) == 20
 
 
-def test_a_cut_line_or_a_short_column_is_refused_with_its_row(tmp_path):
+def test_a_short_column_is_refused_and_a_cut_line_is_left_out(tmp_path):
     good = batch([0, 1, 2])
     assert 'row 2: "actions"' in refusal(read_records, tmp_path, [good, good | {"actions": [0]}])
-    assert 'row 2: "rewards" is "nan"' in refusal(read_records, tmp_path, [good, good | {"rewards": [1, np.nan]}])
+    assert read_records(tmp_path, [good, good | {"rewards": [1, np.nan]}]).dropped == {"bad_rows": 1}
     (tmp_path / "cut").write_text(json_lines([good]) + json.dumps(good)[:30])
-    assert "cut, row 2" in refusal(read_rllib, tmp_path, "cut")
+    dataset = read_rllib(tmp_path, "cut")
+    assert len(dataset.transitions) == 2 and "cut, row 2" in dataset.findings[0].message
 
 
 def test_ids_that_start_again_in_each_file_do_not_hide_the_time_limit(tmp_path):

@@ -6,22 +6,9 @@ import duckdb
 import numpy as np
 import pytest
 
-from support import STEPS, json_lines, read, refusal, tank_job, tank_rows, write_csv
+from support import STEPS, json_lines, read, refusal, small_log, steps_of, tank_job, tank_rows, write_csv
+from wakeline.judge.scenarios import logged_scenarios
 from wakeline.scaled_log import ScaledLog
-
-
-def small_log(folder, text, logs="", actions="a = { min = 0, max = 9 }"):
-    (folder / "log.csv").write_text(text.strip().replace(" ", "\n") + "\n")
-    (folder / "job.toml").write_text(f'[logs]\npath = "log.csv"\nstates = ["s"]\n{logs}\n[actions]\n{actions}')
-    return folder / "job.toml"
-
-
-def steps_of(dataset):
-    """(state, reward, next state), where a terminal has no next state."""
-    data = dataset.transitions
-    after = np.where(data.terminal, None, data.next_state[:, 0])
-    return list(zip(data.state[:, 0], data.reward, after, strict=True))
-
 
 TWO_RUNS = "run,s,a,reward,done A,1,0,10,false A,2,0,20,false A,3,0,30,true B,7,0,1,false B,8,0,2,false"
 
@@ -123,7 +110,7 @@ def test_a_list_column_stands_for_its_elements(tmp_path, write):
     assert (dataset.state_names, dataset.action_min.tolist()) == (["s[0]", "s[1]"], [0, -5])
     assert dataset.transitions.next_state.tolist() == [[1, -1], [2, -2]]
     write(tmp_path / "log.csv", [{"s": s, "a": [0, 0], "reward": 0} for s in ([1, 2], [1, 2, 3])])
-    assert "a list of 2" in refusal(read, job)
+    assert "a list of 2" in read(job).findings[0].message
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -153,6 +140,19 @@ def test_the_split_holds_out_whole_episodes(tmp_path):
     assert not set(episode[log.held_out]) & set(episode[~log.held_out])
 
 
+@pytest.mark.parametrize("episodes", [400, 1])
+def test_a_sample_of_a_large_log_keeps_whole_stretches_and_the_scale_of_a_return(tmp_path, episodes):
+    rows = [
+        row | {"run": i // (8000 // episodes), "step": i, "level": i, "reward": 1}
+        for i, row in enumerate(tank_rows(400))
+    ]
+    log = ScaledLog.of(read(tank_job(tmp_path, rows=rows)), discount=0.9, most_transitions=2000)
+    data = log.dataset.transitions
+    assert 2000 <= len(data) <= 3000 and (np.diff(data.state[:, 0])[np.diff(data.episode) == 0] == 1).all()
+    assert log.audit.mean_return == 8000 / episodes
+    assert logged_scenarios(log, log.held_out, 1000).every_logged_return.mean() == pytest.approx(8000 / episodes)
+
+
 def test_a_lone_episode_holds_out_its_end(tmp_path):
     log = ScaledLog.of(read(tank_job(tmp_path, rows=tank_rows(1))), discount=0.9)
     assert log.held_out.tolist() == [False] * 13 + [True] * 6
@@ -170,32 +170,6 @@ def test_a_set_point_is_found_unless_the_job_says_otherwise(tmp_path):
     assert read(job).external.tolist() == [False, True]
     assert read(job, "logs.external=[]").external.tolist() == [False, False]
     assert 'Did you mean "target"' in refusal(read, job, "logs.external=targt")
-
-
-@pytest.mark.parametrize(
-    ("column", "value"),
-    [
-        ("level", "nan"),
-        ("level", "inf"),
-        ("level", "F"),
-        ("level", ""),
-        ("pump", "1,5"),
-        ("reward", "3.4e38"),
-        ("run", ""),
-        ("step", "03/04/26"),
-    ],
-)
-def test_a_bad_cell_is_refused_with_its_file_row_and_column(tmp_path, column, value):
-    rows = tank_rows(2)
-    rows[10][column] = value
-    message = refusal(read, tank_job(tmp_path, rows=rows))
-    assert f'logs.csv, row 12: "{column}" is {json.dumps(value) if value else "empty"}' in message
-
-
-def test_a_repeated_row_is_refused_with_both_places(tmp_path):
-    rows = tank_rows(2)
-    message = refusal(read, tank_job(tmp_path, rows=[*rows, rows[3]]))
-    assert "row 42" in message and "row 5" in message
 
 
 def test_a_limit_that_float32_rounded_is_still_within_limits(tmp_path):
@@ -228,20 +202,6 @@ def test_nothing_is_learned_between_runs_that_share_an_id(tmp_path, timed, one_f
         write_csv(tmp_path / f"days/{number}.csv", rows)
     dataset = read(job, "logs.path=days")
     assert (len(dataset.returns), len(dataset.transitions)) == (9, 9 * (STEPS - 1))
-
-
-@pytest.mark.parametrize(
-    ("damage", "words"),
-    [
-        (lambda text: text + "run,step,level,target,pump,reward,mode\n" + "9,0,1,1,1,0,auto\n" * 5, "Line: 42"),
-        (lambda text: text + "2,0,500.1", "Line: 42"),
-        (lambda text: text.replace("target", "level", 1), 'no column "level"'),
-    ],
-)
-def test_a_csv_with_uneven_rows_or_a_repeated_name_is_refused(tmp_path, damage, words):
-    job = tank_job(tmp_path, rows=tank_rows(2))
-    (tmp_path / "logs.csv").write_text(damage((tmp_path / "logs.csv").read_text()))
-    assert words in refusal(read, job)
 
 
 def test_a_terminal_flag_that_stays_on_is_pointed_out(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
 from wakeline import Policy, load_job, train
+from wakeline.simulators import PLANTS
 
 
 def tune(job, out, *overrides):
@@ -47,6 +48,32 @@ def test_one_seed_gives_one_result_and_train_reproduces_the_pick(tmp_path):
         tmp_path / "c",
     )
     assert alone.estimated_return == pytest.approx(picked["estimated_return"], abs=3)
+
+
+def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_never_shows(tmp_path):
+    plant = PLANTS["reactor"]
+    logged = plant.controller(0.3, 0.4)
+    job = plant.write_job(tmp_path, logged, episodes=100, seed=1)
+    result = tune(
+        job,
+        tmp_path,
+        "tune.candidates=8",
+        "train.training_iterations=2",
+        "train.updates_per_iteration=600",
+        "judge.model_updates=1000",
+        "tune.algorithms=iql",
+        "train.batch_size=32",
+    )
+    (picked,) = [candidate for candidate in result["candidates"] if candidate["picked"]]
+    assert len(result["candidates"]) == 8 and picked["refined_from"] is not None
+    assert plant.policy_return(Policy(tmp_path).act, 200) > plant.mean_return(logged, 200) + 25
+
+
+def test_the_clone_is_picked_where_the_log_cannot_show_what_another_action_does(tmp_path):
+    plant = PLANTS["reactor"]
+    job = plant.write_job(tmp_path, plant.controller(0.3, 0), episodes=30, seed=1)
+    result = tune(job, tmp_path, "tune.candidates=3", "train.training_iterations=1", "judge.model_updates=800")
+    assert (result["cause"], Policy(tmp_path).info.algorithm) == ("actions_never_vary", "bc")
 
 
 def test_a_diverged_candidate_is_marked_and_never_picked(tmp_path):

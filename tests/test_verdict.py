@@ -1,5 +1,6 @@
 import csv
 import gzip
+import itertools
 
 import numpy as np
 import onnx
@@ -149,6 +150,43 @@ def test_a_column_that_is_constant_but_for_rounding_is_reported(tmp_path):
     rows = [row | {"target": [0.3, 0.1 + 0.2][row["step"] % 2]} for row in tank_rows(3)]
     assert judged(tank_job(tmp_path, rows=rows), GOOD, "judge.model_updates=1").cause == "too_few_episodes"
     assert (tmp_path / "report.html").exists()
+
+
+def test_a_policy_that_passes_the_logged_range_gets_no_gain(tmp_path):
+    plant = PLANTS["reactor"]
+    job = plant.write_job(tmp_path, plant.controller(0.3, 0.4), episodes=60, seed=1)
+    uncooled = LinearPolicy(np.zeros((3, 2)), 0, 0, 2)
+    uncooled.parts["b"] = [1.2, 0.2]
+    assert plant.policy_return(uncooled.act, 50) < 10
+    result = judged(job, uncooled)
+    assert (result.verdict, result.cause, result.gain) == ("cannot_tell", "policy_leaves_the_data", None)
+
+
+def test_history_lets_a_plant_with_dead_time_be_judged(tmp_path):
+    rows = tank_rows(80)
+    for before, row in itertools.pairwise([rows[0], *rows]):  # The pump is felt one step late.
+        row["felt"] = before["pump"] if row["step"] else 4
+        row["level"] = before["level"] + 2 * (before["felt"] - 4) if row["step"] else row["level"]
+        row["reward"] = -abs(row["level"] - row["target"])
+    job = tank_job(tmp_path, rows=rows)
+    assert "history" in judged(job, GOOD).next_step
+    assert judged(job, LinearPolicy([-0.5, 0.5, 0, 0, -1], 8, 0, 8), "logs.history=1").verdict == "better"
+
+
+def test_a_log_at_its_ceiling_is_said_to_have_little_room(tmp_path):
+    rows = [row | {"reward": -float(abs(row["level"] - row["target"]) > 75)} for row in tank_rows(100)]
+    assert judged(tank_job(tmp_path, rows=rows), GOOD).cause == "little_room"
+
+
+def test_a_real_bandit_log_is_judged_by_its_propensities(tmp_path):
+    logs = f'path = "{sample("open-bandit/random_men.csv.gz")}"\nstates = ["position"]\nreward = "click"'
+    actions = f"item_id = {{ values = {list(range(34))} }}"
+    (tmp_path / "job.toml").write_text(
+        f'[logs]\n{logs}\nterminal = "1"\npropensity = "propensity_score"\n[actions]\n{actions}'
+    )
+    result = judged(tmp_path / "job.toml", LinearPolicy([0], 7, 0, 33), "judge.model_updates=200")
+    assert (result.verdict, result.episodes, result.logged_return) == ("cannot_tell", 10_000, 0.0046)
+    assert result.second_opinion.low < 0 < result.second_opinion.high
 
 
 def test_one_endless_run_is_judged_and_its_weather_is_found_to_be_external(tmp_path):

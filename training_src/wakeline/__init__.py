@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from wakeline_core import __version__
 
 if TYPE_CHECKING:
+    from wakeline.drafting import draft_job
     from wakeline.evaluation import evaluate
     from wakeline.logs import audit_logs, read_logs
     from wakeline.search.tuning import tune
@@ -14,13 +15,25 @@ if TYPE_CHECKING:
     from wakeline_core.job_file import load_job
     from wakeline_core.policy import Policy
 
-__all__ = ["Policy", "Refusal", "__version__", "audit_logs", "evaluate", "load_job", "read_logs", "train", "tune"]
+__all__ = [
+    "Policy",
+    "Refusal",
+    "__version__",
+    "audit_logs",
+    "draft_job",
+    "evaluate",
+    "load_job",
+    "read_logs",
+    "train",
+    "tune",
+]
 
 # Imported on first use, so that `wakeline --help` does not wait for torch.
 _HOMES = {
     "Policy": "wakeline_core.policy",
     "Refusal": "wakeline_core.errors",
     "audit_logs": "wakeline.logs",
+    "draft_job": "wakeline.drafting",
     "evaluate": "wakeline.evaluation",
     "load_job": "wakeline_core.job_file",
     "read_logs": "wakeline.logs",

@@ -31,6 +31,20 @@ StartFrom = Annotated[
 
 
 @app.command()
+def init(
+    logs: Annotated[str, typer.Argument(metavar="LOGS", help="A file, folder, glob or s3:// prefix.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The job file to write.")] = Path("job.toml"),
+    overrides: Overrides = None,
+) -> None:
+    """Draft a job file from the logs' columns, and mark each guess."""
+    from wakeline import draft_job, terminal
+
+    text = draft_job(logs, out, overrides or ())
+    print(text, end="")
+    print(terminal.printable(f"Wrote {out}. Check each GUESS in it, then run: wakeline audit {out}"), file=sys.stderr)
+
+
+@app.command()
 def audit(
     job: JobFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -96,11 +110,14 @@ def predict(
     state: Annotated[
         list[str] | None, typer.Option(metavar="X,Y,...", help="One state, in the policy's order. Repeatable.")
     ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Ask a policy for its actions: one JSON line for each state."""
+    from wakeline import terminal
     from wakeline.predict import answers
 
-    sys.stdout.writelines(answers(policy, rows, state or []))
+    with terminal.notes():
+        sys.stdout.writelines(answers(policy, rows, state or [], overrides or ()))
 
 
 @app.command()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wakeline import terminal
 from wakeline.logs import Dataset, read_logs
-from wakeline.logs.reading import with_usual_names
+from wakeline.logs.usual_names import with_usual_names
 from wakeline.training import train
 from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, Hyperparameters, job_from_names
 from wakeline_core.errors import Refusal, WakelineError

@@ -1,6 +1,7 @@
 """Everything a command reads, checked before it trains or writes."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,13 @@ class Inputs:
     device: torch.device
 
 
-def read_inputs(job: Job, out: Path, start_from: PathLike | None = None, dataset: Dataset | None = None) -> Inputs:
+def read_inputs(
+    job: Job,
+    out: Path,
+    start_from: PathLike | None = None,
+    dataset: Dataset | None = None,
+    most_transitions: float = math.inf,
+) -> Inputs:
     job.require_trainable()
     require_writable_folder(out)
     if job.train.device == "cuda" and not torch.cuda.is_available():
@@ -37,14 +44,16 @@ def read_inputs(job: Job, out: Path, start_from: PathLike | None = None, dataset
     dataset.require_usable()
     if model:
         model.require_fit(dataset, job.train)
-    return Inputs(ScaledLog.of(dataset, job.train.discount), model, device)
+    return Inputs(ScaledLog.of(dataset, job.train.discount, most_transitions), model, device)
 
 
 def announce(inputs: Inputs) -> None:
-    dataset = inputs.log.dataset
-    counts = f"{len(dataset.transitions):,} transitions in {len(dataset.returns):,} episodes"
-    logger.info("Read %s, with a mean return of %.6g.", counts, dataset.returns.mean())
-    for finding in dataset.findings:
+    audit = inputs.log.audit
+    counts = f"{audit.usable_transitions:,} transitions in {audit.episodes:,} episodes"
+    logger.info("Read %s, with a mean return of %.6g. The first:", counts, audit.mean_return)
+    for preview in audit.preview:
+        logger.info("  %s", preview)
+    for finding in audit.findings:
         logger.info("%s: %s", finding.severity.capitalize(), finding.message)
     if inputs.model:
         logger.info("Warm start from %s.", inputs.model.origin)

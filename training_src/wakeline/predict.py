@@ -1,30 +1,49 @@
-"""`wakeline predict`: states from the command line or a log, answered as JSON lines."""
+"""`wakeline predict`: states from the command line or from raw rows, answered as JSON lines."""
 
+import functools
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from wakeline.logs.formats import open_tables
-from wakeline.logs.rows import element_names
-from wakeline.logs.table import Column, Kind, Table, read_checked
+from wakeline.logs.expression import Expression
+from wakeline.logs.files.table import Kind, Table, spelling
+from wakeline.logs.history import with_history
+from wakeline.logs.layout import Layout, known_state, time_columns
+from wakeline.logs.notes import Notes
+from wakeline.logs.reading import in_periods, read_steps
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.policy import Policy
+from wakeline_core.job import ActionSpec, LogsSpec
+from wakeline_core.job_file import job_from
+from wakeline_core.policy import Policy, PolicyInfo
+
+logger = logging.getLogger(__name__)
 
 
-def answers(policy_path: Path, rows: str | None, typed_states: list[str]) -> Iterator[str]:
+def answers(
+    policy_path: Path, rows: str | None, typed_states: list[str], overrides: Iterable[str] = ()
+) -> Iterator[str]:
     if bool(rows) == bool(typed_states):
         raise Refusal("Give the states either as a file of rows or with --state, as in --state 0.5,-1,2.")
     policy = Policy(policy_path)
-    names = policy.info.states
-    outputs = policy.predict(_logged(rows, names) if rows else [_typed(text, names) for text in typed_states])
-    for row in zip(*(values.tolist() for values in outputs.values()), strict=True):
+    info = policy.info
+    if rows:
+        spec = job_from({"logs": {"missing": [], **info.logs, "path": rows}}, "The policy's [logs]", overrides).logs
+        if spec.history != info.logs.get("history", 0):
+            raise Refusal("[logs] history is part of the policy, and cannot be set here. Train with another.")
+        states, labels = _logged(spec, info)
+    else:
+        states, labels = np.array([_typed(text, info.states) for text in typed_states]), [{}] * len(typed_states)
+    outputs = policy.predict(states)
+    for label, *row in zip(labels, *(values.tolist() for values in outputs.values()), strict=True):
         answer = {
-            name: values[0] if name == "value" else dict(zip(policy.info.actions, values, strict=True))
+            name: values[0] if name == "value" else dict(zip(info.actions, values, strict=True))
             for name, values in zip(outputs, row, strict=True)
         }
-        yield json.dumps(answer) + "\n"
+        yield json.dumps(answer | label) + "\n"
 
 
 def _typed(text: str, names: list[str]) -> list[float]:
@@ -37,21 +56,76 @@ def _typed(text: str, names: list[str]) -> list[float]:
     return state
 
 
-def _logged(location: str, names: list[str]) -> np.ndarray:
-    with open_tables(location) as (tables, _):
-        parts = [_states(table, names) for table in tables]
-    if not sum(map(len, parts)):
-        raise Refusal(f"There are no rows at {location}. Check the path.")
-    return np.concatenate(parts)
+def _logged(spec: LogsSpec, info: PolicyInfo) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """The policy's inputs, built as for training. Labels tell them apart, unless there is one for each row."""
+    notes, names = (
+        Notes(),
+        info.states[: len(info.states) - spec.history * (len(info.states) + len(info.actions)) // (spec.history + 1)],
+    )
+    actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if spec.history}
+    spec = spec.model_copy(update={"states": tuple(names), "reward": "0"})
+    steps, schema, count = read_steps(spec, actions, functools.partial(_layout, spec, list(actions)), notes)
+    found = [schema.state_names, [name for _, name in schema.actions]]
+    if found != [names, list(actions)]:
+        raise Refusal(
+            f"{schema.files[0]} has {listed(found[0] + found[1])}, but the policy takes {listed([*names, *actions])}."
+        )
+    row_by_row = not (spec.history or spec.period or schema.layout.time)
+    for finding in notes.findings:
+        if row_by_row and finding.kind in notes.dropped:
+            raise Refusal(
+                finding.message.replace(" left out", " unusable").replace(", and the episode is cut there", "")
+            )
+        logger.info("%s", finding.message)
+
+    steps = in_periods(steps, schema, spec, actions, notes)
+    state, action = (schema.part(steps.values, part) for part in (schema.layout.states, schema.layout.actions))
+    starts, rows = np.roll(steps.last, 1), np.arange(len(steps))
+    earliest = np.maximum.accumulate(np.where(starts, rows, 0))
+    states = with_history(state, action, rows, earliest, spec.history)
+    if row_by_row:
+        return states, [{}] * count
+    if spec.history:  # Before an episode's first decision, no action is known.
+        earlier = np.column_stack(
+            [state[starts], np.tile(np.add(info.action_min, info.action_max) / 2, (starts.sum(), 1))]
+        )
+        states[starts, len(names) :] = np.tile(earlier, spec.history)
+    order = (
+        rows
+        if spec.period or any(f.kind == "long_format" for f in notes.findings)
+        else np.lexsort((steps.line, steps.file))
+    )
+    labels = [
+        {"file": schema.files[steps.file[row]], "row": int(steps.line[row])}
+        | ({"padded": True} if row - earliest[row] < spec.history else {})
+        for row in order
+    ]
+    return states[order], labels
 
 
-def _states(table: Table, names: list[str]) -> np.ndarray:
-    """By name, where `obs[2]` is an element of a list column; or RLlib's `obs` for states it leaves unnamed."""
-    columns = [name if name in table.columns else name.rpartition("[")[0] or name for name in names]
-    unnamed = "obs" in table.columns and not set(columns) & set(table.columns)
-    arrays = read_checked(table, [Column(name, Kind.NUMBER) for name in dict.fromkeys(["obs"] if unnamed else columns)])
-    found = [name for column, values in arrays.items() for name in element_names(column.name, values.shape[1])]
-    states = np.concatenate(list(arrays.values()), axis=1)
-    if len(states) and (len(found) != len(names) or (found != names and not unnamed)):
-        raise Refusal(f"{table.name} has the states {listed(found)}, but the policy takes {listed(names)}.")
-    return states.reshape(-1, len(names))
+def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[str]) -> Layout:
+    """By name, where `obs[2]` is an element of a list column; or RLlib's columns, for names that it leaves out."""
+
+    def present(name: str | None) -> str | None:
+        return name if name and spelling(name, table.columns) else None
+
+    def columns_and_labels(names: Sequence[str], known: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        whole = tuple(dict.fromkeys(n if spelling(n, table.columns) else n.rpartition("[")[0] or n for n in names))
+        return (tuple(known), tuple(names)) if names and known and not any(map(present, whole)) else (whole, ())
+
+    states, state_labels = columns_and_labels(spec.states or (), known_state([*table.columns, "actions", "rewards"]))
+    chosen, action_labels = columns_and_labels(actions, ["actions"] if present("actions") else [])
+    in_order = bool(spec.history or spec.period or spec.hold) or columns != table.columns
+    time = time_columns(spec) if in_order and (spec.period or all(map(present, time_columns(spec)))) else ()
+    terminal = present(spec.terminal) if in_order else None
+    return Layout(
+        states,
+        chosen,
+        Expression("reward", "0", []),
+        episode=(present(spec.episode) or present("eps_id")) if in_order else None,
+        time=time,
+        terminal=Expression("terminal", terminal, columns, Kind.FLAG) if terminal else None,
+        needs_clock=bool(time and spec.episode_period),
+        state_labels=state_labels,
+        action_labels=action_labels,
+    )

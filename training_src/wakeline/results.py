@@ -1,6 +1,7 @@
 """Picking among candidates, judging a policy, and writing policy.onnx, result.json and report.html."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,18 +10,22 @@ from pathlib import Path
 from wakeline.export import policy_onnx
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Actor
-from wakeline.judge.verdict import judge
-from wakeline.logs.audit import audit_logs
+from wakeline.judge.verdict import can_rank, judge
 from wakeline.report import render_report
 from wakeline.run import Outcome
 from wakeline.scaled_log import ScaledLog
 from wakeline_core import __version__
 from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
-from wakeline_core.job import Job
+from wakeline_core.job import Job, LogsSpec
 from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
 from wakeline_core.result import REPORT_FILE, RESULT_FILE, Candidate, Judgement, Result
 
+logger = logging.getLogger(__name__)
+
+# What `predict` needs to build the policy's inputs from raw rows. How a file is spelled may differ by then.
+_ROW_KEYS = {"episode", "episode_period", "time", "terminal", "missing", "hold", "max_gap", "period", "history"}
+_ROW_KEYS |= {"columns", "tag", "value"}
 UNJUDGED = Judgement(
     verdict="cannot_tell",
     cause="not_judged",
@@ -40,7 +45,13 @@ class Training:
     warm_started: bool
 
 
-def pick(job: Job, outcomes: Sequence[Outcome]) -> Outcome:
+def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None) -> Outcome:
+    """The best by the objective; or the best clone, if the `evidence` is that no model of this log can rank."""
+    if evidence and job.tune.objective == "estimated_return" and not can_rank(evidence):
+        clones = [
+            o for o in outcomes if o.weights and o.candidate.algorithm == "bc" and o.candidate.refined_from is None
+        ]
+        outcomes = clones or outcomes
     best = max(outcomes, key=lambda outcome: outcome.score(job.tune.objective))
     if not best.weights or best.score(job.tune.objective) == -math.inf:
         which = "Training" if len(outcomes) == 1 else "Every candidate"
@@ -51,14 +62,17 @@ def pick(job: Job, outcomes: Sequence[Outcome]) -> Outcome:
     return best
 
 
-def exported(outcome: Outcome, log: ScaledLog) -> bytes:
+def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None) -> bytes:
     assert outcome.weights
+    choices = () if log.dataset.choices is None else zip(log.dataset.action_names, log.dataset.choices.T, strict=True)
     info = PolicyInfo(
         algorithm=outcome.candidate.algorithm,
         states=log.dataset.state_names,
         actions=log.dataset.action_names,
         action_min=log.dataset.action_min.tolist(),
         action_max=log.dataset.action_max.tolist(),
+        logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
+        action_values={name: sorted(set(values.tolist())) for name, values in choices},
     )
     return policy_onnx(outcome.weights, log.scaling, info)
 
@@ -67,10 +81,12 @@ def write_training(
     out: Path, job: Job, log: ScaledLog, outcomes: Sequence[Outcome], warm: bool, evidence: Evidence | None
 ) -> Result:
     """With no evidence, the policy is saved unjudged and without a report."""
-    best = pick(job, outcomes)
-    policy = exported(best, log)
+    best = pick(job, outcomes, evidence)
+    policy = exported(best, log, job.logs)
     candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
     training = Training(best.candidate.estimated_return, job.tune.objective, best.candidate.id, candidates, warm)
+    if best is not pick(job, outcomes):
+        logger.info("No model of this log can rank policies, so the pick is the clone of the logged controller.")
     if evidence:
         return write_verdict(out, evidence, Policy(policy).act, policy, training)
     return _write(out, _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training), policy)
@@ -96,7 +112,7 @@ def _write(out: Path, result: Result, policy: bytes | None) -> Result:
 def _result(
     log: ScaledLog, judgement: Judgement, external: list[bool], policy: bytes, training: Training | None
 ) -> Result:
-    audit = audit_logs(log.dataset)
+    audit = log.audit
     return Result(
         **dict(judgement),
         **(vars(training) if training else {}),

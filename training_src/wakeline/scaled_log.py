@@ -1,14 +1,19 @@
 """A dataset in the learners' units, split into what may be learned from and what is kept for the verdict."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 
 from wakeline.learners.replay import Replay
 from wakeline.learners.scaling import Scaling
+from wakeline.logs.audit import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.splitting import VERDICT_SHARE, set_aside, stretches
+from wakeline.logs.history import one_step_on
+from wakeline.logs.splitting import VERDICT_SHARE, sampled, set_aside, stretches
+from wakeline_core.result import Finding
 
 
 @dataclass(frozen=True)
@@ -18,9 +23,18 @@ class ScaledLog:
     replay: Replay  # Every transition, in order, with the log's own rewards.
     stretch: np.ndarray
     held_out: np.ndarray  # No part in training or in the pick.
+    audit: Audit  # Of the whole log, where `dataset` may be a sample.
 
     @classmethod
-    def of(cls, dataset: Dataset, discount: float) -> Self:
+    def of(cls, dataset: Dataset, discount: float, most_transitions: float = math.inf) -> Self:
+        audit = audit_logs(dataset)
+        if len(dataset.transitions) > most_transitions:
+            dataset = sampled(dataset, int(most_transitions))
+            message = (
+                f"To keep to [tune] minutes, a random {len(dataset.transitions):,} of the {audit.usable_transitions:,} "
+                "transitions are used, in whole episodes or long stretches. More minutes use more."
+            )
+            audit.findings = [*audit.findings, Finding(severity="info", message=message, kind="sampled")]
         data = dataset.transitions
         stretch = stretches(data.episode)
         held_out = set_aside(stretch, VERDICT_SHARE)
@@ -34,7 +48,22 @@ class ScaledLog:
         goes_on = np.append(np.diff(stretch) == 0, False)
         next_action = np.where(goes_on[:, None], np.roll(action, -1, axis=0), np.nan)
         replay = Replay.from_arrays(state, action, data.reward, next_state, data.terminal, next_action)
-        return cls(dataset, scaling, replay, stretch, held_out)
+        return cls(dataset, scaling, replay, stretch, held_out, audit)
+
+    def history_change(self) -> torch.Tensor | None:
+        """[states + actions + 1, states]: how the states that are history change, from a step's inputs and 1."""
+        if not self.dataset.history:
+            return None
+        scaling, states, present = self.scaling, self.replay.states, self.dataset.present_states
+
+        def change(inputs: np.ndarray) -> np.ndarray:
+            state, action = scaling.logged_states(inputs[:, :states]), inputs[:, states:]
+            action = scaling.logged_actions(action) if scaling.choices is None else action @ scaling.choices
+            return (one_step_on(state, action, state[:, :present]) - state) / scaling.state_scale
+
+        basis = np.eye(states + self.replay.actions)
+        at_zero = change(0 * basis[:1])
+        return torch.from_numpy(np.concatenate([change(basis) - at_zero, at_zero])).float()
 
     def for_learners(self, rows: np.ndarray) -> Replay:
         """With standardised rewards."""

@@ -1,9 +1,11 @@
 """The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
 
+import codecs
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.strict import StrictModel
@@ -21,11 +23,45 @@ def _algorithm_name(value: Any) -> Any:
     return "".join(filter(str.isalnum, value.lower())) if isinstance(value, str) else value
 
 
+def _as_items(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
+_SECONDS |= {"day": 86_400, "week": 604_800}
+
+
+def seconds(duration: float | str) -> float:
+    """A number is in the time column's own unit, which for timestamps is the second."""
+    if not isinstance(duration, str):
+        return duration
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+)? ?([a-z]+)", duration.strip().lower())
+    unit = match and (_SECONDS.get(match[2]) or _SECONDS.get(match[2].removesuffix("s")))
+    if not match or not unit:
+        raise ValueError(f'{quoted(duration)} is no duration. Write one as in "30s", "5min", "8h" or "1d".')
+    return float(match[1] or 1) * unit
+
+
+def _is_positive(duration: float | str) -> float | str:
+    if seconds(duration) <= 0:
+        raise ValueError("a duration must be above 0.")
+    return duration
+
+
+def _is_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, errors="replace")
+    except LookupError:
+        raise ValueError(f'{quoted(name)} is no encoding. Name one as in "cp1251" or "shift_jis".') from None
+    return codecs.lookup(name).name
+
+
 AlgorithmName = Literal["cql", "td3bc", "iql", "bc"]
 DISCRETE_ALGORITHMS = ("cql", "bc")
 Algorithm = Annotated[AlgorithmName, BeforeValidator(_algorithm_name)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Duration = Annotated[float | str, AfterValidator(_is_positive)]
 Objective = Literal["estimated_return", "td_mse"]
 
 
@@ -39,15 +75,38 @@ class LogsSpec(StrictModel):
     reward: Name | None = None
     reward_row: Literal["same", "next"] = "same"
     episode: Name | None = None
-    time: Name | None = None
+    episode_period: Literal["month"] | Duration | None = None
+    time: Name | tuple[Name, Name] | None = None
     terminal: Name | None = None
+    time_limit: bool | None = None
+    last_row_is_terminal: bool = False
     propensity: Name | None = None
+    where: Name | None = None
+    missing: Annotated[tuple[float | str, ...], BeforeValidator(_as_items)] | None = None
+    hold: Duration | None = None
+    max_gap: Duration | None = None
+    period: Duration | None = None
+    history: int = Field(0, ge=0, le=100)
+    # For what a file cannot tell.
+    columns: Names | None = None
+    tag: Name | None = None
+    value: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"], BeforeValidator(_lower)] | None = None
+    separator: str | None = Field(None, min_length=1, max_length=1, pattern='[^"\\r\\n]')
+    encoding: Annotated[str, AfterValidator(_is_encoding)] | None = None
 
     @model_validator(mode="after")
     def _states_are_distinct(self) -> Self:
         repeated = {name for name in self.states or () if (self.states or ()).count(name) > 1}
         if repeated:
             raise ValueError(f"states lists {listed(sorted(repeated))} twice; list each column once.")
+        if self.columns and len(set(self.columns)) < len(self.columns):
+            raise ValueError("columns has a name twice; give each column its own.")
+        if not self.time and (timed := [key for key in ("episode_period", "max_gap", "period") if getattr(self, key)]):
+            raise ValueError(f"{timed[0]} needs time; name the column that holds it.")
+        if self.period and (clash := [key for key in ("next_states", "propensity") if getattr(self, key)]):
+            raise ValueError(f"{clash[0]} describes single rows, so it cannot go with period. Remove one of them.")
         return self
 
 

@@ -31,6 +31,10 @@ def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job
     except tomllib.TOMLDecodeError as error:
         hint = " Write Windows paths with / or in 'single quotes'." if b"\\" in content else ""
         raise Refusal(f"{origin} is not valid TOML: {error}.{hint}") from None
+    return job_from(document, origin, overrides)
+
+
+def job_from(document: dict[str, Any], origin: str, overrides: Iterable[str] = ()) -> Job:
     for override in overrides:
         _apply(document, override)
     return Job.checked(document, origin)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from wakeline_core.errors import Refusal, listed
 
@@ -24,6 +24,9 @@ class PolicyInfo(BaseModel):
     actions: list[str]
     action_min: list[float]
     action_max: list[float]
+    # The keys of [logs] that turn raw rows into `states`, if they are more than one row's columns.
+    logs: dict[str, JsonValue] = {}
+    action_values: dict[str, list[float]] = {}  # For discrete actions.
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], origin: object) -> Self:

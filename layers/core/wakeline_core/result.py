@@ -10,6 +10,7 @@ RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 class Finding(BaseModel):
     severity: Literal["info", "warning", "fatal"]
     message: str
+    kind: str | None = None  # For programs. docs/audit.md lists them.
 
 
 class Gain(BaseModel):

@@ -22,7 +22,7 @@ class StrictModel(BaseModel):
                 if key not in known:
                     raise ValueError(f"unknown key {quoted(key)}. {suggestion(str(key), known)}")
                 # pydantic would take true for the number 1.
-                if isinstance(value, bool) and known[key].annotation is not bool:
+                if isinstance(value, bool) and known[key].annotation not in (bool, bool | None):
                     raise ValueError(
                         f"{key} is {str(value).lower()}, but takes no true or false. Give it a number or a name."
                     )
@@ -34,12 +34,15 @@ class StrictModel(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise Refusal(f"{origin}: {' '.join(_explain(item) for item in error.errors()[:5])}") from None
+            problems = dict.fromkeys(map(_explain, error.errors()[:5]))
+            raise Refusal(f"{origin}: {' '.join(problems)}") from None
 
 
 def _explain(error: Mapping[str, Any]) -> str:
     # Unions add the name of the branch that was tried to the location.
-    place = ".".join(str(part) for part in error["loc"] if "[" not in str(part) and part != "float")
+    place = ".".join(
+        str(part) for part in error["loc"] if "[" not in str(part) and part not in ("float", "str", "constrained-str")
+    )
     if error["type"] == "missing":
         return f"{place} is missing; set it."
     if error["type"] == "value_error":

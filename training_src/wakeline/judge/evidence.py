@@ -37,6 +37,7 @@ class Forecasts(NamedTuple):
 
 class Checks(NamedTuple):
     variation: Tensor  # For each action, the share of rows in which it departs from the usual.
+    typical_departure: float  # The median, for the action that varies most.
     action_effect: float  # The most of any outcome's variance that the action's departure explains.
     action_effect_z: float
     reward_skill: float  # The share of the reward's variance that the model explains.
@@ -63,7 +64,15 @@ class Evidence:
 def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline: float = math.inf) -> Evidence:
     held_out, others = log.replay.take(log.held_out), log.replay.take(~log.held_out)
     test, external = others.some(TEST_ROWS), picking.external
-    plant = fit_plant(held_out, others.some(TEST_ROWS // 2), external, updates, deadline, log.stretch[log.held_out])
+    plant = fit_plant(
+        held_out,
+        others.some(TEST_ROWS // 2),
+        external,
+        log.history_change(),
+        updates,
+        deadline,
+        log.stretch[log.held_out],
+    )
     scenarios = logged_scenarios(log, log.held_out, SCENARIO_STEPS)
     simulation = Simulation(plant, scenarios, plant.residuals(test), external, picking.fence)
     behaviour = fit_behaviour(others, log.dataset.choices is not None, min(updates, 3000) // 2 + 1)
@@ -75,6 +84,7 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
         on_others = replace(simulation, scenarios=logged_scenarios(log, ~log.held_out, SCENARIO_STEPS))
         checks = Checks(
             behaviour.departures(fitted.state, fitted.action),
+            (fitted.action - behaviour.usual(fitted.state)).abs().median(0).values.max().item(),
             *_action_effect(plant, behaviour, test),
             *_skills(plant, test),
             *_hidden_state(plant, behaviour, log),

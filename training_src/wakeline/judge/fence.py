@@ -14,9 +14,10 @@ from torch import Tensor
 from wakeline.learners.replay import Batch
 
 RARE_SHARE = 0.001
-# In standard deviations. Where the outer hundredth of the rows is thinner than WALL, they pile up against
-# a natural bound, such as an empty tank, and only the model's error can pass it.
+# In standard deviations. Where the outer hundredth of the rows is thinner than WALL, or the last value is commoner
+# than the one before, they pile up against a natural bound, such as an empty tank. That needs no fence.
 WALL, NARROWEST_TAIL = 0.05, 0.25
+MODEL_ERROR = 0.1  # How far a rollout may pass a value by error alone.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class Fence:
     def around(cls, logged: Batch, external: Tensor) -> Self:
         sides = torch.stack([-logged.state, logged.state], dim=1).numpy()
         thin, start, farthest = torch.from_numpy(np.quantile(sides, [0.99, 1 - RARE_SHARE, 1], axis=0)).float()
-        slope = ((farthest - thin > WALL) & ~external) / (farthest - start).clamp(min=NARROWEST_TAIL)
+        extreme = sides == sides.max(axis=0)
+        runner_up = sides == np.where(extreme, -np.inf, sides).max(axis=0)
+        piled_up = torch.from_numpy(extreme.sum(axis=0) >= np.maximum(3, runner_up.sum(axis=0)))
+        slope = ((farthest - thin > WALL) & ~piled_up & ~external) / (farthest - start).clamp(min=NARROWEST_TAIL)
         low, high = np.quantile(logged.reward.numpy(), [0.01, 0.99]).tolist()
         return cls(start, farthest, slope, high - low or abs(high))
 
@@ -43,4 +47,8 @@ class Fence:
 
     def passed(self, state: Tensor) -> Tensor:
         """[..., states] to whether any is beyond every logged row."""
-        return ((torch.stack([-state, state], dim=-2) > self.farthest) & (self.slope > 0)).flatten(-2).any(-1)
+        return (
+            ((torch.stack([-state, state], dim=-2) > self.farthest + MODEL_ERROR) & (self.slope > 0))
+            .flatten(-2)
+            .any(-1)
+        )

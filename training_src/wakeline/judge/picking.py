@@ -26,14 +26,15 @@ def picking_simulation(log: ScaledLog, updates: int, deadline: float = math.inf)
     aside = set_aside(log.stretch[~log.held_out], VALIDATION_SHARE)
     validation = training.take(aside).some(VALIDATION_ROWS)
     external = torch.from_numpy(log.dataset.external)
-    plant = fit_plant(training.take(~aside), validation, external, updates, deadline)
+    present = log.dataset.present_states
+    plant = fit_plant(training.take(~aside), validation, external, log.history_change(), updates, deadline)
     residuals = plant.residuals(validation)
     if not log.dataset.external_is_declared:
         unmoved = _unmoved(plant, validation, residuals)
         unmoved &= ~torch.from_numpy(follows_the_actions(log.dataset.transitions.take(~log.held_out)))
         # If nothing moves, replaying everything would only hide that from the verdict.
-        external = external if (external | unmoved).all() else external | unmoved
-    fence = Fence.around(training.some(FENCE_ROWS), external)
+        external = external if (external | unmoved)[:present].all() else external | unmoved
+    fence = Fence.around(training.some(FENCE_ROWS), external | (torch.arange(len(external)) >= present))
     return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external, fence)
 
 

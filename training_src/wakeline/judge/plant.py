@@ -31,15 +31,19 @@ class Plant:
     low: Tensor  # [states + 1]: predictions of the next state and the reward are kept in this range
     high: Tensor
     can_end: bool
+    history: Tensor | None  # As `ScaledLog.history_change`: states that only remember are not learned.
 
     def _output(self, inputs: Tensor) -> Tensor:
         return torch.baddbmm(forward(self.layers[1:], inputs, F.silu), inputs, self.layers[0])
 
     def step(self, state: Tensor, action: Tensor, noise: Tensor | float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
         """[networks, batch, ...] to the next state, the reward and the chance that the process goes on."""
-        output = self._output(torch.cat([state, action], dim=-1))
+        inputs = torch.cat([state, action], dim=-1)
+        output = self._output(inputs)
         predicted = torch.addcmul(self.mean, output[..., :-1], self.scale)
         predicted[..., :-1] += state + noise
+        if self.history is not None:
+            predicted[..., :-1] += inputs @ self.history[:-1] + self.history[-1]
         predicted = predicted.clamp(self.low, self.high)
         goes_on = torch.sigmoid(-output[..., -1]) if self.can_end else torch.ones_like(output[..., -1])
         return predicted[..., :-1], predicted[..., -1], goes_on
@@ -74,6 +78,7 @@ def fit_plant(
     replay: Replay,
     validation: Batch,
     external: Tensor,
+    history: Tensor | None,
     updates: int,
     deadline: float = math.inf,
     stretch: np.ndarray | None = None,
@@ -85,7 +90,7 @@ def fit_plant(
     """
     generator = torch.Generator().manual_seed(0 if stretch is None else 1)
     sizes = [replay.states + replay.actions, *HIDDEN, replay.states + 2]
-    plant = _untrained(replay, validation, external)
+    plant = _untrained(replay, validation, external, history)
     optimiser = FlatAdam([_linear_fit(plant, replay), *initial_layers(sizes, NETWORKS, generator)], torch.device("cpu"))
     plant = replace(plant, layers=optimiser.parameters)
     pools = _pools(len(replay), stretch)
@@ -114,16 +119,17 @@ def fit_plant(
     return replace(plant, layers=best)
 
 
-def _untrained(replay: Replay, validation: Batch, external: Tensor) -> Plant:
+def _untrained(replay: Replay, validation: Batch, external: Tensor, history: Tensor | None) -> Plant:
     sample = Batch(*map(torch.cat, zip(replay.some(200_000), validation, strict=True)))
     targets = _targets(sample)
     # External states are replayed from the log, and a scale of zero leaves them out of the loss.
     scale = targets.std(0, correction=0) * F.pad(~external, (0, 1), value=True)
+    learned = torch.ones_like(scale) if history is None else F.pad(~history.any(0), (0, 1), value=True)
     seen = torch.cat([torch.cat([sample.state, sample.next_state]), sample.reward.repeat(2)[:, None]], dim=1)
     low, high = seen.aminmax(dim=0)
     margin = F.pad(RANGE_MARGIN * (high - low)[:-1], (0, 1))
     can_end = bool(replay.rows().terminal.any() or validation.terminal.any())
-    return Plant([], targets.mean(0), scale, low - margin, high + margin, can_end)
+    return Plant([], targets.mean(0) * learned, scale * learned, low - margin, high + margin, can_end, history)
 
 
 def _linear_fit(plant: Plant, replay: Replay) -> Tensor:

@@ -46,7 +46,7 @@ def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scen
     horizon = np.where(data.terminal[last], dataset.steps.max(), dataset.steps[episode])
     stands_for = rows + closes * (horizon - episode_rows[episode])
     unlisted_reward = dataset.returns - np.bincount(data.episode, data.reward, len(dataset.returns))
-    share = len(first) / len(dataset.returns)
+    share = len(first) / len(dataset.returns) * dataset.pieces_per_episode
     returns = share * (np.bincount(piece, data.reward) + closes * unlisted_reward[episode])
 
     length = np.minimum(stands_for, longest)

@@ -22,6 +22,7 @@ LEAST_HIDDEN_VARIANCE, MOST_HIDDEN_VARIANCE = 0.02, 0.1
 LONE_OPINION_HALF_WIDTHS = 2.2
 LEAST_CONFOUNDING_DRIFT, LEAST_CONFOUNDING_REACTION = 0.004, 0.008
 MOST_OUTSIDE_SHARE = 0.5
+LEAST_TYPICAL_DEPARTURE = 0.02
 
 
 class Cause(NamedTuple):
@@ -62,6 +63,14 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
         return judgement(verdict="better", reason=reason, next_step=next_step), assessment
     name, reason, next_step = cause or _why_undecided(evidence.log.dataset, assessment, strays)
     return judgement(verdict="cannot_tell", cause=name, reason=reason, next_step=next_step), assessment
+
+
+def can_rank(evidence: Evidence) -> bool:
+    """False where a model cannot have learned what the actions do, so that its favourite is likely to be harmful."""
+    checks = evidence.checks
+    fixed = bool((checks.variation < LEAST_VARIATION[evidence.behaviour.discrete]).all())
+    delayed = checks.delayed_effect > max(checks.action_effect, checks.hidden_drift, MOST_HIDDEN_VARIANCE)
+    return not (delayed or (fixed and checks.typical_departure < LEAST_TYPICAL_DEPARTURE))
 
 
 def _second_opinion(evidence: Evidence, actor: Actor) -> Gain | None:
@@ -114,7 +123,9 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
         return Cause(
             "model_predicts_badly",
             f"The model of the plant predicts badly, because the states do not hold all that matters: {culprit}.",
-            "Add the last few actions as states, and log what the operator watches when deciding.",
+            "Raise [logs] history until it covers the delay, in steps."
+            if delayed
+            else "Log what the operator watches when deciding, or raise [logs] history.",
         )
     if plant.scale[-1] > 0 and checks.reward_skill < LEAST_REWARD_SKILL and checks.ending_skill < LEAST_REWARD_SKILL:
         return Cause(
@@ -133,6 +144,7 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
 
 def _why_undecided(dataset: Dataset, assessment: Assessment, strays: bool) -> Cause:
     room = dataset.transitions.reward.max() * dataset.steps.max() - dataset.returns.mean()
+    room *= dataset.pieces_per_episode
     if not strays and room < assessment.gain.high - assessment.estimate:
         return Cause(
             "little_room",

@@ -2,10 +2,30 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from wakeline.logs.dataset import Dataset
 from wakeline_core.result import Finding
+
+PREVIEWED = 3
+
+
+class Preview(BaseModel):
+    where: str
+    state: list[float]
+    action: list[float]
+    reward: float
+    next_state: list[float] | None  # None where the process ended.
+
+    def __str__(self) -> str:
+        def numbers(values: list[float]) -> str:
+            return f"[{', '.join(f'{value:.6g}' for value in values[:12])}{', ...' * (len(values) > 12)}]"
+
+        after = "the end" if self.next_state is None else numbers(self.next_state)
+        return (
+            f"{self.where}: {numbers(self.state)}, action {numbers(self.action)}, reward {self.reward:.6g} -> {after}"
+        )
 
 
 class Audit(BaseModel):
@@ -20,10 +40,23 @@ class Audit(BaseModel):
     states: list[str]
     actions: dict[str, tuple[float, float]]
     findings: list[Finding]
+    dropped_rows: dict[str, int] = {}
+    preview: list[Preview] = []
 
 
 def audit_logs(dataset: Dataset) -> Audit:
     limits = zip(dataset.action_min.tolist(), dataset.action_max.tolist(), strict=True)
+    first = dataset.transitions.take(np.arange(min(PREVIEWED, len(dataset.transitions))))
+    preview = [
+        Preview(
+            where=dataset.where(row),
+            state=first.state[row].tolist(),
+            action=first.action[row].tolist(),
+            reward=first.reward[row],
+            next_state=None if first.terminal[row] else first.next_state[row].tolist(),
+        )
+        for row in range(len(first))
+    ]
     return Audit(
         files=dataset.files,
         rows=dataset.rows,
@@ -35,4 +68,6 @@ def audit_logs(dataset: Dataset) -> Audit:
         states=dataset.state_names,
         actions=dict(zip(dataset.action_names, limits, strict=True)),
         findings=dataset.findings,
+        dropped_rows=dataset.dropped,
+        preview=preview,
     )

@@ -1,8 +1,8 @@
 """The one transition format that every learner and the judge read."""
 
 import hashlib
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,13 +26,19 @@ class Transitions:
         return len(self.reward)
 
     def take(self, index: np.ndarray) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
+        return replace(self, **{part.name: getattr(self, part.name)[index] for part in fields(self)})
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for field in fields(self):
-            digest.update(np.ascontiguousarray(getattr(self, field.name)).data)
+        for part in fields(self):
+            digest.update(np.ascontiguousarray(getattr(self, part.name)).data)
         return digest.hexdigest()
+
+
+class Origins(NamedTuple):
+    files: list[str]
+    file: np.ndarray  # For each transition.
+    line: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,20 @@ class Dataset:
     rows: int
     across_resets: int  # Logged transitions that are left out, because they end in the next episode.
     findings: list[Finding]
+    history: int = 0  # How many earlier steps the states include.
+    dropped: dict[str, int] = field(default_factory=dict)  # Rows, by the kind of finding that tells of them.
+    origins: Origins | None = None
+    pieces_per_episode: float = 1.0  # In a sample of a log: how many of these episodes make one of the log's.
+
+    @property
+    def present_states(self) -> int:
+        """How many of the states are not history."""
+        return (len(self.state_names) + len(self.action_names)) // (self.history + 1) - len(self.action_names)
+
+    def where(self, transition: int | np.integer) -> str:
+        if not self.origins:
+            return f"Transition {transition + 1}"
+        return f"{self.origins.files[self.origins.file[transition]]}, row {self.origins.line[transition]}"
 
     def require_usable(self) -> None:
         if fatal := [finding.message for finding in self.findings if finding.severity == "fatal"]:

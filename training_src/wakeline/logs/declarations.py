@@ -5,21 +5,23 @@ import math
 
 import numpy as np
 
-from wakeline.logs.rows import Rows, Schema
-from wakeline.logs.table import more_rows
+from wakeline.logs.files.table import more_rows
+from wakeline.logs.notes import Notes
+from wakeline.logs.rows import Schema
+from wakeline.logs.steps import Steps
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import ActionSpec, Job
-from wakeline_core.result import Finding
 
 _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
 MOST_CHOICES = 1024
 
 
-def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding]) -> tuple[np.ndarray, np.ndarray]:
+def action_limits(job: Job, rows: Steps, schema: Schema, notes: Notes) -> tuple[np.ndarray, np.ndarray]:
     """The declared limits of each action element, or else its logged range."""
-    low, high = rows.action.min(axis=0), rows.action.max(axis=0)
-    for index, (key, name) in enumerate(zip(schema.action_keys, schema.action_names, strict=True)):
-        spec, logged = job.actions.get(key, ActionSpec()), rows.action[:, index]
+    action = schema.part(rows.values, schema.layout.actions)
+    low, high = np.nan_to_num(np.fmin.reduce(action)), np.nan_to_num(np.fmax.reduce(action))
+    for index, (key, name) in enumerate(schema.actions):
+        spec, logged = job.actions.get(key, ActionSpec()), action[:, index]
         if spec.values is not None:
             low[index], high[index] = min(spec.values), max(spec.values)
             allowed = np.zeros(len(rows), bool)
@@ -33,32 +35,30 @@ def action_limits(job: Job, rows: Rows, schema: Schema, findings: list[Finding])
             slack = _ROUNDING * max(abs(low[index]), abs(high[index]))
             allowed = (logged >= low[index] - slack) & (logged <= high[index] + slack)
             declared = f"the limits {low[index]:g} to {high[index]:g}"
-        if len(outside := np.flatnonzero(~allowed)):
+        if len(outside := np.flatnonzero(~allowed & ~np.isnan(logged))):
             message = (
                 f"{schema.where(rows, outside[0])}: the action {quoted(name)} is {logged[outside[0]]:.8g}, outside "
-                f"{declared}.{more_rows(len(outside))} The log runs from {logged.min():.8g} to "
-                f"{logged.max():.8g}. Correct the rows or [actions]."
+                f"{declared}.{more_rows(len(outside))} The log runs from {np.nanmin(logged):.8g} to "
+                f"{np.nanmax(logged):.8g}. Correct the rows or [actions]."
             )
-            findings.append(Finding(severity="fatal", message=message))
-        elif logged.min() == logged.max():
-            message = f"The action {quoted(name)} is always {logged[0]:g}, so the log cannot show what it does."
-            findings.append(Finding(severity="warning", message=message))
+            notes.fatal("action_limits", message)
     return low, high
 
 
 def action_choices(job: Job, schema: Schema) -> np.ndarray | None:
     if not job.discrete:
         return None
-    values = [sorted(set(job.actions[key].values or ())) for key in schema.action_keys]
+    values = [sorted(set(job.actions[key].values or ())) for key, _ in schema.actions]
     if (count := math.prod(map(len, values))) > MOST_CHOICES:
         raise Refusal(f"[actions] has {count:,} combinations of values; at most {MOST_CHOICES:,}. Use min and max.")
     return np.array(list(itertools.product(*values)))
 
 
-def require_propensities(job: Job, rows: Rows, schema: Schema) -> None:
-    if job.logs.propensity and len(bad := np.flatnonzero((rows.propensity <= 0) | (rows.propensity > 1))):
+def require_propensities(job: Job, rows: Steps, schema: Schema) -> None:
+    propensity = schema.part(rows.values, [job.logs.propensity])[:, 0] if job.logs.propensity else np.ones(0)
+    if len(bad := np.flatnonzero((propensity <= 0) | (propensity > 1))):
         raise Refusal(
-            f"{schema.where(rows, bad[0])}: {quoted(job.logs.propensity)} is {rows.propensity[bad[0]]:g}, but should "
+            f"{schema.where(rows, bad[0])}: {quoted(job.logs.propensity)} is {propensity[bad[0]]:g}, but should "
             f"be a probability above 0.{more_rows(len(bad))} Correct it, or remove [logs] propensity."
         )
 
@@ -66,7 +66,8 @@ def require_propensities(job: Job, rows: Rows, schema: Schema) -> None:
 def _limit_of_element(limit: float | tuple[float, ...], key: str, index: int, schema: Schema) -> float:
     if not isinstance(limit, tuple):
         return limit
-    width = schema.action_keys.count(key)
+    keys = [key for key, _ in schema.actions]
+    width = keys.count(key)
     if len(limit) != width:
         raise Refusal(f"[actions] gives {len(limit)} limits for {quoted(key)}, which has {width} elements.")
-    return limit[index - schema.action_keys.index(key)]
+    return limit[index - keys.index(key)]

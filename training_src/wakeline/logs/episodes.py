@@ -1,14 +1,14 @@
-"""From ordered rows to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
+"""From steps to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from wakeline.logs.dataset import Transitions
-from wakeline.logs.layout import Layout
-from wakeline.logs.rows import Rows, jumps_among
-from wakeline_core.errors import quoted
-from wakeline_core.result import Finding
+from wakeline.logs.history import one_step_on, with_history
+from wakeline.logs.notes import Notes
+from wakeline.logs.rows import Schema, jumps_among, some, take_in_place
+from wakeline.logs.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -17,79 +17,66 @@ class Episodes:
     returns: np.ndarray
     steps: np.ndarray
     across_resets: int
+    file: np.ndarray  # Where each transition's row is.
+    line: np.ndarray
 
 
-def build_episodes(
-    rows: Rows, run: np.ndarray, layout: Layout, reward_in_next_row: bool, findings: list[Finding]
-) -> Episodes:
-    count = len(rows)
-    following = np.minimum(np.arange(count) + 1, count - 1)
-    last = np.append(np.diff(run) != 0, True) | rows.terminal | rows.truncated
-    if layout.next_states:
-        joins_up = rows.joins_up()
-        if not layout.episode:
-            last |= ~joins_up
+def with_outcomes_moved_up(steps: Steps) -> Steps:
+    """For logs in which a row tells the outcome of the action before it: its reward, and whether the process ended."""
+    reward = np.where(steps.last, np.nan, np.roll(steps.reward, -1))
+    terminal = np.roll(steps.terminal, -1) & ~steps.last
+    return Steps(**vars(steps) | {"reward": reward, "terminal": terminal})
+
+
+def build_episodes(steps: Steps, schema: Schema, history: int, notes: Notes) -> Episodes:
+    """Uses up `steps`."""
+    layout, last, paid = schema.layout, steps.last, ~np.isnan(steps.reward)
+    state, action = schema.part(steps.values, layout.states), schema.part(steps.values, layout.actions)
     episode = np.cumsum(last) - last
-    terminal = rows.terminal
-    if layout.episode and (held := (terminal[:-1] & terminal[1:] & (np.diff(run) == 0)).sum()):
-        message = (
-            f"{quoted(layout.terminal)} stays true for {held:,} rows after their episode has ended. Each counts as "
-            "an episode of one step, which lowers the mean return. Leave those rows out of the log."
-        )
-        findings.append(Finding(severity="warning", message=message))
-    if layout.terminal_may_be_time_limit:
-        terminal = _without_time_limit(terminal, episode, layout, findings)
+    own_next = schema.part(steps.values, layout.next_states) if layout.next_states else None
+    reset = np.zeros(len(steps), bool) if own_next is None else _across_resets(steps, state, own_next, notes)
+    usable = paid & ~reset & (~last | steps.terminal | (own_next is not None))
+    if history:
+        position = np.arange(len(steps)) - np.flatnonzero(np.roll(last, 1))[episode]
+        if early := int((usable & (position < history)).sum()):
+            message = f"The first {history} rows of each episode have no full history, so {early:,} are no transitions."
+            notes.info("history", message)
+        usable &= position >= history
 
-    reset = np.zeros(count, bool)
-    if layout.next_states:
-        next_state = rows.next_state
-        marked_end = rows.terminal | rows.truncated
-        reset = (last & joins_up | marked_end) & ~terminal & _resets_before_logging(rows, last & joins_up, ~last)
-        usable = ~reset
-        if reset.any():
-            message = (
-                f"In the last row of {reset.sum():,} episodes the next state is the first state of the following "
-                "episode. Those transitions are counted, but not learned from."
-            )
-            findings.append(Finding(severity="info", message=message))
+    returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
+    rows = np.flatnonzero(usable)
+    after = state[rows + ~last[rows]] if own_next is None else own_next[rows]
+    chosen = action[rows]
+    propensity = schema.part(steps.values, [layout.propensity])[rows, 0] if layout.propensity else np.zeros(len(rows))
+    if history:
+        state = with_history(state, action, rows, np.zeros_like(rows), history)
+        after = one_step_on(state, chosen, after)
     else:
-        next_state = rows.state[np.where(last, np.arange(count), following)]
-        usable = ~last | terminal
-
-    reward = rows.reward
-    if reward_in_next_row:
-        # A row then tells the outcome of the action before it: its reward, and whether the process ended.
-        reward, terminal, usable = np.where(last, 0.0, reward[following]), terminal[following], usable & ~last
-    transitions = Transitions(rows.state, rows.action, reward, next_state, terminal, episode, rows.propensity).take(
-        usable
-    )
-    steps = np.bincount(episode) - reward_in_next_row
-    return Episodes(transitions, np.bincount(episode, weights=reward), steps, int(reset.sum()))
+        state = take_in_place(state, rows)
+    transitions = Transitions(state, chosen, steps.reward[rows], after, steps.terminal[rows], episode[rows], propensity)
+    return Episodes(transitions, returns, lengths, int(reset.sum()), steps.file[rows], steps.line[rows])
 
 
-def _resets_before_logging(rows: Rows, joined_ends: np.ndarray, ordinary: np.ndarray) -> bool:
-    """Whether the logger wrote an episode's last next state after the reset.
+def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, notes: Notes) -> np.ndarray:
+    """Last rows whose next state the logger wrote after the reset.
 
     A plant that runs on through the end of a shift joins up with the following episode too, but takes
     an ordinary step there.
     """
-    if not joined_ends.any() or not ordinary.any():
-        return False
-    return bool(jumps_among(rows.next_state - rows.state, joined_ends, ordinary).mean() > 0.25)
-
-
-def _without_time_limit(
-    terminal: np.ndarray, episode: np.ndarray, layout: Layout, findings: list[Finding]
-) -> np.ndarray:
-    """Episodes that are done at the very same step, which none outlasts, met a time limit."""
-    lengths = np.bincount(episode)
-    limit = lengths.max()
-    at_limit = terminal & (lengths[episode] == limit)
-    if limit == 1 or at_limit.sum() < 2:
-        return terminal
-    message = (
-        f"{quoted(layout.terminal)} ends {at_limit.sum():,} episodes at step {limit:,}, and none runs longer. "
-        "That is taken as a time limit, not as the end of the process."
-    )
-    findings.append(Finding(severity="info", message=message))
-    return terminal & ~at_limit
+    ends = np.flatnonzero(steps.last[:-1])
+    joined = ends[np.isclose(own_next[ends], state[ends + 1], 1e-5, 1e-8).all(axis=1)]
+    ordinary, reset = some(~steps.last), np.zeros(len(steps), bool)
+    if (
+        len(joined)
+        and len(ordinary)
+        and jumps_among(*(own_next[at] - state[at] for at in (joined, ordinary))).mean() > 0.25
+    ):
+        reset[joined] = True
+        reset = (reset | steps.marked_end) & ~steps.terminal
+    if reset.any():
+        message = (
+            f"In the last row of {reset.sum():,} episodes the next state is the first state of the following "
+            "episode. Those transitions are counted, but not learned from."
+        )
+        notes.info("across_resets", message)
+    return reset

@@ -1,24 +1,26 @@
-"""Which column of a table plays which part: the job's declarations, over RLlib's known names."""
+"""Which column of a table plays which part: the job's declarations, over the names that RL libraries use."""
 
 from dataclasses import dataclass
 
 from wakeline.logs.expression import Expression
-from wakeline.logs.table import Column, Kind, Table
+from wakeline.logs.files.table import Column, Kind, Table, column_in, spelling
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job import Job
+from wakeline_core.job import Job, LogsSpec
 
 
 @dataclass(frozen=True)
 class Layout:
     states: tuple[str, ...]
-    next_states: tuple[str, ...]
     actions: tuple[str, ...]
     reward: Expression
     episode: str | None
-    time: str | None
-    terminal: str | None
-    propensity: str | None
+    time: tuple[str, ...]  # One column, or a date and a time of day.
+    next_states: tuple[str, ...] = ()
+    terminal: Expression | None = None
+    where: Expression | None = None
+    propensity: str | None = None
     truncated: str | None = None
+    needs_clock: bool = False
     # RLlib's `dones` is true for a time limit too, and its step columns are only a hint at the order.
     terminal_may_be_time_limit: bool = False
     time_is_declared: bool = True
@@ -26,73 +28,99 @@ class Layout:
     state_labels: tuple[str, ...] = ()
     action_labels: tuple[str, ...] = ()
 
-    def columns(self) -> list[Column]:
-        numbers = [*self.states, *self.next_states, *self.actions, *self.reward.columns]
-        others = [
-            (self.propensity, Kind.NUMBER),
-            (self.episode, Kind.LABEL),
-            (self.time, Kind.TIME),
-            (self.terminal, Kind.FLAG),
-            (self.truncated, Kind.FLAG),
-        ]
-        wanted = [(name, Kind.NUMBER) for name in numbers] + others
-        return list(dict.fromkeys(Column(name, kind) for name, kind in wanted if name))
+    @property
+    def timed(self) -> bool:
+        return bool(self.time) and self.time_is_declared
+
+    def values(self) -> list[Column]:
+        """The columns that say what happened, the states first."""
+        numbers = [*self.states, *self.actions, *self.next_states, *filter(None, [self.propensity])]
+        read = [column for part in (self.reward, self.terminal, self.where) if part for column in part.columns]
+        flags = [Column(self.truncated, Kind.FLAG)] if self.truncated else []
+        return list(dict.fromkeys([*(Column(name, Kind.NUMBER) for name in numbers), *read, *flags]))
+
+    def places(self) -> list[Column]:
+        """The columns that say where a row belongs."""
+        times = [Column(name, kind) for kind in (Kind.TIME, Kind.CLOCK)[: 1 + self.needs_clock] for name in self.time]
+        return times + ([Column(self.episode, Kind.LABEL)] if self.episode else [])
 
 
-def is_rllib(columns: list[str]) -> bool:
-    return {"obs", "actions", "rewards"} <= set(columns)
+def known_state(columns: list[str]) -> tuple[str, ...]:
+    """The state columns, if the names are RLlib's, D4RL's or Minari's."""
+    if "rewards" not in columns or "actions" not in columns:
+        return ()
+    return ("obs",) if "obs" in columns else tuple(name for name in columns if name.split("/")[0] == "observations")
 
 
-def find_layout(job: Job, table: Table) -> Layout:
-    return _rllib_layout(job, table) if is_rllib(table.columns) else _declared_layout(job, table)
+def time_columns(logs: LogsSpec) -> tuple[str, ...]:
+    return (logs.time,) if isinstance(logs.time, str) else logs.time or ()
 
 
-def _declared_layout(job: Job, table: Table) -> Layout:
+def find_layout(job: Job, table: Table, columns: list[str]) -> Layout:
+    """`columns` are the table's, or the tags that stand for them."""
     logs = job.logs
-    if logs.states is None or not job.actions:
-        missing = "[logs] states" if logs.states is None else "[actions]"
-        raise Refusal(f"The job does not declare {missing}. {table.name} has the columns {listed(table.columns)}.")
-    if logs.reward is None and "reward" not in table.columns:
-        raise Refusal(
-            f'{table.name} has no column "reward". Name the reward in [logs] reward. '
-            f"Its first row names the columns {listed(table.columns)}."
-        )
-    reward = Expression(logs.reward or "reward", table.columns)
-    next_states = logs.next_states or ()
-    return Layout(
-        logs.states, next_states, tuple(job.actions), reward, logs.episode, logs.time, logs.terminal, logs.propensity
+
+    def first_present(*names: str) -> str | None:
+        return next((name for name in names if name in columns), None)
+
+    def condition(key: str, text: str | None) -> Expression | None:
+        return Expression(key, text, columns, Kind.FLAG) if text else None
+
+    def columns_and_labels(declared: tuple[str, ...], known: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+        if any(name.startswith(f"{known[0]}[") for name in declared):
+            raise Refusal(
+                f"{listed(declared)} picks from a list, but a list column is used whole. Declare {quoted(known[0])}."
+            )
+        return (declared, ()) if any(spelling(name, columns) for name in declared) else (known, declared)
+
+    observed = known_state(columns)
+    if not observed:
+        _require_declared(job, table, columns)
+    states, state_labels = columns_and_labels(logs.states or (), observed) if observed else (logs.states or (), ())
+    actions, action_labels = (
+        columns_and_labels(tuple(job.actions), ("actions",)) if observed else (tuple(job.actions), ())
     )
 
+    def known(*names: str) -> str | None:
+        return first_present(*names) if observed else None
 
-def _rllib_layout(job: Job, table: Table) -> Layout:
-    def first_present(*names: str) -> str | None:
-        return next((name for name in names if name in table.columns), None)
-
-    def columns_and_labels(declared: tuple[str, ...], known: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        if any(name.startswith(f"{known}[") for name in declared):
-            raise Refusal(
-                f"{listed(declared)} picks from a list, but a list column is used whole. Declare {quoted(known)}."
-            )
-        return (declared, ()) if first_present(*declared) else ((known,), declared)
-
-    logs = job.logs
-    states, state_labels = columns_and_labels(logs.states or (), "obs")
-    actions, action_labels = columns_and_labels(tuple(job.actions), "actions")
-    own_next = first_present("new_obs") if states == ("obs",) else None
-    terminal = logs.terminal or first_present("terminateds", "dones")
-    truncated = first_present("truncateds")
-    return Layout(
+    own_next = [known("new_obs" if name == "obs" else f"next_{name}") or "" for name in states]
+    terminal = logs.terminal or known("terminateds", "terminations", "terminals", "dones")
+    truncated = known("truncateds", "truncations", "timeouts")
+    layout = Layout(
         states=states,
-        next_states=logs.next_states or ((own_next,) if own_next else ()),
+        next_states=logs.next_states or (tuple(own_next) if all(own_next) and not logs.period else ()),
         actions=actions,
-        reward=Expression(logs.reward or "rewards", table.columns),
-        episode=logs.episode or first_present("eps_id", "episode_id"),
-        time=logs.time or first_present("t", "unroll_id"),
-        terminal=terminal,
-        propensity=logs.propensity or (first_present("action_prob") if job.discrete else None),
+        reward=Expression("reward", logs.reward or ("rewards" if observed else "reward"), columns),
+        episode=logs.episode or known("eps_id", "episode_id"),
+        time=time_columns(logs) or tuple(filter(None, [known("t", "unroll_id")])),
+        terminal=condition("terminal", terminal),
+        where=condition("where", logs.where),
+        propensity=logs.propensity or (known("action_prob") if job.discrete and not logs.period else None),
         truncated=truncated,
-        terminal_may_be_time_limit=terminal == "dones" and not truncated,
+        needs_clock=logs.episode_period is not None,
+        terminal_may_be_time_limit=bool(observed and terminal in ("dones", "terminals") and not truncated)
+        if logs.time_limit is None
+        else logs.time_limit,
         time_is_declared=logs.time is not None,
         state_labels=state_labels,
         action_labels=action_labels,
     )
+    if layout.reward.looks_ahead and logs.reward_row == "next":
+        raise Refusal('The reward uses next(), and reward_row = "next" would look a row further on. Use one of them.')
+    return layout
+
+
+def _require_declared(job: Job, table: Table, columns: list[str]) -> None:
+    if job.logs.states is None or not job.actions:
+        missing = "[logs] states" if job.logs.states is None else "[actions]"
+        raise Refusal(
+            f"The job does not declare {missing}. {table.name} has the columns {listed(columns)}. "
+            "wakeline init drafts a job from them."
+        )
+    if not any(spelling(name, columns) for name in job.logs.states):
+        column_in(table, job.logs.states[0])  # Its refusal knows the likely causes.
+    if job.logs.reward is None and not spelling("reward", columns):
+        raise Refusal(
+            f'{table.name} has no column "reward". Name the reward in [logs] reward. Its columns are {listed(columns)}.'
+        )

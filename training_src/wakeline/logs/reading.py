@@ -1,80 +1,86 @@
 """From a job to its Dataset."""
 
-from wakeline.logs.dataset import Dataset
-from wakeline.logs.declarations import action_choices, action_limits, require_propensities
-from wakeline.logs.episodes import build_episodes
-from wakeline.logs.external import external_states
-from wakeline.logs.formats import open_tables
-from wakeline.logs.layout import is_rllib
-from wakeline.logs.ordering import in_runs
-from wakeline.logs.rows import Schema, gather
-from wakeline_core.errors import listed, quoted
-from wakeline_core.job import Job
-from wakeline_core.result import Finding
+import contextlib
+import functools
+from collections.abc import Mapping
 
-FEWEST_TRANSITIONS = 10
-# What these parts are usually called, in the AWS sample's records among others.
-USUAL_NAMES = {
-    "episode": ("episode_id", "episode", "eps_id"),
-    "time": ("time_step", "timestamp", "time"),
-    "terminal": ("done", "terminal", "terminated"),
-}
+from wakeline.logs.checks import check_dataset
+from wakeline.logs.dataset import Dataset, Origins
+from wakeline.logs.declarations import action_choices, action_limits, require_propensities
+from wakeline.logs.episodes import build_episodes, with_outcomes_moved_up
+from wakeline.logs.expression import Expression
+from wakeline.logs.external import external_states
+from wakeline.logs.gathering import LayoutOf, gather
+from wakeline.logs.history import history_names
+from wakeline.logs.layout import find_layout, time_columns
+from wakeline.logs.missing import hold_last_values, mark_missing
+from wakeline.logs.notes import Notes
+from wakeline.logs.ordering import in_runs
+from wakeline.logs.resampling import resampled
+from wakeline.logs.rows import Schema
+from wakeline.logs.steps import Steps, to_steps
+from wakeline_core.errors import Refusal
+from wakeline_core.job import ActionSpec, Job, LogsSpec
 
 
 def read_logs(job: Job) -> Dataset:
     """Raises a Refusal for logs that cannot be read. What is wrong with readable ones is in `findings`."""
-    findings: list[Finding] = []
-    with open_tables(job.logs.path) as (tables, skipped):
-        rows, schema = gather(job, tables)
-    if skipped:
-        findings.append(Finding(severity="info", message=f"Passed over as empty or not logs: {listed(skipped)}."))
-    low, high = action_limits(job, rows, schema, findings)
-    require_propensities(job, rows, schema)
-    rows, run = in_runs(rows, schema, findings)
-    episodes = build_episodes(rows, run, schema.layout, job.logs.reward_row == "next", findings)
-    if len(episodes.transitions) < FEWEST_TRANSITIONS:
-        message = (
-            f"There is too little data: {job.logs.path} gives {len(episodes.transitions)} transitions, and training "
-            f"needs at least {FEWEST_TRANSITIONS}. Log more, or check [logs] episode and terminal."
-        )
-        findings.append(Finding(severity="fatal", message=message))
-    findings += _undeclared_parts(schema)
-    return Dataset(
+    notes = Notes()
+    steps, schema, rows = read_steps(job.logs, job.actions, functools.partial(find_layout, job), notes)
+    low, high = action_limits(job, steps, schema, notes)
+    require_propensities(job, steps, schema)
+    if job.logs.reward_row == "next":
+        steps = with_outcomes_moved_up(steps)
+    steps = in_periods(steps, schema, job.logs, job.actions, notes)
+    episodes = build_episodes(steps, schema, job.logs.history, notes)
+    del steps
+    actions = [name for _, name in schema.actions]
+    dataset = Dataset(
         transitions=episodes.transitions,
         returns=episodes.returns,
         steps=episodes.steps,
-        state_names=schema.state_names,
-        action_names=schema.action_names,
+        state_names=history_names(schema.state_names, actions, job.logs.history),
+        action_names=actions,
         action_min=low,
         action_max=high,
-        external=external_states(job, episodes.transitions, schema.state_names, findings),
+        external=external_states(job, episodes.transitions, schema.state_names, notes),
         external_is_declared=job.logs.external is not None,
         choices=action_choices(job, schema),
         files=len(schema.files),
-        rows=len(rows),
+        rows=rows,
         across_resets=episodes.across_resets,
-        findings=findings,
+        findings=notes.findings,
+        history=job.logs.history,
+        dropped=notes.dropped,
+        origins=Origins(schema.files, episodes.file, episodes.line),
     )
+    check_dataset(dataset, job, schema, notes)
+    return dataset
 
 
-def with_usual_names(job: Job) -> Job:
-    """For a trial that has no job file to declare a table's episode, time and terminal columns."""
-    with open_tables(job.logs.path) as (tables, _):
-        columns = next((table.columns for table in tables), [])
-    if is_rllib(columns):
-        return job
-    found = {part: [name for name in names if name in columns] for part, names in USUAL_NAMES.items()}
-    return job.with_logs(**{part: names[0] for part, names in found.items() if names})
+def read_steps(
+    spec: LogsSpec, actions: Mapping[str, ActionSpec], layout_of: LayoutOf, notes: Notes
+) -> tuple[Steps, Schema, int]:
+    """The good rows in order, and how many rows the files hold."""
+    rows, schema, count = gather(spec, declared_names(spec, actions), layout_of, notes)
+    mark_missing(rows, schema, spec, actions, notes)
+    rows, run = in_runs(rows, schema, spec, notes)
+    if spec.hold:
+        hold_last_values(rows, run, schema, spec, notes)
+    return to_steps(rows, run, schema, spec, notes), schema, count
 
 
-def _undeclared_parts(schema: Schema) -> list[Finding]:
-    return [
-        Finding(
-            severity="warning",
-            message=f"The log has a column {quoted(column)} that the job does not use. Unless it is declared as "
-            f"[logs] {part}, the policy may learn across resets.",
-        )
-        for part in ("episode", "terminal")
-        for column in schema.columns
-        if column.lower() in USUAL_NAMES[part] and getattr(schema.layout, part) is None
-    ]
+def in_periods(steps: Steps, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], notes: Notes) -> Steps:
+    choices = [actions.get(key, ActionSpec()).values for key, _ in schema.actions]
+    return resampled(steps, schema, spec, choices, notes) if spec.period else steps
+
+
+def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:
+    """What a header should hold, or a long table's tags."""
+    names = [*(spec.states or ()), *actions, *time_columns(spec), spec.episode, spec.tag, spec.value]
+    for text in filter(None, [spec.reward or "reward", spec.terminal, spec.where]):
+        parts = []
+        with contextlib.suppress(Refusal):  # Then it may be the name of a column.
+            parts = [column.name for column in Expression("reward", text, []).columns]
+        names += parts or [text]
+    return list(dict.fromkeys(filter(None, names)))

@@ -1,6 +1,10 @@
 """Setting episodes aside. No seed from the job is used: trials must split alike to be comparable."""
 
+from dataclasses import replace
+
 import numpy as np
+
+from wakeline.logs.dataset import Dataset
 
 VERDICT_SHARE = 0.3
 ENOUGH_EPISODES = 20
@@ -19,6 +23,35 @@ def stretches(episode: np.ndarray) -> np.ndarray:
     """The parts of a log that count as independent: its episodes, or pieces of a few long runs."""
     few = len(np.unique(episode)) < ENOUGH_EPISODES
     return in_pieces(episode, LONG_EPISODE_STEPS if few else len(episode), STRETCH_STEPS)
+
+
+def sampled(dataset: Dataset, most: int) -> Dataset:
+    """About `most` transitions, in whole episodes; very long ones give stretches that stand for them."""
+    data, longest = dataset.transitions, max(most // 100, LONG_EPISODE_STEPS)
+    first = np.flatnonzero(np.diff(data.episode, prepend=-1))
+    first = np.concatenate(
+        [first, *(np.arange(a + longest, b, longest) for a, b in _long_spans(first, len(data), longest))]
+    )
+    first.sort()
+    lengths = np.diff(first, append=len(data))
+    order = np.random.default_rng(0).permutation(len(first))
+    chosen = np.sort(order[: np.searchsorted(np.cumsum(lengths[order]), most) + 1])
+    first, lengths, episode = first[chosen], lengths[chosen], data.episode[first[chosen]]
+    piece = np.repeat(np.arange(len(first)), lengths)
+    part = replace(data.take(np.arange(len(piece)) + (first - np.cumsum(lengths) + lengths)[piece]), episode=piece)
+    # A stretch is an episode of its own here, and gains are scaled back to the whole log's episodes.
+    whole = lengths == np.bincount(data.episode)[episode]
+    returns = np.where(whole, dataset.returns[episode], np.bincount(piece, part.reward))
+    steps = np.where(whole, dataset.steps[episode], lengths)
+    per_episode = dataset.steps.mean() / steps.mean() if not whole.all() else 1.0
+    return replace(
+        dataset, transitions=part, returns=returns, steps=steps, origins=None, pieces_per_episode=per_episode
+    )
+
+
+def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
+    spans = np.column_stack([first, np.append(first[1:], rows)])
+    return spans[spans[:, 1] - spans[:, 0] > 2 * longest]
 
 
 def set_aside(stretch: np.ndarray, share: float) -> np.ndarray:

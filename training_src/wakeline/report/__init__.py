@@ -6,6 +6,7 @@ import jinja2
 
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Actor, Assessment
+from wakeline.judge.verdict import can_rank
 from wakeline.report import charts
 from wakeline_core.result import Result
 
@@ -45,8 +46,9 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
         candidates=shown,
         held_out_rows=int(evidence.log.held_out.sum()),
         beyond_share=assessment.beyond_share,
+        can_rank=can_rank(evidence),
         checks=evidence.checks,
-        most_panels=charts.MOST_PANELS if evidence.log.replay.states > charts.MOST_PANELS else None,
+        most_panels=charts.MOST_PANELS if evidence.log.dataset.present_states > charts.MOST_PANELS else None,
         gain_chart=charts.gain(result.gain) if result.gain else None,
         curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
         actions_chart=charts.actions(evidence.log, actor),

@@ -120,7 +120,10 @@ def actions(log: ScaledLog, actor: Actor) -> str:
 @styled
 def forecasts(evidence: Evidence) -> str:
     start, logged, predicted, _ = evidence.forecasts
-    scaling, modelled = evidence.log.scaling, np.flatnonzero(~evidence.simulation.external.numpy())
+    scaling, modelled = (
+        evidence.log.scaling,
+        np.flatnonzero(~evidence.simulation.external.numpy()[: evidence.log.dataset.present_states]),
+    )
     modelled = modelled if len(modelled) else np.arange(start.shape[1])
     figure, panels = _panels([evidence.log.dataset.state_names[column] for column in modelled])
     for series, style, colour in ((logged, "-", LOGGED), (predicted, "--", MODEL)):
@@ -134,7 +137,7 @@ def forecasts(evidence: Evidence) -> str:
 @styled
 def coverage(log: ScaledLog, assessment: Assessment) -> str:
     logged, visited = log.dataset.transitions.state, log.scaling.logged_states(assessment.states.numpy())
-    figure, panels = _panels(log.dataset.state_names, height=1.7)
+    figure, panels = _panels(log.dataset.state_names[: log.dataset.present_states], height=1.7)
     for column, panel in enumerate(panels):
         both = np.concatenate([logged[:, column], visited[:, column]])
         padding = 1e-6 * np.abs(both).max() or 1  # For a column that is constant, or is but for rounding.

@@ -28,6 +28,7 @@ from wakeline_core.result import Candidate, Result
 
 POPULATION = {"cpu": 4, "cuda": 32}  # Past four, a CPU core gains little from batching.
 MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
+TRANSITIONS_PER_MINUTE = 500_000  # More than a candidate draws in that time.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
 # To stop the workers, judge the pick, draw the report and exit.
 CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 5.5, 0.1, 0.002
@@ -48,7 +49,12 @@ def tune(
     Workers are spawned, so a script that calls this needs the `if __name__ == "__main__"` guard.
     """
     started = time.monotonic() if started is None else started
-    inputs = read_inputs(job, Path(out), start_from)
+    inputs = read_inputs(
+        job,
+        Path(out),
+        start_from,
+        most_transitions=TRANSITIONS_PER_MINUTE * max(1, job.tune.time_limit_minutes or math.inf),
+    )
     announce(inputs)
     outcomes, evidence = search(job, inputs, started, on_progress)
     return write_training(Path(out), job, inputs.log, outcomes, inputs.model is not None, evidence)

@@ -16,10 +16,15 @@ from wakeline_core.errors import Refusal
 from wakeline_core.files import require_inside
 
 MOST_UNPACKED_BYTES = 8 * 2**30
+LARGEST_WORKBOOK_BYTES = 2**30  # Unpacked. A full sheet of twenty columns takes less.
+# Real logs shrink some 5 to 50 times. Small files may shrink more.
+MOST_COMPRESSION, ALWAYS_UNPACKED_BYTES = 200, 2**28
 MOST_NESTED_ARCHIVES = 2
 # Logs often have no extension, so a folder is read except for what is known to be something else.
 _NOT_LOGS = re.compile(
-    r"(readme|license)(\.txt)?|result\.json|.*\.(crc|html|ini|ipynb|jpg|md|npz|onnx|pdf|png|py|toml|ya?ml)", re.I
+    r"(readme|license)(\.txt)?|(result|(namespace_)?metadata)\.json"
+    r"|.*\.(crc|docx|html|ini|ipynb|jpg|md|onnx|pdf|png|py|toml|ya?ml)",
+    re.I,
 )
 
 
@@ -35,6 +40,7 @@ class Sources:
     def __init__(self, location: str, scratch: Path) -> None:
         self.location, self._scratch = location, scratch
         self.skipped: list[str] = []
+        self._outer, self._room = "", 0
 
     def __iter__(self) -> Iterator[LogFile]:
         try:
@@ -42,6 +48,9 @@ class Sources:
         except OSError as error:
             raise Refusal(f"Cannot read {self.location}: {error.strerror}. Check the path.") from None
         for file in files:
+            size = file.path.stat().st_size if file.path.exists() else 0
+            self._outer = file.name
+            self._room = min(max(MOST_COMPRESSION * size, ALWAYS_UNPACKED_BYTES), MOST_UNPACKED_BYTES)
             yield from self._unpacked(file, depth=0)
 
     def _on_disk(self) -> list[LogFile]:
@@ -92,6 +101,15 @@ class Sources:
                 else:
                     self.skipped.append(file.name)
                 return
+            if head.startswith(b"PK") and (kind := zip_kind(file.path)):
+                with zipfile.ZipFile(file.path) as archive:
+                    self._spend(size := sum(member.file_size for member in archive.infolist()))
+                if kind == "xlsx" and size > LARGEST_WORKBOOK_BYTES:
+                    raise Refusal(
+                        f"{file.name} unpacks to more than {LARGEST_WORKBOOK_BYTES >> 30} GiB. Save it as CSV."
+                    )
+                yield file
+                return
             if depth == MOST_NESTED_ARCHIVES:
                 raise Refusal(f"{file.name} is an archive nested too deeply in others. Unpack it first.")
             for inner in self._unzip(file) if head.startswith(b"PK") else self._gunzip(file):
@@ -105,9 +123,10 @@ class Sources:
             members = sorted(archive.infolist(), key=lambda member: _natural_order(member.filename))
             for member in members:
                 require_inside(member.filename, file.name)
-            if "[Content_Types].xml" in archive.namelist():
-                raise Refusal(f"{file.name} is an Office file. Save the sheet as CSV.")
-            _require_small_enough(sum(member.file_size for member in members), file.name)
+            if "content.xml" in archive.namelist():
+                raise Refusal(f"{file.name} is an OpenDocument file. Save it as .xlsx or CSV.")
+            self._spend(declared := sum(member.file_size for member in members))
+            self._room += declared  # It is spent again as it is unpacked.
             for member in members:
                 if not member.is_dir() and self._is_log(member.filename, f"{file.name}/"):
                     with archive.open(member) as stream:
@@ -121,17 +140,29 @@ class Sources:
         path = self._new_folder() / "unpacked"
         with path.open("wb") as out:
             while chunk := stream.read(2**20):
+                self._spend(len(chunk))
                 out.write(chunk)
-                _require_small_enough(out.tell(), name)
         return LogFile(path, name)
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise Refusal(
+                f"{self._outer} unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB, or to over {MOST_COMPRESSION} "
+                "times its size. If it is a log, unpack it yourself, or split it into parts."
+            )
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
 
-def _require_small_enough(size: int, name: str) -> None:
-    if size > MOST_UNPACKED_BYTES:
-        raise Refusal(f"{name} unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB. Split it into parts.")
+def zip_kind(path: Path) -> str | None:
+    """For the zip files that are one table's format, rather than a folder of logs."""
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if "[Content_Types].xml" in names:
+        return "xlsx"
+    return "npz" if names and all(name.endswith(".npy") for name in names) else None
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -36,6 +36,10 @@ class _Layout(NamedTuple):
 _known_layouts: dict[int, _Layout] = {}
 
 
+def is_packed(cell: object) -> bool:
+    return isinstance(cell, str) and cell.startswith("BCJNG")  # LZ4's magic number, in base64.
+
+
 def unpack(text: str) -> np.ndarray:
     """Raises ValueError for anything but one array of numbers."""
     try:

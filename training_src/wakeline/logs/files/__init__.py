@@ -1,0 +1,1 @@
+"""Every file format, read into named columns of numbers."""

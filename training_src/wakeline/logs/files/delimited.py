@@ -1,0 +1,118 @@
+"""CSV and its relatives: where the table starts, what its columns are called, and which rows are whole."""
+
+import csv
+import re
+import statistics
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import duckdb
+
+from wakeline.logs.files.numerals import is_number
+from wakeline.logs.files.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
+from wakeline.logs.files.table import loosely, require_few_enough_columns
+from wakeline.logs.files.text import Text
+from wakeline.logs.files.timestamps import is_timestamp
+from wakeline_core.errors import Refusal
+from wakeline_core.job import LogsSpec
+
+MOST_TITLE_LINES = 100
+_SNIFFED_LINES = 30
+_TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total")
+_FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
+
+
+def header_line(lines: Sequence[str], wanted: Collection[str]) -> int | None:
+    """The line that holds the job's names; or else the fullest line of words above the data."""
+    words = [[word for word in re.split(r'\s*[,;\t|"]\s*', line.strip()) if word] for line in lines]
+    names = set(map(loosely, wanted))
+    hits = [len(names & set(map(loosely, line))) for line in words[:MOST_TITLE_LINES]]
+    if hits and max(hits) >= max(2, len(names) / 2):
+        return hits.index(max(hits))
+    usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
+    best = None
+    for number, line in enumerate(words[:MOST_TITLE_LINES]):
+        if any(is_number(word) or is_timestamp(word) for word in line):
+            if len(line) >= usual and (best is not None or len(line) > 2):
+                break
+        elif 2 * len(line) >= usual and len(line) >= min(2, usual) and (best is None or len(line) > len(words[best])):
+            best = number
+    return best
+
+
+def delimited_table(
+    connection: duckdb.DuckDBPyConnection,
+    text: Text,
+    scratch: Path,
+    spec: LogsSpec,
+    wanted: Collection[str],
+    neighbour: Sequence[str],
+) -> SqlTable:
+    """A file with no header takes `[logs] columns`, or a `neighbour` file's names if it is as wide."""
+    name, lines = text.file.name, next(text.whole_lines(), "").split("\n")[: MOST_TITLE_LINES + SAMPLE_ROWS]
+    header = header_line(lines, wanted)
+    skip = 0 if header is None else header + 1
+    top = [line.replace("\0", " ") for line in lines[header or 0 :] if line.strip()] or ["-"]
+    require_few_enough_columns(max(map(top[0].count, ",;\t|")), name)
+    separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
+
+    def fields(line: str) -> list[str]:
+        return next(
+            csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=separator != " ")
+        )
+
+    usual_count = Counter(len(fields(line)) for line in top[header is not None :] or top).most_common(1)[0][0]
+    if header is not None:
+        names = _distinct(fields(top[0]))
+    elif spec.columns and len(spec.columns) not in (usual_count, usual_count - 1):
+        raise Refusal(f"{name} has {usual_count} columns, but [logs] columns names {len(spec.columns)}. Name each.")
+    else:
+        numbered = [f"column{number + 1}" for number in range(usual_count)]
+        names = list(spec.columns or (neighbour if len(neighbour) == usual_count else numbered))
+
+    count, quotes = text.save_rows(scratch, skip)
+    cells = [f"c{index}" for index in range(max(usual_count, len(names)) + 1)]
+    # Only a field that is absent is NULL, so that short and long rows show.
+    options = "auto_detect = false, strict_mode = false, null_padding = true, nullstr = chr(1), max_line_size = 8388608"
+    reader = f"read_csv(?, {_FIXED}, {options}, delim = ?, columns = ?, parallel = {not quotes})"
+    return SqlTable(
+        Source(connection, name, scratch, reader, [separator, dict.fromkeys(cells, "VARCHAR")]),
+        spec,
+        dict(zip(names, cells, strict=False)),
+        count,
+        first_line=skip + 1,
+        row_kind=_row_kind(cells, len(names), usual_count, separator if quotes else None),
+        usual_mark=None if separator == ";" else ".",
+    )
+
+
+def _sniffed(connection: duckdb.DuckDBPyConnection, name: str, scratch: Path, lines: list[str]) -> str:
+    scratch.write_text("".join(f"{line}\n" for line in lines if line.count('"') % 2 == 0) or "-", encoding="utf-8")
+    sniffer = f"sniff_csv(?, {_FIXED}, all_varchar = true, ignore_errors = true, max_line_size = 8388608)"
+    return str(Source(connection, name, scratch, sniffer).query("Delimiter")["Delimiter"][0])
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """A repeated name is made unusable, so that a job that needs it is told rather than given the first."""
+    header = [name.strip() for name in [header[0].lstrip("# "), *header[1:]]] if header[0][:2] == "# " else header
+    header = [name.strip() for name in header]
+    counts = Counter(header)
+    return [f"{name} (column {i})" if counts[name] > 1 or not name else name for i, name in enumerate(header, 1)]
+
+
+def _row_kind(cells: list[str], named: int, usual_count: int, separator: str | None) -> str:
+    """Given a `separator`, it also finds a quoted cell that holds whole rows."""
+    blank = " AND ".join(f"coalesce(trim({cell}, ' ' || chr(9) || chr(26)), '') = ''" for cell in cells)
+    damaged = [f"{cells[usual_count - 1]} IS NULL", f"{cells[-1]} IS NOT NULL"]
+    damaged += [f"trim({cell}) <> ''" for cell in cells[named:-1]]
+    damaged.append(f"(c0 >= 'A' AND lower(c0) IN {_TOTALS})")
+    runs_on = "false"
+    if separator:
+        sign = f"\\x{{{ord(separator):x}}}"
+        row = f"\\n([^{sign}\\n]*{sign}){{{min(usual_count - 1, 50)}}}"
+        runs_on = " OR ".join(f"(contains({cell}, chr(10)) AND regexp_matches({cell}, '{row}'))" for cell in cells)
+    return (
+        f"CASE WHEN {runs_on} THEN {RUNS_ON} WHEN c0 < '!' AND {blank} THEN {BLANK} "
+        f"WHEN {' OR '.join(damaged)} THEN {DAMAGED} ELSE {WHOLE} END"
+    )

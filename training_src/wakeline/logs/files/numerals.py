@@ -1,0 +1,87 @@
+"""Numbers and truth values as people write them, and the SQL that reads them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from wakeline_core.errors import Refusal, quoted
+
+TRUE_WORDS = ("true", "t", "yes", "y", "on", "x", "wahr", "ja", "ein", "vrai", "oui", "verdadero", "vero", "si", "sí")
+FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "nein", "aus", "faux", "non", "falso")
+_DECORATION = "[\\s'’\u00a0\u202f\u2009$€£]"  # noqa: RUF001 - these group digits, or name a currency
+_MINUS = "[\u2212\u2013]"
+
+
+def _with_mark(decimal: str, grouping: str) -> str:
+    grouped = f"[1-9][0-9]{{0,2}}([{grouping}][0-9]{{2,3}})*[{grouping}][0-9]{{3}}"
+    return f"[-+]?([0-9]*|{grouped})([{decimal}][0-9]*)?([eE][-+]?[0-9]+)?"
+
+
+# What is a number if that sign is the decimal mark. 1,234 and 1.234 match both.
+_VALID = {".": _with_mark(".", ","), ",": _with_mark(",", ".")}
+
+
+def _marks(cell: str) -> set[str]:
+    """The decimal marks under which a cell is a number."""
+    bare = re.sub(f"{_DECORATION}|{_MINUS}|[()]|-$", "", cell)
+    return {mark for mark, valid in _VALID.items() if re.fullmatch(valid, bare) and re.search("[0-9]", bare)}
+
+
+def is_number(cell: str) -> bool:
+    return bool(_marks(cell))
+
+
+def shown_marks(cells: Iterable[str]) -> set[str]:
+    return {mark for cell in set(cells) if len(marks := _marks(cell)) == 1 for mark in marks}
+
+
+def decimal_marks(sample: Mapping[str, Sequence[str]], usual: str | None, table: str) -> dict[str, str]:
+    """Each column's mark, from its own cells or else its neighbours'. `usual` is what the format suggests."""
+    shown = {name: shown_marks(cells) for name, cells in sample.items()}
+    anywhere = set().union(*shown.values())
+    marks = {}
+    for name, cells in sample.items():
+        possible = shown[name] or anywhere
+        doubtful = (cell for cell in cells if len(possible) != 1 and re.search("[.,]", cell) and len(_marks(cell)) == 2)
+        if cell := next((cell for cell in doubtful if "," in cell or usual is None), None):
+            raise Refusal(
+                f"{table}: {quoted(name)} holds {quoted(cell)}, and nothing tells whether that sign marks decimals "
+                'or thousands. Set [logs] decimal to "," or ".".'
+            )
+        marks[name] = "," if possible == {","} else "."
+    return marks
+
+
+def number_sql(cell: str, mark: str) -> str:
+    """NULL for what is no number. A cell that is a number under the other mark alone is read so."""
+    bare = f"regexp_replace({cell}, {_literal(_DECORATION)}, '', 'g')"
+    signed = rf"regexp_replace(regexp_replace({bare}, '{_MINUS}', '-'), '^\((.*)\)$|^([^-].*)-$', '-\1\2')"
+
+    def under(decimal: str) -> str:
+        digits = f"replace(replace({signed}, '{',' if decimal == '.' else '.'}', ''), ',', '.')"
+        return f"CASE WHEN regexp_full_match({signed}, '{_VALID[decimal]}') THEN try_cast({digits} AS DOUBLE) END"
+
+    # Two readings with a space between are damage, not one number.
+    spaced = rf"regexp_matches({cell}, '[0-9] +([0-9]{{1,2}}([^0-9]|$)|[0-9]{{4}})')"
+    slowly = f"CASE WHEN NOT {spaced} THEN coalesce({under(mark)}, {under('.' if mark == ',' else ',')}) END"
+    return f"coalesce({plain_number_sql(cell, mark)}, {slowly})"
+
+
+def plain_number_sql(cell: str, mark: str) -> str:
+    """The quick part of `number_sql`."""
+    if mark == ".":
+        return f"try_cast({cell} AS DOUBLE)"
+    return f"CASE WHEN NOT contains({cell}, '.') THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END"
+
+
+def is_word(cell: str) -> bool:
+    return cell.strip().lower() in TRUE_WORDS + FALSE_WORDS
+
+
+def word_sql(cell: str) -> str:
+    word = f"lower(trim({cell}))"
+    slowly = f"CASE WHEN {word} IN {FALSE_WORDS} THEN 0 WHEN {word} IN {TRUE_WORDS} THEN 1 END"
+    return f"coalesce(try_cast({cell} AS BOOLEAN)::INTEGER, {slowly})"
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,118 @@
+"""What every file format is read into: named columns, each of one kind."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from wakeline_core.errors import Refusal, listed, quoted, suggestion
+
+LARGEST_VALUE = 1e30  # Squares and sums of squares stay finite; historians write 3.4e38 for "no value".
+MOST_COLUMNS = MOST_ELEMENTS = 4096
+MOST_VALUES = 10**9  # Rows times the elements that are read: 8 GB.
+
+
+class Kind(Enum):
+    """Each is float64 [rows, elements], with NaN for what is not of its kind, unless it says otherwise."""
+
+    NUMBER = "a finite number"
+    FLAG = "true or false"
+    # In seconds. Dates such as 03/04/2026 give two elements: read day first, and month first.
+    TIME = "a number or a timestamp"
+    CLOCK = "a timestamp"  # As TIME, with any UTC offset ignored.
+    MATCH = "text"  # The place among the column's `texts`, or -1.
+    LABEL = "an episode id"  # uint64: a hash of the text, or 0 where there is none
+
+
+class Column(NamedTuple):
+    name: str  # As the job spells it.
+    kind: Kind
+    texts: tuple[str, ...] = ()
+
+
+@dataclass
+class Cells:
+    """The columns that were asked for, without blank rows."""
+
+    arrays: dict[Column, np.ndarray]
+    line: np.ndarray  # Where in the file each row is.
+    damaged: np.ndarray  # Rows whose fields cannot be told apart.
+    written: dict[tuple[int, str], str] = field(default_factory=dict)  # Some bad cells, by line and column.
+
+
+class Table(Protocol):
+    name: str
+    columns: list[str]
+    optional: bool  # Passed over if it is not a log: a workbook's other sheets, say.
+
+    def read(self, columns: Sequence[Column]) -> Cells: ...
+
+    def sample(self) -> dict[str, list[str]]:
+        """The text of each column's first cells, if the format has text."""
+
+
+def loosely(name: str) -> str:
+    """Letter case, spaces and underscores do not tell names apart."""
+    return re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", name)).lower()
+
+
+def spelling(name: str, known: Iterable[str]) -> str | None:
+    """How a file spells a name, if it has it once."""
+    known = list(known)
+    alike = [name] if name in known else [other for other in known if loosely(other) == loosely(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def column_in(table: Table, name: str) -> str:
+    if found := spelling(name, table.columns):
+        return found
+    if table.columns[:1] == ["column1"]:
+        advice = f"It has no header, so its columns are {listed(table.columns)}. Use those, or set [logs] columns."
+    elif len(table.columns) == 1:
+        advice = f"Its one column is {listed(table.columns)}. If that is several, set [logs] separator."
+    else:
+        advice = suggestion(name, table.columns)
+        advice += "" if name.isascii() else " If the file's letters come out wrong, set [logs] encoding."
+    raise Refusal(f"{table.name} has no column {quoted(name)}. {advice}")
+
+
+def is_bad(values: np.ndarray) -> np.ndarray:
+    """For each element of an array of `Cells`."""
+    return values == 0 if values.dtype == np.uint64 else ~((values <= LARGEST_VALUE) & (values >= -LARGEST_VALUE))
+
+
+@lru_cache(maxsize=4096)
+def label_of(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()) or 1
+
+
+def from_numbers(values: np.ndarray, column: Column, table: str) -> np.ndarray:
+    """For formats that hold numbers and no text."""
+    if column.kind is Kind.MATCH:
+        raise Refusal(f"{table}: {quoted(column.name)} holds numbers, not text. Compare it with a number.")
+    return np.where((values == 0) | (values == 1), values, np.nan) if column.kind is Kind.FLAG else values
+
+
+def more_rows(count: int) -> str:
+    return f" The same goes for {count - 1:,} more row{'s' * (count > 2)}." if count > 1 else ""
+
+
+def require_narrow_enough(width: int, column: str, table: str) -> None:
+    if not 1 <= width <= MOST_ELEMENTS:
+        raise Refusal(f"{table}: {quoted(column)} has {width:,} elements a row; 1 to {MOST_ELEMENTS:,} are allowed.")
+
+
+def require_few_enough_columns(count: int, table: str) -> None:
+    if count > MOST_COLUMNS:
+        raise Refusal(f"{table} has {count:,} columns; at most {MOST_COLUMNS:,} are allowed. Export fewer.")
+
+
+def require_few_enough_values(count: int, source: str) -> None:
+    if count > MOST_VALUES:
+        raise Refusal(f"{source} holds over {MOST_VALUES:,} values in the job's columns. Use a part of it.")
