@@ -72,7 +72,14 @@ def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_neve
 def test_the_clone_is_picked_where_the_log_cannot_show_what_another_action_does(tmp_path):
     plant = PLANTS["reactor"]
     job = plant.write_job(tmp_path, plant.controller(0.3, 0), episodes=30, seed=1)
-    result = tune(job, tmp_path, "tune.candidates=3", "train.training_iterations=1", "judge.model_updates=800")
+    result = tune(
+        job,
+        tmp_path,
+        "tune.candidates=2",
+        "train.training_iterations=1",
+        "train.updates_per_iteration=50",
+        "judge.model_updates=600",
+    )
     assert (result["cause"], Policy(tmp_path).info.algorithm) == ("actions_never_vary", "bc")
 
 

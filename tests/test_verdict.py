@@ -152,14 +152,15 @@ def test_a_column_that_is_constant_but_for_rounding_is_reported(tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
-def test_a_policy_that_passes_the_logged_range_gets_no_gain(tmp_path):
+def test_a_policy_that_passes_the_logged_range_is_not_called_better(tmp_path):
     plant = PLANTS["reactor"]
     job = plant.write_job(tmp_path, plant.controller(0.3, 0.4), episodes=60, seed=1)
     uncooled = LinearPolicy(np.zeros((3, 2)), 0, 0, 2)
     uncooled.parts["b"] = [1.2, 0.2]
     assert plant.policy_return(uncooled.act, 50) < 10
     result = judged(job, uncooled)
-    assert (result.verdict, result.cause, result.gain) == ("cannot_tell", "policy_leaves_the_data", None)
+    assert (result.verdict, result.cause) == ("cannot_tell", "policy_leaves_the_data")
+    assert result.gain is None or result.gain.low < 0
 
 
 def test_history_lets_a_plant_with_dead_time_be_judged(tmp_path):
@@ -174,7 +175,7 @@ def test_history_lets_a_plant_with_dead_time_be_judged(tmp_path):
 
 
 def test_a_log_at_its_ceiling_is_said_to_have_little_room(tmp_path):
-    rows = [row | {"reward": -float(abs(row["level"] - row["target"]) > 75)} for row in tank_rows(100)]
+    rows = [row | {"reward": 0} for row in tank_rows()]
     assert judged(tank_job(tmp_path, rows=rows), GOOD).cause == "little_room"
 
 

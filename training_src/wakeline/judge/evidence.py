@@ -17,6 +17,7 @@ from wakeline.judge.plant import NETWORKS, Plant, fit_plant, ridge
 from wakeline.judge.rollouts import Simulation
 from wakeline.judge.scenarios import logged_scenarios
 from wakeline.learners.replay import Batch
+from wakeline.logs.dataset import Dataset
 from wakeline.logs.external import LONGEST_DELAY
 from wakeline.scaled_log import ScaledLog
 
@@ -85,7 +86,7 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
         checks = Checks(
             behaviour.departures(fitted.state, fitted.action),
             (fitted.action - behaviour.usual(fitted.state)).abs().median(0).values.max().item(),
-            *_action_effect(plant, behaviour, test),
+            *_action_effect(plant, behaviour, test, log.dataset),
             *_skills(plant, test),
             *_hidden_state(plant, behaviour, log),
             *_logged_return_error(on_others, behaviour, test),
@@ -127,10 +128,15 @@ def _squared_errors(plant: Plant, batch: Batch) -> Tensor:
     return torch.cat([missed.mean(0).square(), ending.mean(0)[:, None]], dim=1)
 
 
-def _action_effect(plant: Plant, behaviour: Behaviour, test: Batch) -> tuple[float, float]:
+def _action_effect(plant: Plant, behaviour: Behaviour, test: Batch, dataset: Dataset) -> tuple[float, float]:
     """How much worse the model predicts when shown another action that the controller might have taken."""
-    other = behaviour.sample(test.state, test, torch.Generator().manual_seed(0))
-    worse = _squared_errors(plant, test._replace(action=other)) - _squared_errors(plant, test)
+    generator = torch.Generator().manual_seed(0)
+    other = behaviour.sample(test.state, test, generator)
+    # Behind a dead time, only the earlier actions among the states have an effect yet.
+    earlier = torch.from_numpy(dataset.earlier_actions)
+    state = torch.where(earlier, test.state[torch.randperm(len(other), generator=generator)], test.state)
+    swapped = test._replace(state=state, action=other, next_state=torch.where(earlier, state, test.next_state))
+    worse = _squared_errors(plant, swapped) - _squared_errors(plant, test)
     z = worse.mean(0) / (worse.std(0, correction=0) + 1e-12) * len(worse) ** 0.5
     return worse.mean(0).max().item() / 2, z.max().item()
 

@@ -145,7 +145,7 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
 def _why_undecided(dataset: Dataset, assessment: Assessment, strays: bool) -> Cause:
     room = dataset.transitions.reward.max() * dataset.steps.max() - dataset.returns.mean()
     room *= dataset.pieces_per_episode
-    if not strays and room < assessment.gain.high - assessment.estimate:
+    if not strays and room <= assessment.gain.high - assessment.estimate:
         return Cause(
             "little_room",
             f"There is little room: the best logged reward at every step would add only {room:.3g} to an episode.",

@@ -67,6 +67,12 @@ class Dataset:
         """How many of the states are not history."""
         return (len(self.state_names) + len(self.action_names)) // (self.history + 1) - len(self.action_names)
 
+    @property
+    def earlier_actions(self) -> np.ndarray:
+        """For each state, whether it remembers an action."""
+        one_step = np.arange(self.present_states + len(self.action_names)) >= self.present_states
+        return np.append(np.zeros(self.present_states, bool), np.tile(one_step, self.history))
+
     def where(self, transition: int | np.integer) -> str:
         if not self.origins:
             return f"Transition {transition + 1}"
