@@ -5,15 +5,18 @@ PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
 D3RLPY := .cache/d3rlpy/bin/python
 TORCH := torch==2.13.0
+THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
-.PHONY: install demo test lint build benchmark
+.PHONY: install demo test-setup test lint build benchmark
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/wakeline demo
 
-test: .venv/installed-dev $(SAM) .cache/wheels/downloaded
+test-setup: .venv/installed-dev .cache/wheels/downloaded
+
+test: test-setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
@@ -30,6 +33,9 @@ benchmark: .venv/installed-dev $(D3RLPY)
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/evaluate_time.py
+	$(BIN)/python benchmarks/large_log.py
+	LAMBDA_PYTHON=$(THIS_PYTHON) $(MAKE) build
+	$(BIN)/python benchmarks/serving.py
 
 # torch goes first, at the version of the SageMaker image; a bare range would take the newest build.
 .venv/torch:
@@ -56,8 +62,10 @@ $(D3RLPY):
 	$@ -m pip install --quiet $(TORCH)
 	$@ -m pip install --quiet d3rlpy==2.8.1
 
-# The tests build the SDK layer with no network, for the Python that runs them.
-.cache/wheels/downloaded: layers/sdk/requirements.txt .venv/torch
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(MAKE) -C layers/sdk download DEST="$(CURDIR)/.cache/wheels" \
-		LAMBDA_PYTHON=$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+# The tests build the layers with no network, for the Python that runs them.
+.cache/wheels/downloaded: layers/sdk/requirements.txt layers/runtime/requirements.txt $(SAM)
+	for layer in sdk runtime; do \
+		PATH="$(CURDIR)/.cache/sam/bin:$$PATH" $(MAKE) -C layers/$$layer download DEST="$(CURDIR)/.cache/wheels" \
+			LAMBDA_PYTHON=$(THIS_PYTHON) || exit 1; \
+	done
 	touch $@

@@ -70,8 +70,41 @@ Parameters:
     Default: 1440
     MinValue: 2
     MaxValue: 43200
+  RetrainingSchedule:
+    Type: String
+    Default: rate(7 days)
+    AllowedPattern: ^$|^(rate|cron)\(.+\)$
+    Description: When to look for new logs, in EventBridge's terms. Empty means never.
+  Approval:
+    Type: String
+    Default: manual
+    AllowedValues: [manual, automatic]
+    Description: Automatic approval needs a policy that is better than both the logged controller and the serving one.
+  NotificationEmail:
+    Type: String
+    Default: ""
+    Description: Gets verdicts, failures and alarms. Optional; anything can subscribe to the topic.
+  LogRetentionDays:
+    Type: Number
+    Default: 90
+    AllowedValues: [7, 14, 30, 60, 90, 180, 365, 731]
+
+Globals:
+  Function:
+    Handler: app.lambda_handler
+    Runtime: python3.12
+    Architectures: [x86_64]
+    Environment:
+      Variables:
+        SAGEMAKER_TRAINING_BUCKET: !Ref Bucket
+        MODEL_PACKAGE_GROUP: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
+        TRAIN_INSTANCE_TYPE: !Ref TrainInstanceType
+        # `sam local invoke --env-vars` sets only variables that the template declares.
+        WAKELINE_LOCAL_ENDPOINT: ""
 
 Conditions:
+  Retrains: !Not [!Equals [!Ref RetrainingSchedule, ""]]
+  HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
   LogsAreInOwnBucket: !Equals [!Ref LogsBucket, ""]
 
 Resources:
@@ -88,6 +121,110 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
+      VersioningConfiguration: {Status: Enabled}
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}
+          # A trial rewrites its checkpoint at every iteration, and each would stay as a version.
+          - Status: Enabled
+            Prefix: checkpoints/
+            ExpirationInDays: 45
+            NoncurrentVersionExpiration: {NoncurrentDays: 1}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  Registry:
+    Type: AWS::SageMaker::ModelPackageGroup
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      # In lower case, as in its ARN, and new for each stack, since it outlives one.
+      ModelPackageGroupName: !Sub
+        - wakeline-${Id}
+        - Id: !Select [0, !Split ["-", !Select [2, !Split ["/", !Ref AWS::StackId]]]]
+      ModelPackageGroupDescription: !Sub The policies of the stack ${AWS::StackName}.
+
+  Topic:
+    Type: AWS::SNS::Topic
+    Properties:
+      Subscription: !If [HasEmail, [{Protocol: email, Endpoint: !Ref NotificationEmail}], !Ref AWS::NoValue]
+
+  # Events that EventBridge could not deliver, or that a function failed on at every try.
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  DeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetters.Arn
+            Condition:
+              ArnLike:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/*
+
+  ReadRegistryPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sagemaker:ListModelPackages, sagemaker:DescribeModelPackage]
+            Resource:
+              - !GetAtt Registry.ModelPackageGroupArn
+              - !Sub
+                - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}/*
+                - Group: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
+          # Without this, S3 denies a key that is not there instead of saying so.
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !GetAtt Bucket.Arn
+          - Effect: Allow
+            Action: s3:GetObject
+            Resource: [!Sub "${Bucket.Arn}/training/*", !Sub "${Bucket.Arn}/runs/*"]
+
+  StartJobsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: s3:PutObject
+            Resource: !Sub ${Bucket.Arn}/runs/*
+          - Effect: Allow
+            Action: sagemaker:DescribeHyperParameterTuningJob
+            Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
+          - Effect: Allow
+            Action: iam:PassRole
+            Resource: !GetAtt TrainingRole.Arn
+            Condition:
+              StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}
+          - Effect: Allow
+            Action: sns:Publish
+            Resource: !Ref Topic
 
   ReadInputsPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -159,6 +296,14 @@ Resources:
       CompatibleRuntimes: [python3.12]
     Metadata: {BuildMethod: makefile}
 
+  RuntimeLayer:
+    Type: AWS::Serverless::LayerVersion
+    Properties:
+      Description: onnxruntime, with boto3, pydantic and Powertools.
+      ContentUri: layers/runtime
+      CompatibleRuntimes: [python3.12]
+    Metadata: {BuildMethod: makefile}
+
   TrainingSourceLayer:
     Type: AWS::Serverless::LayerVersion
     Properties:
@@ -172,9 +317,6 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       CodeUri: functions/launch
-      Handler: app.lambda_handler
-      Runtime: python3.12
-      Architectures: [x86_64]
       # Lambda's CPU grows with its memory, and importing the SDK takes about ten CPU-seconds.
       MemorySize: 1769
       Timeout: 120
@@ -182,8 +324,6 @@ Resources:
       Environment:
         Variables:
           TRAINING_ITERATIONS: !Ref TrainingIterations
-          TRAIN_INSTANCE_TYPE: !Ref TrainInstanceType
-          SAGEMAKER_TRAINING_BUCKET: !Ref Bucket
           SAGEMAKER_TRAINING_ROLE: !GetAtt TrainingRole.Arn
           STATES: !Ref States
           ACTIONS: !Ref Actions
@@ -200,25 +340,314 @@ Resources:
           EARLY_STOPPING: !Ref EarlyStopping
           MAX_TRIAL_MINUTES: !Ref MaxTrialMinutes
           MAX_TUNING_MINUTES: !Ref MaxTuningMinutes
-          # `sam local invoke --env-vars` sets only variables that the template declares.
-          WAKELINE_LOCAL_ENDPOINT: ""
+          NOTIFICATION_TOPIC: !Ref Topic
+      LoggingConfig: {LogGroup: !Ref LaunchLogs}
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Events:
+        Retraining:
+          Type: Schedule
+          Properties:
+            Schedule: !If [Retrains, !Ref RetrainingSchedule, rate(7 days)]
+            State: !If [Retrains, ENABLED, DISABLED]
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
       Policies:
         - !Ref ReadInputsPolicy
+        - !Ref ReadRegistryPolicy
+        - !Ref StartJobsPolicy
         - Statement:
             - Effect: Allow
               Action: s3:PutObject
               Resource: !Sub ${Bucket.Arn}/source/*
             - Effect: Allow
-              Action: [sagemaker:CreateHyperParameterTuningJob, sagemaker:DescribeHyperParameterTuningJob]
+              Action: sagemaker:CreateHyperParameterTuningJob
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
+
+  PromoteFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      CodeUri: functions/promote
+      MemorySize: 1024
+      Timeout: 300
+      Layers: [!Ref CoreLayer, !Ref RuntimeLayer]
+      Environment:
+        Variables:
+          APPROVAL: !Ref Approval
+          NOTIFICATION_TOPIC: !Ref Topic
+      LoggingConfig: {LogGroup: !Ref PromoteLogs}
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Events:
+        TuningEnded:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.sagemaker]
+              detail-type: [SageMaker HyperParameter Tuning Job State Change]
+              detail:
+                HyperParameterTuningJobName: [{prefix: offline-rl-}]
+                HyperParameterTuningJobStatus: [Completed, Failed, Stopped]
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+        ComparisonEnded:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.sagemaker]
+              detail-type: [SageMaker Training Job State Change]
+              detail:
+                TrainingJobName: [{suffix: -compare}]
+                TrainingJobStatus: [Completed, Failed, Stopped]
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+        ApprovalChanged:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.sagemaker]
+              detail-type: [SageMaker Model Package State Change]
+              detail:
+                ModelPackageGroupName: [!Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]]
+            DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+        # SageMaker's events are delivered on a best effort, and a quota may have come free.
+        Sweep:
+          Type: Schedule
+          Properties: {Schedule: rate(1 hour)}
+      Policies:
+        - !Ref ReadRegistryPolicy
+        - !Ref StartJobsPolicy
+        - Statement:
+            - Effect: Allow
+              Action: sagemaker:ListTrainingJobsForHyperParameterTuningJob
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
             - Effect: Allow
-              Action: iam:PassRole
-              Resource: !GetAtt TrainingRole.Arn
-              Condition:
-                StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}
+              Action: sagemaker:DescribeTrainingJob
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*
+            - Effect: Allow
+              Action: sagemaker:CreateTrainingJob
+              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*-compare
+            - Effect: Allow
+              Action: sagemaker:CreateModelPackage
+              Resource:
+                - !GetAtt Registry.ModelPackageGroupArn
+                - !Sub
+                  - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}/*
+                  - Group: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
+            # The registry may check that its caller can read the image, which is in an AWS account that differs by region.
+            - Effect: Allow
+              Action: [ecr:BatchGetImage, ecr:DescribeImages]
+              Resource: !Sub arn:${AWS::Partition}:ecr:${AWS::Region}:*:repository/*
+
+  ServeFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      CodeUri: functions/serve
+      MemorySize: 1769 # One whole core.
+      Timeout: 30
+      Layers: [!Ref CoreLayer, !Ref RuntimeLayer]
+      Environment:
+        Variables:
+          REFRESH_SECONDS: "10"
+      FunctionUrlConfig: {AuthType: AWS_IAM}
+      LoggingConfig: {LogGroup: !Ref ServeLogs}
+      Policies: [!Ref ReadRegistryPolicy]
+
+  # For whatever asks for actions.
+  CallerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [lambda:InvokeFunctionUrl, lambda:InvokeFunction]
+            Resource: !GetAtt ServeFunction.Arn
+
+  LaunchLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  PromoteLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  ServeLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  # The serving function prints each decision, which costs it no call. These take the lines on to S3.
+  DecisionSubscription:
+    Type: AWS::Logs::SubscriptionFilter
+    Properties:
+      LogGroupName: !Ref ServeLogs
+      FilterPattern: "{ $.wakeline_decision = 1 }"
+      DestinationArn: !GetAtt DecisionStream.Arn
+      RoleArn: !GetAtt DecisionSubscriptionRole.Arn
+
+  DecisionStream:
+    Type: AWS::KinesisFirehose::DeliveryStream
+    Properties:
+      DeliveryStreamType: DirectPut
+      ExtendedS3DestinationConfiguration:
+        BucketARN: !GetAtt Bucket.Arn
+        RoleARN: !GetAtt DecisionStreamRole.Arn
+        Prefix: decisions/
+        ErrorOutputPrefix: decisions-failed/
+        BufferingHints: {IntervalInSeconds: 900, SizeInMBs: 64}
+        CompressionFormat: GZIP
+        ProcessingConfiguration:
+          Enabled: true
+          Processors:
+            - Type: Decompression
+              Parameters: [{ParameterName: CompressionFormat, ParameterValue: GZIP}]
+            - Type: CloudWatchLogProcessing
+              Parameters: [{ParameterName: DataMessageExtraction, ParameterValue: "true"}]
+
+  DecisionSubscriptionRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: logs.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: Deliver
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [firehose:PutRecord, firehose:PutRecordBatch]
+                Resource: !GetAtt DecisionStream.Arn
+
+  DecisionStreamRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: firehose.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: Deliver
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [s3:PutObject, s3:AbortMultipartUpload, s3:GetBucketLocation, s3:ListBucket, s3:ListBucketMultipartUploads]
+                Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/decisions*"]
+
+  ServingFaults:
+    Type: AWS::Logs::MetricFilter
+    Properties:
+      LogGroupName: !Ref ServeLogs
+      FilterPattern: SERVING_FAULT -wakeline_decision
+      MetricTransformations:
+        - {MetricNamespace: !Sub "Wakeline/${AWS::StackName}", MetricName: ServingFaults, MetricValue: "1"}
+
+  StatesOutside:
+    Type: AWS::Logs::MetricFilter
+    Properties:
+      LogGroupName: !Ref ServeLogs
+      FilterPattern: "{ $.outside_training_data IS TRUE }"
+      MetricTransformations:
+        - {MetricNamespace: !Sub "Wakeline/${AWS::StackName}", MetricName: StatesOutside, MetricValue: "1"}
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A launch or a promotion failed at every try. Its event is in the dead-letter queue.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  ServeErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The serving function crashed or timed out. See its log group.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref ServeFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  ServeThrottlesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Requests for actions were turned away. Raise the Lambda concurrency quota.
+      Namespace: AWS/Lambda
+      MetricName: Throttles
+      Dimensions: [{Name: FunctionName, Value: !Ref ServeFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  ServingFaultsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The serving function cannot reach the registry, or load an approved policy. See its log group.
+      Namespace: !Sub Wakeline/${AWS::StackName}
+      MetricName: ServingFaults
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardBody: !Sub |
+        {"start": "-P14D", "widgets": [
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Estimated return of each trial", "region": "${AWS::Region}", "metrics": [
+            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"estimated_return\" offline-rl', 'Average', 60)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "TD error", "region": "${AWS::Region}", "metrics": [
+            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"td_mse\" offline-rl', 'Average', 60)"}],
+            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_td_mse\" offline-rl', 'Average', 60)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Losses", "region": "${AWS::Region}", "metrics": [
+            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"actor_loss\" offline-rl', 'Average', 60)"}],
+            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"critic_loss\" offline-rl', 'Average', 60)"}],
+            [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"cql_loss\" offline-rl', 'Average', 60)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Q values", "region": "${AWS::Region}", "metrics": [
+            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"mean_q\" offline-rl', 'Average', 60)"}],
+            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"max_q\" offline-rl', 'Average', 60)"}],
+            [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_mean_q\" offline-rl', 'Average', 60)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Decisions", "region": "${AWS::Region}", "metrics": [
+            ["AWS/Lambda", "Invocations", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
+            ["AWS/Lambda", "Url4xxCount", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
+            ["Wakeline/${AWS::StackName}", "StatesOutside", {"stat": "Sum"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Milliseconds to answer", "region": "${AWS::Region}", "metrics": [
+            ["AWS/Lambda", "Duration", "FunctionName", "${ServeFunction}", {"stat": "p99"}]]}}
+        ]}
 
 Outputs:
   BucketName:
     Value: !Ref Bucket
   LaunchFunctionName:
     Value: !Ref LaunchFunction
+  ServeUrl:
+    Value: !GetAtt ServeFunctionUrl.FunctionUrl
+  CallerPolicyArn:
+    Value: !Ref CallerPolicy
+  ModelPackageGroupArn:
+    Value: !GetAtt Registry.ModelPackageGroupArn
+  TopicArn:
+    Value: !Ref Topic

@@ -8,6 +8,7 @@ import boto3
 import botocore.client
 import pytest
 from botocore.exceptions import ClientError
+from moto.s3.models import s3_backends
 
 from support import ROOT, TANK_JOB
 from wakeline_core.aws.limits import violations
@@ -58,7 +59,9 @@ class Launcher:
         return request
 
     def name(self, event, **settings):
-        return self.request(event, **settings)["HyperParameterTuningJobName"]
+        status, body = self(event, **settings)
+        assert status == 200, body
+        return body["TuningJobName"]
 
     def put(self, key, body):
         self.s3.put_object(Bucket="plant", Key=key, Body=body)
@@ -92,7 +95,7 @@ def started_jobs():
 def test_the_samples_settings_alone_start_a_tuning_job(launcher):
     request = launcher.request({})
     assert {operation for operation, _ in launcher.calls} == {
-        *("ListObjectsV2", "HeadBucket", "PutObject", CREATE, "DescribeHyperParameterTuningJob")
+        *("ListObjectsV2", "HeadBucket", "GetObject", "PutObject", CREATE, "DescribeHyperParameterTuningJob")
     }
     name, config, definition = (
         request[key]
@@ -184,13 +187,48 @@ def test_a_repeated_event_starts_one_job(launcher):
 
 
 def test_another_id_content_setting_or_log_starts_another_job(launcher):
-    names = {launcher.name(SCHEDULED), launcher.name(SCHEDULED | {"id": "next"}), launcher.name({})}
+    names = {launcher.name(SCHEDULED), launcher.name({"id": "next"}), launcher.name({})}
     names |= {launcher.name({"max_tuning_jobs": 2}), launcher.name({}, MAX_TUNING_JOBS="2")}
     launcher.put("logs/part-0", b"rewritten")
     names.add(launcher.name({}, TRAINING_ITERATIONS="1000000"))
     names.add(launcher.name({}))
     assert len(names) == len(started_jobs()) == 7
     assert {len(name) for name in names} == {32}
+
+
+def test_a_schedule_waits_for_new_logs_and_a_person_does_not(launcher):
+    first = launcher.name(SCHEDULED)
+    assert launcher(SCHEDULED | {"id": "2"})[1] == {
+        "TuningJobName": first,
+        "Skipped": f"There are no new logs since the run {first}.",
+    }
+    by_hand = launcher.name({})
+    launcher.put("logs/part-1", b"new")
+    request = launcher.request(SCHEDULED | {"id": "3"})
+    assert request["WarmStartConfig"] == {
+        "ParentHyperParameterTuningJobs": [{"HyperParameterTuningJobName": by_hand}],
+        "WarmStartType": "TransferLearning",
+    }
+    launcher.put("logs/part-2", b"new")
+    (note,) = launcher(SCHEDULED | {"id": "4"}, TUNING_OBJECTIVE="td_mse")[1]["Notes"]
+    assert "starts cold" in note and len(started_jobs()) == 4
+
+
+def test_one_new_log_among_over_a_thousand_is_noticed(launcher):
+    for number in range(1100):
+        s3_backends["123456789012"]["aws"].put_object("plant", f"logs/{number:04}", b"old")
+    name = launcher.name(SCHEDULED)
+    assert len(json.loads(launcher.get(f"runs/{name}/run.json"))["logs"]) == 1101
+    assert launcher.name(SCHEDULED | {"id": "2"}) == name
+    launcher.put("logs/part-0", b"rewritten")
+    assert launcher.name(SCHEDULED | {"id": "3"}) != name
+
+
+def test_a_run_that_was_refused_does_not_use_up_the_new_logs(launcher):
+    launcher.create_fails_with = "ResourceLimitExceeded"
+    assert launcher(SCHEDULED)[0] == 400
+    launcher.create_fails_with = None
+    assert "Skipped" not in launcher(SCHEDULED | {"id": "2"})[1] and len(started_jobs()) == 1
 
 
 def test_the_samples_role_name_and_switched_off_key_work(launcher):

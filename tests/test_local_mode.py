@@ -1,86 +1,37 @@
 """The whole way: the built function in the Lambda emulator, `wakeline local`, and the real training toolkit."""
 
 import contextlib
-import io
+import hashlib
 import json
 import os
-import re
 import signal
-import socket
 import subprocess
 import sys
-import tarfile
-import time
 from pathlib import Path
 
-import awslambdaric
-import boto3
+import numpy as np
 import psutil
 import pytest
 import requests
-import simplejson
 
 from environments import without_wakeline
-from support import ROOT, RUN_QUICKLY, TANK_JOB, metric_lines, tank_job, wakeline
+from service import (
+    BUCKET,
+    SAM,
+    comparison_ended,
+    lambda_emulator,
+    layers_of,
+    scheduled,
+    tuning_ended,
+    wait_for,
+    wakeline_local,
+)
+from support import ROOT, RUN_QUICKLY, TANK_JOB, metric_lines, tank_job, tank_return, tank_rows, wakeline, write_csv
+from wakeline import Policy
+from wakeline_core.aws.bundle import code_digest
 from wakeline_core.aws.launch import launch
 
-SAM = ROOT / ".cache/sam"
-SETTINGS = json.loads((ROOT / "events/local-env.json").read_text())["LaunchFunction"]
-JOB_EVENT = json.loads((ROOT / "events/job-file.json").read_text())
-BUCKET = "wakeline-local"
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
-    return value
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return "{}:{}".format(*listener.getsockname())
-
-
-@contextlib.contextmanager
-def running(command, log, **options):
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
-        try:
-            yield process
-        finally:
-            children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-            process.terminate()
-            for left in psutil.wait_procs(children, timeout=5)[1]:
-                left.kill()
-
-
-class StandIn:
-    def __init__(self, folder, process):
-        self.folder, self.process = folder, process
-        self.endpoint = wait_for(lambda: re.search(r"Ready at (\S+),", (folder / "server.log").read_text()), 60)[1]
-        self.s3, self.sagemaker = (boto3.client(name, endpoint_url=self.endpoint) for name in ("s3", "sagemaker"))
-        self.settings = SETTINGS | {"WAKELINE_LOCAL_ENDPOINT": self.endpoint}
-
-    def job_event(self, text):
-        self.s3.put_object(Bucket=BUCKET, Key="jobs/job.toml", Body=text.encode())
-        return JOB_EVENT
-
-    def finished(self, name):
-        def ended():
-            job = self.sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
-            return job["HyperParameterTuningJobStatus"] != "InProgress" and job
-
-        return wait_for(ended)
-
-    def best_model(self, job):
-        assert job["HyperParameterTuningJobStatus"] == "Completed", (self.folder / "server.log").read_text()
-        trial = self.sagemaker.describe_training_job(TrainingJobName=job["BestTrainingJob"]["TrainingJobName"])
-        uri = trial["ModelArtifacts"]["S3ModelArtifacts"]
-        content = self.s3.get_object(Bucket=BUCKET, Key=uri.removeprefix(f"s3://{BUCKET}/"))["Body"].read()
-        with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-            assert sorted(archive.getnames()) == ["policy.onnx", "report.html", "result.json"]
-            return trial, uri, json.load(archive.extractfile("result.json"))
+NARROW_SEARCH = "[tune]\ncritic_learning_rate = [2e-3, 5e-3]\nconservative_weight = [0.1, 0.5]"
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +41,13 @@ def clean_python(tmp_path_factory):
 
 @pytest.fixture
 def stand_in(tmp_path, clean_python):
-    job = tank_job(tmp_path, RUN_QUICKLY.replace("iteration = 20", "iteration = 100"))
-    options = ["--endpoint", "http://127.0.0.1:0", "--logs", tmp_path / "logs.csv", "--out", tmp_path / "trials"]
-    with running(
-        [sys.executable, "-m", "wakeline", "local", *options, "--job", job, "--python", clean_python],
-        tmp_path / "server.log",
-    ) as process:
-        yield StandIn(tmp_path, process)
+    job = tank_job(
+        tmp_path,
+        RUN_QUICKLY.replace("iteration = 20", "iteration = 150").replace("updates = 300", "updates = 600")
+        + NARROW_SEARCH,
+    )
+    with wakeline_local(tmp_path, job, clean_python) as stand_in:
+        yield stand_in
 
 
 @pytest.fixture(scope="module")
@@ -116,52 +67,32 @@ def built(tmp_path_factory):
     return folder
 
 
-@contextlib.contextmanager
-def lambda_emulator(built, settings, folder):
-    """Gives a function that invokes the built function, which sees its layers and nothing of this environment."""
-    (folder / "runtime").mkdir()
-    site = Path(awslambdaric.__file__).parents[1]
-    for entry in (
-        Path(awslambdaric.__file__).parent,
-        Path(simplejson.__file__).parent,
-        *site.glob("runtime_client*"),
-        *site.glob("snapshot_restore*"),
-    ):
-        (folder / "runtime" / entry.name).symlink_to(entry)
-    paths = [*built.glob("*Layer/python"), folder / "runtime"]
-    address = free_address()
-    emulator = next(SAM.glob("lib/*/site-packages/samcli/local/rapid/aws-lambda-rie-x86_64"))
-    addresses = ["--runtime-interface-emulator-address", address, "--runtime-api-address", free_address()]
-    command = [emulator, *addresses, sys.executable, "-S", "-B", "-m", "awslambdaric", "app.lambda_handler"]
-    environment = os.environ | settings | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
-
-    def invoke(event):
-        url = f"http://{address}/2015-03-31/functions/function/invocations"
-        reply = requests.post(url, json=event, timeout=200).json()
-        assert reply.get("statusCode") == 200, reply
-        return json.loads(reply["body"])["TuningJobName"]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int(address.split(":")[1]))) == 0
-
-    with running(command, folder / "lambda.log", cwd=built / "LaunchFunction", env=environment):
-        wait_for(listening, 30)
-        yield invoke
+@pytest.mark.parametrize("function", ["LaunchFunction", "PromoteFunction", "ServeFunction"])
+def test_a_function_and_its_layers_fit_in_a_lambda(built, function):
+    files = [path for folder in (built / function, *layers_of(built, function)) for path in folder.rglob("*")]
+    assert 50e6 < sum(path.stat().st_size for path in files if path.is_file()) < 250e6
 
 
-def test_the_function_and_its_layers_fit_in_a_lambda(built):
-    assert 50e6 < sum(path.stat().st_size for path in built.rglob("*") if path.is_file()) < 250e6
+def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, stand_in, tmp_path):
+    states = [[490, 500], [505, 498.5], [900, 500]]
+    with contextlib.ExitStack() as stack:
+        launch, promote, serve = (
+            stack.enter_context(lambda_emulator(built, f"{name}Function", stand_in.settings, tmp_path))
+            for name in ("Launch", "Promote", "Serve")
+        )
 
+        def cycle(event):
+            name = launch(event)["TuningJobName"]
+            assert launch(event) == {"TuningJobName": name}
+            job = stand_in.finished(name)
+            assert promote(tuning_ended(name)) == {name: "comparing"}
+            stand_in.compared(name)
+            promote(comparison_ended(name))
+            return job, json.loads(stand_in.get(f"runs/{name}/result.json"))
 
-def test_an_event_becomes_a_model_that_the_next_event_starts_from(built, stand_in, tmp_path):
-    event = JOB_EVENT
-    with lambda_emulator(built, stand_in.settings, tmp_path) as invoke:
-        name = invoke(event)
-        assert invoke(event) == name
-        job = stand_in.finished(name)
-        trial, model_uri, result = stand_in.best_model(job)
-
+        job, result = cycle(scheduled("first"))
+        name, (trial, _, of_trial) = job["HyperParameterTuningJobName"], stand_in.best_model(job)
+        assert (result["verdict"], stand_in.versions()) == ("better", {1: "Approved"})
         trials = stand_in.sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
         scores = [
             item["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] for item in trials["TrainingJobSummaries"]
@@ -173,11 +104,37 @@ def test_an_event_becomes_a_model_that_the_next_event_starts_from(built, stand_i
         checkpoints = stand_in.s3.list_objects_v2(Bucket=BUCKET, Prefix=f"checkpoints/{name}/")["Contents"]
         assert [item["Key"].split("/")[2] for item in checkpoints] == [f"{name}-001", f"{name}-002"]
 
-        # An actor that cannot move can only score as the first one did if it really starts from it.
-        event = stand_in.job_event(TANK_JOB + RUN_QUICKLY.replace("[train]", "[train]\nactor_learning_rate = 1e-9"))
-        second = invoke(event | {"input_model_uri": model_uri, "max_tuning_jobs": 1})
-        _, _, warm = stand_in.best_model(stand_in.finished(second))
-    assert warm["warm_started"] and warm["estimated_return"] == pytest.approx(result["estimated_return"], rel=1e-3)
+        provenance = result["provenance"]
+        assert [(log["name"], log["sha256"]) for log in provenance["logs"]] == [
+            ("logs.csv", hashlib.sha256(stand_in.get("logs/logs.csv")).hexdigest())
+        ]
+        assert provenance["code_sha256"] == code_digest()
+        assert stand_in.get(provenance["addresses"]["job_file"].split("/", 3)[3]) == stand_in.get("jobs/job.toml")
+
+        policy = Policy(stand_in.get(f"runs/{name}/policy.onnx"))
+        assert result["policy_sha256"] == of_trial["policy_sha256"] and tank_return(policy) > -100
+        answer = serve({"inputs": states})
+        assert answer["action_recommendation_mean"] == policy.act(states).tolist()
+        assert (answer["policy_version"], answer["outside_training_data"]) == (1, [[], [], ["level"]])
+
+        assert "no new logs" in launch(scheduled("second"))["Skipped"] and stand_in.tuning_jobs() == 1
+
+        # The pump's wires are crossed and the reward is noise.
+        noise = np.random.default_rng(0).normal(0, 300, 1600)
+        ruined = [
+            row | {"run": 100 + row["run"], "pump": 8 - row["pump"], "reward": bad}
+            for row, bad in zip(tank_rows(80, seed=1), noise, strict=True)
+        ]
+        write_csv(tmp_path / "ruined.csv", ruined)
+        stand_in.put("logs/ruined.csv", (tmp_path / "ruined.csv").read_bytes())
+        job, result = cycle(scheduled("third") | {"detail": {"max_tuning_jobs": 1}})
+        assert result["warm_started"] and result["provenance"]["started_from_sha256"] == of_trial["policy_sha256"]
+        assert job["WarmStartConfig"]["ParentHyperParameterTuningJobs"] == [{"HyperParameterTuningJobName": name}]
+        assert result["versus_serving"]["version"] == 1 and result["versus_serving"]["verdict"] != "better"
+        assert stand_in.versions()[2] != "Approved"
+        assert serve({"inputs": states})["action_recommendation_mean"] == answer["action_recommendation_mean"]
+    subjects = [message.splitlines()[0] for message in stand_in.told()]
+    assert subjects[:2] == ["Wakeline: version 1 is approved", "Wakeline: version 1 serves"] and len(subjects) == 3
 
 
 def test_a_failed_trial_reports_its_reason(stand_in):

@@ -20,5 +20,7 @@ def lambda_handler(event: object, context: object) -> dict[str, Any]:
         # Returned, not raised: Lambda's retries would only be refused again.
         logger.error("Refused", extra={"reason": str(refusal)})
         return {"statusCode": 400, "body": json.dumps({"message": str(refusal)})}
-    logger.info("Already started" if launched.repeated else "Started", extra={"tuning_job": launched.name})
-    return {"statusCode": 200, "body": json.dumps({"TuningJobName": launched.name})}
+    told = {"TuningJobName": launched.name, "Skipped": launched.skipped, "Notes": launched.notes}
+    body = {key: value for key, value in told.items() if value}
+    logger.info("Skipped" if launched.skipped else "Already started" if launched.repeated else "Started", extra=body)
+    return {"statusCode": 200, "body": json.dumps(body)}

@@ -28,6 +28,13 @@ StartFrom = Annotated[
     Path | None,
     typer.Option("--from", metavar="MODEL", help="Warm-start from a policy.onnx, its folder or a model.tar.gz."),
 ]
+Stack = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The deployment. Default: the launcher's variables if they are set, else wakeline."
+    ),
+]
+Local = Annotated[bool, typer.Option("--local", help="Use `wakeline local` instead of AWS.")]
 
 
 @app.command()
@@ -118,6 +125,53 @@ def predict(
 
     with terminal.notes():
         sys.stdout.writelines(answers(policy, rows, state or [], overrides or ()))
+
+
+@app.command()
+def submit(
+    job: JobFile,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the request and its greatest cost, and stop.")
+    ] = False,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="s3://...", help="Start from this model, not from the approved one.")
+    ] = None,
+    cold: Annotated[bool, typer.Option("--cold", help="Start from no model.")] = False,
+    run_id: Annotated[
+        str | None, typer.Option("--id", metavar="TEXT", help="A new one runs the same job again.")
+    ] = None,
+    stack: Stack = None,
+    local: Local = False,
+    overrides: Overrides = None,
+) -> None:
+    """Start a job as a SageMaker tuning job, uploading its logs if they are not on S3."""
+    from wakeline import load_job
+    from wakeline.remote.connection import connected
+
+    spec = load_job(job, overrides or ())
+    event = {"input_model_uri": start_from, "cold": cold, "id": run_id}
+    with connected(stack, local) as environment:
+        from wakeline.remote.submit import submit
+
+        print(submit(spec, environment, {key: value for key, value in event.items() if value}, dry_run))
+
+
+@app.command()
+def status(
+    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A tuning job. Default: the latest.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the policy, result and report here.")] = None,
+    stack: Stack = None,
+    local: Local = False,
+) -> None:
+    """Show a run's trials, progress and verdict."""
+    from wakeline.remote.connection import connected
+    from wakeline.terminal import printable
+
+    with connected(stack, local) as environment:
+        from wakeline.remote.status import status
+
+        for line in status(name, environment, out):
+            print(printable(line))
 
 
 @app.command()

@@ -7,14 +7,32 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wakeline import terminal
+from wakeline.comparison import compare
+from wakeline.inputs import read_inputs
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.usual_names import with_usual_names
-from wakeline.training import train
-from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, Hyperparameters, job_from_names
+from wakeline.model_files import read_policy
+from wakeline.training import train_on
+from wakeline.warm_start import SavedModel
+from wakeline_core.aws.records import RUN_FILE, Run
+from wakeline_core.aws.s3 import S3Uri, relative_key
+from wakeline_core.aws.trial import (
+    CANDIDATE_CHANNEL,
+    JOB_CHANNEL,
+    JOB_FILE,
+    MODEL_CHANNEL,
+    RUN_CHANNEL,
+    SERVING_CHANNEL,
+    TRAIN_CHANNEL,
+    Hyperparameters,
+    job_from_names,
+)
 from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job, JudgeSpec, TrainSpec
 from wakeline_core.job_file import load_job
+from wakeline_core.policy import Policy
+from wakeline_core.result import Finding
 
 
 def run_trial(environment: Mapping[str, str]) -> int:
@@ -47,18 +65,53 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     except json.JSONDecodeError as error:
         raise Refusal(f"SM_HPS is not JSON: {error}.") from None
     job = _job(given, str(Path(logs, given.logs_pattern or "")), channel(JOB_CHANNEL))
-    dataset = read_logs(job)
+    listing = channel(RUN_CHANNEL)
+    run = Run.model_validate_json(Path(listing, RUN_FILE).read_bytes()) if listing else None
+    if run:
+        _drop_later_logs(Path(logs), run)
+    dataset, out = read_logs(job), Path(environment.get("SM_MODEL_DIR", base / "model"))
     _require_counts(given, dataset)
-    train(
+    serving = channel(SERVING_CHANNEL)
+    if candidate := channel(CANDIDATE_CHANNEL):
+        holder = (given.serving_version, Path(serving)) if serving and given.serving_version else None
+        compare(job, dataset, Path(candidate), holder, out)
+        return
+
+    model = channel(MODEL_CHANNEL)
+    if model and given.cold_if_unfit and not _fits(Path(model), job, dataset):
+        model = None
+    rivals = [Policy(read_policy(Path(serving))[1])] if serving else []
+    inputs = read_inputs(job, out, model, dataset, rivals=rivals)
+    if run:
+        addresses = {"tuning_job": run.name, "logs": run.logs_at, "job_file": run.job_file, "code": run.code}
+        inputs.provenance.addresses = {key: value for key, value in addresses.items() if value}
+    train_on(
         job,
-        environment.get("SM_MODEL_DIR", base / "model"),
-        start_from=channel(MODEL_CHANNEL),
+        inputs,
+        out,
         on_metrics=terminal.print_metrics,
         # Trials may share one checkpoint prefix, so each keeps to a folder of its own.
         checkpoints=base / "checkpoints" / Path(environment.get("TRAINING_JOB_NAME", "trial")).name,
         save_as_it_goes=True,
-        dataset=dataset,
     )
+
+
+def _drop_later_logs(folder: Path, run: Run) -> None:
+    """The channel is this job's own copy of the prefix as it is now."""
+    listed = {relative_key(item.key, S3Uri.parse(run.logs_at)) for item in run.logs}
+    for path in list(folder.rglob("*")):
+        if path.is_file() and path.relative_to(folder).as_posix() not in listed:
+            path.unlink()
+
+
+def _fits(model: Path, job: Job, dataset: Dataset) -> bool:
+    try:
+        SavedModel.load(model).require_fit(dataset, job.train)
+    except Refusal as refusal:
+        message = f"Training starts cold, because the approved policy no longer fits. {refusal}"
+        dataset.findings.append(Finding(severity="info", message=message, kind="cold_start"))
+        return False
+    return True
 
 
 def _job(given: Hyperparameters, logs: str, job_folder: str | None) -> Job:

@@ -7,10 +7,11 @@ import numpy as np
 from wakeline.inputs import PathLike, announce, read_inputs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.picking import picking_simulation
+from wakeline.judge.verdict import judge
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs.dataset import Dataset
 from wakeline.model_files import read_policy, require_same_columns
-from wakeline.results import write_verdict
+from wakeline.results import result_of, write_report
 from wakeline.scaled_log import ScaledLog
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job
@@ -22,7 +23,7 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
     """Write result.json and report.html to `out`."""
     file, content = read_policy(Path(policy))
     model = OnnxPolicy(content, file)
-    inputs = read_inputs(job, Path(out))
+    inputs = read_inputs(job, Path(out), rivals=[model])
     log, dataset = inputs.log, inputs.log.dataset
     if model.described:
         require_same_columns(model.described, dataset, str(file))
@@ -35,7 +36,8 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
 
     prepare_cpu(threads=1)
     evidence = gather_evidence(log, picking_simulation(log, job.judge.model_updates), job.judge.model_updates)
-    return write_verdict(Path(out), evidence, actor, content, training=None)
+    judgement, assessment = judge(evidence, actor)
+    return write_report(Path(out), result_of(inputs, judgement, evidence, content), evidence, assessment, actor)
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

@@ -14,6 +14,7 @@ from wakeline.learners.cql import LOG_STD_MAX, LOG_STD_MIN
 from wakeline.learners.networks import Layers
 from wakeline.learners.population import Weights
 from wakeline.learners.scaling import Scaling
+from wakeline.logs.marks import MARKS_KEY, NO_MARKS, encoded
 from wakeline_core import __version__
 from wakeline_core.policy import METADATA_KEY, PolicyInfo
 
@@ -78,7 +79,7 @@ def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: s
     )
 
 
-def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo) -> bytes:
+def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.ndarray = NO_MARKS) -> bytes:
     graph = _Graph()
     op, constant = graph.op, graph.constant
     centred = op("Sub", "state", constant("state_mean", scaling.state_mean))
@@ -107,7 +108,9 @@ def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo) -> bytes:
         producer_version=__version__,
     )
     temperature = repr(weights.log_temperature.item())
-    helper.set_model_props(model, {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature})
+    helper.set_model_props(
+        model, {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature, MARKS_KEY: encoded(marks)}
+    )
     return model.SerializeToString()
 
 

@@ -3,17 +3,23 @@
 import logging
 import math
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
+import numpy as np
 import torch
 
 from wakeline.logs import Dataset, read_logs
+from wakeline.logs.marks import MARKS_KEY, NO_MARKS, decoded
 from wakeline.scaled_log import ScaledLog
 from wakeline.warm_start import SavedModel
+from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job import Job
+from wakeline_core.result import Provenance
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +31,12 @@ class Inputs:
     log: ScaledLog
     model: SavedModel | None
     device: torch.device
+    provenance: Provenance
+
+
+class Described(Protocol):
+    @property
+    def metadata(self) -> Mapping[str, str]: ...
 
 
 def read_inputs(
@@ -33,7 +45,9 @@ def read_inputs(
     start_from: PathLike | None = None,
     dataset: Dataset | None = None,
     most_transitions: float = math.inf,
+    rivals: Sequence[Described] = (),
 ) -> Inputs:
+    """The held-out episodes are none that `start_from`, or one of the policies in `rivals`, was trained on."""
     job.require_trainable()
     require_writable_folder(out)
     if job.train.device == "cuda" and not torch.cuda.is_available():
@@ -44,7 +58,18 @@ def read_inputs(
     dataset.require_usable()
     if model:
         model.require_fit(dataset, job.train)
-    return Inputs(ScaledLog.of(dataset, job.train.discount, most_transitions), model, device)
+    try:
+        marks = [decoded(policy.metadata.get(MARKS_KEY, "")) for policy in filter(None, [model, *rivals])]
+    except ValueError:
+        raise Refusal(f"The policy's {MARKS_KEY} metadata is damaged. Copy the file again.") from None
+    log = ScaledLog.of(dataset, job.train.discount, most_transitions, np.concatenate([NO_MARKS, *marks]))
+    provenance = Provenance(
+        logs=dataset.sources,
+        job=job.model_dump(mode="json", exclude_unset=True, exclude={"logs": {"path"}}),
+        code_sha256=code_digest(),
+        started_from_sha256=model.digest if model else None,
+    )
+    return Inputs(log, model, device, provenance)
 
 
 def announce(inputs: Inputs) -> None:

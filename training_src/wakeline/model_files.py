@@ -19,7 +19,7 @@ def read_policy(path: Path) -> tuple[Path, bytes]:
     file = _only_model_in(path) if path.is_dir() else path
     try:
         _require_small_enough(file.stat().st_size, file)
-        return file, _from_archive(file) if tarfile.is_tarfile(file) else file.read_bytes()
+        return file, from_archive(file, POLICY_FILE) if tarfile.is_tarfile(file) else file.read_bytes()
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise Refusal(f"Cannot read the model {file}: {cause}. Give a {POLICY_FILE} or a model.tar.gz.") from None
@@ -49,18 +49,18 @@ def _only_model_in(folder: Path) -> Path:
     return found[0]
 
 
-def _from_archive(file: Path) -> bytes:
+def from_archive(file: Path, name: str) -> bytes:
     content = None
     with tarfile.open(file) as archive:
         for member in archive:
             require_inside(member.name, str(file))
             require_inside(member.linkname, str(file))
             _require_small_enough(member.offset_data + member.size, file)
-            if PurePosixPath(member.name).name == POLICY_FILE and member.isfile():
+            if PurePosixPath(member.name).name == name and member.isfile():
                 stream = archive.extractfile(member)
                 content = stream.read() if stream else None
     if content is None:
-        raise Refusal(f"{file} holds no {POLICY_FILE}. Give the model.tar.gz of a Wakeline trial, or start cold.")
+        raise Refusal(f"{file} holds no {name}. Give the model.tar.gz of a Wakeline trial, or start cold.")
     return content
 
 

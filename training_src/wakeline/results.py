@@ -4,12 +4,12 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from wakeline.export import policy_onnx
+from wakeline.inputs import Inputs
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import Actor
+from wakeline.judge.interval import Actor, Assessment
 from wakeline.judge.verdict import can_rank, judge
 from wakeline.report import render_report
 from wakeline.run import Outcome
@@ -19,7 +19,7 @@ from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job, LogsSpec
 from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
-from wakeline_core.result import REPORT_FILE, RESULT_FILE, Candidate, Judgement, Result
+from wakeline_core.result import REPORT_FILE, RESULT_FILE, Judgement, Result
 
 logger = logging.getLogger(__name__)
 
@@ -32,17 +32,6 @@ UNJUDGED = Judgement(
     reason="Training stopped before its end, so this policy has not been judged.",
     next_step="Run wakeline evaluate on it.",
 )
-
-
-@dataclass(frozen=True)
-class Training:
-    """The keys of result.json that tell how Wakeline came to a policy."""
-
-    estimated_return: float | None
-    objective: str
-    picked: int
-    candidates: list[Candidate]
-    warm_started: bool
 
 
 def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None) -> Outcome:
@@ -73,49 +62,50 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None) -> 
         action_max=log.dataset.action_max.tolist(),
         logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
         action_values={name: sorted(set(values.tolist())) for name, values in choices},
+        state_min=log.dataset.transitions.state.min(axis=0).tolist(),
+        state_max=log.dataset.transitions.state.max(axis=0).tolist(),
     )
-    return policy_onnx(outcome.weights, log.scaling, info)
+    return policy_onnx(outcome.weights, log.scaling, info, log.marks)
 
 
 def write_training(
-    out: Path, job: Job, log: ScaledLog, outcomes: Sequence[Outcome], warm: bool, evidence: Evidence | None
+    out: Path, job: Job, inputs: Inputs, outcomes: Sequence[Outcome], evidence: Evidence | None
 ) -> Result:
     """With no evidence, the policy is saved unjudged and without a report."""
     best = pick(job, outcomes, evidence)
-    policy = exported(best, log, job.logs)
-    candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
-    training = Training(best.candidate.estimated_return, job.tune.objective, best.candidate.id, candidates, warm)
     if best is not pick(job, outcomes):
         logger.info("No model of this log can rank policies, so the pick is the clone of the logged controller.")
-    if evidence:
-        return write_verdict(out, evidence, Policy(policy).act, policy, training)
-    return _write(out, _result(log, UNJUDGED, log.dataset.external.tolist(), policy, training), policy)
+    policy = exported(best, inputs.log, job.logs)
+    actor = Policy(policy).act
+    judgement, assessment = judge(evidence, actor) if evidence else (UNJUDGED, None)
+    result = result_of(inputs, judgement, evidence, policy)
+    result.estimated_return, result.objective = best.candidate.estimated_return, job.tune.objective
+    result.picked, result.warm_started = best.candidate.id, inputs.model is not None
+    result.candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
+    (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
+    write_atomically(out / POLICY_FILE, policy)
+    return write_report(out, result, evidence, assessment, actor) if evidence and assessment else _write(out, result)
 
 
-def write_verdict(out: Path, evidence: Evidence, actor: Actor, policy: bytes, training: Training | None) -> Result:
-    """With no `training`, the policy is someone else's and is not written."""
-    judgement, assessment = judge(evidence, actor)
-    result = _result(evidence.log, judgement, evidence.simulation.external.tolist(), policy, training)
-    _write(out, result, policy if training else None)
+def write_report(out: Path, result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> Result:
+    """And result.json."""
+    (out / REPORT_FILE).unlink(missing_ok=True)
+    _write(out, result)
     write_atomically(out / REPORT_FILE, render_report(result, evidence, assessment, actor).encode())
     return result
 
 
-def _write(out: Path, result: Result, policy: bytes | None) -> Result:
-    (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
-    if policy:
-        write_atomically(out / POLICY_FILE, policy)
+def _write(out: Path, result: Result) -> Result:
     write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
     return result
 
 
-def _result(
-    log: ScaledLog, judgement: Judgement, external: list[bool], policy: bytes, training: Training | None
-) -> Result:
-    audit = log.audit
+def result_of(inputs: Inputs, judgement: Judgement, evidence: Evidence | None, policy: bytes) -> Result:
+    """All but how the policy was trained."""
+    audit = inputs.log.audit
+    external = (evidence.simulation.external if evidence else inputs.log.dataset.external).tolist()
     return Result(
         **dict(judgement),
-        **(vars(training) if training else {}),
         wakeline_version=__version__,
         logged_return=audit.mean_return,
         episodes=audit.episodes,
@@ -123,4 +113,5 @@ def _result(
         external=[name for name, replayed in zip(audit.states, external, strict=True) if replayed],
         findings=audit.findings,
         policy_sha256=hashlib.sha256(policy).hexdigest(),
+        provenance=inputs.provenance,
     )

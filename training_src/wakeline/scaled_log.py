@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from wakeline.learners.scaling import Scaling
 from wakeline.logs.audit import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.history import one_step_on
+from wakeline.logs.marks import NO_MARKS, marked_rows, marks_of
 from wakeline.logs.splitting import VERDICT_SHARE, sampled, set_aside, stretches
 from wakeline_core.result import Finding
 
@@ -24,9 +26,13 @@ class ScaledLog:
     stretch: np.ndarray
     held_out: np.ndarray  # No part in training or in the pick.
     audit: Audit  # Of the whole log, where `dataset` may be a sample.
+    earlier_marks: np.ndarray  # Of what the policies that are started from, or judged, were trained on.
+    unseen_stretches: int  # Held out, and without such a mark.
 
     @classmethod
-    def of(cls, dataset: Dataset, discount: float, most_transitions: float = math.inf) -> Self:
+    def of(
+        cls, dataset: Dataset, discount: float, most_transitions: float = math.inf, earlier_marks: np.ndarray = NO_MARKS
+    ) -> Self:
         audit = audit_logs(dataset)
         if len(dataset.transitions) > most_transitions:
             dataset = sampled(dataset, int(most_transitions))
@@ -37,7 +43,8 @@ class ScaledLog:
             audit.findings = [*audit.findings, Finding(severity="info", message=message, kind="sampled")]
         data = dataset.transitions
         stretch = stretches(data.episode)
-        held_out = set_aside(stretch, VERDICT_SHARE)
+        spoiled = marked_rows(data, stretch, earlier_marks)
+        held_out = set_aside(stretch, VERDICT_SHARE, spoiled)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
         scaling = Scaling.fit(
             data.state[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices
@@ -48,7 +55,21 @@ class ScaledLog:
         goes_on = np.append(np.diff(stretch) == 0, False)
         next_action = np.where(goes_on[:, None], np.roll(action, -1, axis=0), np.nan)
         replay = Replay.from_arrays(state, action, data.reward, next_state, data.terminal, next_action)
-        return cls(dataset, scaling, replay, stretch, held_out, audit)
+        return cls(
+            dataset,
+            scaling,
+            replay,
+            stretch,
+            held_out,
+            audit,
+            earlier_marks,
+            len(np.unique(stretch[held_out & ~spoiled])),
+        )
+
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """Of all that a policy trained here has learned from, its forebears included."""
+        return np.union1d(self.earlier_marks, marks_of(self.dataset.transitions, self.stretch, ~self.held_out))
 
     def history_change(self) -> torch.Tensor | None:
         """[states + actions + 1, states]: how the states that are history change, from a step's inputs and 1."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.result import REPORT_FILE, Result
+from wakeline_core.result import REPORT_FILE, Result, gain_text
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -81,10 +81,7 @@ def audit_text(audit: "Audit") -> str:
 
 def result_text(result: Result, out: Path) -> str:
     """Ends with the verdict in three lines."""
-    gain, picked = result.gain, next((candidate for candidate in result.candidates if candidate.picked), None)
-    figure = (
-        f"{gain.estimate:+.4g} an episode (90% interval {gain.low:+.4g} to {gain.high:+.4g})" if gain else "no figure"
-    )
+    picked = next((candidate for candidate in result.candidates if candidate.picked), None)
     lines = [
         f"Picked candidate {picked.id} ({picked.algorithm}) of {len(result.candidates)}."
         if picked
@@ -92,7 +89,7 @@ def result_text(result: Result, out: Path) -> str:
         f"The results are in {out}; open {REPORT_FILE}.",
         "",
         f"Verdict: {result.verdict}. {result.reason}",
-        f"Gain: {figure}, over the logged controller's {result.logged_return:.5g}.",
+        f"Gain: {gain_text(result.gain)}, over the logged controller's {result.logged_return:.5g}.",
         f"Next: {result.next_step}",
     ]
     return "\n".join(map(printable, lines))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wakeline import checkpoint
-from wakeline.inputs import PathLike, announce, read_inputs
+from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.learners.device import available_cores, prepare_cpu
 from wakeline.logs import Dataset
@@ -36,9 +36,19 @@ def train(
     `save_as_it_goes` is for a run that may be stopped for good: `out` then always holds the policy
     that the last metrics describe. `dataset` saves reading logs that the caller has read.
     """
-    out = Path(out)
-    inputs = read_inputs(job, out, start_from, dataset)
-    log, warm, iterations = inputs.log, inputs.model is not None, job.train.training_iterations
+    inputs = read_inputs(job, Path(out), start_from, dataset)
+    return train_on(job, inputs, Path(out), on_metrics, checkpoints, save_as_it_goes)
+
+
+def train_on(
+    job: Job,
+    inputs: Inputs,
+    out: Path,
+    on_metrics: Callable[[dict[str, float]], None],
+    checkpoints: PathLike | None,
+    save_as_it_goes: bool,
+) -> Result:
+    log, iterations = inputs.log, job.train.training_iterations
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
     path = checkpoint.checkpoint_path(folder, job, log.dataset, inputs.model, inputs.device)
     outcome, metrics = checkpoint.load(path) or (Outcome.untrained(job, 0, job.train.algorithm, {}), {})
@@ -76,9 +86,9 @@ def train(
         }
         checkpoint.save(path, outcome, metrics)
         if save_as_it_goes and (iteration == restored_at + 1 or outcome.candidate.kept_at_update == run.updates):
-            write_training(out, job, log, run.outcomes, warm, evidence=None)
+            write_training(out, job, inputs, run.outcomes, evidence=None)
         on_metrics(metrics)
     logger.info("Judging the policy on the held-out episodes.")
     prepare_cpu(threads=1)
     evidence = gather_evidence(log, problem.simulation, job.judge.model_updates)
-    return write_training(out, job, log, run.outcomes, warm, evidence)
+    return write_training(out, job, inputs, run.outcomes, evidence)

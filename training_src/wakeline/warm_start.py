@@ -43,6 +43,7 @@ class SavedModel:
     info: PolicyInfo
     weights: Weights
     units: dict[str, Tensor]
+    metadata: dict[str, str]
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -63,7 +64,7 @@ class SavedModel:
             units = {name: tensor.double() for name, tensor in tensors.items() if "." not in name}
         except (DecodeError, KeyError, ValueError, RuntimeError):
             raise Refusal(f"{file} is not a whole Wakeline policy. Give the {POLICY_FILE} of an earlier run.") from None
-        return cls(str(file), hashlib.sha256(content).hexdigest(), info, weights, units)
+        return cls(str(file), hashlib.sha256(content).hexdigest(), info, weights, units, metadata)
 
     def require_fit(self, dataset: Dataset, config: TrainSpec) -> None:
         require_same_columns(self.info, dataset, self.origin)

@@ -27,6 +27,8 @@ class PolicyInfo(BaseModel):
     # The keys of [logs] that turn raw rows into `states`, if they are more than one row's columns.
     logs: dict[str, JsonValue] = {}
     action_values: dict[str, list[float]] = {}  # For discrete actions.
+    state_min: list[float] = []  # The range of each state in the log.
+    state_max: list[float] = []
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], origin: object) -> Self:
@@ -94,6 +96,7 @@ class Policy:
             source = file.read_bytes()
         self._model = OnnxPolicy(source, origin)
         self.info = PolicyInfo.from_metadata(self._model.metadata, origin)
+        self.metadata = self._model.metadata
 
     def predict(self, states: ArrayLike, outputs: list[str] | None = None) -> dict[str, np.ndarray]:
         """For [batch, states]: `action`, and `action_std` and `value` if the learner has them."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 
@@ -17,6 +17,12 @@ class Gain(BaseModel):
     estimate: float
     low: float
     high: float
+
+
+def gain_text(gain: Gain | None) -> str:
+    if not gain:
+        return "no figure"
+    return f"{gain.estimate:+.4g} an episode (90% interval {gain.low:+.4g} to {gain.high:+.4g})"
 
 
 class Candidate(BaseModel):
@@ -47,6 +53,27 @@ class Judgement(BaseModel):
     second_opinion: Gain | None = None
 
 
+class Comparison(Judgement):
+    """The gain is over a registered version, not over the logged controller."""
+
+    version: int
+
+
+class LogFileDigest(BaseModel):
+    name: str  # Within the logs' folder or prefix.
+    size: int
+    sha256: str
+
+
+class Provenance(BaseModel):
+    logs: list[LogFileDigest]
+    job: dict[str, JsonValue]  # Every key that was set, but for the path.
+    code_sha256: str
+    started_from_sha256: str | None = None
+    # On SageMaker: the tuning job, and the S3 addresses of the logs, the job file and the code.
+    addresses: dict[str, str] = {}
+
+
 class Result(Judgement):
     """For a policy that was only evaluated, there are no candidates and no pick."""
 
@@ -63,3 +90,5 @@ class Result(Judgement):
     findings: list[Finding]
     warm_started: bool = False
     policy_sha256: str
+    provenance: Provenance | None = None
+    versus_serving: Comparison | None = None

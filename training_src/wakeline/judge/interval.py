@@ -28,8 +28,15 @@ class Assessment:
     doubts: dict[str, float]  # Half-widths in reward units, which add as squares.
     outside_share: float  # Of the policy's steps, far from anything in the model's data.
     beyond_share: float  # Of its episodes, in which a state passes all that was logged.
+    returns: np.ndarray  # [networks, scenarios]
+    in_rival_model: float  # The mean return there.
+    forecast_error: float  # For an episode, with its sign.
     states: Tensor  # [visits, states], standardised: a sample of where the policy goes,
     actions: Tensor  # and what it does there.
+
+    @property
+    def unknown_share(self) -> float:
+        return max(self.outside_share, self.beyond_share)
 
     @property
     def gain(self) -> Gain:
@@ -65,17 +72,18 @@ def assess(evidence: Evidence, actor: Actor) -> Assessment:
     forecast_error = evidence.forecasts.reward_error[nearest].mean().item() * scenarios.weight.sum(0).mean().item()
     unexplained = max(0.0, checks.logged_return_error**2 - checks.logged_return_noise**2) ** 0.5
     at_stake = abs(estimate) + scenarios.every_logged_return.std()
+    in_rival = evidence.rival.drive(driver).returns.mean().item()
     doubts = {
         "sampling": sampling,
         "model_spread": SPREAD_FACTOR * returns.mean(1).std(ddof=1),
-        "models_disagree": abs(evidence.rival.drive(driver).returns.mean().item() - returns.mean()),
+        "models_disagree": abs(in_rival - returns.mean()),
         "logged_return_error": unexplained,
         "multi_step_error": abs(forecast_error),
         "outside_the_data": max(outside, beyond) * at_stake,
         "shared_error": SHARED_ERROR_SHARE * abs(estimate),
     }
     doubts = {name: float(value) for name, value in doubts.items()}
-    return Assessment(estimate, doubts, outside, beyond, states, actions)
+    return Assessment(estimate, doubts, outside, beyond, returns, in_rival, forecast_error, states, actions)
 
 
 def _shares(weights: Tensor) -> np.ndarray:

@@ -22,6 +22,7 @@ LEAST_HIDDEN_VARIANCE, MOST_HIDDEN_VARIANCE = 0.02, 0.1
 LONE_OPINION_HALF_WIDTHS = 2.2
 LEAST_CONFOUNDING_DRIFT, LEAST_CONFOUNDING_REACTION = 0.004, 0.008
 MOST_OUTSIDE_SHARE = 0.5
+FEWEST_UNSEEN_EPISODES = 5
 LEAST_TYPICAL_DEPARTURE = 0.02
 
 
@@ -34,7 +35,7 @@ class Cause(NamedTuple):
 def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
     assessment = assess(evidence, actor)
     second = _second_opinion(evidence, actor)
-    cause = _no_basis(evidence, assessment)
+    cause = no_basis(evidence, assessment)
     gain = None if cause else assessment.gain
     if second and cause and cause.name in ("actions_change_nothing", "model_predicts_badly"):
         # Alone against the model's checks, it must be far beyond chance to decide anything.
@@ -42,7 +43,7 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
         cause, gain = None if decisive else cause, second
     elif second and gain and (second.high < gain.low or gain.high < second.low):
         gain = Gain(estimate=gain.estimate, low=min(gain.low, second.low), high=max(gain.high, second.high))
-    strays = max(assessment.outside_share, assessment.beyond_share) > MOST_OUTSIDE_SHARE
+    strays = assessment.unknown_share > MOST_OUTSIDE_SHARE
     if strays and gain and gain.low > 0:
         gain = None  # What lies out there is unknown, so no lower end can be vouched for.
 
@@ -84,7 +85,7 @@ def _second_opinion(evidence: Evidence, actor: Actor) -> Gain | None:
     return weighted.gain if weighted else None
 
 
-def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
+def no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
     """What, if anything, makes the model's figure meaningless."""
     checks, dataset, plant = evidence.checks, evidence.log.dataset, evidence.simulation.plant
     if evidence.log.stretch[-1] + 1 < ENOUGH_EPISODES:
@@ -92,6 +93,13 @@ def _no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
             "too_few_episodes",
             f"The log has too few episodes ({len(dataset.returns)}) to tell a real gain from luck.",
             f"Log at least {ENOUGH_EPISODES} episodes, or {ENOUGH_EPISODES * STRETCH_STEPS:,} steps of one run.",
+        )
+
+    if evidence.log.unseen_stretches < FEWEST_UNSEEN_EPISODES:
+        return Cause(
+            "too_few_episodes",
+            f"Only {evidence.log.unseen_stretches} episodes are left that no policy in question was trained on.",
+            "Log more episodes, or start cold.",
         )
 
     if evidence.simulation.scenarios.misses_trips:

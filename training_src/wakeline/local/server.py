@@ -20,11 +20,12 @@ from werkzeug.serving import make_server
 from wakeline.local.service import ApiError, TuningService
 from wakeline.local.trial import Runtime
 from wakeline_core.aws.session import LocalSession
+from wakeline_core.aws.settings import LOCAL_SETTINGS
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job_file import load_job
 
-BUCKET = "wakeline-local"
+BUCKET = LOCAL_SETTINGS["SAGEMAKER_TRAINING_BUCKET"]
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,9 @@ def run(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path 
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             _fill_bucket(s3, session.region_name, logs, job)
+            session.client("sagemaker").create_model_package_group(
+                ModelPackageGroupName=LOCAL_SETTINGS["MODEL_PACKAGE_GROUP"]
+            )
             log.info("Ready at %s, with the bucket %s. Trials go to %s. Ctrl-C stops it.", endpoint, BUCKET, folder)
             stop.wait()
         finally:

@@ -1,10 +1,11 @@
-"""The tuning calls of SageMaker's API. moto answers them with made-up trials, or not at all."""
+"""The tuning and training calls of SageMaker's API. moto answers them with made-up trials, or not at all."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from wakeline.local.trial import Runtime
+from wakeline.local.trial import Runtime, Trial
 from wakeline.local.tuning_job import TuningJob
 from wakeline_core.aws.limits import violations
 
@@ -20,13 +21,16 @@ class ApiError(Exception):
 class TuningService:
     def __init__(self, runtime: Runtime, service_model: Any) -> None:
         self._runtime = runtime
-        self._create_shape = service_model.operation_model("CreateHyperParameterTuningJob").input_shape
+        self._model = service_model
+        self._single: dict[str, tuple[Trial, threading.Thread]] = {}  # Training jobs that are no one's trials.
+        self._closing = threading.Event()
         self._jobs: dict[str, TuningJob] = {}
         self._lock = threading.Lock()
 
     def operations(self) -> dict[str, Callable[[Json], Json]]:
         return {
             "CreateHyperParameterTuningJob": self._create,
+            "CreateTrainingJob": self._create_single,
             "DescribeHyperParameterTuningJob": lambda request: self._job(request).describe(),
             "DescribeTrainingJob": self._describe_trial,
             "ListHyperParameterTuningJobs": self._list_jobs,
@@ -35,14 +39,32 @@ class TuningService:
         }
 
     def close(self) -> None:
+        self._closing.set()
+        for _, thread in list(self._single.values()):
+            thread.join()
         for job in list(self._jobs.values()):
             job.stop()
         for job in list(self._jobs.values()):
             job.join()
 
-    def _create(self, request: Json) -> Json:
-        if problems := list(violations(request, self._create_shape)):
+    def _validate(self, operation: str, request: Json) -> None:
+        if problems := list(violations(request, self._model.operation_model(operation).input_shape)):
             raise ApiError("ValidationException", " ".join(problems))
+
+    def _create_single(self, request: Json) -> Json:
+        self._validate("CreateTrainingJob", request)
+        name = request["TrainingJobName"]
+        definition = request | {"StaticHyperParameters": request.get("HyperParameters", {})}
+        trial = Trial(name, definition, {}, "", self._runtime)
+        thread = threading.Thread(target=trial.run, args=(self._closing, sorted(os.sched_getaffinity(0))), daemon=True)
+        with self._lock:
+            if self._single.setdefault(name, (trial, thread))[0] is not trial:
+                raise ApiError("ResourceInUse", f"A training job named {name} already exists.")
+            thread.start()
+        return {"TrainingJobArn": self._runtime.arn("training-job", name)}
+
+    def _create(self, request: Json) -> Json:
+        self._validate("CreateHyperParameterTuningJob", request)
         job = TuningJob(request, self._runtime)
         with self._lock:
             if self._jobs.setdefault(job.name.lower(), job) is not job:
@@ -61,6 +83,8 @@ class TuningService:
         return {}
 
     def _describe_trial(self, request: Json) -> Json:
+        if single := self._single.get(request["TrainingJobName"]):
+            return single[0].describe()
         for job in list(self._jobs.values()):
             for trial in job.trials:
                 if trial.name == request["TrainingJobName"]:

@@ -51,7 +51,9 @@ class Trial:
         self._definition, self._runtime, self._created = definition, runtime, datetime.now(UTC)
         self._base = runtime.folder / name
         self._hyperparameters = (
-            definition.get("StaticHyperParameters", {}) | tuned | {"_tuning_objective_metric": objective}
+            definition.get("StaticHyperParameters", {})
+            | tuned
+            | ({"_tuning_objective_metric": objective} if objective else {})
         )
         checkpoints = definition.get("CheckpointConfig")
         self._checkpoints = S3Uri.parse(checkpoints["S3Uri"].rstrip("/") + "/") if checkpoints else None
@@ -66,7 +68,7 @@ class Trial:
         except Exception as error:  # Whatever went wrong, the trial must not stay in progress.
             status, self.failure = "Failed", str(error)
         self.status = status
-        score = f"{self.objective} {self.metrics.get(self.objective)}"
+        score = f"{self.objective} {self.metrics.get(self.objective)}" if self.objective else self.model_uri
         log.info("%s: %s, %s (%s)", self.name, status, self.failure or score, self._base / "log.txt")
 
     def describe(self) -> dict[str, Any]:
@@ -155,7 +157,9 @@ class Trial:
             scraper = threading.Thread(target=self._scrape, args=(process.stdout,))
             scraper.start()
             try:
-                while process.poll() is None and time.monotonic() < deadline and not stopping.wait(SYNC_SECONDS):
+                while process.poll() is None and time.monotonic() < deadline and not stopping.is_set():
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(SYNC_SECONDS)
                     self._sync_checkpoints()
                 stopped = process.poll() is None
             finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wakeline_core.errors import Refusal
-from wakeline_core.result import Finding
+from wakeline_core.result import Finding, LogFileDigest
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Dataset:
     findings: list[Finding]
     history: int = 0  # How many earlier steps the states include.
     dropped: dict[str, int] = field(default_factory=dict)  # Rows, by the kind of finding that tells of them.
+    sources: list[LogFileDigest] = field(default_factory=list)
     origins: Origins | None = None
     pieces_per_episode: float = 1.0  # In a sample of a log: how many of these episodes make one of the log's.
 

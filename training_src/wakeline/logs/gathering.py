@@ -31,8 +31,9 @@ class _Files:
 
 def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: Notes) -> tuple[Rows, Schema, int]:
     """The rows that have a place in time and in an episode, and how many rows the files hold."""
-    with open_tables(spec, wanted) as (tables, skipped):
-        files = _read(tables, spec, wanted, layout_of, skipped)
+    with open_tables(spec, wanted) as (tables, sources):
+        files = _read(tables, spec, wanted, layout_of, skipped := sources.skipped)
+    notes.sources = sources.digests
     if skipped:
         notes.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
     layout, parts = files.layout, files.parts

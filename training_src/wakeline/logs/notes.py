@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from wakeline_core.result import Finding
+from wakeline_core.result import Finding, LogFileDigest
 
 
 @dataclass
 class Notes:
     findings: list[Finding] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # By the finding's kind.
+    sources: list[LogFileDigest] = field(default_factory=list)
 
     def info(self, kind: str, message: str, dropped: int = 0) -> None:
         self._add(Finding(severity="info", message=message, kind=kind), dropped)

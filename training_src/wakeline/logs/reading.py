@@ -52,6 +52,7 @@ def read_logs(job: Job) -> Dataset:
         findings=notes.findings,
         history=job.logs.history,
         dropped=notes.dropped,
+        sources=notes.sources,
         origins=Origins(schema.files, episodes.file, episodes.line),
     )
     check_dataset(dataset, job, schema, notes)

@@ -54,11 +54,13 @@ def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
     return spans[spans[:, 1] - spans[:, 0] > 2 * longest]
 
 
-def set_aside(stretch: np.ndarray, share: float) -> np.ndarray:
-    """A mask of whole stretches, or of the end of a lone one."""
+def set_aside(stretch: np.ndarray, share: float, spoiled: np.ndarray | None = None) -> np.ndarray:
+    """A mask of whole stretches, or of the end of a lone one. `spoiled` rows are avoided while there are others."""
     names, lengths = np.unique(stretch, return_counts=True)
     order = np.random.default_rng(0).permutation(len(names))
-    order = order[lengths[order] <= len(stretch) / 2][: max(1, round(share * len(names)))]
+    order = order[lengths[order] <= len(stretch) / 2]
+    fresh = order if spoiled is None else order[~np.isin(names[order], stretch[spoiled])]
+    order = (fresh if len(fresh) else order)[: max(1, round(share * len(names)))]
     if len(order):
         return np.isin(stretch, names[order])
     return np.arange(len(stretch)) >= len(stretch) - max(1, round(share * len(stretch)))

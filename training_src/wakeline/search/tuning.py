@@ -57,7 +57,7 @@ def tune(
     )
     announce(inputs)
     outcomes, evidence = search(job, inputs, started, on_progress)
-    return write_training(Path(out), job, inputs.log, outcomes, inputs.model is not None, evidence)
+    return write_training(Path(out), job, inputs, outcomes, evidence)
 
 
 def search(

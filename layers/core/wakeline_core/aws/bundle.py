@@ -1,6 +1,7 @@
 """The source bundle: all that a trial runs."""
 
 import gzip
+import hashlib
 import importlib.util
 import io
 import tarfile
@@ -11,17 +12,30 @@ from wakeline_core.errors import WakelineError
 SCRIPT = "train.py"
 
 
-def source_bundle() -> bytes:
-    """A tar.gz with no timestamps, so that the same code gives the same bytes."""
+def code_digest() -> str:
+    """Of the two packages, whether they lie in a checkout, a wheel, a layer or a trial."""
+    digest = hashlib.sha256()
+    for name, path in sorted(_files().items()):
+        if "/" in name:
+            digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _files() -> dict[str, Path]:
     packages = [_package_folder(name) for name in ("wakeline", "wakeline_core")]
     # Beside the package in a checkout and in the layer; in a folder of their own in a wheel.
     beside, in_wheel = packages[0].parent, packages[0].parent / "wakeline_script"
     files = {name: (in_wheel if in_wheel.is_dir() else beside) / name for name in (SCRIPT, "requirements.txt")}
     for folder in packages:
         files |= {path.relative_to(folder.parent).as_posix(): path for path in _sources(folder)}
+    return files
+
+
+def source_bundle() -> bytes:
+    """A tar.gz with no timestamps, so that the same code gives the same bytes."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, path in sorted(files.items()):
+        for name, path in sorted(_files().items()):
             content, member = path.read_bytes(), tarfile.TarInfo(name)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))

@@ -16,6 +16,11 @@ class LaunchEvent(StrictModel):
     input_model_uri: S3Address | None = None
     job_uri: S3Address | None = None
     max_tuning_jobs: int | None = Field(None, ge=1, le=MOST_TRIALS)
+    cold: bool = False  # Do not start from the approved policy.
+
+    @staticmethod
+    def is_scheduled(event: object) -> bool:
+        return isinstance(event, dict) and event.get("detail-type") == "Scheduled Event"
 
     @classmethod
     def parse(cls, event: object) -> Self:

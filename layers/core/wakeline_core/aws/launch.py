@@ -1,77 +1,162 @@
-"""Starting a tuning job, at most once for each event."""
+"""Starting a tuning job: at most once for each event, and on a schedule only when one is due."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import boto3
 from botocore.exceptions import ClientError, EndpointConnectionError
 
+from wakeline_core.aws.deployment import Deployment
+from wakeline_core.aws.event import LaunchEvent
 from wakeline_core.aws.limits import violations
-from wakeline_core.aws.plan import Plan, make_plan
+from wakeline_core.aws.plan import Plan, Submission, make_plan
+from wakeline_core.aws.records import error_code, run_key
 from wakeline_core.aws.s3 import explained
-from wakeline_core.aws.session import LocalSession
+from wakeline_core.aws.schedule import Schedule, Skip
+from wakeline_core.aws.session import LocalSession, aws_session
 from wakeline_core.aws.settings import Settings
 from wakeline_core.errors import Refusal
 
+_CREATING = "before-parameter-build.sagemaker.CreateHyperParameterTuningJob"
+
 
 class Launched(NamedTuple):
-    name: str
+    name: str  # If it was skipped, that of the run which made it needless.
     repeated: bool
+    skipped: str | None = None
+    notes: tuple[str, ...] = ()
 
 
-def launch(event: object, environment: Mapping[str, str]) -> Launched:
-    settings = Settings.from_environment(environment)
-    session = _local_session(settings) if settings.is_local else _aws_session(settings, environment)
-    s3 = session.client("s3")
-    plan = make_plan(settings, event, s3)
+class Preview(NamedTuple):
+    request: dict[str, Any]
+    instance_hours: float  # At most.
+    notes: list[str]
 
-    def check_then_upload(params: dict[str, Any], model: Any, **_: Any) -> None:
-        # On the request as the SDK built it, and before anything is written.
-        if problems := list(violations(params, model.input_shape)):
-            raise Refusal(f"SageMaker would refuse this job: {' '.join(problems[:3])}")
+
+class QuotaExceeded(Refusal):
+    pass
+
+
+class _Halt(Exception):
+    """How a hook stops the SDK just before it sends."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def launch(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Launched:
+    settings, deployment = _connect(environment)
+    scheduled = LaunchEvent.is_scheduled(event)
+    try:
+        return _launch(event, scheduled, settings, deployment, submission)
+    except Refusal as refusal:
+        # No one reads the reply to a schedule.
+        if scheduled or isinstance(refusal, QuotaExceeded):
+            deployment.notify("a run could not start", f"No tuning job was started. {refusal}")
+        raise
+
+
+def preview(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Preview:
+    """The request that `launch` would send. Writes nothing."""
+    settings, deployment = _connect(environment)
+    plan = make_plan(settings, event, deployment, submission)
+
+    def halt(request: dict[str, Any]) -> None:
+        raise _Halt(request)
+
+    try:
+        _create(plan, settings, deployment, halt)
+    except _Halt as halted:
+        return Preview(halted.value, settings.most_instance_hours(plan.trials), plan.run.notes)
+    raise AssertionError("the SDK sent no request")
+
+
+def _launch(
+    event: object, scheduled: bool, settings: Settings, deployment: Deployment, submission: Submission | None
+) -> Launched:
+    plan = make_plan(settings, event, deployment, submission)
+    if deployment.tuning_job(plan.name):
+        return Launched(plan.name, repeated=True)
+    schedule = Schedule(deployment, plan)
+    if scheduled and (skip := schedule.reason_to_skip()):  # Before the SDK's seconds of importing.
+        return Launched(skip.earlier, repeated=False, skipped=skip.reason)
+    if scheduled:
+        parent, notes = schedule.parent()
+        plan = replace(plan, parent=parent).noting(*notes)
+
+    def write(_: dict[str, Any]) -> None:
+        if skip := schedule.claim(if_due=scheduled):
+            raise _Halt(skip)
         for uri, content in plan.uploads.items():
             with explained(uri):
-                s3.put_object(Bucket=uri.bucket, Key=uri.key, Body=content)
+                deployment.store.s3.put_object(Bucket=uri.bucket, Key=uri.key, Body=content)
+        deployment.store.put(run_key(plan.name), plan.run)
+        if submission:
+            submission.upload(deployment.store.s3)
 
-    session.events.register("before-parameter-build.sagemaker.CreateHyperParameterTuningJob", check_then_upload)
-    return Launched(plan.name, repeated=not _create(plan, settings, session))
+    try:
+        with schedule.released_on_refusal():
+            try:
+                created = _create(plan, settings, deployment, write)
+            except Refusal as refusal:
+                if not plan.parent or isinstance(refusal, QuotaExceeded):
+                    raise
+                plan = replace(plan, parent=None).noting(
+                    f"The search starts cold. With {plan.parent} as its parent: {refusal}"
+                )
+                created = _create(plan, settings, deployment, write)
+    except _Halt as halted:
+        lost: Skip = halted.value
+        return Launched(lost.earlier, repeated=False, skipped=lost.reason)
+    return Launched(plan.name, repeated=not created, notes=tuple(plan.run.notes))
 
 
-def _create(plan: Plan, settings: Settings, session: boto3.Session) -> bool:
+def _create(
+    plan: Plan, settings: Settings, deployment: Deployment, before_sending: Callable[[dict[str, Any]], None]
+) -> bool:
     """False if the job is already there."""
     from wakeline_core.aws.tuner import build_tuner
 
+    def check(params: dict[str, Any], model: Any, **_: Any) -> None:
+        # On the request as the SDK built it, and before anything is written.
+        if problems := list(violations(params, model.input_shape)):
+            raise Refusal(f"SageMaker would refuse this job: {' '.join(problems[:3])}")
+        before_sending(params)
+
+    deployment.session.events.register(_CREATING, check)
     try:
-        build_tuner(plan, settings, session).tune(inputs=plan.channels, job_name=plan.name, wait=False)
+        build_tuner(plan, settings, deployment.session).tune(inputs=plan.channels, job_name=plan.name, wait=False)
     except ClientError as error:
-        code, message = (error.response["Error"].get(key) for key in ("Code", "Message"))
+        code, message = error_code(error), error.response["Error"].get("Message")
         if code == "ResourceInUse":
             return False
         if code == "ResourceLimitExceeded":
-            raise Refusal(
+            raise QuotaExceeded(
                 f"A SageMaker quota is too low: {message} Ask for more in Service Quotas, "
                 "or change MAX_PARALLEL_JOBS or TRAIN_INSTANCE_TYPE."
             ) from None
+        if code == "ValidationException":
+            raise Refusal(f"SageMaker refused the job: {message}") from None
         raise
+    finally:
+        deployment.session.events.unregister(_CREATING, check)
     return True
 
 
-def _aws_session(settings: Settings, environment: Mapping[str, str]) -> boto3.Session:
-    session = boto3.Session(region_name=environment.get("AWS_REGION"))
-    if not session.region_name:
-        raise Refusal("No AWS region is set. Set AWS_DEFAULT_REGION.")
-    known_types = session.client("sagemaker").meta.service_model.shape_for("TrainingInstanceType")
+def _connect(environment: Mapping[str, str]) -> tuple[Settings, Deployment]:
+    settings = Settings.from_environment(environment)
+    deployment = Deployment(
+        LocalSession(settings.local_endpoint) if settings.is_local else aws_session(environment), settings
+    )
+    if settings.is_local:
+        try:
+            deployment.store.s3.list_buckets()
+        except EndpointConnectionError:
+            raise Refusal(
+                f"Nothing answers at {settings.local_endpoint}. Start `wakeline local`, or set WAKELINE_LOCAL_ENDPOINT."
+            ) from None
+        return settings, deployment
+    known_types = deployment.sagemaker.meta.service_model.shape_for("TrainingInstanceType")
     if problems := list(violations(settings.instance_type, known_types, "TRAIN_INSTANCE_TYPE")):
         raise Refusal(problems[0])
-    return session
-
-
-def _local_session(settings: Settings) -> boto3.Session:
-    session = LocalSession(settings.local_endpoint)
-    try:
-        session.client("s3").list_buckets()
-    except EndpointConnectionError:
-        raise Refusal(
-            f"Nothing answers at {settings.local_endpoint}. Start `wakeline local`, or set WAKELINE_LOCAL_ENDPOINT."
-        ) from None
-    return session
+    return settings, deployment

@@ -3,15 +3,26 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 from wakeline_core.aws import s3 as storage
 from wakeline_core.aws.bundle import SCRIPT, source_bundle
+from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
-from wakeline_core.aws.s3 import S3Uri
+from wakeline_core.aws.records import RUN_FILE, Run
+from wakeline_core.aws.s3 import S3Uri, Selection
 from wakeline_core.aws.settings import Settings
-from wakeline_core.aws.trial import JOB_CHANNEL, JOB_FILE, MODEL_CHANNEL, TRAIN_CHANNEL, job_from_names
+from wakeline_core.aws.trial import (
+    JOB_CHANNEL,
+    JOB_FILE,
+    MODEL_CHANNEL,
+    RUN_CHANNEL,
+    SERVING_CHANNEL,
+    TRAIN_CHANNEL,
+    job_from_names,
+)
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job, Range
 from wakeline_core.job_file import parse_job
@@ -19,6 +30,19 @@ from wakeline_core.job_file import parse_job
 LONGEST_NAME = 32
 SHORTEST_DIGEST = 8
 LARGEST_JOB_FILE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A job file from a laptop, and its logs if they are not on S3 yet."""
+
+    job_file: bytes
+    logs: Selection | None
+    files: list[Path]  # One for each object of `logs`.
+
+    def upload(self, s3: Any) -> None:
+        for item, path in zip(self.logs.objects if self.logs else (), self.files, strict=True):
+            s3.upload_file(str(path), self.logs and self.logs.prefix.bucket, item.key)
 
 
 @dataclass(frozen=True)
@@ -31,12 +55,23 @@ class Plan:
     hyperparameters: dict[str, str]
     channels: dict[str, str]
     uploads: dict[S3Uri, bytes]
+    run: Run
+    parent: str | None = None  # The tuning job whose search it goes on from.
+
+    @property
+    def search(self) -> str:
+        """SageMaker warm-starts only between jobs with one objective and the same hyperparameters."""
+        names = [self.objective, sorted(self.hyperparameters), sorted(self.ranges), bool(self.algorithms)]
+        return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, run=self.run.model_copy(update={"notes": [*self.run.notes, *notes]}))
 
 
-def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
-    event = LaunchEvent.parse(raw_event)
-    job_uri = event.job_uri or settings.job_uri
-    job_file = _job_file(s3, S3Uri.parse(job_uri)) if job_uri else None
+def make_plan(settings: Settings, raw_event: object, deployment: Deployment, submission: Submission | None) -> Plan:
+    event, s3 = LaunchEvent.parse(raw_event), deployment.store.s3
+    job_uri = "The job" if submission else event.job_uri or settings.job_uri
+    job_file = submission.job_file if submission else _job_file(s3, S3Uri.parse(job_uri)) if job_uri else None
     job = _job_from_settings(settings) if job_file is None else parse_job(job_file, str(job_uri))
     job.require_trainable()
     if job.train.device == "cuda" and not (settings.is_local or settings.instance_type.startswith(("ml.g", "ml.p"))):
@@ -47,7 +82,8 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
 
-    logs = storage.select(s3, S3Uri.parse(job.logs.path if "://" in job.logs.path else settings.data_location))
+    location = job.logs.path if "://" in job.logs.path else settings.data_location
+    logs = (submission and submission.logs) or storage.select(s3, S3Uri.parse(location))
     model_etag = _head(s3, S3Uri.parse(event.input_model_uri))["ETag"] if event.input_model_uri else None
     bucket = S3Uri(settings.bucket, "")
     with storage.explained(bucket):
@@ -56,8 +92,11 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
     bundle = source_bundle()
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)}
-    if event.input_model_uri:
-        channels[MODEL_CHANNEL] = event.input_model_uri
+    _, serving, notes = deployment.registry.serving() if deployment.registry else (None, None, [])
+    if model := event.input_model_uri or (serving.uri if serving and not event.cold else None):
+        channels[MODEL_CHANNEL] = model
+    if serving:
+        channels[SERVING_CHANNEL] = serving.uri
     if job_file is not None:
         # A copy, so that editing the file does not change the later trials of a running job.
         copy = _staged(settings, job_file, JOB_FILE)
@@ -76,14 +115,33 @@ def make_plan(settings: Settings, raw_event: object, s3: Any) -> Plan:
     }
     if logs.pattern != "*":
         static["logs_pattern"] = json.dumps(logs.pattern)  # Bare, a file named 2026 would parse as a number.
+    if settings.group:  # Always, since a parent job must have had the same hyperparameters.
+        static["cold_if_unfit"] = not event.input_model_uri
     if job_file is None:
         states, actions = job.logs.states or (), list(job.actions)
         static |= {"state_names": states, "number_of_state_variables": len(states)}
         static |= {"action_names": actions, "number_of_actions": len(actions)}
 
-    contents = [raw_event, settings.model_dump(), repr(logs.objects), repr(job_file), model_etag]
-    return Plan(
+    launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds"})
+    contents = [raw_event, launching, repr(logs.objects), repr(job_file), model_etag]
+    run = Run(
         name=_name(iterations, [settings.bucket, event.id] if event.id else contents),
+        logs_at=str(logs.prefix),
+        logs=list(logs.objects),
+        job_file=channels.get(JOB_CHANNEL),
+        code=str(bundle_uri),
+        model=model,
+        routine=LaunchEvent.is_scheduled(raw_event) or job_uri == settings.job_uri,
+        group=settings.group,
+        notes=notes,
+    )
+    if settings.group:
+        # So that every trial, and the comparison, reads the logs that were there at the start.
+        listing = _staged(settings, content := run.model_dump_json().encode(), RUN_FILE)
+        uploads[listing], channels[RUN_CHANNEL] = content, str(listing)
+    return Plan(
+        name=run.name,
+        run=run,
         trials=event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs),
         objective=objective,
         ranges=ranges,

@@ -1,10 +1,31 @@
 """A boto3 session for AWS, or for the stand-in that `wakeline local` runs."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import boto3
+import botocore.loaders
+import botocore.session
 from botocore.config import Config
+
+from wakeline_core.errors import Refusal
+
+_LOADER = botocore.loaders.create_loader()
+
+
+def _core() -> Any:
+    """Sessions share the service models, since SageMaker's takes most of a second to parse."""
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _LOADER)
+    return core
+
+
+def aws_session(environment: Mapping[str, str]) -> boto3.Session:
+    session = boto3.Session(region_name=environment.get("AWS_REGION"), botocore_session=_core())
+    if not session.region_name:
+        raise Refusal("No AWS region is set. Set AWS_DEFAULT_REGION.")
+    return session
 
 
 class LocalSession(boto3.Session):
@@ -15,7 +36,9 @@ class LocalSession(boto3.Session):
 
     def __init__(self, endpoint: str) -> None:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        super().__init__(aws_access_key_id="local", aws_secret_access_key="local", region_name=region)
+        super().__init__(
+            aws_access_key_id="local", aws_secret_access_key="local", region_name=region, botocore_session=_core()
+        )
         self._endpoint = endpoint
 
     def client(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
-"""The launcher's environment variables."""
+"""The functions' environment variables."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -11,6 +11,16 @@ from wakeline_core.job import Objective
 from wakeline_core.strict import StrictModel
 
 LOCAL_ENDPOINT = "http://127.0.0.1:5577"
+# What `wakeline local` sets up, and a small job for it.
+LOCAL_SETTINGS = {
+    "TRAIN_INSTANCE_TYPE": "local",
+    "SAGEMAKER_TRAINING_BUCKET": "wakeline-local",
+    "SAGEMAKER_TRAINING_ROLE": "arn:aws:iam::123456789012:role/wakeline-local",
+    "MODEL_PACKAGE_GROUP": "wakeline-local",
+    "DATA_LOCATION": "s3://wakeline-local/logs/",
+    "TRAINING_ITERATIONS": "10",
+    "MAX_TUNING_JOBS": "2",
+}
 MOST_TRIALS = 750
 THIRTY_DAYS_IN_MINUTES = 43_200
 
@@ -34,9 +44,34 @@ S3Address = Annotated[str, AfterValidator(_s3_address)]
 CommaSeparated = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
-class Settings(StrictModel):
-    training_iterations: int = Field(alias="TRAINING_ITERATIONS", ge=1, le=1_000_000)
+class ServiceSettings(StrictModel):
+    """What every function needs."""
+
+    whose: ClassVar[str] = "The function's settings"
+
     bucket: str = Field(alias="SAGEMAKER_TRAINING_BUCKET", pattern=f"^{BUCKET_PATTERN}$")
+    instance_type: str = Field("ml.g5.xlarge", alias="TRAIN_INSTANCE_TYPE")
+    local_endpoint: str = Field(LOCAL_ENDPOINT, alias="WAKELINE_LOCAL_ENDPOINT", pattern=r"^http://[^\s/]+/?$")
+    group: str | None = Field(None, alias="MODEL_PACKAGE_GROUP", pattern="^[a-zA-Z0-9][a-zA-Z0-9-]{0,62}$")
+    topic: str | None = Field(None, alias="NOTIFICATION_TOPIC", pattern=r"^arn:aws[a-z-]*:sns:\S+$")
+    approval: Literal["manual", "automatic"] = Field("manual", alias="APPROVAL")
+    refresh_seconds: float = Field(10, alias="REFRESH_SECONDS", ge=0)
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        """An empty variable is an unset one: a template cannot leave one out."""
+        values = {field.alias: environment.get(field.alias or "", "").strip() for field in cls.model_fields.values()}
+        return cls.checked({name: value for name, value in values.items() if value}, cls.whose)
+
+    @property
+    def is_local(self) -> bool:
+        return self.instance_type.lower() == "local"
+
+
+class Settings(ServiceSettings):
+    whose: ClassVar[str] = "The launcher's settings"
+
+    training_iterations: int = Field(alias="TRAINING_ITERATIONS", ge=1, le=1_000_000)
     role: str = Field(
         alias="SAGEMAKER_TRAINING_ROLE", pattern=r"^(arn:aws[a-z-]*:iam::\d{12}:role/\S+|[\w+=,.@-]{1,64})$"
     )
@@ -45,7 +80,6 @@ class Settings(StrictModel):
     states: CommaSeparated | None = Field(None, alias="STATES")
     actions: CommaSeparated | None = Field(None, alias="ACTIONS")
     job_uri: S3Address | None = Field(None, alias="JOB_URI")
-    instance_type: str = Field("ml.g5.xlarge", alias="TRAIN_INSTANCE_TYPE")
     image: str | None = Field(None, alias="TRAINING_IMAGE_URI")
     objective: Objective = Field("estimated_return", alias="TUNING_OBJECTIVE")
     # GPU quotas are often 1, and the Bayesian search learns most from trials run one after another.
@@ -54,14 +88,9 @@ class Settings(StrictModel):
     early_stopping: bool = Field(False, alias="EARLY_STOPPING")
     max_trial_minutes: int = Field(120, alias="MAX_TRIAL_MINUTES", ge=1, le=7200)
     max_tuning_minutes: int = Field(1440, alias="MAX_TUNING_MINUTES", ge=2, le=THIRTY_DAYS_IN_MINUTES)
-    local_endpoint: str = Field(LOCAL_ENDPOINT, alias="WAKELINE_LOCAL_ENDPOINT", pattern=r"^http://[^\s/]+/?$")
 
-    @classmethod
-    def from_environment(cls, environment: Mapping[str, str]) -> Self:
-        """An empty variable is an unset one: a template cannot leave one out."""
-        values = {field.alias: environment.get(field.alias or "", "").strip() for field in cls.model_fields.values()}
-        return cls.checked({name: value for name, value in values.items() if value}, "The launcher's settings")
-
-    @property
-    def is_local(self) -> bool:
-        return self.instance_type.lower() == "local"
+    def most_instance_hours(self, trials: int) -> float:
+        """For one run, with its comparison. A stopped trial has two more minutes to save."""
+        trial = self.max_trial_minutes + 2
+        tuning = min(trials * trial, min(self.max_parallel_jobs, trials) * (self.max_tuning_minutes + 2))
+        return (tuning + trial * bool(self.group)) / 60

@@ -7,6 +7,8 @@ from pydantic import Field
 from wakeline_core.job import Job, Names, Objective, TrainSpec
 
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
+# The list of the run's logs; the policy that serves; and, in a comparison, the run's winner.
+RUN_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL = "run", "serving", "candidate"
 JOB_FILE = "job.toml"
 
 
@@ -20,6 +22,8 @@ class Hyperparameters(TrainSpec):
     logs_pattern: str | None = None
     objective: Objective | None = None
     model_updates: int | None = Field(None, ge=1)
+    cold_if_unfit: bool = False
+    serving_version: int | None = Field(None, ge=1)
 
 
 def job_from_names(logs: str, states: Sequence[str] | None, actions: Sequence[str] | None) -> Job:

@@ -6,7 +6,13 @@ import boto3
 from sagemaker.core import image_uris
 from sagemaker.core.helper.session_helper import Session
 from sagemaker.core.parameter import CategoricalParameter, ContinuousParameter
-from sagemaker.core.shapes import CheckpointConfig, OutputDataConfig, StoppingCondition
+from sagemaker.core.shapes import (
+    CheckpointConfig,
+    HyperParameterTuningJobWarmStartConfig,
+    OutputDataConfig,
+    ParentHyperParameterTuningJob,
+    StoppingCondition,
+)
 from sagemaker.core.training.configs import Compute
 from sagemaker.train.model_trainer import ModelTrainer
 from sagemaker.train.tuner import HyperparameterTuner
@@ -63,6 +69,15 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
         max_parallel_jobs=min(settings.max_parallel_jobs, plan.trials),
         max_runtime_in_seconds=60 * settings.max_tuning_minutes,
         early_stopping_type="Auto" if settings.early_stopping else "Off",
+        warm_start_config=_warm_start(plan.parent) if plan.parent else None,
+    )
+
+
+def _warm_start(parent: str) -> HyperParameterTuningJobWarmStartConfig:
+    """The other type is only for the very same data."""
+    parents = [ParentHyperParameterTuningJob(hyper_parameter_tuning_job_name=parent)]
+    return HyperParameterTuningJobWarmStartConfig(
+        parent_hyper_parameter_tuning_jobs=parents, warm_start_type="TransferLearning"
     )
 
 

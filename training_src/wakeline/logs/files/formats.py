@@ -34,14 +34,14 @@ _UNREAD = {
 
 
 @contextmanager
-def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[Iterator[Table], list[str]]]:
-    """The tables at `spec.path`, each readable until the next, and the names of the files passed over.
+def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[Iterator[Table], Sources]]:
+    """The tables at `spec.path`, each readable until the next, and the files that they come from.
 
     The `wanted` column names help to find a header below a title.
     """
     with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, connect() as connection:
         sources, opener = Sources(spec.path, Path(scratch)), _Opener(connection, Path(scratch), spec, wanted)
-        yield (table for file in sources for table in opener.tables(file)), sources.skipped
+        yield (table for file in sources for table in opener.tables(file)), sources
 
 
 class _Opener:

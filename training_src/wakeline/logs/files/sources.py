@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import hashlib
 import re
 import tempfile
 import zipfile
@@ -14,6 +15,7 @@ from typing import IO
 from wakeline_core.aws import s3
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_inside
+from wakeline_core.result import LogFileDigest
 
 MOST_UNPACKED_BYTES = 8 * 2**30
 LARGEST_WORKBOOK_BYTES = 2**30  # Unpacked. A full sheet of twenty columns takes less.
@@ -32,6 +34,7 @@ _NOT_LOGS = re.compile(
 class LogFile:
     path: Path
     name: str  # As the user knows it, for messages.
+    relative: str = ""  # Within the location.
 
 
 class Sources:
@@ -40,15 +43,23 @@ class Sources:
     def __init__(self, location: str, scratch: Path) -> None:
         self.location, self._scratch = location, scratch
         self.skipped: list[str] = []
+        self.digests: list[LogFileDigest] = []
         self._outer, self._room = "", 0
 
-    def __iter__(self) -> Iterator[LogFile]:
+    def listed(self) -> list[LogFile]:
         try:
-            files = self._on_s3() if "://" in self.location else self._on_disk()
+            return self._on_s3() if "://" in self.location else self._on_disk()
         except OSError as error:
             raise Refusal(f"Cannot read {self.location}: {error.strerror}. Check the path.") from None
-        for file in files:
-            size = file.path.stat().st_size if file.path.exists() else 0
+
+    def __iter__(self) -> Iterator[LogFile]:
+        for file in self.listed():
+            try:
+                with file.path.open("rb") as stream:
+                    digest, size = hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell()
+            except OSError as error:
+                raise Refusal(f"Cannot read {file.name}: {error.strerror}. Check the file.") from None
+            self.digests.append(LogFileDigest(name=file.relative, size=size, sha256=digest))
             self._outer = file.name
             self._room = min(max(MOST_COMPRESSION * size, ALWAYS_UNPACKED_BYTES), MOST_UNPACKED_BYTES)
             yield from self._unpacked(file, depth=0)
@@ -56,7 +67,7 @@ class Sources:
     def _on_disk(self) -> list[LogFile]:
         path = Path(self.location)
         if path.is_file():
-            return [LogFile(path, str(path))]
+            return [LogFile(path, str(path), path.name)]
         if path.is_dir():
             return self._logs_among(path, "*", f"{path}/")
         # Wildcards start below the last folder that exists, whose own name may hold brackets.
@@ -80,7 +91,11 @@ class Sources:
             below = glob.glob("**", root_dir=root / match, recursive=True)  # noqa: PTH207
             names.update(str(PurePath(match, name)) for name in ("", *below))
         files = [name for name in sorted(names, key=_natural_order) if not (root / name).is_dir()]
-        return [LogFile(root / name, shown_root + name) for name in files if self._is_log(name, shown_root)]
+        return [
+            LogFile(root / name, shown_root + name, PurePath(name).as_posix())
+            for name in files
+            if self._is_log(name, shown_root)
+        ]
 
     def _is_log(self, name: str, shown_root: str) -> bool:
         parts = PurePath(name).parts

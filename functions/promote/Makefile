@@ -1,0 +1,2 @@
+build-PromoteFunction:
+	cp app.py "$(ARTIFACTS_DIR)/"

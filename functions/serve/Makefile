@@ -1,0 +1,2 @@
+build-ServeFunction:
+	cp app.py "$(ARTIFACTS_DIR)/"

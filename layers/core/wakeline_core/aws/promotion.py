@@ -1,0 +1,188 @@
+"""From a finished tuning job to a registered version.
+
+An event only says which run to look at. Each step goes by what SageMaker and S3 say now, so events may be
+repeated, late, out of order or lost.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
+from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
+from wakeline_core.aws.deployment import ACTIVE, Deployment, score
+from wakeline_core.aws.records import LEDGER, Ledger, Outcome, Run, error_code, outcome_key, run_key
+from wakeline_core.aws.registry import APPROVED, PENDING, REJECTED, Registry
+from wakeline_core.errors import Refusal
+from wakeline_core.result import REPORT_FILE, Result, gain_text
+
+MOST_ARTIFACTS_TRIED = 10
+_CONTENT_TYPES = {"onnx": "application/octet-stream", "json": "application/json", "html": "text/html; charset=utf-8"}
+_STATUS_WORDS = {APPROVED: "is approved", PENDING: "waits for approval", REJECTED: "is rejected"}
+
+
+def promote(event: object, environment: Mapping[str, str]) -> dict[str, str]:
+    """What became of each run that was looked at. An event that names no job stands for all the latest runs."""
+    deployment = Deployment.from_environment(environment)
+    if not deployment.registry:
+        raise Refusal("MODEL_PACKAGE_GROUP is not set, so there is nowhere to register a policy. Set it.")
+    detail = event.get("detail") if isinstance(event, dict) else None
+    detail = detail if isinstance(detail, dict) else {}
+    name = detail.get("HyperParameterTuningJobName") or detail.get("TrainingJobName")
+    if name:
+        names = [str(name).removesuffix(SUFFIX)]
+    elif "ModelPackageGroupName" in detail:
+        names = []
+    else:
+        names = [entry.name for entry in (deployment.store.get(LEDGER, Ledger) or Ledger()).runs]
+
+    _note_switch(deployment, deployment.registry)
+    states, failures = {}, []
+    for name in names:
+        try:
+            states[name] = _Promotion(deployment, deployment.registry, name).advance()
+        except Exception as error:  # One run's trouble must not hold up the others.
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    _note_switch(deployment, deployment.registry)
+    return states
+
+
+def _note_switch(deployment: Deployment, registry: Registry) -> None:
+    before, now = registry.remember_order()
+    if before != now:
+        version, _, problems = registry.serving()
+        subject = f"version {version.number} serves" if version else "no policy serves"
+        earlier = f"Before, it was version {before}." if before else "Before, there was none."
+        deployment.notify(subject, " ".join([f"In {registry.group}, {subject} now. {earlier}", *problems]))
+
+
+@dataclass
+class _Promotion:
+    deployment: Deployment
+    registry: Registry
+    name: str
+
+    def advance(self) -> str:
+        store = self.deployment.store
+        run = store.get(run_key(self.name), Run)
+        if not run or run.group != self.registry.group:
+            return "not a run of this deployment"
+        if outcome := store.get(outcome_key(self.name), Outcome):
+            return outcome.subject
+        job = self.deployment.tuning_job(self.name)
+        if not job or job["HyperParameterTuningJobStatus"] in ACTIVE:
+            return "tuning" if job else "not started"
+        comparison = self.deployment.training_job(comparison_name(self.name))
+        if comparison and comparison["TrainingJobStatus"] in ACTIVE:
+            return "comparing"
+        ended = self._register(run, job, comparison) if comparison else self._start_comparison(job)
+        if isinstance(ended, str):
+            return ended
+        # Told before it is noted: a fault between the two repeats a message, and loses none.
+        self.deployment.notify(ended.subject, ended.message)
+        store.put(outcome_key(self.name), ended)
+        return ended.subject
+
+    def _winner(self, job: dict[str, Any]) -> tuple[Artifact | None, list[str]]:
+        """The best trial whose artifact is whole, and what went wrong with others."""
+        trials = self.deployment.trials(job)
+        failed = [trial for trial in trials if trial["TrainingJobStatus"] == "Failed"]
+        reasons = dict.fromkeys(trial.get("FailureReason", "No reason was given.").strip()[:400] for trial in failed)
+        problems = [f"{len(failed)} of {len(trials)} trials failed: {' '.join(list(reasons)[:3])}"] if failed else []
+        for trial in [trial for trial in trials if score(trial) is not None][:MOST_ARTIFACTS_TRIED]:
+            described = self.deployment.training_job(trial["TrainingJobName"]) or {}
+            try:
+                return self._artifact_of(described), problems
+            except DamagedArtifact as damage:
+                problems.append(f"The trial {trial['TrainingJobName']} was passed over: {damage}")
+        return None, problems
+
+    def _artifact_of(self, training_job: dict[str, Any]) -> Artifact:
+        if not (uri := training_job.get("ModelArtifacts", {}).get("S3ModelArtifacts")):
+            raise DamagedArtifact("It left no model.")
+        return fetch_artifact(self.deployment.store.s3, uri)
+
+    def _start_comparison(self, job: dict[str, Any]) -> Outcome | str:
+        winner, problems = self._winner(job)
+        if not winner:
+            ending = (
+                f"The tuning job {self.name} is {job['HyperParameterTuningJobStatus'].lower()}, with no usable policy."
+            )
+            parts = [ending, job.get("FailureReason", ""), *problems, "The serving policy is unchanged."]
+            return Outcome(subject="a run gave no policy", message="\n".join(filter(None, parts)))
+        version, serving, _ = self.registry.serving()
+        request = comparison_request(job, winner.uri, (version.number, serving.uri) if version and serving else None)
+        try:
+            self.deployment.sagemaker.create_training_job(**request)
+        except ClientError as error:
+            if error_code(error) == "ResourceLimitExceeded":
+                return self._wait_for_quota(error.response["Error"].get("Message", ""))
+            if error_code(error) != "ResourceInUse":
+                raise
+        return "comparing"
+
+    def _wait_for_quota(self, message: str) -> str:
+        if not self.deployment.store.fetch(told := run_key(self.name, "quota-notice")):
+            self.deployment.notify(
+                "a quota is exhausted",
+                f"The winner of {self.name} cannot be compared yet, because a SageMaker quota is used up: {message} "
+                "It is tried again every hour. Ask for more in Service Quotas, or let other jobs finish.",
+            )
+            self.deployment.store.put(told, b"")
+        return "waiting for a quota"
+
+    def _register(self, run: Run, job: dict[str, Any], comparison: dict[str, Any]) -> Outcome:
+        problems = self._winner(job)[1]
+        try:
+            if comparison["TrainingJobStatus"] != "Completed":
+                raise DamagedArtifact(comparison.get("FailureReason") or "It was stopped.")
+            artifact = self._artifact_of(comparison)
+            status, why = self._decide(run, artifact.result)
+        except DamagedArtifact as damage:
+            status, why = PENDING, f"The comparison gave no result, so the verdict is the trial's own. {damage}"
+            try:
+                artifact = fetch_artifact(self.deployment.store.s3, candidate_of(comparison))
+            except DamagedArtifact as second:
+                return Outcome(subject="a run gave no policy", message=f"The run {self.name} failed. {damage} {second}")
+
+        store, verdicts = self.deployment.store, _verdicts(artifact.result)
+        for file, content in artifact.files.items():
+            store.put(run_key(self.name, file), content, ContentType=_CONTENT_TYPES[file.rpartition(".")[2]])
+        image = job["TrainingJobDefinition"]["AlgorithmSpecification"]["TrainingImage"]
+        version = self.registry.register(self.name, artifact, image, status, " ".join(verdicts))
+        subject = f"version {version.number} {_STATUS_WORDS[version.status]}"
+        lines = [f"The run {self.name} has ended, and {subject}. {why}", *verdicts, *run.notes, *problems]
+        lines += [finding.message for finding in artifact.result.findings if finding.kind == "cold_start"]
+        if REPORT_FILE in artifact.files:
+            lines.append(f"The report: {store.uri(run_key(self.name, REPORT_FILE))}")
+        if version.status == PENDING:
+            command = f"aws sagemaker update-model-package --model-package-arn {version.arn} --model-approval-status"
+            lines.append(f"To serve it: {command} {APPROVED}")
+        return Outcome(subject=subject, message="\n".join(lines), version=version.number)
+
+    def _decide(self, run: Run, result: Result) -> tuple[str, str]:
+        rival = result.versus_serving
+        verdicts = {result.verdict, *([rival.verdict] if rival else [])}
+        if "worse" in verdicts:
+            return REJECTED, "It is worse than what it would replace."
+        if verdicts != {"better"}:
+            return PENDING, "The evidence does not show that it is better."
+        if self.deployment.settings.approval == "manual":
+            return PENDING, "The evidence is in its favour."
+        if not run.routine:
+            return PENDING, "It is better, but by a job file or logs that are not the deployment's own."
+        approved = self.registry.approved()
+        if (rival.version if rival else None) != (approved[-1].number if approved else None):
+            return PENDING, "It is better, but was not compared with the version that is approved now."
+        return APPROVED, "It is better on every comparison."
+
+
+def _verdicts(result: Result) -> list[str]:
+    lines = [f"Against the logged controller: {result.verdict}, {gain_text(result.gain)}. {result.reason}"]
+    if rival := result.versus_serving:
+        lines.append(f"Against version {rival.version}: {rival.verdict}, {gain_text(rival.gain)}. {rival.reason}")
+    return lines

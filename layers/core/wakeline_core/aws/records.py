@@ -1,0 +1,118 @@
+"""What the service remembers, as JSON in its bucket. Readers ignore keys they do not know."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from wakeline_core.aws.s3 import S3Object
+from wakeline_core.errors import WakelineError
+
+LEDGER, APPROVALS = "runs/ledger.json", "runs/approvals.json"
+RUN_FILE = "run.json"
+
+
+class Record(BaseModel):
+    format_version: Literal[1] = 1
+
+
+class Run(Record):
+    """What a tuning job was started on."""
+
+    name: str
+    logs_at: str  # The prefix that the `train` channel takes.
+    logs: list[S3Object]
+    job_file: str | None
+    code: str
+    model: str | None  # What its trials start from.
+    routine: bool  # The deployment's own job and logs, as against a person's experiment.
+    group: str | None  # The model package group that its winner goes to.
+    notes: list[str] = []
+
+
+class Entry(BaseModel):
+    name: str
+    claimed: datetime
+    routine: bool
+    search: str  # Alike for jobs that SageMaker can warm-start from each other.
+    trials: int
+
+
+class Ledger(Record):
+    """The latest runs, oldest first."""
+
+    runs: list[Entry] = []
+
+
+class Outcome(Record):
+    """Written last, when a run has been reported."""
+
+    subject: str
+    message: str
+    version: int | None = None
+
+
+class Approvals(Record):
+    """The approved versions, in the order of their approval."""
+
+    versions: list[int] = []
+
+
+def run_key(name: str, file: str = RUN_FILE) -> str:
+    return f"runs/{name}/{file}"
+
+
+def outcome_key(name: str) -> str:
+    return run_key(name, "outcome.json")
+
+
+def error_code(error: Exception) -> str:
+    return getattr(error, "response", {}).get("Error", {}).get("Code", "")
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Stored(NamedTuple):
+    content: bytes
+    etag: str
+
+
+@dataclass(frozen=True)
+class Store:
+    s3: Any
+    bucket: str
+
+    def uri(self, key: str) -> str:
+        return f"s3://{self.bucket}/{key}"
+
+    def fetch(self, key: str) -> Stored | None:
+        try:
+            reply = self.s3.get_object(Bucket=self.bucket, Key=key)
+        except self.s3.exceptions.NoSuchKey:
+            return None
+        return Stored(reply["Body"].read(), reply["ETag"])
+
+    def get(self, key: str, kind: type[R]) -> R | None:
+        stored = self.fetch(key)
+        return self.parse(key, stored, kind) if stored else None
+
+    def parse(self, key: str, stored: Stored, kind: type[R]) -> R:
+        try:
+            return kind.model_validate_json(stored.content)
+        except ValidationError:
+            raise WakelineError(
+                f"{self.uri(key)} is damaged, or from a later Wakeline. Restore an earlier version of it, or upgrade."
+            ) from None
+
+    def put(self, key: str, content: Record | bytes, **options: str) -> bool:
+        """False if a condition among the `options` fails."""
+        body = content if isinstance(content, bytes) else content.model_dump_json().encode()
+        try:
+            self.s3.put_object(Bucket=self.bucket, Key=key, Body=body, **options)
+        except self.s3.exceptions.ClientError as error:
+            if error_code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
+                return False
+            raise
+        return True

@@ -1,0 +1,131 @@
+"""A request for actions, its answer, and the record of each decision."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from wakeline_core.errors import Refusal, listed, quoted, suggestion
+from wakeline_core.policy import Policy
+
+LARGEST_REQUEST_BYTES, MOST_ROWS = 2**20, 1000
+LONGEST_ID = 200
+# What a caller may say of each row, for the record. `reward` and `done` tell the outcome of the step before.
+_CONTEXT: dict[str, tuple[type, ...]] = {
+    "episode_id": (str, int),
+    "time_step": (int, float),
+    "reward": (int, float),
+    "done": (bool,),
+}
+
+
+class TooLarge(Refusal):
+    pass
+
+
+def parse_request(body: str | bytes) -> Any:
+    if len(body) > LARGEST_REQUEST_BYTES:
+        raise TooLarge(f"The request is too large: over {LARGEST_REQUEST_BYTES >> 20} MiB. Send fewer rows.")
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise Refusal('The request is not JSON. Send one as in {"inputs": [[1.5, 2]]}.') from None
+
+
+@dataclass(frozen=True)
+class Server:
+    policy: Policy
+    version: int
+
+    def answer(self, request: Any) -> tuple[dict[str, Any], str]:
+        """The reply, and a JSON line for each decision."""
+        if not isinstance(request, dict) or "inputs" not in request:
+            raise Refusal('The request has no "inputs". Send a JSON object, as in {"inputs": [[1.5, 2]]}.')
+        if unknown := [key for key in request if key != "inputs" and key not in _CONTEXT]:
+            raise Refusal(f"The request has the unknown key {quoted(unknown[0])}. {suggestion(unknown[0], _CONTEXT)}")
+        info, rows = self.policy.info, self._rows(request["inputs"])
+        context = {key: _for_each_row(key, request[key], len(rows)) for key in _CONTEXT if key in request}
+        outputs = self.policy.predict(rows)
+        if not all(np.isfinite(values).all() for values in outputs.values()):
+            raise Refusal("A row is so far from the logged states that the policy has no finite answer.")
+        actions = outputs["action"].tolist()
+        reply = {
+            "action_recommendation_mean": actions,
+            "action_recommendation_std": outputs["action_std"].tolist() if "action_std" in outputs else None,
+            "conservative_action_value": outputs["value"].tolist() if "value" in outputs else None,
+            "actions": [dict(zip(info.actions, row, strict=True)) for row in actions],
+            "policy_version": self.version,
+            "outside_training_data": [self._outside(row) for row in rows],
+            "decision_ids": [uuid.uuid4().hex for _ in rows],
+        }
+        return reply, "".join(self._records(rows, context, reply))
+
+    def _rows(self, inputs: Any) -> list[list[float]]:
+        names = self.policy.info.states
+        if isinstance(inputs, dict):
+            columns = [value for value in inputs.values() if isinstance(value, list)]
+            if columns and (len(columns) < len(inputs) or len(set(map(len, columns))) > 1):
+                raise Refusal("The columns in inputs have different lengths. Give each one value for every row.")
+            inputs = (
+                [dict(zip(inputs, row, strict=True)) for row in zip(*columns, strict=True)] if columns else [inputs]
+            )
+        if not isinstance(inputs, list) or not inputs:
+            raise Refusal(f"inputs should be a list of rows, each with {len(names)} numbers: {listed(names)}.")
+        if len(inputs) > MOST_ROWS:
+            raise TooLarge(f"The request is too large: {len(inputs):,} rows. Send at most {MOST_ROWS:,}.")
+        return [self._row(number, row) for number, row in enumerate(inputs, 1)]
+
+    def _row(self, number: int, row: Any) -> list[float]:
+        names = self.policy.info.states
+        if isinstance(row, dict):
+            if missing := [name for name in names if name not in row]:
+                raise Refusal(f"Row {number} has no {listed(missing)}. The policy takes {listed(names)}.")
+            row = [row[name] for name in names]
+        if not isinstance(row, list) or len(row) != len(names):
+            raise Refusal(
+                f"Row {number} has the wrong shape: it should be a list of {len(names)} numbers, {listed(names)}."
+            )
+        for name, value in zip(names, row, strict=True):
+            if not _is_finite(value):
+                raise Refusal(f"Row {number}: {quoted(name)} is {quoted(value)}, which is not a finite number.")
+        return row
+
+    def _outside(self, row: list[float]) -> list[str] | None:
+        """The states that lie outside their logged range; None for a policy that does not know it."""
+        info = self.policy.info
+        ranges = zip(info.states, row, info.state_min, info.state_max, strict=False)
+        return [name for name, value, low, high in ranges if not low <= value <= high] if info.state_min else None
+
+    def _records(self, rows: list[list[float]], context: dict[str, list[Any]], reply: dict[str, Any]) -> Iterator[str]:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        for index, row in enumerate(rows):
+            record = {
+                "decision_id": reply["decision_ids"][index],
+                "decided_at": time,
+                "policy_version": self.version,
+                "outside_training_data": bool(reply["outside_training_data"][index]),
+                **{key: values[index] for key, values in context.items()},
+                **dict(zip(self.policy.info.states, row, strict=True)),
+                **reply["actions"][index],
+            }
+            yield json.dumps({"wakeline_decision": 1} | record) + "\n"
+
+
+def _is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 3e38
+
+
+def _for_each_row(key: str, given: Any, rows: int) -> list[Any]:
+    values = given if isinstance(given, list) else [given] * rows
+    if len(values) != rows:
+        raise Refusal(f"{key} has {len(values)} values for {rows} rows. Give one for each row, or one for all.")
+    for value in values:
+        fits = len(value) <= LONGEST_ID if isinstance(value, str) else isinstance(value, bool) or _is_finite(value)
+        if value is not None and not (fits and type(value) in _CONTEXT[key]):
+            kinds = {"episode_id": "a whole number or a short text", "done": "true or false"}
+            raise Refusal(f"{key} is {quoted(value)}, but should be {kinds.get(key, 'a finite number')}.")
+    return values

@@ -1,0 +1,348 @@
+"""The three functions against `wakeline local` with scripted trials: faults, approvals, serving and permissions."""
+
+import json
+import os
+import runpy
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+
+import botocore.client
+import pytest
+from botocore.exceptions import ClientError
+
+from service import BUCKET, comparison_ended, scheduled, state_change, tuning_ended, wakeline_local
+from stack import allows, permissions_for, template
+from support import ROOT, TANK_JOB, read, tank_job, tank_rows, wakeline
+from wakeline import Policy
+from wakeline_core.aws.launch import launch
+from wakeline_core.aws.limits import violations
+
+APPROVAL_CHANGED = state_change("Model Package", ModelPackageGroupName=BUCKET)
+REQUEST = {"inputs": [[490, 500]]}
+
+
+class Service:
+    """Every AWS call that a function makes is checked against its role and against the service's model."""
+
+    def __init__(self, stand_in, folder, monkeypatch):
+        self.local, self.folder, self.faults, self.runs = stand_in, folder, {}, 0
+        self._handlers = {
+            name: runpy.run_path(str(ROOT / f"functions/{name}/app.py"))["lambda_handler"]
+            for name in ("launch", "promote", "serve")
+        }
+        self._function, call = None, botocore.client.BaseClient._make_api_call
+        for name, value in stand_in.settings.items():
+            monkeypatch.setenv(name, value)
+
+        def checked(client, operation, request):
+            if self._function and operation != "ListBuckets":  # Only local mode asks that.
+                for action, resource in permissions_for(client.meta.service_model.service_name, operation, request):
+                    assert allows(self._function, action, resource), f"{self._function} may not {action} on {resource}"
+                if operation == "CreateModelPackage":
+                    assert not list(
+                        violations(request, client.meta.service_model.operation_model(operation).input_shape)
+                    )
+                if (fault := self.faults.get(operation)) and fault != "lost reply":
+                    raise ClientError(
+                        {
+                            "Error": {"Code": fault, "Message": "The limit is 1."},
+                            "ResponseMetadata": {"HTTPStatusCode": 400},
+                        },
+                        operation,
+                    )
+                if fault:
+                    call(client, operation, request)
+                    raise ClientError(
+                        {"Error": {"Code": "InternalFailure"}, "ResponseMetadata": {"HTTPStatusCode": 500}}, operation
+                    )
+            return call(client, operation, request)
+
+        monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", checked)
+        self.script()
+
+    def call(self, name, event):
+        self._function = f"{name.capitalize()}Function"
+        try:
+            reply = self._handlers[name](event, None)
+        finally:
+            self._function = None
+        return json.loads(reply["body"]) | {"status": reply["statusCode"]} if "body" in reply else reply
+
+    def script(self, **faults):
+        (self.folder / "script.json").write_text(json.dumps(faults))
+
+    def start(self, **faults):
+        self.script(**faults)
+        self.runs += 1
+        self.local.put(f"logs/{self.runs}", b"new")
+        reply = self.call("launch", scheduled(str(self.runs)))
+        assert reply["status"] == 200 and "Skipped" not in reply, reply
+        self.name = reply["TuningJobName"]
+        return self.name
+
+    def compare(self, name):
+        self.local.finished(name)
+        assert self.call("promote", tuning_ended(name)) == {name: "comparing"}
+        self.local.compared(name)
+        return name
+
+    def cycle(self, **faults):
+        name = self.compare(self.start(**faults))
+        return self.call("promote", comparison_ended(name))[name]
+
+    def serving(self):
+        return self.call("serve", REQUEST).get("policy_version")
+
+
+@pytest.fixture
+def service(tmp_path, trained, monkeypatch):
+    for name in ("policy.onnx", "result.json"):
+        shutil.copy(trained / "out" / name, tmp_path)
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] || exec "{sys.executable}" -S "{ROOT}/tests/scripted_trial.py" "{tmp_path}"\n'
+    )
+    python.chmod(0o755)
+    with wakeline_local(tmp_path, tank_job(tmp_path), python) as stand_in:
+        yield Service(stand_in, tmp_path, monkeypatch)
+
+
+def test_events_that_are_repeated_early_late_or_lost_give_one_job_and_one_version(service):
+    (service.folder / "hold").touch()
+    name = service.start(all="slow")
+    service.local.put("logs/later", b"new")
+    assert service.call("launch", scheduled("1")) == {"TuningJobName": name, "status": 200}
+    assert "still going" in service.call("launch", scheduled("other"))["Skipped"]
+    for event in (comparison_ended(name), tuning_ended(name)):
+        assert service.call("promote", event) == {name: "tuning"}
+    (service.folder / "hold").unlink()
+    service.compare(name)
+    assert "still going" in service.call("launch", scheduled("other"))["Skipped"]
+
+    # The comparison's event is lost, and the hourly sweep does its work.
+    assert service.call("promote", scheduled("sweep")) == {name: "version 1 is approved"}
+    service.local.set_status(1, "Rejected")
+    for event in (tuning_ended(name), comparison_ended(name), scheduled("sweep")):
+        service.call("promote", event)
+    assert service.call("launch", scheduled("1"))["TuningJobName"] == name
+    assert (service.local.tuning_jobs(), service.local.versions(), service.serving()) == (1, {1: "Rejected"}, None)
+    assert [told.splitlines()[0][10:] for told in service.local.told()] == [
+        "version 1 is approved",
+        "version 1 serves",
+        "no policy serves",
+    ]
+    assert service.call("promote", tuning_ended("offline-rl-of-another-stack")) == {
+        "offline-rl-of-another-stack": "not a run of this deployment"
+    }
+
+
+def test_schedules_that_fire_at_once_start_one_job(service):
+    with ThreadPoolExecutor(3) as pool:
+        launched = list(pool.map(lambda number: launch(scheduled(str(number)), os.environ), range(3)))
+    assert len({each.name for each in launched}) == service.local.tuning_jobs() == 1
+
+
+def test_a_call_that_is_throttled_or_loses_its_reply_is_made_good_by_a_retry(service):
+    def fails(function, event, operation, *faults):
+        for fault in faults or ("ThrottlingException", "lost reply"):
+            service.faults = {operation: fault}
+            with pytest.raises(ClientError):
+                service.call(function, event)
+        service.faults = {}
+
+    fails("launch", scheduled("1"), "CreateHyperParameterTuningJob")
+    name = service.call("launch", scheduled("1"))["TuningJobName"]
+    service.local.finished(name)
+    fails("promote", tuning_ended(name), "ListTrainingJobsForHyperParameterTuningJob", "ThrottlingException")
+    fails("promote", tuning_ended(name), "CreateTrainingJob")
+    service.local.compared(name)
+    fails("promote", comparison_ended(name), "CreateModelPackage")
+    fails("promote", comparison_ended(name), "Publish", "Throttling")
+    service.call("promote", comparison_ended(name))
+    assert (service.local.tuning_jobs(), service.local.versions(), service.serving()) == (1, {1: "Approved"}, 1)
+    assert any("version 1 is approved" in told for told in service.local.told())
+    service.faults = {"ListModelPackages": "ThrottlingException"}
+    assert service.serving() == 1
+
+
+def test_the_best_whole_trial_of_over_a_hundred_wins(service, monkeypatch):
+    monkeypatch.setenv("MAX_TUNING_JOBS", "105")
+    monkeypatch.setenv("MAX_PARALLEL_JOBS", "2")
+    name = service.compare(service.start(best=105, **{"105": "killed", "104": "corrupt"}))
+    service.call("promote", comparison_ended(name))
+    channels = service.local.sagemaker.describe_training_job(TrainingJobName=f"{name}-compare")["InputDataConfig"]
+    assert f"/{name}-103/" in channels[-1]["DataSource"]["S3DataSource"]["S3Uri"]
+    told = service.local.told()[0]
+    assert "1 of 105 trials failed" in told and f"{name}-104 was passed over" in told and "is approved" in told
+
+
+def test_failures_and_quotas_are_told_in_plain_words(service):
+    name = service.start(all="failed")
+    service.local.finished(name)
+    assert service.call("promote", tuning_ended(name)) == {name: "a run gave no policy"}
+    assert "2 of 2 trials failed: The logs have no column level." in service.local.told()[0]
+
+    service.local.put("logs/more", b"new")
+    service.faults = {"CreateHyperParameterTuningJob": "ResourceLimitExceeded"}
+    assert service.call("launch", scheduled("refused"))["status"] == 400
+    service.faults = {"CreateTrainingJob": "ResourceLimitExceeded"}
+    service.local.finished(name := service.start(compare="failed"))
+    for _ in range(2):
+        assert service.call("promote", tuning_ended(name)) == {name: "waiting for a quota"}
+    assert ["quota" in told and "The limit is 1." in told for told in service.local.told()] == [True, True]
+
+    service.faults = {}
+    service.call("promote", comparison_ended(service.compare(name)))
+    assert (
+        service.local.versions() == {1: "PendingManualApproval"}
+        and "comparison gave no result" in service.local.told()[0]
+    )
+    assert service.local.get(f"runs/{name}/report.html") == f"{name}-001".encode()
+
+
+def test_only_better_on_both_is_approved_and_only_if_the_deployment_says_so(service, monkeypatch):
+    assert service.cycle() == "version 1 is approved"
+    assert service.cycle(versus="cannot_tell") == "version 2 waits for approval"
+    assert service.cycle(versus="worse") == "version 3 is rejected"
+    assert service.cycle(verdict="cannot_tell") == "version 4 waits for approval"
+    assert service.cycle(compare="corrupt") == "version 5 waits for approval"
+    assert service.cycle() == "version 6 is approved"
+
+    name = service.compare(service.start())
+    service.local.set_status(2, "Approved")
+    assert service.call("promote", comparison_ended(name)) == {name: "version 7 waits for approval"}
+    monkeypatch.setenv("APPROVAL", "")
+    assert service.cycle() == "version 8 waits for approval"
+
+
+def test_approving_switches_and_rejecting_goes_back_whether_or_not_the_event_has_come(service, monkeypatch):
+    monkeypatch.setenv("APPROVAL", "manual")
+    for _ in range(3):
+        service.cycle()
+    assert service.call("serve", REQUEST)["status"] == 503
+    steps = [
+        (2, "Approved", 2),
+        (3, "Approved", 3),
+        (1, "Approved", 1),
+        (1, "Rejected", 3),
+        (3, "PendingManualApproval", 2),
+    ]
+    for version, status, expected in steps:
+        service.local.set_status(version, status)
+        assert service.serving() == expected
+        service.call("promote", APPROVAL_CHANGED)
+        assert service.serving() == expected
+
+    service.cycle()
+    service.local.put(f"training/{service.name}-compare/output/model.tar.gz", b"\x1f\x8b damaged")
+    service.local.set_status(4, "Approved")
+    assert service.serving() == 2
+
+
+def test_requests_get_the_policys_answers_or_a_4xx_and_decisions_read_back_as_a_log(service, capsys):
+    service.cycle()
+    expected = Policy(service.folder).predict([[490, 500], [510, 500]])
+    for inputs in (
+        [[490, 500], [510, 500]],
+        [{"target": 500, "level": 490}, {"level": 510, "target": 500}],
+        {"level": [490, 510], "target": [500, 500]},
+    ):
+        answer = service.call("serve", {"requestContext": {}, "body": json.dumps({"inputs": inputs})})
+        assert (
+            answer["action_recommendation_mean"]
+            == [[row["pump"]] for row in answer["actions"]]
+            == expected["action"].tolist()
+        )
+        assert (answer["action_recommendation_std"], answer["conservative_action_value"]) == (
+            expected["action_std"].tolist(),
+            expected["value"].tolist(),
+        )
+
+    for body, status, words in [
+        ("{", 400, "not JSON"),
+        ("[" * 100_000, 400, "not JSON"),
+        ('{"input": []}', 400, 'no "inputs"'),
+        ('{"inputs": []}', 400, "a list of rows"),
+        ('{"inputs": [490, 500]}', 400, "Row 1 has the wrong shape"),
+        ('{"inputs": [[1, 2], [1]]}', 400, "Row 2 has the wrong shape"),
+        ('{"inputs": [{"level": 1}]}', 400, 'no "target"'),
+        ('{"inputs": {"level": [1], "target": [1, 2]}}', 400, "different lengths"),
+        *(
+            (f'{{"inputs": [[1, {value}]]}}', 400, "not a finite number")
+            for value in ("NaN", "1e999", "1e39", "null", "true", '"2"')
+        ),
+        ('{"inputs": [[1, 2]], "reward": [1, 2]}', 400, "2 values for 1 rows"),
+        (json.dumps({"inputs": [[1, 2]] * 1001}), 413, "at most 1,000"),
+        (" " * 2**21, 413, "over 1 MiB"),
+    ]:
+        answer = service.call("serve", {"requestContext": {}, "body": body})
+        assert answer["status"] == status and words in answer["message"], body[:50]
+
+    capsys.readouterr()
+    rows, actions = tank_rows(1), []
+    for row in rows:
+        told = {"episode_id": "A\nB", "time_step": row["step"], "reward": row["step"] or None}
+        actions += service.call("serve", {"inputs": [[row["level"], row["target"]]]} | told)[
+            "action_recommendation_mean"
+        ]
+    (service.folder / "decisions").write_text(capsys.readouterr().out)
+    keys = ["path=decisions", "episode=episode_id", "time=time_step", "reward_row=next"]
+    data = read(service.folder / "job.toml", *(f"logs.{key}" for key in keys)).transitions
+    assert (data.state[:, 0].tolist(), data.action.tolist()) == ([row["level"] for row in rows[:-1]], actions[:-1])
+    assert data.reward.tolist() == list(range(1, 20))
+
+
+def test_submit_shows_its_cost_then_starts_and_status_fetches_the_report(service):
+    job, before = service.folder / "job.toml", service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]
+    job.write_text(TANK_JOB + "[tune]\nconservative_weight = [1, 2]")
+    shown = wakeline("submit", job, "--local", "--dry-run", "--set", "train.training_iterations=7").stdout
+    request = json.JSONDecoder().raw_decode(shown)[0]
+    assert request["TrainingJobDefinition"]["StaticHyperParameters"]["training_iterations"] == "7"
+    assert "at most 6.1 instance-hours" in shown  # Two trials and a comparison, of 122 minutes each.
+    assert (service.local.tuning_jobs(), service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]) == (0, before)
+
+    name = wakeline("submit", job, "--local", "--set", "train.training_iterations=7").stdout.split()[-1]
+    assert name == request["HyperParameterTuningJobName"]
+    # A person's own job is never approved without a person.
+    assert service.call("promote", comparison_ended(service.compare(name))) == {name: "version 1 waits for approval"}
+    uploaded = service.folder / f"trials/{name}-001/input/data/train/logs.csv"
+    assert uploaded.read_bytes() == (service.folder / "logs.csv").read_bytes()
+    shown = wakeline("status", "--local", "--out", service.folder / "fetched").stdout
+    assert "2 of 2 trials have ended" in shown and "Against the logged controller: better" in shown
+    assert (service.folder / "fetched/report.html").read_text() == f"{name}-compare"
+    assert wakeline("status", "offline-rl-none", "--local").returncode == 2
+
+
+def test_no_role_reaches_beyond_its_job():
+    logs, group = f"arn:aws:s3:::{BUCKET}/logs/a", f"arn:aws:sagemaker:us-east-1:123456789012:model-package/{BUCKET}/1"
+    for function in ("LaunchFunction", "PromoteFunction", "ServeFunction"):
+        assert not allows(function, "s3:PutObject", logs) and not allows(
+            function, "sagemaker:UpdateModelPackage", group
+        )
+    assert not allows("ServeFunction", "s3:GetObject", logs)
+    assert not allows("ServeFunction", "s3:PutObject", f"arn:aws:s3:::{BUCKET}/runs/approvals.json")
+    assert template()["Resources"]["ServeFunction"]["Properties"]["FunctionUrlConfig"] == {"AuthType": "AWS_IAM"}
+
+
+def test_the_templates_rules_take_the_events_that_promotion_needs():
+    def fits(pattern, value):
+        if isinstance(pattern, dict):
+            return all(key in value and fits(part, value[key]) for key, part in pattern.items())
+        forms = {"prefix": "{}*", "suffix": "*{}", "Select": BUCKET}
+        return any(
+            fnmatchcase(value, each if isinstance(each, str) else forms[next(iter(each))].format(*each.values()))
+            for each in pattern
+        )
+
+    events = template()["Resources"]["PromoteFunction"]["Properties"]["Events"].values()
+    patterns = [event["Properties"]["Pattern"] for event in events if event["Type"] == "EventBridgeRule"]
+    of_a_trial = state_change("Training Job", TrainingJobName="offline-rl-20-iter-a-001", TrainingJobStatus="Completed")
+    sent = [
+        tuning_ended("offline-rl-20-iter-a"),
+        comparison_ended("offline-rl-20-iter-a"),
+        APPROVAL_CHANGED,
+        of_a_trial,
+    ]
+    assert [sum(fits(pattern, event) for pattern in patterns) for event in sent] == [1, 1, 1, 0]

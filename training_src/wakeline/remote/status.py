@@ -1,0 +1,90 @@
+"""`wakeline status`: a run's trials, progress and verdict, and its files."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from wakeline_core.aws.artifact import fetch_artifact
+from wakeline_core.aws.comparison import comparison_name
+from wakeline_core.aws.deployment import ACTIVE, Deployment, score
+from wakeline_core.aws.records import LEDGER, Ledger, Outcome, outcome_key, run_key
+from wakeline_core.errors import Refusal, quoted
+from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.policy import POLICY_FILE
+from wakeline_core.result import REPORT_FILE, RESULT_FILE, Result, gain_text
+
+SHOWN_TRIALS = 10
+_FILES = (POLICY_FILE, RESULT_FILE, REPORT_FILE)
+
+
+def status(name: str | None, environment: Mapping[str, str], out: Path | None) -> Iterator[str]:
+    """Lines to print. With no `name`, for the latest run."""
+    if out:
+        require_writable_folder(out)
+    deployment = Deployment.from_environment(environment)
+    names = [name] if name else [entry.name for entry in (deployment.store.get(LEDGER, Ledger) or Ledger()).runs]
+    job = next(filter(None, map(deployment.tuning_job, reversed(names))), None)
+    if not job:
+        raise Refusal(
+            f"There is no tuning job named {quoted(name)}. Check the name." if name else "There is no run yet."
+        )
+    name, trials = job["HyperParameterTuningJobName"], deployment.trials(job)
+    yield from _progress(job, trials)
+
+    if outcome := deployment.store.get(outcome_key(name), Outcome):
+        yield from outcome.message.splitlines()
+        files = {
+            file: stored.content for file in _FILES if out and (stored := deployment.store.fetch(run_key(name, file)))
+        }
+    else:
+        if comparison := deployment.training_job(comparison_name(name)):
+            yield f"The winner's comparison is {_words(comparison['TrainingJobStatus'])}."
+        files = _best_so_far(deployment, trials)
+        if files:
+            result = Result.model_validate_json(files[RESULT_FILE])
+            yield f"The best trial's verdict: {result.verdict}, {gain_text(result.gain)}. {result.reason}"
+    if deployment.registry:
+        approved = deployment.registry.approved()
+        yield f"Version {approved[-1].number} is the approved one now." if approved else "No version is approved now."
+    if out and not files:
+        raise Refusal(f"{name} has no policy to fetch{' yet' * (job['HyperParameterTuningJobStatus'] in ACTIVE)}.")
+    if out:
+        (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
+        for file, content in files.items():
+            write_atomically(out / file, content)
+        yield f"Saved {', '.join(files)} in {out}."
+
+
+def _words(state: str) -> str:
+    return state.replace("InProgress", "in progress").lower()
+
+
+def _progress(job: dict[str, Any], trials: list[dict[str, Any]]) -> Iterator[str]:
+    config = job["HyperParameterTuningJobConfig"]
+    counts = Counter(_words(trial["TrainingJobStatus"]) for trial in trials)
+    ended = sum(trial["TrainingJobStatus"] not in ACTIVE for trial in trials)
+    yield (
+        f"{job['HyperParameterTuningJobName']} is {_words(job['HyperParameterTuningJobStatus'])}: {ended} of "
+        f"{config['ResourceLimits']['MaxNumberOfTrainingJobs']} trials have ended"
+        + (f" ({', '.join(f'{count} {state}' for state, count in counts.items())})." if counts else ".")
+    )
+    objective = config["HyperParameterTuningJobObjective"]["MetricName"]
+    for trial in trials[:SHOWN_TRIALS]:
+        told = trial.get("FailureReason", "")[:300] if score(trial) is None else f"{objective} {score(trial):.5g}"
+        settings = ", ".join(f"{key} {_short(value)}" for key, value in trial["TunedHyperParameters"].items())
+        yield f"  {trial['TrainingJobName']}  {_words(trial['TrainingJobStatus'])}  {told}  ({settings})"
+    if len(trials) > SHOWN_TRIALS:
+        yield f"  and {len(trials) - SHOWN_TRIALS} more"
+
+
+def _best_so_far(deployment: Deployment, trials: list[dict[str, Any]]) -> dict[str, bytes]:
+    best = deployment.training_job(trials[0]["TrainingJobName"]) if trials and score(trials[0]) is not None else None
+    return fetch_artifact(deployment.store.s3, best["ModelArtifacts"]["S3ModelArtifacts"]).files if best else {}
+
+
+def _short(value: str) -> str:
+    try:
+        return f"{float(value):.3g}"
+    except ValueError:
+        return value

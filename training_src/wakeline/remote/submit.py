@@ -1,0 +1,52 @@
+"""`wakeline submit`: a laptop's job, and its logs, as a tuning job."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomlkit
+
+from wakeline.logs import read_logs
+from wakeline.logs.files.sources import Sources
+from wakeline_core.aws.launch import launch, preview
+from wakeline_core.aws.plan import Submission
+from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
+from wakeline_core.aws.settings import Settings
+from wakeline_core.job import Job
+
+
+def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:
+    """What to print."""
+    job.require_trainable()
+    submission = _submission(job, Settings.from_environment(environment).bucket)
+    if dry_run:
+        request, hours, notes = preview(event, environment, submission)
+        instance = request["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"]
+        cost = f"It can use at most {hours:.3g} instance-hours of {instance}. Nothing was uploaded or started."
+        return "\n".join([json.dumps(request, indent=2), *notes, cost])
+    launched = launch(event, environment, submission)
+    started = "This very job was submitted before; --id starts it again. It is" if launched.repeated else "Started"
+    return "\n".join([*launched.notes, f"{started} {launched.name}. Follow it with: wakeline status {launched.name}"])
+
+
+def _submission(job: Job, bucket: str) -> Submission:
+    files: dict[str, Path] = {}
+    logs = None
+    if "://" not in job.logs.path:
+        read_logs(job).require_usable()  # A fault is cheaper to find here than in every trial.
+        with tempfile.TemporaryDirectory() as scratch:
+            files = {file.relative: file.path for file in Sources(job.logs.path, Path(scratch)).listed()}
+        digests = {name: _digest(path) for name, path in files.items()}
+        # Addressed by content, and apart from the deployment's own logs.
+        prefix = S3Uri(bucket, f"uploads/{hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32]}/")
+        objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in files.items())
+        logs, job = Selection(prefix, "*", objects), job.with_logs(path=str(prefix))
+    document = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return Submission(tomlkit.dumps(document).encode(), logs, list(files.values()))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
