@@ -22,6 +22,7 @@ Parameters:
   JobUri:
     Type: String
     Default: ""
+    AllowedPattern: ^$|^s3://.+/.+$
     Description: The s3:// address of a job file, in either bucket. Optional.
   TrainingIterations:
     Type: Number
@@ -30,6 +31,7 @@ Parameters:
   TrainInstanceType:
     Type: String
     Default: ml.g5.xlarge
+    AllowedPattern: ^ml\..+\..+$|^local$
     Description: New accounts often need to ask for a GPU training quota first.
   TrainingImageUri:
     Type: String

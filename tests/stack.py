@@ -26,7 +26,7 @@ S3_ACTIONS = {"HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket", "HeadOb
 SAGEMAKER_RESOURCES = {
     "HyperParameterTuningJobName": "hyper-parameter-tuning-job",
     "TrainingJobName": "training-job",
-    "ModelPackageGroupName": "model-package-group",
+    "ModelPackageGroupName": "model-package",
 }
 
 
@@ -80,6 +80,7 @@ def permissions_for(service, operation, request):
     if service == "sns":
         return [(f"sns:{operation}", request["TopicArn"])]
     named = [f"{SAGEMAKER}:{kind}/{request[key]}" for key, kind in SAGEMAKER_RESOURCES.items() if key in request]
+    named = [f"{arn}/1" if ":model-package/" in arn else arn for arn in named]
     needed = [(f"{service}:{operation}", named[0] if named else request["ModelPackageName"])]
     role = request.get("TrainingJobDefinition", request).get("RoleArn")
     return needed + [("iam:PassRole", role)] * bool(role)

@@ -55,6 +55,7 @@ def test_the_gain_over_the_serving_policy_holds_the_truth(tmp_path, trained):
     )
     assert (result["verdict"], versus["verdict"], versus["version"]) == ("better", "better", 3)
     assert versus["gain"]["low"] < truth < versus["gain"]["high"]
+    assert result["provenance"]["compared_on"][0]["size"] > result["provenance"]["logs"][0]["size"]
     assert "Against version 3" in (tmp_path / "model/report.html").read_text()
     assert trial(job.parent, given, candidate=good, serving=good)["versus_serving"]["verdict"] == "cannot_tell"
 

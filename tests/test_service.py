@@ -178,17 +178,24 @@ def test_the_best_whole_trial_of_over_a_hundred_wins(service, monkeypatch):
     assert "1 of 105 trials failed" in told and f"{name}-104 was passed over" in told and "is approved" in told
 
 
-def test_failures_and_quotas_are_told_in_plain_words(service):
+def test_failures_and_quotas_are_told_in_plain_words(service, monkeypatch):
     name = service.start(all="failed")
     service.local.finished(name)
     assert service.call("promote", tuning_ended(name)) == {name: "a run gave no policy"}
     assert "2 of 2 trials failed: The logs have no column level." in service.local.told()[0]
+    service.local.finished(again := service.call("launch", scheduled("again"))["TuningJobName"])
+    service.call("promote", tuning_ended(again))
+    assert again != name and "no new logs" in service.call("launch", scheduled("third"))["Skipped"]
+    with monkeypatch.context() as patch:
+        patch.setenv("STATES", "a,b,")
+        assert service.call("launch", scheduled("mistyped"))["status"] == 400
+    assert "STATES" in service.local.told()[1]
 
     service.local.put("logs/more", b"new")
     service.faults = {"CreateHyperParameterTuningJob": "ResourceLimitExceeded"}
     assert service.call("launch", scheduled("refused"))["status"] == 400
     service.faults = {"CreateTrainingJob": "ResourceLimitExceeded"}
-    service.local.finished(name := service.start(compare="failed"))
+    service.local.finished(name := service.start(compare="corrupt"))
     for _ in range(2):
         assert service.call("promote", tuning_ended(name)) == {name: "waiting for a quota"}
     assert ["quota" in told and "The limit is 1." in told for told in service.local.told()] == [True, True]
@@ -202,25 +209,22 @@ def test_failures_and_quotas_are_told_in_plain_words(service):
     assert service.local.get(f"runs/{name}/report.html") == f"{name}-001".encode()
 
 
-def test_only_better_on_both_is_approved_and_only_if_the_deployment_says_so(service, monkeypatch):
+def test_only_better_on_both_is_approved(service):
     assert service.cycle() == "version 1 is approved"
     assert service.cycle(versus="cannot_tell") == "version 2 waits for approval"
     assert service.cycle(versus="worse") == "version 3 is rejected"
     assert service.cycle(verdict="cannot_tell") == "version 4 waits for approval"
-    assert service.cycle(compare="corrupt") == "version 5 waits for approval"
-    assert service.cycle() == "version 6 is approved"
+    assert service.cycle() == "version 5 is approved"
 
     name = service.compare(service.start())
     service.local.set_status(2, "Approved")
-    assert service.call("promote", comparison_ended(name)) == {name: "version 7 waits for approval"}
-    monkeypatch.setenv("APPROVAL", "")
-    assert service.cycle() == "version 8 waits for approval"
+    assert service.call("promote", comparison_ended(name)) == {name: "version 6 waits for approval"}
 
 
 def test_approving_switches_and_rejecting_goes_back_whether_or_not_the_event_has_come(service, monkeypatch):
     monkeypatch.setenv("APPROVAL", "manual")
     for _ in range(3):
-        service.cycle()
+        assert "waits for approval" in service.cycle()
     assert service.call("serve", REQUEST)["status"] == 503
     steps = [
         (2, "Approved", 2),
@@ -239,6 +243,9 @@ def test_approving_switches_and_rejecting_goes_back_whether_or_not_the_event_has
     service.local.put(f"training/{service.name}-compare/output/model.tar.gz", b"\x1f\x8b damaged")
     service.local.set_status(4, "Approved")
     assert service.serving() == 2
+    service.local.set_status(2, "Rejected")
+    service.faults = {"GetObject": "SlowDown"}
+    assert service.serving() is None
 
 
 def test_requests_get_the_policys_answers_or_a_4xx_and_decisions_read_back_as_a_log(service, capsys):
@@ -287,7 +294,10 @@ def test_requests_get_the_policys_answers_or_a_4xx_and_decisions_read_back_as_a_
         actions += service.call("serve", {"inputs": [[row["level"], row["target"]]]} | told)[
             "action_recommendation_mean"
         ]
-    (service.folder / "decisions").write_text(capsys.readouterr().out)
+    check = "CWL CONTROL MESSAGE: Checking health of destination Firehose.\n"
+    (service.folder / "decisions").mkdir()
+    (service.folder / "decisions/1").write_text(check)
+    (service.folder / "decisions/2").write_text(check + capsys.readouterr().out)
     keys = ["path=decisions", "episode=episode_id", "time=time_step", "reward_row=next"]
     data = read(service.folder / "job.toml", *(f"logs.{key}" for key in keys)).transitions
     assert (data.state[:, 0].tolist(), data.action.tolist()) == ([row["level"] for row in rows[:-1]], actions[:-1])

@@ -15,7 +15,7 @@ from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
 from wakeline_core.policy import POLICY_FILE, Policy
-from wakeline_core.result import RESULT_FILE, Comparison, Judgement, Result
+from wakeline_core.result import RESULT_FILE, Comparison, Finding, Judgement, Result
 
 
 def compare(job: Job, dataset: Dataset, candidate: Path, serving: tuple[int, Path] | None, out: Path) -> Result:
@@ -39,5 +39,9 @@ def compare(job: Job, dataset: Dataset, candidate: Path, serving: tuple[int, Pat
             against = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
         versus = Comparison(**dict(against), version=serving[0])
     result = earlier.model_copy(update=dict(judgement) | {"versus_serving": versus})
+    if result.provenance and result.provenance.logs != dataset.sources:
+        result.provenance.compared_on = dataset.sources
+        message = "Some logs were rewritten or removed during the run. The verdicts rest on them as they are now."
+        result.findings.append(Finding(severity="warning", message=message, kind="logs_changed"))
     write_atomically(out / POLICY_FILE, content)
     return write_report(out, result, evidence, assessment, policy.act)

@@ -70,6 +70,7 @@ class Provenance(BaseModel):
     job: dict[str, JsonValue]  # Every key that was set, but for the path.
     code_sha256: str
     started_from_sha256: str | None = None
+    compared_on: list[LogFileDigest] | None = None  # If the logs had changed by the comparison.
     # On SageMaker: the tuning job, and the S3 addresses of the logs, the job file and the code.
     addresses: dict[str, str] = {}
 

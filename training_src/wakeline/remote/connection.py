@@ -14,7 +14,7 @@ DEFAULT_STACK = "wakeline"
 @contextmanager
 def connected(stack: str | None, local: bool) -> Iterator[dict[str, str]]:
     """Gives the launcher's environment, and puts AWS's errors into one message."""
-    if not importlib.util.find_spec("boto3"):
+    if not all(map(importlib.util.find_spec, ("boto3", "sagemaker"))):
         raise Refusal("This command needs boto3 and the SageMaker SDK. Install Wakeline with its aws extra.")
     from botocore.exceptions import BotoCoreError, ClientError
 

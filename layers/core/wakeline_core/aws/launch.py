@@ -45,14 +45,15 @@ class _Halt(Exception):
 
 
 def launch(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Launched:
-    settings, deployment = _connect(environment)
     scheduled = LaunchEvent.is_scheduled(event)
     try:
-        return _launch(event, scheduled, settings, deployment, submission)
+        return _launch(event, scheduled, *_connect(environment), submission)
     except Refusal as refusal:
         # No one reads the reply to a schedule.
-        if scheduled or isinstance(refusal, QuotaExceeded):
-            deployment.notify("a run could not start", f"No tuning job was started. {refusal}")
+        if environment.get("NOTIFICATION_TOPIC") and (scheduled or isinstance(refusal, QuotaExceeded)):
+            Deployment.from_environment(environment).notify(
+                "a run could not start", f"No tuning job was started. {refusal}"
+            )
         raise
 
 

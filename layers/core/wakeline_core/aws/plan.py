@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from boto3.exceptions import Boto3Error
+
 from wakeline_core.aws import s3 as storage
 from wakeline_core.aws.bundle import SCRIPT, source_bundle
 from wakeline_core.aws.deployment import Deployment
@@ -42,7 +44,10 @@ class Submission:
 
     def upload(self, s3: Any) -> None:
         for item, path in zip(self.logs.objects if self.logs else (), self.files, strict=True):
-            s3.upload_file(str(path), self.logs and self.logs.prefix.bucket, item.key)
+            try:
+                s3.upload_file(str(path), self.logs and self.logs.prefix.bucket, item.key)
+            except (Boto3Error, OSError) as error:
+                raise Refusal(f"Cannot upload {path}: {error}. It needs s3:PutObject under uploads/.") from None
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         job_file=channels.get(JOB_CHANNEL),
         code=str(bundle_uri),
         model=model,
-        routine=LaunchEvent.is_scheduled(raw_event) or job_uri == settings.job_uri,
+        routine=job_uri == settings.job_uri,
         group=settings.group,
         notes=notes,
     )

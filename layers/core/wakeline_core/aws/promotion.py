@@ -13,7 +13,17 @@ from botocore.exceptions import ClientError
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
-from wakeline_core.aws.records import LEDGER, Ledger, Outcome, Run, error_code, outcome_key, run_key
+from wakeline_core.aws.records import (
+    APPROVALS,
+    LEDGER,
+    Approvals,
+    Ledger,
+    Outcome,
+    Run,
+    error_code,
+    outcome_key,
+    run_key,
+)
 from wakeline_core.aws.registry import APPROVED, PENDING, REJECTED, Registry
 from wakeline_core.errors import Refusal
 from wakeline_core.result import REPORT_FILE, Result, gain_text
@@ -52,12 +62,15 @@ def promote(event: object, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _note_switch(deployment: Deployment, registry: Registry) -> None:
-    before, now = registry.remember_order()
-    if before != now:
+    before = registry.order()
+    now = [version.number for version in registry.approved(before)]
+    if before[-1:] != now[-1:]:
         version, _, problems = registry.serving()
         subject = f"version {version.number} serves" if version else "no policy serves"
-        earlier = f"Before, it was version {before}." if before else "Before, there was none."
+        earlier = f"Before, it was version {before[-1]}." if before else "Before, there was none."
         deployment.notify(subject, " ".join([f"In {registry.group}, {subject} now. {earlier}", *problems]))
+    if before != now:
+        deployment.store.put(APPROVALS, Approvals(versions=now))
 
 
 @dataclass
@@ -155,8 +168,15 @@ class _Promotion:
         image = job["TrainingJobDefinition"]["AlgorithmSpecification"]["TrainingImage"]
         version = self.registry.register(self.name, artifact, image, status, " ".join(verdicts))
         subject = f"version {version.number} {_STATUS_WORDS[version.status]}"
-        lines = [f"The run {self.name} has ended, and {subject}. {why}", *verdicts, *run.notes, *problems]
-        lines += [finding.message for finding in artifact.result.findings if finding.kind == "cold_start"]
+        lines = [
+            f"The run {self.name} has ended, and {subject}. {why * (version.status == status)}",
+            *verdicts,
+            *run.notes,
+            *problems,
+        ]
+        lines += [
+            finding.message for finding in artifact.result.findings if finding.kind in ("cold_start", "logs_changed")
+        ]
         if REPORT_FILE in artifact.files:
             lines.append(f"The report: {store.uri(run_key(self.name, REPORT_FILE))}")
         if version.status == PENDING:

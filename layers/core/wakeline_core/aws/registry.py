@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.records import APPROVALS, Approvals, Store, run_key
+from wakeline_core.errors import WakelineError
 from wakeline_core.result import REPORT_FILE, RESULT_FILE
 
 APPROVED, PENDING, REJECTED = "Approved", "PendingManualApproval", "Rejected"
@@ -39,24 +40,21 @@ class Registry:
             for item in page["ModelPackageSummaryList"]
         )
 
-    def approved(self) -> list[Version]:
+    def approved(self, order: list[int] | None = None) -> list[Version]:
         """The last is the one that serves.
 
         The registry alone says what is approved. It does not list when, so the order is remembered apart, and a
         version that is not yet remembered is the latest. No late or lost event can then keep a rejected one serving.
         """
-        versions, known = self.versions(ModelApprovalStatus=APPROVED), self._order()
+        versions, known = self.versions(ModelApprovalStatus=APPROVED), self.order() if order is None else order
         return sorted(versions, key=lambda v: known.index(v.number) if v.number in known else len(known))
 
-    def _order(self) -> list[int]:
-        return (self.store.get(APPROVALS, Approvals) or Approvals()).versions
-
-    def remember_order(self) -> tuple[int | None, int | None]:
-        """The version that served when it was last remembered, and the one that serves now."""
-        before, now = self._order(), [version.number for version in self.approved()]
-        if now != before:
-            self.store.put(APPROVALS, Approvals(versions=now))
-        return before[-1] if before else None, now[-1] if now else None
+    def order(self) -> list[int]:
+        """If the record of it is damaged, the version numbers decide until it is written again."""
+        try:
+            return (self.store.get(APPROVALS, Approvals) or Approvals()).versions
+        except WakelineError:
+            return []
 
     def artifact(self, version: Version) -> Artifact:
         package = self._described(version)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wakeline_core.aws.deployment import ACTIVE, Deployment
 from wakeline_core.aws.plan import Plan
-from wakeline_core.aws.records import LEDGER, Entry, Ledger, Run, outcome_key, run_key
+from wakeline_core.aws.records import LEDGER, Entry, Ledger, Outcome, Run, outcome_key, run_key
 from wakeline_core.aws.settings import MOST_TRIALS
 from wakeline_core.errors import WakelineError
 
-REMEMBERED_RUNS = 20
+REMEMBERED_RUNS = 20  # Routine ones, and as many others.
+TRIES_ON_THE_SAME_LOGS = 2
 LAUNCHING = timedelta(minutes=3)  # Longer than the launcher may run.
 # After this, a run that was never reported holds up no other.
 LONGEST_WAIT_FOR_OUTCOME = timedelta(days=2)
@@ -21,6 +22,21 @@ _ATTEMPTS = 5
 class Skip(NamedTuple):
     earlier: str  # The run that makes this one needless.
     reason: str
+
+
+def _is_going(entry: Entry, job: dict[str, Any] | None, is_reported: bool) -> bool:
+    """For a run that has no outcome yet."""
+    now = datetime.now(UTC)
+    if job is None:
+        return now - entry.claimed < LAUNCHING
+    waited = now - job.get("HyperParameterTuningEndTime", entry.claimed)
+    return job["HyperParameterTuningJobStatus"] in ACTIVE or (is_reported and waited < LONGEST_WAIT_FOR_OUTCOME)
+
+
+def _latest(entries: list[Entry]) -> list[Entry]:
+    kinds = ([entry for entry in entries if entry.routine is routine] for routine in (True, False))
+    kept = [entry for kind in kinds for entry in kind[-REMEMBERED_RUNS:]]
+    return [entry for entry in entries if entry in kept]
 
 
 class Schedule:
@@ -38,24 +54,27 @@ class Schedule:
         self._others = [entry for entry in ledger.runs if entry.name != self._plan.name]
 
     def reason_to_skip(self) -> Skip | None:
-        deployment, now, latest = self._deployment, datetime.now(UTC), None
+        deployment, run = self._deployment, self._plan.run
+        ended: list[tuple[Run, bool]] = []  # The latest routine runs first, and whether each failed.
         for entry in reversed(self._others):
-            if deployment.store.fetch(outcome_key(entry.name)):
-                latest = latest or (entry if entry.routine else None)
-                continue
-            job, run = deployment.tuning_job(entry.name), deployment.store.get(run_key(entry.name), Run)
-            if job is None:
-                going = now - entry.claimed < LAUNCHING
-            else:
-                waited = now - job.get("HyperParameterTuningEndTime", entry.claimed)
-                unreported = bool(run and run.group) and waited < LONGEST_WAIT_FOR_OUTCOME
-                going = job["HyperParameterTuningJobStatus"] in ACTIVE or unreported
-            if going:
+            outcome = deployment.store.get(outcome_key(entry.name), Outcome)
+            earlier = deployment.store.get(run_key(entry.name), Run)
+            job = None if outcome else deployment.tuning_job(entry.name)
+            if not outcome and _is_going(entry, job, is_reported=bool(earlier and earlier.group)):
                 return Skip(entry.name, f"The run {entry.name} is still going.")
-            latest = latest or (entry if job and entry.routine else None)
-        earlier = deployment.store.get(run_key(latest.name), Run) if latest else None
-        if earlier and earlier.logs_at == self._plan.run.logs_at and set(self._plan.run.logs) <= set(earlier.logs):
-            return Skip(earlier.name, f"There are no new logs since the run {earlier.name}.")
+            if earlier and entry.routine and (outcome or job):
+                ended.append((earlier, bool(outcome and outcome.version is None)))
+
+        same_logs = [
+            (old, failed) for old, failed in ended if old.logs_at == run.logs_at and set(run.logs) <= set(old.logs)
+        ]
+        # A failure may have been SageMaker's, or may have been mended since.
+        failures = [old for old, failed in same_logs if failed and (old.job_file, old.code) == (run.job_file, run.code)]
+        if (
+            done := [old for old, failed in same_logs if not failed]
+            or failures[: len(failures) >= TRIES_ON_THE_SAME_LOGS]
+        ):
+            return Skip(done[0].name, f"There are no new logs since the run {done[0].name}.")
         return None
 
     def parent(self) -> tuple[str | None, list[str]]:
@@ -87,9 +106,7 @@ class Schedule:
                 search=plan.search,
                 trials=plan.trials,
             )
-            if self._deployment.store.put(
-                LEDGER, Ledger(runs=[*self._others, entry][-REMEMBERED_RUNS:]), **self._condition
-            ):
+            if self._deployment.store.put(LEDGER, Ledger(runs=_latest([*self._others, entry])), **self._condition):
                 return None
             self._read()
         raise WakelineError("Other launches keep changing the ledger. Try again.")

@@ -18,13 +18,15 @@ _RECORDS_FOR_KEYS = 200
 
 
 def is_json(head: str) -> bool:
-    return head.lstrip("[ \t\n").startswith("{")
+    """Also where the first line or two are something else."""
+    return head.lstrip("[ \t\n").startswith("{") or any(line.startswith('{"') for line in head.split("\n", 3)[:3])
 
 
 def json_table(connection: duckdb.DuckDBPyConnection, text: Text, scratch: Path, spec: LogsSpec) -> Table:
     file = text.saved(scratch)
     with scratch.open(encoding="utf-8") as stream:
         start = stream.read(2**16)
+        start = start if start.lstrip().startswith(("[", "{")) else start[start.find('\n{"') :]
         # A stream of small records is one endless line, of which the start is enough.
         start += stream.readline(2**16 if "}{" in start else LONGEST_FIRST_LINE)
     records = [record for record, _ in islice(objects_in(start), _RECORDS_FOR_KEYS)]

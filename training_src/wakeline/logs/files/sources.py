@@ -29,6 +29,8 @@ _NOT_LOGS = re.compile(
     re.I,
 )
 
+_FIREHOSE_CHECK = re.compile(rb"(CWL CONTROL MESSAGE[^\n{]*\s*)+")  # CloudWatch Logs sends it on subscribing.
+
 
 @dataclass(frozen=True)
 class LogFile:
@@ -111,7 +113,7 @@ class Sources:
             with file.path.open("rb") as stream:
                 head = stream.read(4096)
             if not head.startswith((b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b")):
-                if head.strip():
+                if head.strip() and not _FIREHOSE_CHECK.fullmatch(head):
                     yield file
                 else:
                     self.skipped.append(file.name)
