@@ -40,9 +40,18 @@ DATES = [
     "%m/%d/%Y %I:%M:%S %p",
     "%d-%b-%y %H:%M:%S",
     "%a, %B %d, %Y %H:%M:%S +0100",
-    "%Y%m%d%H%M%S",
+    "%Y%m%d%H%M",
+    "%Y-%m-%d_%H-%M-%S",
 ]
-FLAGS = [("false", "true"), ("FALSE", "TRUE"), ("0", "1"), ("No", "Yes"), ("FALSCH", "WAHR"), ("", "x"), ("0.0", "1.0")]
+FLAGS = [
+    ("false", "true"),
+    ("FALSE", "TRUE"),
+    ("0", "-1"),
+    ("No", "Yes"),
+    ("FALSCH", "WAHR"),
+    ("", "x"),
+    ("0.0", "1.0"),
+]
 
 
 def log_rows(seed, lengths=(4, 3, 5)):

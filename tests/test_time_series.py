@@ -105,6 +105,38 @@ def test_files_are_episodes_unless_they_overlap_or_the_job_joins_them(tmp_path):
     assert returns(range(7, 15), 0.5, "logs.max_gap=1") == [10, 8]
 
 
+@pytest.mark.parametrize("episode", ["", "logs.episode=run"])
+def test_runs_that_start_alike_stay_apart_and_a_rounded_copy_counts_once(tmp_path, episode):
+    def returns(*files):
+        for name, states in enumerate(files):
+            write_csv(
+                tmp_path / f"runs/{name}.csv",
+                [{"run": 1, "t": t, "s": s, "a": 0, "reward": 1} for t, s in enumerate(states)],
+            )
+        return read(series(tmp_path, [], ""), "logs.path=runs", *filter(None, [episode])).returns.tolist()
+
+    assert returns([0] * 14 + [1] * 6, [0] * 14 + [2] * 6) == [20, 20]
+    assert returns([t / 7 for t in range(20)], [round(t / 7, 2) for t in range(25)]) == [25]
+
+
+def test_an_id_that_comes_again_in_one_file_with_its_times_is_another_run(tmp_path):
+    rows = [row | {"run": row["run"] % 2} for row in tank_rows(4)]
+    assert read(tank_job(tmp_path, rows=rows)).steps.tolist() == [20] * 4
+
+
+def test_a_time_of_day_runs_on_over_midnight(tmp_path):
+    for clock in (lambda t: f"{(22 + t) % 24}:00", lambda t: f"{22 + t}:00:00"):
+        assert steps_of(read(series(tmp_path, [(clock(t), t, 0, 0) for t in range(24)], ""))) == [
+            (t, 0, t + 1) for t in range(23)
+        ]
+
+
+def test_an_event_column_may_be_empty_and_a_terminal_that_is_filtered_out_is_pointed_out(tmp_path):
+    job = small_log(tmp_path, "s,a,reward,event 1,0,0, 2,0,0,trip 3,0,0, 4,0,0,", """terminal = 'event == "trip"'""")
+    assert steps_of(read(job)) == [(1, 0, 2), (2, 0, None), (3, 0, 4)]
+    assert "row 3 is terminal" in message(read(job, "logs.where=s != 2"), "lost_terminals")
+
+
 def test_rows_that_differ_at_one_time_are_both_left_out(tmp_path):
     dataset = read(series(tmp_path, [(5, 99, 0, 1), *((t, t, 0, 1) for t in range(12))], ""))
     assert (dataset.returns.tolist(), dataset.dropped) == ([5, 6], {"clashing_rows": 2})
@@ -144,7 +176,7 @@ def test_missing_value_markers_can_be_declared_or_turned_off(tmp_path):
 
 def test_a_long_export_holds_tags_that_report_on_change_and_misses_those_that_are_sampled(tmp_path):
     records = [f"{t},s,{t},Good" for t in range(30) if t != 10] + [f"{t},reward,1,Good" for t in range(30)]
-    records += ["0,a,2,Good", "20,a,5,Good", "3,other,0,Good", "25,a,0,Bad", "27,a,5,Good"]
+    records += ["0,a,2,Good", "20,a,5,Good", "3,other,0,Good", "25,a,0,Bad_DeviceFailure", "27,a,5,Good"]
     dataset = read(small_log(tmp_path, " ".join(["t,Messstelle,Wert,Quality", *records]), 'time = "t"'))
     kept = [t for t in range(29) if t not in (9, 10, 24, 25, 26)]
     assert dataset.transitions.state[:, 0].tolist() == kept
@@ -178,3 +210,8 @@ def test_predict_builds_a_policys_history_from_raw_rows(tmp_path):
     ]
     assert [given[0]["action"]["pump"], given[2]["action"]["pump"]] == policy.act(inputs)[:, 0].tolist()
     assert [(answer["row"], answer.get("padded")) for answer in given] == [(2, None), (3, True), (4, None)]
+    write_csv(tmp_path / "new.csv", [rows[0], rows[1] | {"level": -9999}, rows[2]])
+    given = [json.loads(line) for line in answers(tmp_path, str(tmp_path / "new.csv"), [])]
+    assert [(answer["row"], answer["padded"]) for answer in given] == [(2, True), (4, True)]
+    write_csv(tmp_path / "new.csv", [row | {"step": row["step"] / 10} for row in rows])
+    assert "logs.period=1" in refusal(list, answers(tmp_path, str(tmp_path / "new.csv"), []))

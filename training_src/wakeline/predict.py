@@ -13,8 +13,10 @@ from wakeline.logs.expression import Expression
 from wakeline.logs.files.table import Kind, Table, spelling
 from wakeline.logs.history import with_history
 from wakeline.logs.layout import Layout, known_state, time_columns
+from wakeline.logs.missing import SENTINELS
 from wakeline.logs.notes import Notes
 from wakeline.logs.reading import in_periods, read_steps
+from wakeline.logs.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import ActionSpec, LogsSpec
 from wakeline_core.job_file import job_from
@@ -31,7 +33,11 @@ def answers(
     policy = Policy(policy_path)
     info = policy.info
     if rows:
-        spec = job_from({"logs": {"missing": [], **info.logs, "path": rows}}, "The policy's [logs]", overrides).logs
+        spec = job_from(
+            {"logs": {"missing": _markers(info), **_gap(info), **info.logs, "path": rows}},
+            "The policy's [logs]",
+            overrides,
+        ).logs
         if spec.history != info.logs.get("history", 0):
             raise Refusal("[logs] history is part of the policy, and cannot be set here. Train with another.")
         states, labels = _logged(spec, info)
@@ -44,6 +50,20 @@ def answers(
             for name, values in zip(outputs, row, strict=True)
         }
         yield json.dumps(answer | label) + "\n"
+
+
+def _markers(info: PolicyInfo) -> list[float]:
+    """The usual markers that no input could be. A few rows cannot show that for themselves."""
+    low, high = (
+        np.array(ends)[:, None] for ends in (info.state_min + info.action_min, info.state_max + info.action_max)
+    )
+    far = (np.abs(SENTINELS - (low + high) / 2) > high - low).all(axis=0)
+    return SENTINELS[far].tolist() if info.state_min else []
+
+
+def _gap(info: PolicyInfo) -> dict[str, float]:
+    needed = info.control_period and info.logs.get("history") and "period" not in info.logs
+    return {"max_gap": MISSED_STEP * (info.control_period or 0)} if needed else {}
 
 
 def _typed(text: str, names: list[str]) -> list[float]:
@@ -63,7 +83,7 @@ def _logged(spec: LogsSpec, info: PolicyInfo) -> tuple[np.ndarray, list[dict[str
         info.states[: len(info.states) - spec.history * (len(info.states) + len(info.actions)) // (spec.history + 1)],
     )
     actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if spec.history}
-    spec = spec.model_copy(update={"states": tuple(names), "reward": "0"})
+    spec = spec.model_copy(update={"states": tuple(names), "reward": "0", "time_limit": False})
     steps, schema, count = read_steps(spec, actions, functools.partial(_layout, spec, list(actions)), notes)
     found = [schema.state_names, [name for _, name in schema.actions]]
     if found != [names, list(actions)]:
@@ -79,6 +99,12 @@ def _logged(spec: LogsSpec, info: PolicyInfo) -> tuple[np.ndarray, list[dict[str
         logger.info("%s", finding.message)
 
     steps = in_periods(steps, schema, spec, actions, notes)
+    step = steps.usual_step() if spec.history and schema.layout.time else None
+    if step and info.control_period and not 1 / MISSED_STEP < step / info.control_period < MISSED_STEP:
+        raise Refusal(
+            f"The rows are {step:g} apart, but the policy's history is in steps of {info.control_period:g}. "
+            f"Resample them with --set logs.period={info.control_period:g}."
+        )
     state, action = (schema.part(steps.values, part) for part in (schema.layout.states, schema.layout.actions))
     starts, rows = np.roll(steps.last, 1), np.arange(len(steps))
     earliest = np.maximum.accumulate(np.where(starts, rows, 0))
@@ -90,11 +116,7 @@ def _logged(spec: LogsSpec, info: PolicyInfo) -> tuple[np.ndarray, list[dict[str
             [state[starts], np.tile(np.add(info.action_min, info.action_max) / 2, (starts.sum(), 1))]
         )
         states[starts, len(names) :] = np.tile(earlier, spec.history)
-    order = (
-        rows
-        if spec.period or any(f.kind == "long_format" for f in notes.findings)
-        else np.lexsort((steps.line, steps.file))
-    )
+    order = rows if spec.period or schema.long else np.lexsort((steps.line, steps.file))
     labels = [
         {"file": schema.files[steps.file[row]], "row": int(steps.line[row])}
         | ({"padded": True} if row - earliest[row] < spec.history else {})
@@ -117,14 +139,14 @@ def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[
     chosen, action_labels = columns_and_labels(actions, ["actions"] if present("actions") else [])
     in_order = bool(spec.history or spec.period or spec.hold) or columns != table.columns
     time = time_columns(spec) if in_order and (spec.period or all(map(present, time_columns(spec)))) else ()
-    terminal = present(spec.terminal) if in_order else None
+    terminal = Expression("terminal", spec.terminal, columns, Kind.FLAG) if spec.terminal and in_order else None
     return Layout(
         states,
         chosen,
         Expression("reward", "0", []),
         episode=(present(spec.episode) or present("eps_id")) if in_order else None,
         time=time,
-        terminal=Expression("terminal", terminal, columns, Kind.FLAG) if terminal else None,
+        terminal=terminal if terminal and all(present(column.name) for column in terminal.columns) else None,
         needs_clock=bool(time and spec.episode_period),
         state_labels=state_labels,
         action_labels=action_labels,

@@ -62,6 +62,7 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None) -> 
         action_max=log.dataset.action_max.tolist(),
         logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
         action_values={name: sorted(set(values.tolist())) for name, values in choices},
+        control_period=log.dataset.control_period,
         state_min=log.dataset.transitions.state.min(axis=0).tolist(),
         state_max=log.dataset.transitions.state.max(axis=0).tolist(),
     )

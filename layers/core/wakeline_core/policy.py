@@ -27,6 +27,7 @@ class PolicyInfo(BaseModel):
     # The keys of [logs] that turn raw rows into `states`, if they are more than one row's columns.
     logs: dict[str, JsonValue] = {}
     action_values: dict[str, list[float]] = {}  # For discrete actions.
+    control_period: float | None = None  # In the unit of the log's time column; seconds, for timestamps.
     state_min: list[float] = []  # The range of each state in the log.
     state_max: list[float] = []
 

@@ -8,6 +8,7 @@ import numpy as np
 from wakeline.drafting.draft import Draft
 from wakeline.drafting.survey import Survey
 from wakeline.logs.files.table import spelling
+from wakeline.logs.files.timestamps import is_time_of_day
 from wakeline.logs.layout import known_state, time_columns
 from wakeline.logs.missing import is_sentinel, sentinels_in
 from wakeline.logs.usual_names import is_from_aws_sample
@@ -15,6 +16,7 @@ from wakeline_core.errors import Refusal, listed
 from wakeline_core.job import LogsSpec
 
 MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
+FEWEST_ROWS_A_DAY = 12
 # Patterns for a name's words, the surest first.
 _EPISODE = (r"(episode|eps|run|batch|lot|trial|session|cycle|charge|experiment|trajectory)( (id|no|number|nr))?",)
 _TIME = (r"(time ?step|step|t|tick)", r"(time|timestamp|datetime|clock time|zeit|seconds|minutes?|hours?)( .*)?")
@@ -55,15 +57,9 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
 
     free = [name for name in free if name not in terminal + paid + cost]
     later = {name: own for name in free if (own := spelling(f"next_{name}", free) or spelling(f"{name}_next", free))}
-    draft.left_out = (
-        {
-            name: "it holds times" if name in found.timestamps else "it holds no numbers"
-            for name in found.columns
-            if name not in {*placed, *found.numbers}
-        }
-        if not found.tags_in
-        else {}
-    )
+    for name in () if found.tags_in else found.columns:
+        if name not in placed and name not in found.numbers:
+            draft.left_out[name] = "it holds times" if name in found.timestamps else "it holds no numbers"
     draft.left_out |= {name: why for name in free if (why := _useless(name, found.numbers[name]))}
     free = [name for name in free if name not in draft.left_out and name not in later.values()]
     if len(free) < 2:
@@ -72,14 +68,10 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
         )
 
     named = _named(_ACTION, [name for name in free if name not in (given.states or ())])
-    actions = (named or [min(reversed(free), key=lambda name: _change_share(found.numbers[name]) > 0.2)])[
-        : len(free) - 1
-    ]
-    why = (
-        "its name suggests that the controller sets it. "
-        if named
-        else "no name suggests an action, so this may well be wrong. "
-    )
+    # Where no name helps: the last column that is mostly held still, or else the last.
+    unnamed = min(reversed(free), key=lambda name: _change_share(found.numbers[name]) > 0.2)
+    actions = named[: len(free) - 1] or [unnamed]
+    why = "its name suggests that the controller sets it. " if named else "no name suggests an action, so check this. "
     draft.actions = {name: _limits(found.numbers[name], why) for name in actions}
     if not all("values" in limits for limits, _ in draft.actions.values()) or len(actions) > 3:
         draft.actions = {name: _limits(found.numbers[name], why, continuous=True) for name in actions}
@@ -98,28 +90,27 @@ def _guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
     if episode:
         draft.guess("episode", episode[0], "rows with one value here are one run of the plant.")
     stamps = [name for name in found.timestamps if name not in episode[:1]]
-    first = found.columns[0]
-    rising = first == "column1" and first in found.numbers and (np.diff(found.numbers[first][:, 0]) > 0).mean() > 0.95
-    steps = _named(_TIME[:1], found.columns) if episode else []
-    time = steps or stamps or _named(_TIME, found.columns) or [first] * bool(rising)
+    rising = [name for name, values in found.numbers.items() if (np.diff(values[:, 0]) > 0).mean() > 0.8]
+    # T is as often a temperature.
+    named = [name for name in found.columns if name in rising or len(name) > 1]
+    steps = _named(_TIME[:1], named) if episode else []
+    time = steps or stamps or _named(_TIME, named) or [name for name in rising if name == "column1"]
     if not time:
         return
-    clocks = [name for name in stamps if ":" in found.sample[name][0] and len(found.sample[name][0]) <= 12]
-    dates = [name for name in stamps if ":" not in found.sample[name][0]]
+    if not episode and time[0] in rising and (np.diff(found.numbers[time[0]][:, 0]) < 0).any():
+        draft.left_out[time[0]] = "it counts time, but starts again, and no column names the runs"
+        return
+    clocks = [name for name in stamps if is_time_of_day(found.sample[name])]
+    dates = [name for name in stamps if not any(":" in cell for cell in found.sample[name])]
     apart = not steps and clocks and dates and len(clocks) + len(dates) == len(stamps)
-    draft.guess(
-        "time", [dates[0], clocks[0]] if apart else time[0], "it orders the rows, and shows where some are missing."
-    )
-    if (
-        stamps
-        and not episode
-        and not given.episode
-        and (apart or ":" in found.sample[stamps[0]][0])
-        and stamps[0] not in clocks
-    ):
-        draft.guess(
-            "episode_period", "day", "no column names a run, so each day is one. Remove this for one endless run."
-        )
+    why = "it orders the rows, and shows where some are missing."
+    draft.guess("time", [dates[0], clocks[0]] if apart else time[0], why)
+    if time[0] in stamps and not (episode or given.episode) and (apart or time[0] not in clocks):
+        days = {re.split(r"[T ]\d+:", cell)[0] for cell in found.sample[dates[0] if apart else time[0]]}
+        if len(found.sample[time[0]]) >= FEWEST_ROWS_A_DAY * len(days):
+            draft.guess(
+                "episode_period", "day", "no column names a run, so each day is one. Remove this for one long run."
+            )
 
 
 def _change_share(values: np.ndarray) -> float:

@@ -15,6 +15,7 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job import LogsSpec
 
 ENOUGH_ROWS, MOST_TAGS = 200_000, 200
+FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.
 
 
 @dataclass
@@ -31,7 +32,7 @@ def survey(spec: LogsSpec) -> Survey:
     found, parts, rows = None, dict[str, list[np.ndarray]](), 0
     with open_tables(spec) as (tables, _):
         for table in tables:
-            if len(table.columns) < 2 and table.optional:
+            if table.optional and table.sample() and len(table.sample()[table.columns[0]]) < FEWEST_SHEET_ROWS:
                 continue
             found = found or _start(table, spec)
             if table.columns != found.columns:

@@ -35,7 +35,6 @@ def check_dataset(dataset: Dataset, job: Job, schema: Schema, notes: Notes) -> N
     for index, name in enumerate(dataset.action_names):
         checks.action(index, quoted(name))
     checks.reward()
-    checks.terminals()
     checks.copies()
 
 
@@ -125,7 +124,7 @@ class _Checks:
             return
         self._far_out(values, f"state {name}")
         change = np.diff(values)
-        if not self.dataset.external[index]:
+        if not (self.dataset.external[index] and self.dataset.external_is_declared):
             self._stuck(values, change == 0, name)
         rises, falls = int((change > 0).sum()), int((change < 0).sum())
         self._leaks(index, name, is_counter=rises > 100 * max(falls, 0.2) and falls < len(self.dataset.returns) / 4)
@@ -149,18 +148,23 @@ class _Checks:
         """A reading that changes at most steps, and then not at all, unless it often rests at that very value."""
         edges = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
         start, end = edges[edges[:, 1] - edges[:, 0] >= SHORTEST_STUCK_RUN].T
-        elsewhere = len(still) - (end - start).sum()
-        if not len(start) or (~still).sum() < max(0.8 * elsewhere, SHORTEST_STUCK_RUN):
+        changes = int((~still).sum()) - len(start)  # Not those that end a rest, as all of a set point's do.
+        if not len(start) or changes < SHORTEST_STUCK_RUN:
             return
+        liveliness, length = changes / (len(still) - (end - start).sum()), end - start
         _, which, repeats = np.unique(values[start], return_inverse=True, return_counts=True)
-        length = np.where(repeats[which] < 3, end - start, 0)
+        step = np.abs(np.diff(values))
+        drops_out = step[start - 1] > 10 * np.median(step[~still])
+        # A coarse sensor rests often, so it has to rest for much longer.
+        too_long = (liveliness >= 0.8) | ((liveliness >= 0.2) & (length >= max(200, len(still) / 10)))
+        length = length * (too_long & ((repeats[which] < 3) | drops_out))
         if length.any():
             row = start[length.argmax()]
             self.warn(
                 "stuck_state",
                 f"{self.dataset.where(row)}: the state {name} is stuck at {values[row]:g} for {length.max() + 1:,} "
                 "rows, "
-                "though it changes at most other steps. If the sensor had failed, leave those rows out.",
+                "though it changes often elsewhere. If the sensor had failed, leave those rows out.",
             )
 
     def _leaks(self, index: int, name: str, is_counter: bool) -> None:
@@ -181,7 +185,8 @@ class _Checks:
                 "leak",
                 f"The state {name} leaks the action {quoted(actions[copied.argmax()])}: "
                 "it moves with the action of its "
-                "own row. If it is that action's read-back, it is not known when deciding. Remove it from the states.",
+                "own row. If it is that action's read-back, it is not known when deciding: remove it from the states. "
+                "If the controller simply acts in proportion to it, keep it.",
             )
         in_reward = {column.name for column in self.schema.layout.reward.columns}
         derived = not self.schema.layout.reward.is_column and self.schema.state_names[index].split("[")[0] in in_reward
@@ -259,19 +264,6 @@ class _Checks:
                 f"The reward {name} fits {'its own' if moved else 'the previous'} row's state and action better: they "
                 f"miss {other:.2%} of its variance, against {own:.2%} as it is read now. "
                 f'Set [logs] reward_row = "{"same" if moved else "next"}".',
-            )
-
-    def terminals(self) -> None:
-        data, steps, terminal = self.data, self.dataset.steps, self.schema.layout.terminal
-        ended = steps[data.episode[data.terminal]]
-        at_limit = int((ended == steps.max()).sum())
-        if terminal and self.job.logs.time_limit is None and steps.max() > 1 and at_limit >= max(2, 0.1 * len(steps)):
-            self.warn(
-                "time_limit",
-                f"{quoted(terminal.text)} ends {at_limit:,} episodes at step {steps.max():,}, "
-                "and none runs longer. That "
-                "looks like a time limit, which the policy would take for the end of the process. Set [logs] "
-                "time_limit = true, or false if the process does end there.",
             )
 
     def copies(self) -> None:

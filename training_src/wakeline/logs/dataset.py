@@ -60,6 +60,7 @@ class Dataset:
     history: int = 0  # How many earlier steps the states include.
     dropped: dict[str, int] = field(default_factory=dict)  # Rows, by the kind of finding that tells of them.
     sources: list[LogFileDigest] = field(default_factory=list)
+    control_period: float | None = None  # The time between steps, if it is even.
     origins: Origins | None = None
     pieces_per_episode: float = 1.0  # In a sample of a log: how many of these episodes make one of the log's.
 

@@ -21,8 +21,10 @@ class Episodes:
     line: np.ndarray
 
 
-def with_outcomes_moved_up(steps: Steps) -> Steps:
+def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
     """For logs in which a row tells the outcome of the action before it: its reward, and whether the process ended."""
+    for position in schema.positions(schema.layout.actions):
+        steps.values[steps.last, position] = np.nan  # Nothing tells what came of it.
     reward = np.where(steps.last, np.nan, np.roll(steps.reward, -1))
     terminal = np.roll(steps.terminal, -1) & ~steps.last
     return Steps(**vars(steps) | {"reward": reward, "terminal": terminal})

@@ -8,13 +8,15 @@ import numpy as np
 from wakeline.logs import long_format
 from wakeline.logs.files.formats import open_tables
 from wakeline.logs.files.numerals import is_number
-from wakeline.logs.files.table import Cells, Column, Kind, Table, is_bad, require_few_enough_values, spelling
+from wakeline.logs.files.table import Cells, Column, Kind, Table, column_in, is_bad, require_few_enough_values, spelling
+from wakeline.logs.files.timestamps import is_time_of_day
 from wakeline.logs.layout import Layout, known_state
 from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, Schema
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import LogsSpec
 
+_DAY = 86_400
 # From a table, and its columns or the tags that stand for them.
 LayoutOf = Callable[[Table, list[str]], Layout]
 
@@ -65,7 +67,11 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
         raise Refusal(f"No row can be used. {notes.findings[-1].message}")
     if files.long:
         rows, spans, written = files.long.widened(rows, spans, written, layout, files.names, notes)
-    return rows, Schema(layout, files.columns, spans, files.names, written, files.unchanging), len(line)
+    return (
+        rows,
+        Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long)),
+        len(line),
+    )
 
 
 def _read(
@@ -85,6 +91,8 @@ def _read(
         if not len(cells.line):
             skipped.append(table.name)
             continue
+        if len(layout.time) == 1 and layout.timed:
+            _count_midnights(table, cells, layout.time[0])
         files = files or _Files(layout, table.columns, long, _unchanging(table))
         files.unchanging = {
             name: text for name, text in _unchanging(table).items() if files.unchanging.get(name) == text
@@ -105,6 +113,18 @@ def _read(
     if files is None:
         raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path.")
     return files
+
+
+def _count_midnights(table: Table, cells: Cells, name: str) -> None:
+    """A time of day with no date starts again at midnight. Only the rows' order can show that."""
+    if not is_time_of_day(table.sample().get(column_in(table, name), [])):
+        return
+    for column, values in cells.arrays.items():
+        if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK):
+            known = np.flatnonzero(~np.isnan(values[:, 0]))
+            step = np.sign(np.diff(values[known, 0]))
+            if len(step) and abs(step.sum()) > 0.8 * np.count_nonzero(step) and values[known].max() < _DAY:
+                values[known, 0] = np.unwrap(values[known, 0], period=_DAY)
 
 
 def _unchanging(table: Table) -> dict[str, str]:

@@ -1,15 +1,17 @@
 """Historian exports with one record for each tag and time, turned into one row for each time."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from wakeline.logs.files.numerals import is_number
+from wakeline.logs.files.sql_table import SqlTable
 from wakeline.logs.files.table import Column, Kind, Table, loosely, require_few_enough_values, spelling
 from wakeline.logs.layout import Layout
 from wakeline.logs.notes import Notes, rows_are
-from wakeline.logs.rows import Rows
+from wakeline.logs.rows import Rows, alike
 from wakeline.logs.timing import MISSED_STEP, duration
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import LogsSpec
@@ -29,7 +31,7 @@ TAG_NAMES = (
     "item",
 )
 VALUE_NAMES = ("value", "val", "reading", "tagvalue", "wert", "valeur")
-BAD_QUALITY = ("bad", "badinput", "badquality")
+_BAD_QUALITY = re.compile("bad|invalid|fail|error", re.I)
 
 Written = dict[tuple[int, int, str], str]
 
@@ -38,7 +40,7 @@ Written = dict[tuple[int, int, str], str]
 class Long:
     tag: str
     value: str
-    quality: str | None
+    quality: Column | None  # Matches the texts that mark a bad record.
     spec: LogsSpec
 
     def _tags(self, layout: Layout) -> Column:
@@ -50,7 +52,7 @@ class Long:
     def columns(self, layout: Layout) -> list[Column]:
         if not layout.timed:
             raise Refusal(f"The log has one record for each {quoted(self.tag)} and time. Declare [logs] time.")
-        quality = [Column(self.quality, Kind.MATCH, BAD_QUALITY)] if self.quality else []
+        quality = [self.quality] if self.quality else []
         # Tags that are on or off lie among those that are measured.
         values = [Column(self.value, Kind.FLAG), *map(self._value_of, layout.values())]
         return [self._tags(layout), *quality, *dict.fromkeys(values)]
@@ -88,16 +90,22 @@ class Long:
             records.line[used[at]],
             np.zeros(len(grid), np.int32),
         )
-        good = ~(read(Column(self.quality, Kind.MATCH, BAD_QUALITY))[used] >= 0) if self.quality else True
+        good = ~(read(self.quality)[used] >= 0) if self.quality else True
         for position, column in enumerate(layout.values()):
             own = np.flatnonzero(tag[used] == tags.texts.index(column.name))
             values, switches = read(self._value_of(column))[used], read(Column(self.value, Kind.FLAG))[used]
             if column.kind is Kind.NUMBER and np.isnan(values[own]).all():
                 values = switches
             values = np.where(good, values, np.nan)[own]
-            # Two records of one tag at one time must agree.
-            clash = (np.diff(time[own]) == 0) & (label[own][1:] == label[own][:-1]) & (values[1:] != values[:-1])
-            values[1:][clash] = np.nan
+            values[_clashes(column.name, values, time[own], label[own], records.file[used[own]], layout, notes)] = (
+                np.nan
+            )
+            if layout.reward.is_column and column in layout.reward.columns and 2 * len(own) < len(rows):
+                message = (
+                    f"The reward {quoted(column.name)} has {len(own):,} records for {len(rows):,} rows, and is earned "
+                    "again in each row until its next record. If each counts once, log a 0 after it."
+                )
+                notes.warning("held_reward", message)
             rows.values[:, position] = self._as_of(rows, at, own, time[own], label[own], values)
         notes.info("long_format", f"{len(used):,} records of {len(tags.texts)} tags are read as {len(rows):,} rows.")
         return rows, {column: range(i, i + 1) for i, column in enumerate(layout.values())}, {}
@@ -139,6 +147,24 @@ class Long:
         return np.where(known, values[last], np.nan)
 
 
+def _clashes(
+    tag: str, values: np.ndarray, time: np.ndarray, label: np.ndarray, file: np.ndarray, layout: Layout, notes: Notes
+) -> np.ndarray:
+    """Which of a tag's records contradict the one before, at the same time."""
+    again = np.append(False, (np.diff(time) == 0) & (label[1:] == label[:-1]))
+    clash = again & ~alike(values, np.roll(values, 1))
+    switches = np.count_nonzero(np.diff(file[~again]))
+    if clash.any():
+        what = f"{clash.sum():,} of its times have two values, and are taken as missing"
+    elif not layout.episode and switches > max(len(file) / 2, 4 * (file.max() + 1)):
+        what = "it goes back and forth between files"
+    else:
+        return clash
+    advice = "If it is of several plants, read each apart, or set [logs] episode."
+    notes.warning("clashing_rows", f"The tag {quoted(tag)} is in doubt: {what}. {advice}")
+    return clash
+
+
 def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Long | None:
     """A table is long if the job says so, or if the job's states are not its columns and it has a column of tags."""
     present = [name for name in wanted if spelling(name, table.columns)]
@@ -154,4 +180,15 @@ def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Long | N
         return None
     if not spec.value and len(values) > 1:
         raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
-    return Long(tag, spec.value or values[0], spelling("quality", rest) or spelling("status", rest), spec)
+    return Long(tag, spec.value or values[0], _quality(table, rest), spec)
+
+
+def _quality(table: Table, columns: list[str]) -> Column | None:
+    name = spelling("quality", columns) or spelling("status", columns)
+    if not name or not isinstance(table, SqlTable):
+        return None
+    texts = table.distinct(name, 1000)
+    opc = "192" in texts  # Its code for good. Those below 64 are bad.
+    return Column(
+        name, Kind.MATCH, tuple(t for t in texts if _BAD_QUALITY.match(t) or (opc and t.isdecimal() and int(t) < 64))
+    )

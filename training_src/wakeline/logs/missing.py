@@ -36,8 +36,9 @@ def sentinels_in(values: np.ndarray) -> np.ndarray | None:
     marked = _near(values, SENTINELS)
     others = values[~marked & ~np.isnan(values)]
     # A signal that is either 0 or 65535 is a switch.
-    if not len(others) or (span := np.ptp(others)) == 0:
+    if not len(others) or ((span := np.ptp(others)) == 0 and others[0] == 0):
         return None
+    span = span or 4 * abs(others[0])
     marked &= (values < others.min() - span / 2) | (values > others.max() + span / 2)
     return marked if marked.any() else None
 

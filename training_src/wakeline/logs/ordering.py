@@ -3,12 +3,14 @@
 import numpy as np
 
 from wakeline.logs.notes import Notes, rows_are
-from wakeline.logs.rows import Rows, Schema, jumps_among, some
+from wakeline.logs.rows import Rows, Schema, alike, jumps_among, some
 from wakeline.logs.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import LogsSpec
 
 MOST_CLASHING_SHARE = 0.25
+MOST_REVISED_SHARE = 0.1  # Of the rows that two exports of one run share.
+SHORTEST_BLOCK = 5
 
 
 def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, notes: Notes) -> tuple[Rows, np.ndarray]:
@@ -16,11 +18,11 @@ def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, notes: Notes) -> tuple[R
     layout = schema.layout
     if layout.episode:
         label = run = _numbered(rows.label)
-        if layout.timed and _ids_clash_between_files(rows, run):
-            run = _numbered(run.astype(np.int64) * len(schema.files) + rows.file)
+        if layout.timed:
+            run = _apart_where_ids_clash(rows, run)
     elif layout.timed:
-        continuous = bool(spec.episode_period or spec.max_gap) or any(f.kind == "long_format" for f in notes.findings)
-        run = _runs_of_files(rows, continuous)[rows.file]
+        continuous = bool(spec.episode_period or spec.max_gap) and not spec.last_row_is_terminal
+        run = np.zeros(len(rows), np.int32) if schema.long else _runs_of_files(rows, continuous)[rows.file]
     else:
         # Rows that carry their next state show for themselves where one run ends.
         run = np.zeros(len(rows), np.int32) if layout.next_states else rows.file
@@ -64,34 +66,45 @@ def _numbered(labels: np.ndarray) -> np.ndarray:
 
 
 def _agree(rows: Rows, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """Wherever both have a value. Another export may have rounded its last digits."""
     agree = np.ones(len(these), bool)
     for column in rows.values.T:
-        agree &= ~(np.abs(column[these] - column[those]) > 1e-6 * np.abs(column[these]))
+        agree &= alike(column[these], column[those])
     return agree
 
 
-def _ids_clash_between_files(rows: Rows, run: np.ndarray) -> bool:
-    """Whether files give one id and time different values. Overlapping exports mostly give the same."""
-    if rows.file[0] == rows.file[-1]:
-        return False
+def _are_other_runs(differs: np.ndarray) -> bool:
+    """From rows at the same times. A later export may have revised a few."""
+    return bool(differs.sum() > max(MOST_REVISED_SHARE * len(differs), len(differs) >= 4))
+
+
+def _apart_where_ids_clash(rows: Rows, run: np.ndarray) -> np.ndarray:
+    """If an id and a time come again with other values, each file, or each block of an id's rows, is a run."""
+    block = np.append(0, np.cumsum((np.diff(run) != 0) | (np.diff(rows.file) != 0), dtype=np.int32))
+    if block[-1] == run.max():
+        return run
     order = _sorted(run, rows.time)
-    pairs = np.flatnonzero(_same_moment(run[order], rows.time[order]) & (np.diff(rows.file[order]) != 0))
-    return bool(len(pairs)) and (~_agree(rows, order[pairs], order[pairs + 1])).mean() > MOST_CLASHING_SHARE
+    repeats = _same_moment(run[order], rows.time[order])
+    by_file = _numbered(run.astype(np.int64) * (rows.file.max() + 1) + rows.file)
+    for apart in (block, by_file) if len(rows) >= SHORTEST_BLOCK * (block[-1] + 1) else (by_file,):
+        pairs = np.flatnonzero(repeats & (np.diff(apart[order]) != 0))
+        differs = ~_agree(rows, order[pairs], order[pairs + 1])
+        if _are_other_runs(differs) and differs.sum() >= min(SHORTEST_BLOCK, len(rows) / 4):
+            return apart
+    return run
 
 
 def _runs_of_files(rows: Rows, continuous: bool) -> np.ndarray:
     """Each file's run. Overlapping exports are one run; if `continuous`, so are files that follow each other."""
     run = np.arange(rows.file.max() + 1, dtype=np.int32)
-    if len(run) == 1 or (np.diff(rows.file) < 0).any():  # Rows that were merged from several files already.
-        return np.zeros_like(run)
+    if len(run) == 1:
+        return run
     files = [own for own in np.split(np.arange(len(rows)), np.searchsorted(rows.file, run[1:])) if len(own)]
     files = sorted((own[np.argsort(rows.time[own], kind="stable")] for own in files), key=lambda own: rows.time[own[0]])
     latest, side_by_side = files[0], False
     for own in files[1:]:
         if len(shared := own[rows.time[own] <= rows.time[latest[-1]]]):
             twins = latest[np.searchsorted(rows.time[latest], rows.time[shared])]
-            if ((rows.time[twins] == rows.time[shared]) & _agree(rows, twins, shared)).mean() > 0.5:
+            if not _are_other_runs((rows.time[twins] != rows.time[shared]) | ~_agree(rows, twins, shared)):
                 run[rows.file[own[0]]] = run[rows.file[latest[0]]]
             else:
                 side_by_side = True

@@ -13,7 +13,7 @@ from wakeline.logs.external import external_states
 from wakeline.logs.gathering import LayoutOf, gather
 from wakeline.logs.history import history_names
 from wakeline.logs.layout import find_layout, time_columns
-from wakeline.logs.missing import hold_last_values, mark_missing
+from wakeline.logs.missing import mark_missing
 from wakeline.logs.notes import Notes
 from wakeline.logs.ordering import in_runs
 from wakeline.logs.resampling import resampled
@@ -30,8 +30,9 @@ def read_logs(job: Job) -> Dataset:
     low, high = action_limits(job, steps, schema, notes)
     require_propensities(job, steps, schema)
     if job.logs.reward_row == "next":
-        steps = with_outcomes_moved_up(steps)
+        steps = with_outcomes_moved_up(steps, schema)
     steps = in_periods(steps, schema, job.logs, job.actions, notes)
+    control_period = steps.usual_step() if schema.layout.timed else None
     episodes = build_episodes(steps, schema, job.logs.history, notes)
     del steps
     actions = [name for _, name in schema.actions]
@@ -52,6 +53,7 @@ def read_logs(job: Job) -> Dataset:
         findings=notes.findings,
         history=job.logs.history,
         dropped=notes.dropped,
+        control_period=control_period,
         sources=notes.sources,
         origins=Origins(schema.files, episodes.file, episodes.line),
     )
@@ -66,8 +68,6 @@ def read_steps(
     rows, schema, count = gather(spec, declared_names(spec, actions), layout_of, notes)
     mark_missing(rows, schema, spec, actions, notes)
     rows, run = in_runs(rows, schema, spec, notes)
-    if spec.hold:
-        hold_last_values(rows, run, schema, spec, notes)
     return to_steps(rows, run, schema, spec, notes), schema, count
 
 

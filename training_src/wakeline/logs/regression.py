@@ -17,6 +17,7 @@ def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     random = np.random.default_rng(0)
     mixed = scaled @ random.normal(size=(inputs.shape[1], _RANDOM_FEATURES)) / inputs.shape[1] ** 0.5
     features = [scaled, scaled**2, np.abs(inputs), np.maximum(mixed + random.normal(size=_RANDOM_FEATURES), 0)]
+    features += [np.maximum(scaled[:, :_MOST_PAIRED] - knot, 0) for knot in np.linspace(-1.8, 1.8, 19)]
     features += [np.stack([scaled[:, i] * scaled[:, j], np.abs(inputs[:, i] - inputs[:, j])], axis=1) for i, j in pairs]
     x = np.column_stack([_standardised(np.concatenate(features, axis=1)), np.ones(len(inputs))])
     y = _standardised(targets)

@@ -56,6 +56,16 @@ def jumps_among(change: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
     return (np.abs(change) > np.quantile(np.abs(ordinary), 0.99, axis=0)).any(axis=1)
 
 
+def alike(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """Equal, but for another export's rounding; or missing in one."""
+    same = ~(np.abs(these - those) > 1e-6 * np.abs(these))
+    left = np.flatnonzero(~same)
+    a, b = these[left], those[left]
+    for decimals in range(1, 7):
+        same[left] |= ((a.round(decimals) == a) | (b.round(decimals) == b)) & (np.abs(a - b) <= 0.501 * 10.0**-decimals)
+    return same
+
+
 def some(mask: np.ndarray, most: int = 100_000) -> np.ndarray:
     """Positions where `mask` holds: all, or a fixed random choice."""
     rows = np.flatnonzero(mask)
@@ -74,6 +84,7 @@ class Schema:
     files: list[str]
     written: dict[tuple[int, int, str], str] = field(default_factory=dict)  # Some bad cells, by file, line and column.
     unchanging: dict[str, str] = field(default_factory=dict)  # Columns with one number in every file's first rows.
+    long: bool = False  # The rows were made from a record for each tag.
 
     def __post_init__(self) -> None:
         layout = self.layout

@@ -8,8 +8,9 @@ import numpy as np
 from wakeline.logs import timing
 from wakeline.logs.expression import Expression
 from wakeline.logs.files.table import Column, Kind, is_bad
+from wakeline.logs.missing import hold_last_values
 from wakeline.logs.notes import Notes, rows_are
-from wakeline.logs.rows import Rows, Schema, take_in_place
+from wakeline.logs.rows import Rows, Schema, some, take_in_place
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import LogsSpec
 
@@ -30,6 +31,14 @@ class Steps:
     def __len__(self) -> int:
         return len(self.line)
 
+    def usual_step(self) -> float | None:
+        """None if steps are uneven, or too few to tell."""
+        rows = some(~self.last)
+        low, middle, high = (
+            np.quantile(self.time[rows + 1] - self.time[rows], [0.1, 0.5, 0.9]) if len(rows) else (0, 0, 0)
+        )
+        return float(middle) if high < timing.MISSED_STEP * low else None
+
     def take(self, index: np.ndarray) -> Self:
         """Uses up these steps, as `Rows.take` does."""
         rest = {part.name: getattr(self, part.name)[index] for part in fields(self) if part.name != "values"}
@@ -46,7 +55,9 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
     marked_end = terminal.copy()
     if layout.truncated:
         marked_end |= schema.column(rows.values, Column(layout.truncated, Kind.FLAG))[:, 0] == 1
-    if layout.episode and layout.terminal and (held := (terminal[:-1] & terminal[1:] & ~ends_run[:-1]).sum()):
+    held = (terminal[:-1] & terminal[1:] & ~ends_run[:-1]).sum()
+    # With no ids, it could be an episode of one step.
+    if layout.terminal and held and (layout.episode or (held > terminal.sum() / 2 and not terminal.all())):
         message = (
             f"{quoted(layout.terminal.text)} stays true for {held:,} rows after their episode has ended. Each counts "
             "as an episode of one step, which lowers the mean return. Leave those rows out of the log."
@@ -59,8 +70,12 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
     if layout.needs_clock:
         last[:-1] |= timing.calendar_turns(rows, spec)
     usual = timing.pace(rows, ~last[:-1]) if layout.timed else None
-    if layout.terminal_may_be_time_limit and layout.terminal:
-        terminal = _without_time_limit(terminal, last, rows, usual, layout.terminal.text, notes)
+    if layout.terminal and spec.time_limit is not False:
+        terminal = _without_time_limit(
+            terminal, last, rows, usual, layout.terminal.text, layout.terminal_may_be_time_limit, notes
+        )
+    if spec.hold and not schema.long:
+        hold_last_values(rows, np.cumsum(last) - last, schema, spec, notes)
     if spec.last_row_is_terminal:
         terminal = terminal | ends_run
 
@@ -71,6 +86,13 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
             f"{rows_are(unwanted.sum())} left out by [logs] where, from {schema.where(rows, unwanted.argmax())} on."
         )
         notes.info("filtered", message, dropped=unwanted.sum())
+    if len(lost := np.flatnonzero(terminal & (bad | unwanted))):
+        message = (
+            f"{schema.where(rows, lost[0])} is terminal, and is among the rows that are left out, as are {len(lost):,} "
+            f"of the {terminal.sum():,} ends. The policy cannot learn from an end that it is not shown. "
+            "Keep those rows."
+        )
+        notes.warning("lost_terminals", message)
     if usual:
         last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, notes)
     # Even steps show for themselves whether a row is missing.
@@ -167,9 +189,9 @@ def _with_rewards(steps: Steps, schema: Schema, notes: Notes) -> Steps:
 
 
 def _without_time_limit(
-    terminal: np.ndarray, last: np.ndarray, rows: Rows, usual: timing.Pace | None, name: str, notes: Notes
+    terminal: np.ndarray, last: np.ndarray, rows: Rows, usual: timing.Pace | None, name: str, act: bool, notes: Notes
 ) -> np.ndarray:
-    """Episodes that are done at the very same step, which none outlasts, met a time limit."""
+    """Episodes that are done at the very same step, which none outlasts, met a time limit. Without `act`, only warn."""
     episode, taken = np.cumsum(last) - last, np.ones(len(last))
     if usual:  # Rows that are missing count too.
         taken[:-1] = np.where(usual.even & ~last[:-1], (np.diff(rows.time) / usual.step).round().clip(min=1), 1)
@@ -178,9 +200,13 @@ def _without_time_limit(
     at_limit = terminal & (lengths[episode] == limit)
     if limit == 1 or at_limit.sum() < 2:
         return terminal
-    message = (
-        f"{quoted(name)} ends {at_limit.sum():,} episodes at step {limit:,}, and none runs longer. "
-        "That is taken as a time limit, not as the end of the process."
-    )
-    notes.info("time_limit", message)
-    return terminal & ~at_limit
+    found = f"{quoted(name)} ends {at_limit.sum():,} episodes at step {limit:,}, and none runs longer."
+    if act:
+        notes.info("time_limit", f"{found} That is taken as a time limit, not as the end of the process.")
+    elif at_limit.sum() >= 0.1 * len(lengths):
+        notes.warning(
+            "time_limit",
+            f"{found} That looks like a time limit, which the policy would take for the end of the process. "
+            "Set [logs] time_limit = true, or false if the process does end there.",
+        )
+    return terminal & ~(at_limit & act)

@@ -18,8 +18,9 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job import LogsSpec
 
 MOST_TITLE_LINES = 100
-_SNIFFED_LINES = 30
-_TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total")
+_SNIFFED_LINES, _SURELY_DATA = 30, 4
+_UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
+_TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total", "min", "max")
 _FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
 
 
@@ -31,13 +32,17 @@ def header_line(lines: Sequence[str], wanted: Collection[str]) -> int | None:
     if hits and max(hits) >= max(2, len(names) / 2):
         return hits.index(max(hits))
     usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
-    best = None
+    best, data_lines = None, 0
     for number, line in enumerate(words[:MOST_TITLE_LINES]):
         if any(is_number(word) or is_timestamp(word) for word in line):
-            if len(line) >= usual and (best is not None or len(line) > 2):
+            data_lines = data_lines + 1 if len(line) >= usual else 0
+            if data_lines >= _SURELY_DATA:
                 break
-        elif 2 * len(line) >= usual and len(line) >= min(2, usual) and (best is None or len(line) > len(words[best])):
-            best = number
+        elif 2 * len(line) >= usual and len(line) >= min(2, usual):
+            # Of two that are as full, the upper is a title, unless the lower holds units.
+            units = 2 * sum(bool(_UNIT.fullmatch(word)) for word in line) >= len(line)
+            if best is None or len(line) + (not units and not data_lines) > len(words[best]):
+                best, data_lines = number, 0
     return best
 
 
@@ -62,7 +67,8 @@ def delimited_table(
             csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=separator != " ")
         )
 
-    usual_count = Counter(len(fields(line)) for line in top[header is not None :] or top).most_common(1)[0][0]
+    rows = list(map(fields, top[header is not None :] or top))
+    usual_count = Counter(map(len, rows)).most_common(1)[0][0]
     if header is not None:
         names = _distinct(fields(top[0]))
     elif spec.columns and len(spec.columns) not in (usual_count, usual_count - 1):
@@ -82,7 +88,7 @@ def delimited_table(
         dict(zip(names, cells, strict=False)),
         count,
         first_line=skip + 1,
-        row_kind=_row_kind(cells, len(names), usual_count, separator if quotes else None),
+        row_kind=_row_kind(cells, len(names), usual_count, rows, separator if quotes else None),
         usual_mark=None if separator == ";" else ".",
     )
 
@@ -101,12 +107,19 @@ def _distinct(header: list[str]) -> list[str]:
     return [f"{name} (column {i})" if counts[name] > 1 or not name else name for i, name in enumerate(header, 1)]
 
 
-def _row_kind(cells: list[str], named: int, usual_count: int, separator: str | None) -> str:
+def _row_kind(cells: list[str], named: int, usual_count: int, sample: list[list[str]], separator: str | None) -> str:
     """Given a `separator`, it also finds a quoted cell that holds whole rows."""
     blank = " AND ".join(f"coalesce(trim({cell}, ' ' || chr(9) || chr(26)), '') = ''" for cell in cells)
-    damaged = [f"{cells[usual_count - 1]} IS NULL", f"{cells[-1]} IS NOT NULL"]
+    # Some writers leave off a row's last fields where they are empty, as a column of notes mostly is.
+    needed = usual_count
+    while 1 < needed <= named and 2 * sum(bool("".join(row[needed - 1 : needed]).strip()) for row in sample) < len(
+        sample
+    ):
+        needed -= 1
+    damaged = [f"{cells[needed - 1]} IS NULL", f"{cells[-1]} IS NOT NULL"]
     damaged += [f"trim({cell}) <> ''" for cell in cells[named:-1]]
-    damaged.append(f"(c0 >= 'A' AND lower(c0) IN {_TOTALS})")
+    if any(row and (is_number(row[0]) or is_timestamp(row[0])) for row in sample[:3]):
+        damaged.append(f"(c0 >= 'A' AND lower(c0) IN {_TOTALS})")
     runs_on = "false"
     if separator:
         sign = f"\\x{{{ord(separator):x}}}"

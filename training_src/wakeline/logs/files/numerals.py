@@ -34,10 +34,15 @@ def shown_marks(cells: Iterable[str]) -> set[str]:
     return {mark for cell in set(cells) if len(marks := _marks(cell)) == 1 for mark in marks}
 
 
-def decimal_marks(sample: Mapping[str, Sequence[str]], usual: str | None, table: str) -> dict[str, str]:
-    """Each column's mark, from its own cells or else its neighbours'. `usual` is what the format suggests."""
+def decimal_marks(
+    sample: Mapping[str, Sequence[str]], unused: Iterable[str], usual: str | None, table: str
+) -> dict[str, str]:
+    """Each column's mark, from its own cells or else the job's other columns, or else `unused` cells.
+
+    `usual` is what the format suggests.
+    """
     shown = {name: shown_marks(cells) for name, cells in sample.items()}
-    anywhere = set().union(*shown.values())
+    anywhere = set().union(*shown.values()) or shown_marks(unused)
     marks = {}
     for name, cells in sample.items():
         possible = shown[name] or anywhere

@@ -1,6 +1,7 @@
 """Tables that DuckDB reads. Text is read as text and converted here, by what each column is seen to hold."""
 
 import glob
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,7 +33,7 @@ DEEPEST_LIST = 8
 # What a row is.
 WHOLE, DAMAGED, BLANK, RUNS_ON = range(4)
 _NUMBER_TYPES = ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "BOOLEAN")
-_EMPTY_FLAG = -1
+_EMPTY_FLAG = -2
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -93,7 +94,7 @@ class SqlTable:
 
     def distinct(self, name: str, most: int) -> list[str]:
         """A column's commonest texts."""
-        tail = f"WHERE {self.row_kind} = {WHOLE} GROUP BY 1 HAVING count(*) > 1 ORDER BY count(*) DESC, 1 LIMIT {most}"
+        tail = f"WHERE {self.row_kind} = {WHOLE} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {most}"
         return [
             text.strip() for text in self.source.texts([self.cells[column_in(self, name)]], tail)[0] if text.strip()
         ]
@@ -150,7 +151,8 @@ class SqlTable:
             )
             later = self._sampled(list(cells), " OR ".join(telling))
             cells = {name: cells[name] + later[name] for name in cells}
-        return numerals.decimal_marks(cells, self.usual_mark, self.name)
+        unused = (text for name, texts in self._head.items() if name not in cells for text in texts[:50])
+        return numerals.decimal_marks(cells, unused, self.usual_mark, self.name)
 
     def _plan(
         self, names: dict[Column, str], sample: dict[str, list[str]], numeric: list[str], unusual: Sequence[str]
@@ -172,7 +174,7 @@ class SqlTable:
             return [f"CASE WHEN {plain} THEN hash({text}) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
         if column.kind is Kind.MATCH:
             loose = f"lower(regexp_replace(nfc_normalize({text}), '[\\s_]', '', 'g'))"
-            return [f"CASE WHEN trim({text}) <> '' THEN coalesce(list_position(?::VARCHAR[], {loose}), 0) - 1 END"]
+            return [f"coalesce(list_position(?::VARCHAR[], {loose}), 0) - 1"]
         if shape := self._list_shape(sample):
             depth, width = shape
             if (column.kind is not Kind.NUMBER and width > 1) or depth > DEEPEST_LIST:
@@ -185,10 +187,15 @@ class SqlTable:
         if self.types.get(name) in _NUMBER_TYPES:
             return [cell]
         if column.kind in (Kind.TIME, Kind.CLOCK) and holds_timestamps(sample[:SAMPLE_ROWS]):
+            if not self.spec.date_order and re.match(r"\s*(\d\d-){2}\d\d\b", sample[0]):
+                raise Refusal(
+                    f"{self.name}: {quoted(name)} holds dates such as {quoted(sample[0])}, which are ambiguous. "
+                    'Set [logs] date_order to "ymd", "dmy" or "mdy".'
+                )
             return timestamp_sql(text, sample, self.spec.date_order, local=column.kind is Kind.CLOCK)
         if column.kind is Kind.FLAG:
             empty = f"CASE WHEN coalesce(trim({text}), '') = '' THEN {_EMPTY_FLAG} END"
-            number = f"nullif(try_cast(replace({text}, ',', '.') AS DOUBLE), {_EMPTY_FLAG})"
+            number = f"abs(try_cast(replace({text}, ',', '.') AS DOUBLE))"  # Visual Basic's true is -1.
             return [f"coalesce({numerals.word_sql(text)}, {number}, {empty})"]
         # Words count only in a column of them: among measurements, an F is a fault code and not a zero.
         if 2 * sum(map(numerals.is_word, sample)) > sum(1 for text in sample if text.strip()):

@@ -8,7 +8,7 @@ _ZONE = r" ?(Z|UTC|GMT|[-+][0-9]{2}:?([0-9]{2})?)"
 _STAMP = re.compile(
     r"(?P<weekday>[a-z]{3,9},? )??"
     r"(?P<date>\d{8}|(?:\d{1,4}|[a-z]{3,9})[-./ ] ?(?:\d{1,2}|[a-z]{3,9})[-./, ] ?\d{1,4})?"
-    r"(?:(?P<glue>[T_ ]|, | - |)(?P<time>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?|\d{6})(?P<half> ?[ap]m)?"
+    r"(?:(?P<glue>[T_ ]|, | - |)(?P<time>\d{1,2}[-:.]\d\d(?:[-:.]\d\d(?:[.,:]\d+)?)?|\d{6}|\d{4})(?P<half> ?[ap]m)?"
     rf"(?P<zone>{_ZONE})?)?",
     re.I | re.ASCII,
 )
@@ -32,6 +32,12 @@ def holds_timestamps(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell.strip()]
     share = 0.95 if all(cell.strip().isdigit() for cell in filled) else 0.5
     return sum(map(is_timestamp, filled)) > share * len(filled)
+
+
+def is_time_of_day(cells: Sequence[str]) -> bool:
+    return (
+        bool(cells) and all(re.match(r"\s*(\d{1,2}:\d\d|$)", cell) for cell in cells[:20]) and holds_timestamps(cells)
+    )
 
 
 def _date_format(date: str, order: str) -> str:
@@ -60,7 +66,11 @@ def _format(match: re.Match[str], order: str) -> str:
     if not match["time"]:
         return date
     codes = iter(["%I" if match["half"] else "%H", "%M", "%S", "%n"])
-    time = re.sub(r"\d+", lambda _: next(codes), match["time"]) if ":" in match["time"] else "%H%M%S"
+    time = (
+        re.sub(r"\d+", lambda _: next(codes), match["time"])
+        if not match["time"].isdigit()
+        else "%H%M%S"[: len(match["time"])]
+    )
     half = re.sub(r"\w+", "%p", match["half"] or "")
     return date + match["glue"] + time + half
 
@@ -87,6 +97,12 @@ def timestamp_sql(cell: str, sample: Sequence[str], declared_order: str | None, 
     def under(order: str) -> str:
         # Two-digit years go first, since %Y would take 26 for the year 26.
         formats = sorted({_format(match, order) for match in matches}, key=lambda code: ("%Y" in code, code))
-        return f"epoch(try_strptime({text}, {formats})) - {offset}{shift}"
+        seconds = f"epoch(try_strptime({text}, {formats})) - {offset}{shift}"
+        # Time since a start may pass 24 hours.
+        return (
+            f"coalesce({seconds}, CASE WHEN contains({text}, ':') THEN epoch(try_cast({text} AS INTERVAL)) END)"
+            if shift
+            else seconds
+        )
 
     return list(dict.fromkeys(map(under, orders)))

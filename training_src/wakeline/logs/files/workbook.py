@@ -45,6 +45,8 @@ def _text(value: object) -> str:
     match value:
         case None:
             return ""
+        case datetime() if value.time() == time():
+            return value.date().isoformat()
         case datetime() | time():
             return value.isoformat()
         case timedelta():
