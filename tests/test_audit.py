@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, RUN_QUICKLY, STEPS, read, refusal, result_in, sample, tank_job, tank_rows, wakeline, write_csv
-from wakeline import Policy, audit_logs, draft_job, load_job, train
+from wakeline import Policy, audit_logs, draft_job, load_job, train, tune
 from wakeline.simulators import PLANTS
 
 QUICK_TUNE = [
@@ -124,9 +124,7 @@ def test_a_job_that_uses_the_solar_plants_dead_columns_is_warned():
 
 @pytest.mark.parametrize(("name", "episodes"), [("solar-thermal", 8), ("batch-dryer", 71)])
 def test_the_real_plants_are_tuned_to_a_report(tmp_path, name, episodes):
-    overrides = [part for setting in [f"logs.path={sample(name)}", *QUICK_TUNE] for part in ("--set", setting)]
-    done = wakeline("tune", ROOT / "examples" / name / "job.toml", "--out", tmp_path, *overrides)
-    assert done.returncode == 0, done.stderr
+    tune(load_job(ROOT / "examples" / name / "job.toml", [f"logs.path={sample(name)}", *QUICK_TUNE]), tmp_path)
     assert result_in(tmp_path)["episodes"] == episodes and "<h1>" in (tmp_path / "report.html").read_text()
 
 

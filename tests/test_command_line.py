@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from support import RUN_QUICKLY, STEPS, tank_job, tank_rows, wakeline
+from wakeline.cli import main
 
 
 def test_audit_counts_what_it_read(tmp_path):
@@ -33,7 +34,9 @@ def test_audit_still_counts_when_a_finding_is_fatal(tmp_path):
         ("tune", "tune.minuts=1", 'Did you mean "minutes"?'),
     ],
 )
-def test_a_refusal_is_one_line_and_leaves_earlier_results_alone(tmp_path, command, override, words):
+def test_a_refusal_is_one_line_and_leaves_earlier_results_alone(
+    tmp_path, capsys, monkeypatch, command, override, words
+):
     job, out = tank_job(tmp_path, RUN_QUICKLY), tmp_path / "out"
     (tmp_path / "empty").mkdir()
     (tmp_path / "header.csv").write_text("run,step,level,target,pump,reward\n")
@@ -41,9 +44,12 @@ def test_a_refusal_is_one_line_and_leaves_earlier_results_alone(tmp_path, comman
         archive.writestr("../logs.csv", "")
     out.mkdir()
     (out / "policy.onnx").write_text("earlier")
-    done = wakeline(command, job, "--out", out, "--set", override)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
-    assert words in done.stderr
+    monkeypatch.setattr(sys, "argv", ["wakeline", command, str(job), "--out", str(out), "--set", override])
+    with pytest.raises(SystemExit) as exited:
+        main()
+    printed = capsys.readouterr()
+    assert (exited.value.code, printed.out, printed.err.count("\n")) == (2, "", 1), printed.err
+    assert words in printed.err
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [("policy.onnx", "earlier")]
 
 

@@ -1,3 +1,5 @@
+import contextlib
+import io
 import json
 import os
 import re
@@ -10,6 +12,7 @@ import pytest
 
 from support import ROOT, RUN_QUICKLY, aws_sample_lines, metric_lines, result_in, tank_job, tank_rows, write_csv
 from wakeline import Policy
+from wakeline.container import run_trial
 
 QUICK = {"training_iterations": 3, "updates_per_iteration": 20, "hidden_units": 32, "model_updates": 300, "threads": 1}
 SAMPLE_METRICS = """training_iteration iterations_since_restore timesteps_total time_total_s num_grad_updates_lifetime
@@ -24,7 +27,7 @@ def channel(tmp_path):
     return tmp_path / "train"
 
 
-def start(base, channel, hyperparameters=None, **variables):
+def variables_of(base, channel, hyperparameters=None, **variables):
     environment = {
         "SAGEMAKER_BASE_DIR": base,
         "SM_MODEL_DIR": base / "model",
@@ -33,14 +36,18 @@ def start(base, channel, hyperparameters=None, **variables):
         "SM_HPS": json.dumps(QUICK | (hyperparameters or {})),
         "TRAINING_JOB_NAME": "trial-001",
     }
+    return {name: str(value) for name, value in (environment | variables).items()}
+
+
+def start(*args, **kwargs):
     command = [sys.executable, ROOT / "training_src/train.py", "--ignored", "argument"]
-    return subprocess.Popen(command, env=os.environ | environment | variables, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, env=os.environ | variables_of(*args, **kwargs), stdout=subprocess.PIPE, text=True)
 
 
 def finish(*args, **kwargs):
-    with start(*args, **kwargs) as process:
-        output = process.communicate(timeout=200)[0]
-    return process.returncode, output
+    """In this process, which has imported torch already."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        return run_trial(variables_of(*args, **kwargs)), output.getvalue()
 
 
 def test_a_trial_prints_all_metrics_and_its_last_line_describes_the_saved_model(tmp_path, channel):

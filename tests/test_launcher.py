@@ -3,14 +3,17 @@ import json
 import re
 import runpy
 import tarfile
+import zipfile
 
 import boto3
 import botocore.client
 import pytest
 from botocore.exceptions import ClientError
 from moto.s3.models import s3_backends
+from typer.testing import CliRunner
 
-from support import ROOT, TANK_JOB
+from support import ROOT, TANK_JOB, tank_job
+from wakeline.cli import app
 from wakeline_core.aws.limits import violations
 
 SETTINGS = {
@@ -32,11 +35,14 @@ class Launcher:
 
     def __init__(self, s3, monkeypatch):
         self.s3, self._monkeypatch, self.calls, self.create_fails_with = s3, monkeypatch, [], None
+        self.refuses_parents = False
         self._handler = runpy.run_path(str(ROOT / "functions/launch/app.py"))["lambda_handler"]
         call = botocore.client.BaseClient._make_api_call
 
         def recorded(client, operation, params):
             self.calls.append((operation, params))
+            if operation == CREATE and self.refuses_parents and "WarmStartConfig" in params:
+                raise ClientError({"Error": {"Code": "ValidationException", "Message": "Unfit parent."}}, operation)
             if operation == CREATE and self.create_fails_with:
                 raise ClientError({"Error": {"Code": self.create_fails_with, "Message": "The limit is 0."}}, operation)
             return call(client, operation, params)
@@ -212,6 +218,29 @@ def test_a_schedule_waits_for_new_logs_and_a_person_does_not(launcher):
     launcher.put("logs/part-2", b"new")
     (note,) = launcher(SCHEDULED | {"id": "4"}, TUNING_OBJECTIVE="td_mse")[1]["Notes"]
     assert "starts cold" in note and len(started_jobs()) == 4
+    launcher.put("logs/part-3", b"new")
+    launcher.refuses_parents = True
+    (note,) = launcher(SCHEDULED | {"id": "5"}, TUNING_OBJECTIVE="td_mse")[1]["Notes"]
+    assert "Unfit parent." in note and len(started_jobs()) == 5
+
+
+def test_submit_takes_its_settings_from_the_stack(launcher, tmp_path):
+    role = boto3.client("iam").create_role(RoleName="launch", AssumeRolePolicyDocument="{}")["Role"]["Arn"]
+    with zipfile.ZipFile(code := io.BytesIO(), "w") as archive:
+        archive.writestr("app.py", "")
+    function = {"Runtime": "python3.12", "Handler": "app.lambda_handler", "Code": {"ZipFile": code.getvalue()}}
+    boto3.client("lambda").create_function(
+        FunctionName="launch", Role=role, Environment={"Variables": SETTINGS}, **function
+    )
+    stack = {"Resources": {}, "Outputs": {"LaunchFunctionName": {"Value": "launch"}}}
+    boto3.client("cloudformation").create_stack(StackName="plant", TemplateBody=json.dumps(stack))
+    command = ["submit", str(tank_job(tmp_path)), "--from", launcher.put("old.tar.gz", b"unopened")]
+    assert "no Wakeline stack" in str(CliRunner().invoke(app, command).exception)
+    for run_id in ("a", "a", "b"):
+        assert CliRunner().invoke(app, [*command, "--stack", "plant", "--id", run_id]).exit_code == 0
+    first, _ = (params for operation, params in launcher.calls if operation == CREATE)
+    assert channels(first)["model"] == "s3://plant/old.tar.gz"
+    assert launcher.get(channels(first)["train"] + "logs.csv") == (tmp_path / "logs.csv").read_bytes()
 
 
 def test_one_new_log_among_over_a_thousand_is_noticed(launcher):

@@ -219,6 +219,21 @@ def test_a_date_and_a_time_of_day_can_be_two_columns(tmp_path):
     assert transitions(tmp_path, {"a": text}, 'logs.time=["day", "clock"]') == expected(ROWS)
 
 
+def test_spaces_can_be_declared_as_the_separator(tmp_path):
+    assert "[logs] separator" in refusal(transitions, tmp_path, {"a": CLEAN.replace(",", " ")})
+    assert transitions(tmp_path, {}, 'logs.separator=" "') == expected(ROWS)
+
+
+def test_a_long_exports_columns_can_be_declared(tmp_path):
+    records = [
+        [*line[:2], name, cell, "0"] for line in as_text(ROWS) for name, cell in zip(NAMES[2:], line[2:], strict=True)
+    ]
+    assert "[logs] value" in refusal(
+        transitions, tmp_path, {"a": as_csv([[*NAMES[:2], "what", "mean", "spread"], *records])}
+    )
+    assert transitions(tmp_path, {}, "logs.tag=what", "logs.value=mean") == expected(ROWS)
+
+
 def test_another_code_page_can_be_declared(tmp_path):
     files = {"a": CLEAN.replace("level_°C", "уровень").encode("cp1251")}
     assert "[logs] encoding" in refusal(transitions, tmp_path, files, "logs.states=уровень")

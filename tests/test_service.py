@@ -11,11 +11,13 @@ from fnmatch import fnmatchcase
 import botocore.client
 import pytest
 from botocore.exceptions import ClientError
+from typer.testing import CliRunner
 
 from service import BUCKET, comparison_ended, scheduled, state_change, tuning_ended, wakeline_local
 from stack import allows, permissions_for, template
-from support import ROOT, TANK_JOB, read, tank_job, tank_rows, wakeline
+from support import ROOT, TANK_JOB, read, refusal, tank_job, tank_rows
 from wakeline import Policy
+from wakeline.cli import app
 from wakeline_core.aws.launch import launch
 from wakeline_core.aws.limits import violations
 
@@ -304,25 +306,32 @@ def test_requests_get_the_policys_answers_or_a_4xx_and_decisions_read_back_as_a_
     assert data.reward.tolist() == list(range(1, 20))
 
 
+def command(*arguments):
+    done = CliRunner().invoke(app, [*map(str, arguments), "--local"], catch_exceptions=False)
+    return done.stdout
+
+
 def test_submit_shows_its_cost_then_starts_and_status_fetches_the_report(service):
     job, before = service.folder / "job.toml", service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]
     job.write_text(TANK_JOB + "[tune]\nconservative_weight = [1, 2]")
-    shown = wakeline("submit", job, "--local", "--dry-run", "--set", "train.training_iterations=7").stdout
+    shown = command("submit", job, "--dry-run", "--set", "train.training_iterations=7")
     request = json.JSONDecoder().raw_decode(shown)[0]
     assert request["TrainingJobDefinition"]["StaticHyperParameters"]["training_iterations"] == "7"
     assert "at most 6.1 instance-hours" in shown  # Two trials and a comparison, of 122 minutes each.
     assert (service.local.tuning_jobs(), service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]) == (0, before)
 
-    name = wakeline("submit", job, "--local", "--set", "train.training_iterations=7").stdout.split()[-1]
+    name = command("submit", job, "--set", "train.training_iterations=7").split()[-1]
     assert name == request["HyperParameterTuningJobName"]
     # A person's own job is never approved without a person.
     assert service.call("promote", comparison_ended(service.compare(name))) == {name: "version 1 waits for approval"}
     uploaded = service.folder / f"trials/{name}-001/input/data/train/logs.csv"
     assert uploaded.read_bytes() == (service.folder / "logs.csv").read_bytes()
-    shown = wakeline("status", "--local", "--out", service.folder / "fetched").stdout
+    shown = command("status", "--out", service.folder / "fetched")
     assert "2 of 2 trials have ended" in shown and "Against the logged controller: better" in shown
     assert (service.folder / "fetched/report.html").read_text() == f"{name}-compare"
-    assert wakeline("status", "offline-rl-none", "--local").returncode == 2
+    assert "no tuning job" in refusal(command, "status", "offline-rl-none")
+    service.local.set_status(1, "Approved")
+    assert ['"model"' in command("submit", job, "--dry-run", *flag) for flag in ([], ["--cold"])] == [True, False]
 
 
 def test_no_role_reaches_beyond_its_job():

@@ -4,12 +4,13 @@ import pytest
 
 from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
 from wakeline import Policy, load_job, train
+from wakeline import tune as run_tune
+from wakeline.search.schedule import Schedule
 from wakeline.simulators import PLANTS
 
 
 def tune(job, out, *overrides):
-    done = wakeline("tune", job, "--out", out, *(part for override in overrides for part in ("--set", override)))
-    assert done.returncode == 0, done.stderr
+    run_tune(load_job(job, overrides), out)
     return result_in(out)
 
 
@@ -67,6 +68,17 @@ def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_neve
     (picked,) = [candidate for candidate in result["candidates"] if candidate["picked"]]
     assert len(result["candidates"]) == 8 and picked["refined_from"] is not None
     assert plant.policy_return(Policy(tmp_path).act, 200) > plant.mean_return(logged, 200) + 25
+
+
+@pytest.mark.parametrize("refine", ["true", "false"])
+def test_refining_can_be_turned_off(tmp_path, refine):
+    schedule = Schedule(load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"]), population=4)
+    while task := schedule.next_task():
+        for outcome in task.outcomes:
+            outcome.weights, outcome.candidate.estimated_return = "trained", 1
+        schedule.report(task, task.outcomes)
+    refined = [outcome.candidate.refined_from is not None for outcome in schedule.outcomes]
+    assert (len(refined), sum(refined)) == (8, refine == "true")
 
 
 def test_the_clone_is_picked_where_the_log_cannot_show_what_another_action_does(tmp_path):

@@ -180,7 +180,7 @@ class _Checks:
                 "values again. Remove it from the states.",
             )
         # A state that holds the previous action is fair.
-        elif (copied := (now > 0.995) & (now > before)).any():
+        elif (copied := (now > 0.98) & (now > before)).any():
             self.warn(
                 "leak",
                 f"The state {name} leaks the action {quoted(actions[copied.argmax()])}: "
@@ -190,10 +190,10 @@ class _Checks:
             )
         in_reward = {column.name for column in self.schema.layout.reward.columns}
         derived = not self.schema.layout.reward.is_column and self.schema.state_names[index].split("[")[0] in in_reward
-        if not derived and correlation(state, data.reward[rows, None])[0, 0] > 0.9999:
+        if not derived and correlation(state, data.reward[rows, None])[0, 0] > 0.999:
             self.warn(
                 "leak",
-                f"The state {name} leaks the reward: it equals the reward of its own row, but for scale. If it is "
+                f"The state {name} leaks the reward: it moves with the reward of its own row. If it is "
                 'known only after the action, remove it from the states; if before, try reward_row = "next".',
             )
 

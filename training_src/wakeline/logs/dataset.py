@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from wakeline.logs.history import present_count
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Finding, LogFileDigest
 
@@ -66,8 +67,7 @@ class Dataset:
 
     @property
     def present_states(self) -> int:
-        """How many of the states are not history."""
-        return (len(self.state_names) + len(self.action_names)) // (self.history + 1) - len(self.action_names)
+        return present_count(len(self.state_names), len(self.action_names), self.history)
 
     @property
     def earlier_actions(self) -> np.ndarray:

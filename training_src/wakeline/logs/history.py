@@ -13,6 +13,11 @@ def history_names(states: Sequence[str], actions: Sequence[str], history: int) -
     return [*states, *(f"{name}[t-{lag}]" for lag in range(1, history + 1) for name in (*states, *actions))]
 
 
+def present_count(states: int, actions: int, history: int) -> int:
+    """How many of the states are not history."""
+    return (states + actions) // (history + 1) - actions
+
+
 def with_history(
     state: np.ndarray, action: np.ndarray, rows: np.ndarray, earliest: np.ndarray, history: int
 ) -> np.ndarray:

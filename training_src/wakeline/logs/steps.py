@@ -8,6 +8,7 @@ import numpy as np
 from wakeline.logs import timing
 from wakeline.logs.expression import Expression
 from wakeline.logs.files.table import Column, Kind, is_bad
+from wakeline.logs.layout import Layout
 from wakeline.logs.missing import hold_last_values
 from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, Schema, some, take_in_place
@@ -55,14 +56,7 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
     marked_end = terminal.copy()
     if layout.truncated:
         marked_end |= schema.column(rows.values, Column(layout.truncated, Kind.FLAG))[:, 0] == 1
-    held = (terminal[:-1] & terminal[1:] & ~ends_run[:-1]).sum()
-    # With no ids, it could be an episode of one step.
-    if layout.terminal and held and (layout.episode or (held > terminal.sum() / 2 and not terminal.all())):
-        message = (
-            f"{quoted(layout.terminal.text)} stays true for {held:,} rows after their episode has ended. Each counts "
-            "as an episode of one step, which lowers the mean return. Leave those rows out of the log."
-        )
-        notes.warning("held_terminal", message)
+    _note_held_terminals(terminal, ends_run, layout, notes)
     last = ends_run | marked_end
     joins_up = schema.joins_up(rows) if layout.next_states else np.zeros(len(rows), bool)
     if layout.next_states and not layout.episode:
@@ -81,18 +75,7 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
 
     unwanted = ~holds(layout.where) if layout.where else np.zeros(len(rows), bool)
     bad, unwanted, no_reward = _bad_rows(rows, schema, spec, unwanted, last, terminal, notes)
-    if unwanted.any() and layout.where:
-        message = (
-            f"{rows_are(unwanted.sum())} left out by [logs] where, from {schema.where(rows, unwanted.argmax())} on."
-        )
-        notes.info("filtered", message, dropped=unwanted.sum())
-    if len(lost := np.flatnonzero(terminal & (bad | unwanted))):
-        message = (
-            f"{schema.where(rows, lost[0])} is terminal, and is among the rows that are left out, as are {len(lost):,} "
-            f"of the {terminal.sum():,} ends. The policy cannot learn from an end that it is not shown. "
-            "Keep those rows."
-        )
-        notes.warning("lost_terminals", message)
+    _note_losses(rows, schema, bad, unwanted, terminal, notes)
     if usual:
         last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, notes)
     # Even steps show for themselves whether a row is missing.
@@ -104,6 +87,34 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
     longest_hole = timing.duration(spec, "max_gap", rows.time) or (timing.duration(spec, "period", rows.time) or 0) / 2
     steps = _without(steps, bad | unwanted, unwanted, longest_hole if spec.period else None, notes)
     return _with_rewards(steps, schema, notes)
+
+
+def _note_held_terminals(terminal: np.ndarray, ends_run: np.ndarray, layout: Layout, notes: Notes) -> None:
+    held = (terminal[:-1] & terminal[1:] & ~ends_run[:-1]).sum()
+    # With no ids, it could be an episode of one step.
+    if layout.terminal and held and (layout.episode or (held > terminal.sum() / 2 and not terminal.all())):
+        message = (
+            f"{quoted(layout.terminal.text)} stays true for {held:,} rows after their episode has ended. Each counts "
+            "as an episode of one step, which lowers the mean return. Leave those rows out of the log."
+        )
+        notes.warning("held_terminal", message)
+
+
+def _note_losses(
+    rows: Rows, schema: Schema, bad: np.ndarray, unwanted: np.ndarray, terminal: np.ndarray, notes: Notes
+) -> None:
+    if unwanted.any():
+        message = (
+            f"{rows_are(unwanted.sum())} left out by [logs] where, from {schema.where(rows, unwanted.argmax())} on."
+        )
+        notes.info("filtered", message, dropped=unwanted.sum())
+    if len(lost := np.flatnonzero(terminal & (bad | unwanted))):
+        message = (
+            f"{schema.where(rows, lost[0])} is terminal, and is among the rows that are left out, as are {len(lost):,} "
+            f"of the {terminal.sum():,} ends. The policy cannot learn from an end that it is not shown. "
+            "Keep those rows."
+        )
+        notes.warning("lost_terminals", message)
 
 
 def _bad_rows(

@@ -19,14 +19,16 @@ from wakeline_core.job import LogsSpec
 
 MOST_TITLE_LINES = 100
 _SNIFFED_LINES, _SURELY_DATA = 30, 4
+_SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
 _TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total", "min", "max")
 _FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
 
 
-def header_line(lines: Sequence[str], wanted: Collection[str]) -> int | None:
+def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | None) -> int | None:
     """The line that holds the job's names; or else the fullest line of words above the data."""
-    words = [[word for word in re.split(r'\s*[,;\t|"]\s*', line.strip()) if word] for line in lines]
+    between = re.compile(rf'\s*[{re.escape(separator or _SEPARATORS)}"]\s*')
+    words = [[word for word in between.split(line.strip()) if word] for line in lines]
     names = set(map(loosely, wanted))
     hits = [len(names & set(map(loosely, line))) for line in words[:MOST_TITLE_LINES]]
     if hits and max(hits) >= max(2, len(names) / 2):
@@ -41,7 +43,7 @@ def header_line(lines: Sequence[str], wanted: Collection[str]) -> int | None:
         elif 2 * len(line) >= usual and len(line) >= min(2, usual):
             # Of two that are as full, the upper is a title, unless the lower holds units.
             units = 2 * sum(bool(_UNIT.fullmatch(word)) for word in line) >= len(line)
-            if best is None or len(line) + (not units and not data_lines) > len(words[best]):
+            if best is None or len(line) + (len(line) > 1 and not units and not data_lines) > len(words[best]):
                 best, data_lines = number, 0
     return best
 
@@ -56,10 +58,10 @@ def delimited_table(
 ) -> SqlTable:
     """A file with no header takes `[logs] columns`, or a `neighbour` file's names if it is as wide."""
     name, lines = text.file.name, next(text.whole_lines(), "").split("\n")[: MOST_TITLE_LINES + SAMPLE_ROWS]
-    header = header_line(lines, wanted)
+    header = header_line(lines, wanted, spec.separator)
     skip = 0 if header is None else header + 1
     top = [line.replace("\0", " ") for line in lines[header or 0 :] if line.strip()] or ["-"]
-    require_few_enough_columns(max(map(top[0].count, ",;\t|")), name)
+    require_few_enough_columns(max(map(top[0].count, _SEPARATORS)), name)
     separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
 
     def fields(line: str) -> list[str]:

@@ -1,0 +1,121 @@
+"""A policy's inputs from raw rows, built as they were for its training."""
+
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wakeline.logs.expression import Expression
+from wakeline.logs.files.table import Kind, Table, spelling
+from wakeline.logs.history import present_count, with_history
+from wakeline.logs.layout import Layout, known_state, time_columns
+from wakeline.logs.missing import SENTINELS
+from wakeline.logs.notes import Notes
+from wakeline.logs.reading import in_periods, read_steps
+from wakeline.logs.rows import Schema
+from wakeline.logs.steps import Steps
+from wakeline.logs.timing import MISSED_STEP
+from wakeline_core.errors import Refusal, listed
+from wakeline_core.job import ActionSpec, LogsSpec
+from wakeline_core.job_file import job_from
+from wakeline_core.policy import PolicyInfo
+
+Label = dict[str, Any]
+
+logger = logging.getLogger(__name__)
+
+
+def inputs_from_rows(info: PolicyInfo, location: str, overrides: Iterable[str]) -> tuple[np.ndarray, list[Label]]:
+    """The labels tell the inputs apart. They are empty where there is simply one input for each row."""
+    spec, notes = _spec(info, location, overrides), Notes()
+    actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if spec.history}
+    steps, schema, count = read_steps(spec, actions, functools.partial(_layout, spec, list(actions)), notes)
+    found, needed = [*schema.state_names, *(name for _, name in schema.actions)], [*(spec.states or ()), *actions]
+    if found != needed:
+        raise Refusal(f"{schema.files[0]} has {listed(found)}, but the policy takes {listed(needed)}.")
+    row_by_row = not (spec.history or spec.period or schema.layout.time)
+    for finding in notes.findings:
+        if row_by_row and finding.kind in notes.dropped:
+            raise Refusal(f"Not every row can be answered. {finding.message}")
+        logger.info("%s", finding.message)
+    if row_by_row:
+        return schema.part(steps.values, schema.layout.states), [{}] * count
+
+    steps = in_periods(steps, schema, spec, actions, notes)
+    if spec.history and schema.layout.time:
+        _require_same_pace(steps.usual_step(), info.control_period)
+    states, padded = _with_padded_history(steps, schema, info, spec.history)
+    order = np.arange(len(steps)) if spec.period or schema.long else np.lexsort((steps.line, steps.file))
+    places = [{"file": schema.files[steps.file[row]], "row": int(steps.line[row])} for row in order]
+    return states[order], [
+        place | {"padded": True} if padded[row] else place for row, place in zip(order, places, strict=True)
+    ]
+
+
+def _spec(info: PolicyInfo, location: str, overrides: Iterable[str]) -> LogsSpec:
+    """A few rows cannot show for themselves what is a marker or a gap, so the policy says."""
+    keys: dict[str, Any] = {"missing": _impossible_markers(info)}
+    if info.control_period and info.logs.get("history") and "period" not in info.logs:
+        keys["max_gap"] = MISSED_STEP * info.control_period
+    spec = job_from({"logs": keys | info.logs | {"path": location}}, "The policy's [logs]", overrides).logs
+    if spec.history != info.logs.get("history", 0):
+        raise Refusal("[logs] history is part of the policy, and cannot be set here. Train with another.")
+    present = present_count(len(info.states), len(info.actions), spec.history)
+    return spec.model_copy(update={"states": tuple(info.states[:present]), "reward": "0", "time_limit": False})
+
+
+def _impossible_markers(info: PolicyInfo) -> list[float]:
+    if not info.state_min:
+        return []
+    low, high = np.array([info.state_min + info.action_min, info.state_max + info.action_max])[..., None]
+    return SENTINELS[(np.abs(SENTINELS - (low + high) / 2) > high - low).all(axis=0)].tolist()
+
+
+def _require_same_pace(step: float | None, trained: float | None) -> None:
+    if step and trained and not 1 / MISSED_STEP < step / trained < MISSED_STEP:
+        raise Refusal(
+            f"The rows are {step:g} apart, but the policy's history is in steps of {trained:g}. "
+            f"Resample them with --set logs.period={trained:g}."
+        )
+
+
+def _with_padded_history(steps: Steps, schema: Schema, info: PolicyInfo, history: int) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs, and whether each reaches back before its episode."""
+    state, action = (schema.part(steps.values, part) for part in (schema.layout.states, schema.layout.actions))
+    starts, rows = np.roll(steps.last, 1), np.arange(len(steps))
+    earliest = np.maximum.accumulate(np.where(starts, rows, 0))
+    states = with_history(state, action, rows, earliest, history)
+    # Before an episode's first decision, no action is known.
+    middle = np.tile(np.add(info.action_min, info.action_max) / 2, (starts.sum(), 1))
+    states[starts, state.shape[1] :] = np.tile(np.column_stack([state[starts], middle]), history)
+    return states, rows - earliest < history
+
+
+def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[str]) -> Layout:
+    """By name, where `obs[2]` is an element of a list column; or RLlib's columns, for names that it leaves out."""
+
+    def present(name: str | None) -> str | None:
+        return name if name and spelling(name, table.columns) else None
+
+    def columns_and_labels(names: Sequence[str], known: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        whole = tuple(dict.fromkeys(n if spelling(n, table.columns) else n.rpartition("[")[0] or n for n in names))
+        return (tuple(known), tuple(names)) if names and known and not any(map(present, whole)) else (whole, ())
+
+    states, state_labels = columns_and_labels(spec.states or (), known_state([*table.columns, "actions", "rewards"]))
+    chosen, action_labels = columns_and_labels(actions, ["actions"] if present("actions") else [])
+    in_order = bool(spec.history or spec.period or spec.hold) or columns != table.columns
+    time = time_columns(spec) if in_order and (spec.period or all(map(present, time_columns(spec)))) else ()
+    terminal = Expression("terminal", spec.terminal, columns, Kind.FLAG) if spec.terminal and in_order else None
+    return Layout(
+        states,
+        chosen,
+        Expression("reward", "0", []),
+        episode=(present(spec.episode) or present("eps_id")) if in_order else None,
+        time=time,
+        terminal=terminal if terminal and all(present(column.name) for column in terminal.columns) else None,
+        needs_clock=bool(time and spec.episode_period),
+        state_labels=state_labels,
+        action_labels=action_labels,
+    )
