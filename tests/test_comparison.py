@@ -43,6 +43,14 @@ def test_in_a_grown_log_nothing_is_held_out_that_the_earlier_policy_trained_on(t
     assert after.held_out.mean() == pytest.approx(0.3, abs=0.02)
 
 
+def test_episodes_that_idle_alike_are_not_taken_for_each_other(tmp_path):
+    idle = {"level": 500, "target": 500, "pump": 4}
+    dataset = read(tank_job(tmp_path, rows=[row | idle if row["step"] < 10 else row for row in tank_rows()]))
+    first = ScaledLog.of(dataset, 0.97)
+    again = ScaledLog.of(dataset, 0.97, earlier_marks=first.marks)
+    assert again.unseen_stretches == 12 and (again.held_out == first.held_out).all()
+
+
 def test_the_gain_over_the_serving_policy_holds_the_truth(tmp_path, trained):
     job = tank_job(tmp_path, RUN_QUICKLY, tank_rows() + MORE)
     train(load_job(trained / "job.toml", ["train.algorithm=bc", "judge.model_updates=1"]), tmp_path / "clone")

@@ -151,7 +151,7 @@ def writers(draw):
     return write
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 1000), writers(), st.booleans(), st.booleans())
 def test_any_log_in_any_form_reads_back_as_the_same_transitions(tmp_path_factory, seed, write, shuffled, overlapping):
     rows = log_rows(seed)

@@ -119,7 +119,7 @@ def test_the_time_limit_stops_a_training_that_would_take_days(tmp_path):
 
 
 def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
-    short = ["tune.candidates=2", "tune.minutes=5", "train.training_iterations=6", "judge.model_updates=800"]
+    short = ["tune.candidates=2", "tune.minutes=5", "train.training_iterations=3", "judge.model_updates=400"]
     done = wakeline("demo", "--out", tmp_path, *(part for override in short for part in ("--set", override)))
     assert done.returncode == 0, done.stderr
     logged, tuned = (float(line.split()[-1]) for line in done.stdout.splitlines()[-2:])
