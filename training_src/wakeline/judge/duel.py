@@ -1,11 +1,17 @@
 """One policy against another, in the verdict's model, on the same scenarios and the same noise."""
 
-import numpy as np
-
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import SHARED_ERROR_SHARE, SPREAD_FACTOR, Actor, Assessment, assess
+from wakeline.judge.interval import (
+    SHARED_ERROR_SHARE,
+    SPREAD_FACTOR,
+    Actor,
+    Assessment,
+    assess,
+    gain_within,
+    t_quantile,
+)
 from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, no_basis
-from wakeline_core.result import Gain, Judgement
+from wakeline_core.result import Judgement
 
 
 def duel(evidence: Evidence, challenger: Assessment, holder: Actor) -> Judgement:
@@ -17,15 +23,14 @@ def duel(evidence: Evidence, challenger: Assessment, holder: Actor) -> Judgement
     estimate, count = float(difference.mean()), difference.shape[1]
     at_stake = abs(estimate) + evidence.simulation.scenarios.every_logged_return.std()
     doubts = {
-        "sampling": (1.645 + 2 / max(1, count - 2)) * difference.mean(0).std() / max(1, count - 1) ** 0.5,
+        "sampling": t_quantile(count) * difference.mean(0).std() / max(1, count - 1) ** 0.5,
         "model_spread": SPREAD_FACTOR * difference.mean(1).std(ddof=1),
         "models_disagree": abs(challenger.in_rival_model - held.in_rival_model - estimate),
         "multi_step_error": abs(challenger.forecast_error - held.forecast_error),
         "outside_the_data": max(challenger.unknown_share, held.unknown_share) * at_stake,
         "shared_error": SHARED_ERROR_SHARE * abs(estimate),
     }
-    half = float(np.linalg.norm(list(doubts.values())))
-    gain = Gain(estimate=estimate, low=estimate - half, high=estimate + half)
+    gain = gain_within(estimate, doubts)
     told = {"gain": gain, "doubts": {name: float(value) for name, value in doubts.items()}}
     judged = "On episodes that neither trained on, the new policy"
     if gain.low > 0 and challenger.unknown_share <= MOST_OUTSIDE_SHARE:

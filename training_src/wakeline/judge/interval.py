@@ -40,8 +40,17 @@ class Assessment:
 
     @property
     def gain(self) -> Gain:
-        half = float(np.linalg.norm(list(self.doubts.values())))
-        return Gain(estimate=self.estimate, low=self.estimate - half, high=self.estimate + half)
+        return gain_within(self.estimate, self.doubts)
+
+
+def gain_within(estimate: float, doubts: dict[str, float]) -> Gain:
+    half = float(np.linalg.norm(list(doubts.values())))
+    return Gain(estimate=estimate, low=estimate - half, high=estimate + half)
+
+
+def t_quantile(scenarios: int) -> float:
+    """Student's, to within 2% from six scenarios up."""
+    return 1.645 + 2 / max(1, scenarios - 2)
 
 
 @torch.no_grad()
@@ -101,5 +110,4 @@ def _gain_and_its_sampling_error(returns: np.ndarray, scenarios: Scenarios) -> t
     slope = np.clip(np.mean((returns - returns.mean()) * (logged - logged.mean())) / (logged.var() + 1e-30), 0, 1.5)
     gain = returns.mean() - slope * (logged.mean() - every.mean()) - every.mean()
     variance = (returns - slope * logged).var() / max(1, count - 2) + (1 - slope) ** 2 * every.var() / len(every)
-    t_quantile = 1.645 + 2 / max(1, count - 2)  # Student's, to within 2% from six scenarios up.
-    return float(gain), float(t_quantile * variance**0.5)
+    return float(gain), float(t_quantile(count) * variance**0.5)

@@ -122,14 +122,14 @@ class _Checks:
                 "constant_state", f"The state {name} is constant at {values[0]:g}{sentinel}. Remove it from the states."
             )
             return
-        self._far_out(values, f"state {name}")
+        self._far_out(values, name)
         change = np.diff(values)
         if not (self.dataset.external[index] and self.dataset.external_is_declared):
-            self._stuck(values, change == 0, name)
+            self._stuck(values, change, name)
         rises, falls = int((change > 0).sum()), int((change < 0).sum())
         self._leaks(index, name, is_counter=rises > 100 * max(falls, 0.2) and falls < len(self.dataset.returns) / 4)
 
-    def _far_out(self, values: np.ndarray, what: str) -> None:
+    def _far_out(self, values: np.ndarray, name: str) -> None:
         """Also finds a marker that fills many rows, by leaving the extreme value out of the usual range."""
         for row in (int(values.argmin()), int(values.argmax())):
             others = (sample := values[self.rows])[sample != values[row]]
@@ -137,15 +137,16 @@ class _Checks:
             if high > low and not low - FAR_OUT * (high - low) <= values[row] <= high + FAR_OUT * (high - low):
                 self.warn(
                     "outlier",
-                    f"{self.dataset.where(row)}: the {what} is {values[row]:.7g}, "
+                    f"{self.dataset.where(row)}: the state {name} is {values[row]:.7g}, "
                     f"though it is mostly from {low:.4g} to "
                     f"{high:.4g}. If that is a sentinel value, add it to [logs] missing; "
                     "leave out spikes with [logs] where.",
                 )
                 return
 
-    def _stuck(self, values: np.ndarray, still: np.ndarray, name: str) -> None:
+    def _stuck(self, values: np.ndarray, change: np.ndarray, name: str) -> None:
         """A reading that changes at most steps, and then not at all, unless it often rests at that very value."""
+        still = change == 0
         edges = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
         start, end = edges[edges[:, 1] - edges[:, 0] >= SHORTEST_STUCK_RUN].T
         changes = int((~still).sum()) - len(start)  # Not those that end a rest, as all of a set point's do.
@@ -153,7 +154,7 @@ class _Checks:
             return
         liveliness, length = changes / (len(still) - (end - start).sum()), end - start
         _, which, repeats = np.unique(values[start], return_inverse=True, return_counts=True)
-        step = np.abs(np.diff(values))
+        step = np.abs(change)
         drops_out = step[start - 1] > 10 * np.median(step[~still])
         # A coarse sensor rests often, so it has to rest for much longer.
         too_long = (liveliness >= 0.8) | ((liveliness >= 0.2) & (length >= max(200, len(still) / 10)))

@@ -1,6 +1,6 @@
 """From steps to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
         steps.values[steps.last, position] = np.nan  # Nothing tells what came of it.
     reward = np.where(steps.last, np.nan, np.roll(steps.reward, -1))
     terminal = np.roll(steps.terminal, -1) & ~steps.last
-    return Steps(**vars(steps) | {"reward": reward, "terminal": terminal})
+    return replace(steps, reward=reward, terminal=terminal)
 
 
 def build_episodes(steps: Steps, schema: Schema, history: int, notes: Notes) -> Episodes:

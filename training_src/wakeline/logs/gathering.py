@@ -66,7 +66,8 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     if not len(rows):
         raise Refusal(f"No row can be used. {notes.findings[-1].message}")
     if files.long:
-        rows, spans, written = files.long.widened(rows, spans, written, layout, files.names, notes)
+        rows, spans = files.long.widened(rows, spans, layout, files.names, notes)
+        written = {}  # They are cells of records, which the new rows do not match.
     return (
         rows,
         Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long)),
@@ -93,10 +94,9 @@ def _read(
             continue
         if len(layout.time) == 1 and layout.timed:
             _count_midnights(table, cells, layout.time[0])
-        files = files or _Files(layout, table.columns, long, _unchanging(table))
-        files.unchanging = {
-            name: text for name, text in _unchanging(table).items() if files.unchanging.get(name) == text
-        }
+        unchanging = _unchanging(table)
+        files = files or _Files(layout, table.columns, long, unchanging)
+        files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
         found = _shape(layout, cells)
         if found != (shape := shape or found):
             raise Refusal(

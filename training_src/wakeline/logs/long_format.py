@@ -33,8 +33,6 @@ TAG_NAMES = (
 VALUE_NAMES = ("value", "val", "reading", "tagvalue", "wert", "valeur")
 _BAD_QUALITY = re.compile("bad|invalid|fail|error", re.I)
 
-Written = dict[tuple[int, int, str], str]
-
 
 @dataclass(frozen=True)
 class Long:
@@ -58,14 +56,8 @@ class Long:
         return [self._tags(layout), *quality, *dict.fromkeys(values)]
 
     def widened(
-        self,
-        records: Rows,
-        spans: dict[Column, range],
-        written: Written,
-        layout: Layout,
-        files: Sequence[str],
-        notes: Notes,
-    ) -> tuple[Rows, dict[Column, range], Written]:
+        self, records: Rows, spans: dict[Column, range], layout: Layout, files: Sequence[str], notes: Notes
+    ) -> tuple[Rows, dict[Column, range]]:
         def read(column: Column) -> np.ndarray:
             return records.values[:, spans[column].start]
 
@@ -76,30 +68,28 @@ class Long:
         if others := int((~(tag >= 0)).sum()):
             notes.info("other_tags", f"{rows_are(others)} of tags that the job does not use.", dropped=others)
 
-        # One axis for all episodes: each is moved past the one before.
         used = np.flatnonzero(tag >= 0)
         used = used[np.lexsort((records.time[used], records.label[used]))]
-        time, label = records.time[used], records.label[used]
-        grid, at = self._grid(time, label, np.bincount(tag[used].astype(int)).max(), len(tags.texts), files[0])
+        tag, time, label = tag[used], records.time[used], records.label[used]
+        grid, at = self._grid(time, label, np.bincount(tag.astype(int)).max(), len(tags.texts), files[0])
         rows = Rows(
             np.empty((len(grid), len(layout.values())), order="F"),
             label[at],
             grid,
             records.clock[used[at]] + grid - time[at],
-            np.zeros(len(grid), np.int32) if len(files) == 1 else records.file[used[at]],
+            records.file[used[at]],
             records.line[used[at]],
             np.zeros(len(grid), np.int32),
         )
-        good = ~(read(self.quality)[used] >= 0) if self.quality else True
         for position, column in enumerate(layout.values()):
-            own = np.flatnonzero(tag[used] == tags.texts.index(column.name))
-            values, switches = read(self._value_of(column))[used], read(Column(self.value, Kind.FLAG))[used]
-            if column.kind is Kind.NUMBER and np.isnan(values[own]).all():
-                values = switches
-            values = np.where(good, values, np.nan)[own]
-            values[_clashes(column.name, values, time[own], label[own], records.file[used[own]], layout, notes)] = (
-                np.nan
-            )
+            own = np.flatnonzero(tag == tags.texts.index(column.name))
+            source = used[own]
+            values = read(self._value_of(column))[source]
+            if column.kind is Kind.NUMBER and np.isnan(values).all():
+                values = read(Column(self.value, Kind.FLAG))[source]
+            if self.quality:
+                values[read(self.quality)[source] >= 0] = np.nan
+            values[_clashes(column.name, values, time[own], label[own], records.file[source], layout, notes)] = np.nan
             if layout.reward.is_column and column in layout.reward.columns and 2 * len(own) < len(rows):
                 message = (
                     f"The reward {quoted(column.name)} has {len(own):,} records for {len(rows):,} rows, and is earned "
@@ -108,7 +98,7 @@ class Long:
                 notes.warning("held_reward", message)
             rows.values[:, position] = self._as_of(rows, at, own, time[own], label[own], values)
         notes.info("long_format", f"{len(used):,} records of {len(tags.texts)} tags are read as {len(rows):,} rows.")
-        return rows, {column: range(i, i + 1) for i, column in enumerate(layout.values())}, {}
+        return rows, {column: range(i, i + 1) for i, column in enumerate(layout.values())}
 
     def _grid(
         self, time: np.ndarray, label: np.ndarray, busiest: int, width: int, file: str

@@ -5,17 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from wakeline_core.aws.artifact import fetch_artifact
+from wakeline_core.aws.artifact import ARTIFACT_FILES, Artifact, fetch_artifact
 from wakeline_core.aws.comparison import comparison_name
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
-from wakeline_core.aws.records import LEDGER, Ledger, Outcome, outcome_key, run_key
+from wakeline_core.aws.records import Outcome, outcome_key, run_key
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder, write_atomically
-from wakeline_core.policy import POLICY_FILE
-from wakeline_core.result import REPORT_FILE, RESULT_FILE, Result, gain_text
+from wakeline_core.result import REPORT_FILE, gain_text
 
 SHOWN_TRIALS = 10
-_FILES = (POLICY_FILE, RESULT_FILE, REPORT_FILE)
 
 
 def status(name: str | None, environment: Mapping[str, str], out: Path | None) -> Iterator[str]:
@@ -23,7 +21,7 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
     if out:
         require_writable_folder(out)
     deployment = Deployment.from_environment(environment)
-    names = [name] if name else [entry.name for entry in (deployment.store.get(LEDGER, Ledger) or Ledger()).runs]
+    names = [name] if name else deployment.latest_runs()
     job = next(filter(None, map(deployment.tuning_job, reversed(names))), None)
     if not job:
         raise Refusal(
@@ -35,14 +33,16 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
     if outcome := deployment.store.get(outcome_key(name), Outcome):
         yield from outcome.message.splitlines()
         files = {
-            file: stored.content for file in _FILES if out and (stored := deployment.store.fetch(run_key(name, file)))
+            file: stored.content
+            for file in ARTIFACT_FILES
+            if out and (stored := deployment.store.fetch(run_key(name, file)))
         }
     else:
         if comparison := deployment.training_job(comparison_name(name)):
             yield f"The winner's comparison is {_words(comparison['TrainingJobStatus'])}."
-        files = _best_so_far(deployment, trials)
-        if files:
-            result = Result.model_validate_json(files[RESULT_FILE])
+        files = {}
+        if best := _best_so_far(deployment, trials):
+            files, result = best.files, best.result
             yield f"The best trial's verdict: {result.verdict}, {gain_text(result.gain)}. {result.reason}"
     if deployment.registry:
         approved = deployment.registry.approved()
@@ -78,9 +78,9 @@ def _progress(job: dict[str, Any], trials: list[dict[str, Any]]) -> Iterator[str
         yield f"  and {len(trials) - SHOWN_TRIALS} more"
 
 
-def _best_so_far(deployment: Deployment, trials: list[dict[str, Any]]) -> dict[str, bytes]:
+def _best_so_far(deployment: Deployment, trials: list[dict[str, Any]]) -> Artifact | None:
     best = deployment.training_job(trials[0]["TrainingJobName"]) if trials and score(trials[0]) is not None else None
-    return fetch_artifact(deployment.store.s3, best["ModelArtifacts"]["S3ModelArtifacts"]).files if best else {}
+    return fetch_artifact(deployment.store.s3, best["ModelArtifacts"]["S3ModelArtifacts"]) if best else None
 
 
 def _short(value: str) -> str:

@@ -13,6 +13,7 @@ from wakeline_core.errors import WakelineError
 from wakeline_core.policy import POLICY_FILE
 from wakeline_core.result import REPORT_FILE, RESULT_FILE, Result
 
+ARTIFACT_FILES = (POLICY_FILE, RESULT_FILE, REPORT_FILE)
 LARGEST_ARTIFACT_BYTES = 2**28
 
 
@@ -37,7 +38,7 @@ def fetch_artifact(s3: Any, uri: str) -> Artifact:
                 if member.offset_data + member.size > LARGEST_ARTIFACT_BYTES:
                     raise DamagedArtifact(f"{uri} unpacks to more than {LARGEST_ARTIFACT_BYTES >> 20} MiB.")
                 name = member.name.removeprefix("./")
-                if member.isfile() and name in (POLICY_FILE, RESULT_FILE, REPORT_FILE):
+                if member.isfile() and name in ARTIFACT_FILES:
                     files[name] = stream.read() if (stream := archive.extractfile(member)) else b""
         result = Result.model_validate_json(files[RESULT_FILE])
         whole = hashlib.sha256(files[POLICY_FILE]).hexdigest() == result.policy_sha256

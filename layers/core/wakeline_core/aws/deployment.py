@@ -8,7 +8,7 @@ from typing import Any, Self
 import boto3
 from botocore.config import Config
 
-from wakeline_core.aws.records import Store, error_code
+from wakeline_core.aws.records import LEDGER, Ledger, Store, error_code
 from wakeline_core.aws.registry import Registry
 from wakeline_core.aws.session import LocalSession, aws_session
 from wakeline_core.aws.settings import ServiceSettings
@@ -25,10 +25,12 @@ class Deployment:
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str], config: Config = _PATIENT) -> Self:
-        settings = ServiceSettings.from_environment(environment)
-        return cls(
-            LocalSession(settings.local_endpoint) if settings.is_local else aws_session(environment), settings, config
-        )
+        return cls.of(ServiceSettings.from_environment(environment), environment, config)
+
+    @classmethod
+    def of(cls, settings: ServiceSettings, environment: Mapping[str, str], config: Config = _PATIENT) -> Self:
+        session = LocalSession(settings.local_endpoint) if settings.is_local else aws_session(environment)
+        return cls(session, settings, config)
 
     @cached_property
     def sagemaker(self) -> Any:
@@ -41,6 +43,10 @@ class Deployment:
     @cached_property
     def registry(self) -> Registry | None:
         return Registry(self.sagemaker, self.store, self.settings.group) if self.settings.group else None
+
+    def latest_runs(self) -> list[str]:
+        """Their names, oldest first."""
+        return [entry.name for entry in (self.store.get(LEDGER, Ledger) or Ledger()).runs]
 
     def tuning_job(self, name: str) -> dict[str, Any] | None:
         return self._if_there(self.sagemaker.describe_hyper_parameter_tuning_job, HyperParameterTuningJobName=name)

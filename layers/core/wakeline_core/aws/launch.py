@@ -13,7 +13,6 @@ from wakeline_core.aws.plan import Plan, Submission, make_plan
 from wakeline_core.aws.records import error_code, run_key
 from wakeline_core.aws.s3 import explained
 from wakeline_core.aws.schedule import Schedule, Skip
-from wakeline_core.aws.session import LocalSession, aws_session
 from wakeline_core.aws.settings import Settings
 from wakeline_core.errors import Refusal
 
@@ -79,9 +78,9 @@ def _launch(
     if deployment.tuning_job(plan.name):
         return Launched(plan.name, repeated=True)
     schedule = Schedule(deployment, plan)
-    if scheduled and (skip := schedule.reason_to_skip()):  # Before the SDK's seconds of importing.
-        return Launched(skip.earlier, repeated=False, skipped=skip.reason)
     if scheduled:
+        if skip := schedule.reason_to_skip():  # Before the SDK's seconds of importing.
+            return Launched(skip.earlier, repeated=False, skipped=skip.reason)
         parent, notes = schedule.parent()
         plan = replace(plan, parent=parent).noting(*notes)
 
@@ -146,9 +145,7 @@ def _create(
 
 def _connect(environment: Mapping[str, str]) -> tuple[Settings, Deployment]:
     settings = Settings.from_environment(environment)
-    deployment = Deployment(
-        LocalSession(settings.local_endpoint) if settings.is_local else aws_session(environment), settings
-    )
+    deployment = Deployment.of(settings, environment)
     if settings.is_local:
         try:
             deployment.store.s3.list_buckets()

@@ -13,17 +13,7 @@ from botocore.exceptions import ClientError
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
-from wakeline_core.aws.records import (
-    APPROVALS,
-    LEDGER,
-    Approvals,
-    Ledger,
-    Outcome,
-    Run,
-    error_code,
-    outcome_key,
-    run_key,
-)
+from wakeline_core.aws.records import APPROVALS, Approvals, Outcome, Run, error_code, outcome_key, run_key
 from wakeline_core.aws.registry import APPROVED, PENDING, REJECTED, Registry
 from wakeline_core.errors import Refusal
 from wakeline_core.result import REPORT_FILE, Result, gain_text
@@ -46,7 +36,7 @@ def promote(event: object, environment: Mapping[str, str]) -> dict[str, str]:
     elif "ModelPackageGroupName" in detail:
         names = []
     else:
-        names = [entry.name for entry in (deployment.store.get(LEDGER, Ledger) or Ledger()).runs]
+        names = deployment.latest_runs()
 
     _note_switch(deployment, deployment.registry)
     states, failures = {}, []

@@ -70,11 +70,10 @@ class Schedule:
         ]
         # A failure may have been SageMaker's, or may have been mended since.
         failures = [old for old, failed in same_logs if failed and (old.job_file, old.code) == (run.job_file, run.code)]
-        if (
-            done := [old for old, failed in same_logs if not failed]
-            or failures[: len(failures) >= TRIES_ON_THE_SAME_LOGS]
-        ):
-            return Skip(done[0].name, f"There are no new logs since the run {done[0].name}.")
+        succeeded = [old for old, failed in same_logs if not failed]
+        if succeeded or len(failures) >= TRIES_ON_THE_SAME_LOGS:
+            latest = (succeeded or failures)[0].name
+            return Skip(latest, f"There are no new logs since the run {latest}.")
         return None
 
     def parent(self) -> tuple[str | None, list[str]]:

@@ -103,7 +103,7 @@ def _sniffed(connection: duckdb.DuckDBPyConnection, name: str, scratch: Path, li
 
 def _distinct(header: list[str]) -> list[str]:
     """A repeated name is made unusable, so that a job that needs it is told rather than given the first."""
-    header = [name.strip() for name in [header[0].lstrip("# "), *header[1:]]] if header[0][:2] == "# " else header
+    header = [header[0].lstrip("# "), *header[1:]] if header[0][:2] == "# " else header
     header = [name.strip() for name in header]
     counts = Counter(header)
     return [f"{name} (column {i})" if counts[name] > 1 or not name else name for i, name in enumerate(header, 1)]

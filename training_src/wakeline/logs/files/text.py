@@ -26,9 +26,11 @@ class Text:
 
     @classmethod
     def of(cls, file: LogFile, declared: str | None) -> Self:
+        if declared:
+            return cls(file, declared)
         with file.path.open("rb") as stream:
             detected = chardet.detect(stream.read(2**14), include_encodings=ENCODINGS)["encoding"]
-        return cls(file, declared or detected or "utf-8")
+        return cls(file, detected or "utf-8")
 
     def chunks(self) -> Iterator[str]:
         """Bytes that are no text stay apart as escapes, so that they spoil one cell and no more."""

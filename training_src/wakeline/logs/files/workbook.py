@@ -19,7 +19,7 @@ def sheets(file: LogFile, scratch: Path) -> Iterator[LogFile]:
         with file.path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             for sheet in book.worksheets:
-                name, width = f"{file.name}, sheet {sheet.title}", 0
+                name = f"{file.name}, sheet {sheet.title}"
                 sheet.reset_dimensions()
                 with scratch.open("w", encoding="utf-8", newline="") as out:
                     rows = [_trimmed(row, name) for row in sheet.iter_rows(values_only=True)]
