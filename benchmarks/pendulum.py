@@ -13,25 +13,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
 import psutil
 
+from pendulum_task import MEDIUM, add_logs_option, true_return, write_job
 from wakeline import Policy
 
-# The log, its `[tune]` section, and the return to reach.
-CASES = [("pendulum_medium_sac_50eps.zip", "minutes = 2", -200), ("enormous.zip", "", -180)]
-TORQUE_PER_ACTION = 2  # These logs hold actions from -1 to 1.
-EPISODES = 200
-
-
-def true_return(policy: Policy) -> float:
-    plants = gym.make_vec("Pendulum-v1", EPISODES)
-    states, total = plants.reset(seed=10_000)[0], 0.0
-    for _ in range(200):
-        states, rewards, *_ = plants.step(TORQUE_PER_ACTION * policy.act(states))
-        total += float(np.mean(rewards))
-    return total
+# The log, its settings, and the return to reach.
+CASES = [(MEDIUM, ["tune.minutes=2"], -200), ("enormous.zip", [], -180)]
 
 
 def measured(command: list[str]) -> tuple[float, float]:
@@ -49,25 +37,20 @@ def measured(command: list[str]) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--logs", type=Path, default=Path("../shared/data/rllib-pendulum"), help="RLlib's pendulum folder"
-    )
+    add_logs_option(parser)
+    parser.add_argument("--set", nargs="+", default=[], metavar="SECTION.KEY=VALUE", help="for every job")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
-    if not all((options.logs / name).exists() for name, *_ in CASES):
-        sys.exit(f"RLlib's pendulum logs are not in {options.logs}. docs/benchmarks.md says where they come from.")
     print("| Log | Seed | Logged | Estimated | True | Target | Candidates | Seconds | Peak GiB |\n" + "|---" * 9 + "|")
     for name, tune, target in CASES:
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                job = Path(folder, "job.toml")
-                job.write_text(
-                    f"[logs]\npath = '{(options.logs / name).absolute()}'\n"
-                    "[actions]\nactions = { min = -1, max = 1 }\n"
-                    f"[train]\nseed = {seed}\n[tune]\n{tune}\n"
+                job = write_job(Path(folder), options.logs / name)
+                settings = [f"--set={setting}" for setting in (f"train.seed={seed}", *tune, *options.set)]
+                seconds, memory = measured(
+                    [sys.executable, "-m", "wakeline", "tune", str(job), "--out", folder, *settings]
                 )
-                seconds, memory = measured([sys.executable, "-m", "wakeline", "tune", str(job), "--out", folder])
-                result, true = json.loads(Path(folder, "result.json").read_text()), true_return(Policy(folder))
+                result, true = json.loads(Path(folder, "result.json").read_text()), true_return(Policy(folder).act)
             print(
                 f"| {name} | {seed} | {result['logged_return']:.0f} | {result['estimated_return']:.0f} | {true:.0f} "
                 f"| {target} | {len(result['candidates'])} | {seconds:.0f} | {memory:.2f} |",

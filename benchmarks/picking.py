@@ -15,6 +15,7 @@ import torch
 from ground_truth import UNSEEN_PLANTS, Log
 from wakeline import Policy, load_job
 from wakeline.inputs import read_inputs
+from wakeline.learners.capture import Captured
 from wakeline.learners.networks import flatten, forward, initial_layers, views
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import act
@@ -42,20 +43,24 @@ def fitted_q_values(outcomes: list[Outcome], log: ScaledLog) -> torch.Tensor:
         state = state.expand(count, -1, -1)
         return forward(critics, torch.cat([state, act(actors, state, log.dataset.choices is not None)], dim=2))[..., 0]
 
-    for _ in range(FQE_UPDATES):
+    def update() -> None:
         batch = replay.sample(FQE_BATCH, generator)
         next_value = own_value(views(slow, optimiser.parameters), batch.next_state)
         target = batch.reward + log.scaling.discount * (1 - batch.terminal) * next_value
         q = forward(optimiser.parameters, torch.cat([batch.state, batch.action], dim=1).expand(count, -1, -1))[..., 0]
         optimiser.minimise((q - target).square().mean(1).sum())
         slow.lerp_(optimiser.values, 0.05)
+
+    step = Captured(update, torch.device("cpu"))
+    for _ in range(FQE_UPDATES):
+        step()
     starts = torch.from_numpy(np.unique(log.dataset.transitions.episode, return_index=True)[1])
     return own_value(views(slow, optimiser.parameters), log.replay.rows(starts).state).mean(1)
 
 
-def scores_of(log: Log, minutes: float) -> tuple[str, list[float]]:
+def scores_of(log: Log, settings: list[str]) -> tuple[str, list[float]]:
     with tempfile.TemporaryDirectory() as folder:
-        job = load_job(log.write(Path(folder)), [f"tune.minutes={minutes}"])
+        job = load_job(log.write(Path(folder)), settings)
         started = time.monotonic()
         inputs = read_inputs(job, Path(folder))
     outcomes, evidence = search(job, inputs, started)
@@ -86,12 +91,15 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seed", type=int, default=200)
     parser.add_argument("--noise", type=float, default=NOISE, help="The share of random actions.")
+    parser.add_argument("--set", nargs="+", default=[], metavar="SECTION.KEY=VALUE", help="for every job")
     options = parser.parse_args()
     print("| Plant | Picked | The pick | Unrefined | Best candidate | Lowest TD error | Fitted Q evaluation |")
     print("|---" * 7 + "|")
     rows = []
     for plant in options.plants:
-        picked, figures = scores_of(Log(plant, SKILL, options.noise, EPISODES, options.seed), options.minutes)
+        picked, figures = scores_of(
+            Log(plant, SKILL, options.noise, EPISODES, options.seed), [f"tune.minutes={options.minutes}", *options.set]
+        )
         rows.append(figures)
         print(f"| {plant} | {picked} |", *(f"{figure:.0f} |" for figure in figures), flush=True)
     print("| Mean | |", *(f"{figure:.0f} |" for figure in np.mean(rows, axis=0)))

@@ -1,93 +1,202 @@
-"""CQL updates per second on one thread, Wakeline beside d3rlpy.
+"""Updates per second: Wakeline beside d3rlpy and RLlib, on the same data, sizes and threads.
 
-Both sample batches of 128 from the same 10,000 transitions of a pendulum's shape, and train 2x64 networks,
-twin critics, a tuned temperature and 2 sampled actions. d3rlpy's Lagrange step is off, as Wakeline's is.
-Each measurement is a fresh process, and the contestants take turns.
+All sample their batches from 10,000 transitions of a pendulum's shape. CQL has twin critics and a tuned temperature;
+the peers' Lagrange step and cloning phase are off, as Wakeline has them. Each measurement is a fresh process, and
+the contestants take turns. Wakeline's own rows need only torch and numpy; a peer that is missing is left out.
 """
 
 import argparse
+import json
+import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-ROWS, BATCH, HIDDEN, SAMPLED_ACTIONS = 10_000, 128, 64, 2
-WARM_UP_UPDATES, SECONDS = 30, 4
+from contestants import (
+    LARGE,
+    ROOT,
+    SMALL,
+    Sizes,
+    Transitions,
+    d3rlpy_trainer,
+    peer_environment,
+    peer_python,
+    rllib_trainer,
+)
+
+sys.path[:0] = [str(ROOT / "training_src"), str(ROOT / "layers/core")]  # So that nothing has to be installed.
+
+ROWS, WARM_UP_UPDATES, SECONDS = 10_000, 5, 3
+PEER_MODULES = {"d3rlpy": "d3rlpy", "rllib": "ray"}
 
 
-def transitions() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+@dataclass(frozen=True)
+class Contestant:
+    library: str
+    population: int = 1
+    precision: str = "float32"
+    captured: bool = True
+
+    def __str__(self) -> str:
+        notes = [f"per candidate of {self.population}"] * (self.population > 1) + ["eager"] * (not self.captured)
+        return ", ".join([self.library, *notes, *[self.precision] * (self.precision != "float32")])
+
+
+def works(device: str) -> list[tuple[str, Sizes, list[Contestant]]]:
+    from wakeline.learners.precision import has_bfloat16
+
+    def ours(**settings: object) -> Contestant:
+        return Contestant("wakeline", **{"precision": "auto" if device == "cuda" else "float32"} | settings)
+
+    d3rlpy, rllib = Contestant("d3rlpy"), Contestant("rllib")
+    many = [ours(population=size) for size in ((32, 64) if device == "cuda" else (8,))]
+    lower = [ours(precision="bfloat16")] if has_bfloat16(torch.device(device)) else []
+    return [
+        ("cql", SMALL, [d3rlpy, rllib, ours(captured=False), ours(), *many]),
+        ("cql", LARGE, [d3rlpy, rllib, ours(precision="float32"), *lower]),
+        ("iql", SMALL, [d3rlpy, ours(), many[0]]),
+        ("td3bc", SMALL, [d3rlpy, ours(), many[0]]),
+    ]
+
+
+def transitions() -> Transitions:
     random = np.random.default_rng(0)
     state, action, reward = random.normal(size=(ROWS, 3)), random.uniform(-1, 1, (ROWS, 1)), random.normal(size=ROWS)
-    return state.astype(np.float32), action.astype(np.float32), reward.astype(np.float32)
+    columns = (column.astype(np.float32) for column in (state, action, reward, np.roll(state, -1, axis=0)))
+    return Transitions(*columns, np.arange(ROWS) % 200 == 199)
 
 
-def wakeline_update(population: int) -> Callable[[], object]:
-    from wakeline.learners.cql import CQL
+def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Callable[[], object]:
+    log = transitions()
+    if who.library == "d3rlpy":
+        return d3rlpy_trainer(algorithm, sizes, log, device, lean=True).update
+    if who.library == "rllib":
+        return rllib_trainer(sizes, log, device, lean=True).update
+    from wakeline.learners import CONTINUOUS
     from wakeline.learners.device import prepare_cpu
     from wakeline.learners.population import Config, Member
     from wakeline.learners.replay import Replay
 
-    prepare_cpu(threads=1)
-    state, action, reward = transitions()
-    replay = Replay.from_arrays(state, action, reward, np.roll(state, -1, axis=0), np.zeros(ROWS), action)
-    config = Config(3, 1, hidden_units=HIDDEN, batch_size=BATCH, sampled_actions=SAMPLED_ACTIONS)
-    learner = CQL(config, [Member(1e-3, 1e-3, 1.0)] * population, 0, torch.device("cpu"))
-    return lambda: learner.update(replay)
+    prepare_cpu(torch.get_num_threads())
+    replay = Replay.from_arrays(log.state, log.action, log.reward, log.next_state, np.zeros(ROWS), log.action)
+    replay = Replay(replay.table.to(device), replay.states, replay.actions)
+    shape = {"hidden_units": sizes.hidden, "batch_size": sizes.batch, "sampled_actions": sizes.sampled_actions}
+    members = [Member(1e-3, 1e-3, 1.0)] * who.population
+    learner = CONTINUOUS[algorithm](Config(3, 1, precision=who.precision, **shape), members, 0, torch.device(device))
+    return learner.captured_update(replay) if who.captured else lambda: learner.update(replay)
 
 
-def d3rlpy_update() -> Callable[[], object]:
-    import d3rlpy
-
-    torch.set_num_threads(1)
-    logs = d3rlpy.dataset.MDPDataset(*transitions(), np.zeros(ROWS), timeouts=np.arange(ROWS) % 200 == 199)
-    network = d3rlpy.models.VectorEncoderFactory([HIDDEN, HIDDEN])
-    learner = d3rlpy.algos.CQLConfig(
-        actor_encoder_factory=network,
-        critic_encoder_factory=network,
-        batch_size=BATCH,
-        n_action_samples=SAMPLED_ACTIONS,
-        conservative_weight=1.0,
-        alpha_learning_rate=0.0,
-    ).create(device="cpu:0")
-    learner.build_with_dataset(logs)
-    return lambda: learner.update(logs.sample_transition_batch(BATCH))
+def calls_per_second(call: Callable[[], object], device: str, seconds: float) -> float:
+    started, calls, burst = time.perf_counter(), 0, 20 if device == "cuda" else 2  # d3rlpy's TD3+BC alternates.
+    while time.perf_counter() - started < seconds:
+        for _ in range(burst):
+            call()
+        torch.get_device_module(device).synchronize()
+        calls += burst
+    return calls / (time.perf_counter() - started)
 
 
-def rate(update: Callable[[], object]) -> float:
+def measure(who: Contestant, algorithm: str, sizes: Sizes, device: str, launched: float) -> dict[str, float]:
+    update = update_of(who, algorithm, sizes, device)
+    built = time.time()
     for _ in range(WARM_UP_UPDATES):
         update()
-    started, updates = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS:
+    torch.get_device_module(device).synchronize()
+    warm, rate = time.time(), calls_per_second(update, device, SECONDS)
+    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "rate": rate * who.population,
+        "start": built - launched,
+        "compile": max(0.0, warm - built - WARM_UP_UPDATES / rate),
+        "memory": torch.cuda.max_memory_reserved() / 2**20 if device == "cuda" else kibibytes / 2**10,
+    }
+
+
+def measured_apart(who: Contestant, work: int, options: argparse.Namespace) -> dict[str, float]:
+    python = sys.executable if who.library == "wakeline" else peer_python(who.library)
+    task = json.dumps([vars(who), work, time.time()])
+    command = [python, __file__, "--device", options.device, "--threads", str(options.threads), "--measure", task]
+    done = subprocess.run(command, capture_output=True, text=True, env=peer_environment(options.threads))
+    if done.returncode or "could not be captured" in done.stderr:
+        sys.exit(f"{who} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def installed(library: str) -> bool:
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({PEER_MODULES[library]!r}))"
+    return not subprocess.run([peer_python(library), "-c", probe]).returncode
+
+
+def matmul_rate(device: str) -> float:
+    """Float32 operations a second, in the best of three spells of large products."""
+    side = 8192 if device == "cuda" else 1024
+    x, y = torch.randn(2, side, side, device=device)
+    return 2 * side**3 * max(calls_per_second(lambda: x @ y, device, 0.5) for _ in range(3))
+
+
+def operations(algorithm: str, sizes: Sizes) -> float:
+    """In the matrix products of one of Wakeline's updates. A peer that does more gets no credit for it."""
+    update = update_of(Contestant("wakeline", captured=False), algorithm, sizes, "cpu")
+    with FlopCounterMode(display=False) as counter:
         update()
-        updates += 1
-    return updates / (time.perf_counter() - started)
+    return counter.get_total_flops()
+
+
+def report(title: str, rounds: dict[Contestant, list[dict[str, float]]], limit: float) -> None:
+    """Ratios are over the first contestant, round by round."""
+    base = next(iter(rounds.values()))
+    for who, own in rounds.items():
+        middle = {name: statistics.median(figures[name] for figures in own) for name in own[0]}
+        ratios = [ours["rate"] / theirs["rate"] for ours, theirs in zip(own, base, strict=True)]
+        print(
+            f"| {title} | {who} | {middle['rate']:,.1f} "
+            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) | "
+            f"{middle['rate'] / limit:.0%} "
+            f"| {middle['memory']:.0f} | {middle['start']:.1f} | {middle['compile']:.2f} |",
+            flush=True,
+        )
+        title = ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has d3rlpy")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--measure", type=int, help=argparse.SUPPRESS)  # A population's size, or 0 for d3rlpy.
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.measure is not None:
-        print(options.measure * rate(wakeline_update(options.measure)) if options.measure else rate(d3rlpy_update()))
+    torch.set_num_threads(options.threads)
+    if options.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU, so nothing was measured.")
+    if options.measure:
+        who, work, launched = options.measure
+        print(json.dumps(measure(Contestant(**who), *works(options.device)[work][:2], options.device, launched)))
         return
 
-    contestants = {"d3rlpy": 0, "Wakeline, one learner": 1, "Wakeline, per candidate of 4": 4}
-    rates: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(options.rounds):
-        for name, size in contestants.items():
-            command = [sys.executable if size else options.peer_python, __file__, "--measure", str(size)]
-            rates[name].append(float(subprocess.run(command, check=True, capture_output=True).stdout.split()[-1]))
-    print("| Trainer | Updates per second | Over d3rlpy (lowest to highest round) |\n|---|---|---|")
-    for name, measured in rates.items():
-        ratios = [ours / peer for ours, peer in zip(measured, rates["d3rlpy"], strict=True)]
-        spread = f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
-        print(f"| {name} | {statistics.median(measured):.0f} | {spread} |")
+    missing = [library for library in PEER_MODULES if not installed(library)]
+    if missing:
+        print(f"Left out: {', '.join(missing)}. `make peers` installs them.")
+    machine = matmul_rate(options.device)
+    print(f"Large float32 products run at {machine / 1e9:,.0f} GFLOP/s here.\n")
+    print(
+        "| Work | Trainer | Updates a second | Over the first (lowest to highest round) | Share of the matmul rate "
+        "| Peak MiB | Start-up, s | Compiling, s |\n" + "|---" * 8 + "|"
+    )
+    for work, (algorithm, sizes, contestants) in enumerate(works(options.device)):
+        rounds: dict[Contestant, list[dict[str, float]]] = {
+            who: [] for who in contestants if who.library not in missing
+        }
+        for _ in range(options.rounds):
+            for who, figures in rounds.items():
+                figures.append(measured_apart(who, work, options))
+        report(f"{algorithm}, 2x{sizes.hidden}", rounds, machine / operations(algorithm, sizes))
 
 
 if __name__ == "__main__":

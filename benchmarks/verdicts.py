@@ -5,6 +5,7 @@ were learned from it. The true returns come from the simulators, which the judge
 """
 
 import argparse
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -74,9 +75,9 @@ def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Callable[[np
             yield Policy(exported(run.outcomes[0], log)).act
 
 
-def pairs_of(log: Log) -> list[Pair]:
+def pairs_of(log: Log, settings: list[str]) -> list[Pair]:
     with tempfile.TemporaryDirectory() as folder:
-        job = load_job(log.write(Path(folder)))
+        job = load_job(log.write(Path(folder)), settings)
         scaled = ScaledLog.of(read_logs(job), job.train.discount)
     problem = prepare(job, scaled, None)
     evidence = gather_evidence(scaled, problem.simulation, job.judge.model_updates)
@@ -103,6 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--plants", nargs="+", default=list(PLANTS), choices=list(PLANTS))
+    parser.add_argument("--set", nargs="+", default=[], metavar="SECTION.KEY=VALUE", help="for every job")
     options = parser.parse_args()
     logs = [
         Log(plant, *logger, seed=options.seed + number)
@@ -110,7 +112,7 @@ def main() -> None:
         for number, logger in enumerate(LOGGERS[:2] if plant in HARD_PLANTS else [*LOGGERS, DETERMINISTIC_LOGGER])
     ]
     with ProcessPoolExecutor() as pool:
-        pairs = [pair for part in pool.map(pairs_of, logs) for pair in part]
+        pairs = [pair for part in pool.map(pairs_of, logs, itertools.repeat(options.set)) for pair in part]
     ordinary = [pair for pair in pairs if not pair.log.hard]
     groups = {
         "All ordinary logs": ordinary,

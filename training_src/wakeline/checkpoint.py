@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Spelled out, so that a key added to the job spec does not orphan stored checkpoints.
 _IDENTITY = {
     "train": {
@@ -50,10 +51,18 @@ log = logging.getLogger(__name__)
 class _Record(BaseModel):
     format_version: int = FORMAT_VERSION
     candidate: Candidate
+    neighbours: list[Candidate] = []  # Version 1 had none.
     metrics: dict[str, int | float]
 
 
-def checkpoint_path(folder: Path, job: Job, dataset: Dataset, model: SavedModel | None, device: torch.device) -> Path:
+def checkpoint_path(
+    folder: Path,
+    job: Job,
+    population: Sequence[Outcome],
+    dataset: Dataset,
+    model: SavedModel | None,
+    device: torch.device,
+) -> Path:
     """Named for all that decides what is learned, so that no job resumes from or overwrites another's."""
     identity = [
         job.model_dump(include=_IDENTITY),
@@ -62,26 +71,37 @@ def checkpoint_path(folder: Path, job: Job, dataset: Dataset, model: SavedModel 
         [dataset.external_is_declared, None if dataset.choices is None else dataset.choices.tolist()],
         model and model.digest,
         device.type,  # The two have different random generators.
+        # These count only where they are used, so that checkpoints stored without them keep their names.
+        *(outcome.candidate.settings for outcome in population[1:]),
+        *([job.train.precision] if job.train.precision == "bfloat16" else []),
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return folder / f"checkpoint-{digest[:16]}.npz"
 
 
-def save(path: Path, outcome: Outcome, metrics: dict[str, float]) -> None:
-    assert outcome.weights and outcome.state
-    record = _Record(candidate=outcome.candidate, metrics=metrics)
-    actor, critics, log_temperature = outcome.weights
-    tensors = {f"state.{name}": tensor for name, tensor in outcome.state.items()} | {"log_temperature": log_temperature}
-    for name, layers in (("actor", actor), ("critics", critics)):
-        tensors |= {f"{name}.{index}": layer for index, layer in enumerate(layers)}
-    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+def _prefix(candidate: Candidate) -> str:
+    return f"neighbour{candidate.id}." if candidate.id else ""
+
+
+def save(path: Path, outcomes: Sequence[Outcome], metrics: dict[str, float]) -> None:
+    first, *neighbours = (outcome.candidate for outcome in outcomes)
+    record = _Record(candidate=first, neighbours=neighbours, metrics=metrics)
+    arrays: dict[str, np.ndarray] = {}
+    for outcome in outcomes:
+        if outcome.weights and outcome.state:  # One that diverged has neither.
+            actor, critics, log_temperature = outcome.weights
+            tensors = {f"state.{name}": tensor for name, tensor in outcome.state.items()}
+            tensors["log_temperature"] = log_temperature
+            for name, layers in (("actor", actor), ("critics", critics)):
+                tensors |= {f"{name}.{index}": layer for index, layer in enumerate(layers)}
+            arrays |= {_prefix(outcome.candidate) + name: tensor.numpy() for name, tensor in tensors.items()}
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, record=np.array(record.model_dump_json()), **arrays)
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path) -> tuple[Outcome, dict[str, float]] | None:
-    """The candidate as it was and its last metrics, or None if there is no checkpoint to use."""
+def load(path: Path) -> tuple[list[Outcome], dict[str, float]] | None:
+    """The population as it was and the last metrics, or None if there is no checkpoint to use."""
     if not path.exists():
         return None
     try:
@@ -91,16 +111,19 @@ def load(path: Path) -> tuple[Outcome, dict[str, float]] | None:
         if written["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{path} was written by a later Wakeline. Upgrade, or train into another folder.")
         record = _Record.model_validate(written)
-        actor, critics, state = (
-            {
-                name.removeprefix(part): torch.from_numpy(array)
-                for name, array in arrays.items()
-                if name.startswith(part)
-            }
-            for part in ("actor.", "critics.", "state.")
-        )
-        weights = Weights([*actor.values()], [*critics.values()], torch.from_numpy(arrays["log_temperature"]))
+        return [_outcome(candidate, arrays) for candidate in (record.candidate, *record.neighbours)], record.metrics
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
         log.warning("The checkpoint %s is damaged, so training starts again.", path)
         return None
-    return Outcome(record.candidate, weights, state), record.metrics
+
+
+def _outcome(candidate: Candidate, arrays: dict[str, np.ndarray]) -> Outcome:
+    if candidate.status == "diverged":
+        return Outcome(candidate)
+    prefix = _prefix(candidate)
+    actor, critics, state = (
+        {name.removeprefix(part): torch.from_numpy(array) for name, array in arrays.items() if name.startswith(part)}
+        for part in (f"{prefix}actor.", f"{prefix}critics.", f"{prefix}state.")
+    )
+    log_temperature = torch.from_numpy(arrays[f"{prefix}log_temperature"])
+    return Outcome(candidate, Weights([*actor.values()], [*critics.values()], log_temperature), state)

@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait inside each command, so that --help is quick."""
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -221,3 +222,5 @@ def main() -> None:
 
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # Or Python spends half a second collecting torch's objects as it exits.

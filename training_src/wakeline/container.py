@@ -9,9 +9,11 @@ from pathlib import Path
 from wakeline import terminal
 from wakeline.comparison import compare
 from wakeline.inputs import read_inputs
+from wakeline.learners.device import population_size
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.usual_names import with_usual_names
 from wakeline.model_files import read_policy
+from wakeline.problem import config_of
 from wakeline.training import train_on
 from wakeline.warm_start import SavedModel
 from wakeline_core.aws.records import RUN_FILE, Run
@@ -82,6 +84,10 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
         model = None
     rivals = [Policy(read_policy(Path(serving))[1])] if serving else []
     inputs = read_inputs(job, out, model, dataset, rivals=rivals)
+    if inputs.device.type == "cuda" and not job.train.population:
+        # One small learner leaves nearly all of a paid card idle.
+        size = population_size(config_of(job, inputs.log), inputs.device)
+        job = job.model_copy(update={"train": job.train.model_copy(update={"population": size})})
     if run:
         addresses = {"tuning_job": run.name, "logs": run.logs_at, "job_file": run.job_file, "code": run.code}
         inputs.provenance.addresses = {key: value for key, value in addresses.items() if value}

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from wakeline.learners.device import freest_gpu
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.marks import MARKS_KEY, NO_MARKS, decoded
 from wakeline.scaled_log import ScaledLog
@@ -52,7 +53,7 @@ def read_inputs(
     require_writable_folder(out)
     if job.train.device == "cuda" and not torch.cuda.is_available():
         raise Refusal('[train] device is "cuda", but PyTorch finds no GPU. Set it to "auto".')
-    device = torch.device("cuda" if job.train.device != "cpu" and torch.cuda.is_available() else "cpu")
+    device = freest_gpu() if job.train.device != "cpu" and torch.cuda.is_available() else torch.device("cpu")
     model = SavedModel.load(Path(start_from)) if start_from else None
     dataset = dataset or read_logs(job)
     dataset.require_usable()

@@ -29,15 +29,18 @@ class Problem:
     start: Start | None
 
 
+def config_of(job: Job, log: ScaledLog) -> Config:
+    shared = job.train.model_dump(include=set(Config.__annotations__))
+    return Config(log.replay.states, log.replay.actions, job.discrete, **shared)
+
+
 def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float = math.inf) -> Problem:
     """On one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
-    shared = job.train.model_dump(include=set(Config.__annotations__))
-    config = Config(log.replay.states, log.replay.actions, job.discrete, **shared)
     training, validation = log.for_learners(~log.held_out), log.for_learners(log.held_out).some(VALIDATION_ROWS)
     simulation = picking_simulation(log, job.judge.model_updates, deadline)
     start = model.in_units_of(log.scaling, training) if model else None
-    return Problem(config, log.scaling, training, validation, simulation, start)
+    return Problem(config_of(job, log), log.scaling, training, validation, simulation, start)
 
 
 def on_device(value: T, device: torch.device) -> T:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from wakeline.judge.plant import NETWORKS
+from wakeline.learners.capture import Captured
 from wakeline.learners.networks import Layers, forward
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import act
@@ -28,18 +29,23 @@ def refine(job: Job, problem: Problem, outcome: Outcome, should_stop: Callable[[
     optimiser, generator = FlatAdam(parent, device), torch.Generator(device).manual_seed(job.train.seed)
     training_updates = job.train.training_iterations * job.train.updates_per_iteration
     updates = min(training_updates // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES)
-    for update in range(updates):
-        optimiser.rates.fill_(PEAK_LEARNING_RATE * (1 - update / updates))
+
+    def improve() -> None:
         start = problem.replay.sample(NETWORKS * ROLLOUTS_PER_NETWORK, generator).state[None]
         # The log deviations earn nothing here, so they are held to the parent's.
         drift = (forward(optimiser.parameters, start) - forward(parent, start)).chunk(2, dim=-1)[1].square().mean()
         optimiser.minimise(0.01 * drift - _mean_reward(problem, optimiser.parameters, start, generator))
+
+    step = Captured(improve, device, [generator])
+    for update in range(updates):
+        optimiser.rates.fill_(PEAK_LEARNING_RATE * (1 - update / updates))
+        step()
         candidate.updates += 1
         if should_stop():
             break
 
     actor = [layer.detach() for layer in optimiser.parameters]
-    cautious, spread = (x.item() for x in problem.simulation.rate(functools.partial(act, actor), members=1))
+    cautious, spread = (x.item() for x in problem.simulation.rater(functools.partial(act, actor), members=1)())
     if not (optimiser.values.isfinite().all() and abs(cautious) < torch.inf):
         return Outcome(candidate.model_copy(update={"status": "diverged"}))
     candidate.estimated_return, candidate.model_spread, candidate.kept_at_update = cautious, spread, candidate.updates

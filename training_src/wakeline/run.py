@@ -38,19 +38,24 @@ class Outcome:
 
 class Run:
     def __init__(self, job: Job, problem: Problem, outcomes: Sequence[Outcome]) -> None:
-        """The candidates share an algorithm and a count of updates."""
+        """The candidates share an algorithm and, but for any that have diverged, a count of updates."""
         self.job, self.problem, self.outcomes = job, problem, list(outcomes)
-        algorithm, self.updates = outcomes[0].candidate.algorithm, outcomes[0].candidate.updates
+        algorithm, self.updates = outcomes[0].candidate.algorithm, max(o.candidate.updates for o in outcomes)
         defaults = job.train.model_dump(include=set(Member.__annotations__))
         members = [Member(**defaults | outcome.candidate.settings) for outcome in outcomes]
         start = problem.start and problem.start.weights_for(algorithm, problem.config)
         learner = learner_for(algorithm, problem.config.discrete)
         self.learner = learner(problem.config, members, job.train.seed, problem.replay.table.device, start)
+        self._update = self.learner.captured_update(problem.replay)
+        driver = functools.partial(act, self.learner.actor, discrete=problem.config.discrete)
+        self._rate = problem.simulation.rater(driver, self.learner.size)
         self._training: Metrics = {}
         largest_reward = max(1.0, problem.replay.rows().reward.abs().max().item())
         self._largest_value = DIVERGED_VALUE_FACTOR * largest_reward / (1 - problem.config.discount)
         if self.updates:
-            self.learner.restore([outcome.state for outcome in outcomes if outcome.state])
+            # One that diverged keeps its seat, so that the others' arithmetic stays the same.
+            filler = next(outcome.state for outcome in outcomes if outcome.state)
+            self.learner.restore([outcome.state or filler for outcome in outcomes])
         elif start:
             self.assess()  # So that a warm start never ends with a policy that it rates below its start.
 
@@ -58,20 +63,17 @@ class Run:
         """At least one update, and at most `updates_per_iteration`."""
         total, done = torch.zeros((), device=self.learner.device), 0
         while done == 0 or (done < self.job.train.updates_per_iteration and not should_stop()):
-            metrics = self.learner.update(self.problem.replay)
-            with torch.no_grad():
-                total = total + torch.stack(list(metrics.values()))
-            done += 1
+            names, metrics = self._update()
+            total, done = total + metrics, done + 1
         self.updates += done
-        self._training = dict(zip(metrics, total / done, strict=True))
+        self._training = dict(zip(names, total / done, strict=True))
 
     def assess(self) -> list[dict[str, float]]:
         """Judge every member and keep those at their best. Returns each one's learning metrics."""
         validation = {
             f"validation_{name}": value for name, value in self.learner.validate(self.problem.validation).items()
         }
-        driver = functools.partial(act, self.learner.actor, discrete=self.problem.config.discrete)
-        cautious, spread = self.problem.simulation.rate(driver, self.learner.size)
+        cautious, spread = self._rate()
         columns = self._training | validation | {"cautious_return": cautious, "model_spread": spread}
         all_metrics = []
         for member, numbers in enumerate(torch.stack(list(columns.values()), dim=1).cpu()):
@@ -80,6 +82,13 @@ class Run:
             self._record(member, metrics, healthy=bounded and bool(numbers.isfinite().all()))
             all_metrics.append(self._for_the_log(metrics))
         return all_metrics
+
+    def resumable(self) -> list[Outcome]:
+        """The outcomes, with the states that they can go on from. Call it after `assess`."""
+        for member, outcome in enumerate(self.outcomes):
+            if outcome.candidate.status != "diverged":
+                outcome.state = self.learner.state(member)
+        return self.outcomes
 
     def _record(self, member: int, metrics: dict[str, float], healthy: bool) -> None:
         outcome = self.outcomes[member]
@@ -91,7 +100,7 @@ class Run:
             cleared = dict.fromkeys(("kept_at_update", "estimated_return", "model_spread", "td_mse"))
             self.outcomes[member] = Outcome(candidate.model_copy(update={"status": "diverged", **cleared}))
             return
-        cautious, outcome.state = metrics["cautious_return"], self.learner.state(member)
+        cautious = metrics["cautious_return"]
         candidate.curve.append((self.updates, cautious))
         # SageMaker ranks a trial by its last `td_mse`, so under that objective the last model is kept.
         keep_last = self.job.tune.objective == "td_mse"

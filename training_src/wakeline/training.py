@@ -1,4 +1,4 @@
-"""Training one configuration, with checkpoints: `wakeline train`, and each SageMaker trial."""
+"""Training one configuration and its neighbours, with checkpoints: `wakeline train`, and each SageMaker trial."""
 
 import logging
 import time
@@ -12,7 +12,8 @@ from wakeline.learners.device import available_cores, prepare_cpu
 from wakeline.logs import Dataset
 from wakeline.problem import on_device, prepare
 from wakeline.results import pick, write_training
-from wakeline.run import Outcome, Run
+from wakeline.run import Run
+from wakeline.search.neighbours import population_around
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import POLICY_FILE
@@ -50,9 +51,10 @@ def train_on(
 ) -> Result:
     log, iterations = inputs.log, job.train.training_iterations
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
-    path = checkpoint.checkpoint_path(folder, job, log.dataset, inputs.model, inputs.device)
-    outcome, metrics = checkpoint.load(path) or (Outcome.untrained(job, 0, job.train.algorithm, {}), {})
-    restored_at = outcome.candidate.updates // job.train.updates_per_iteration
+    population = population_around(job)
+    path = checkpoint.checkpoint_path(folder, job, population, log.dataset, inputs.model, inputs.device)
+    population, metrics = checkpoint.load(path) or (population, {})
+    restored_at = max(outcome.candidate.updates for outcome in population) // job.train.updates_per_iteration
     if restored_at > iterations:
         raise Refusal(
             f"{path} has trained {restored_at} iterations, more than the {iterations} asked for. "
@@ -62,21 +64,22 @@ def train_on(
 
     problem = prepare(job, log, inputs.model)
     prepare_cpu(job.train.threads or available_cores())
-    run = Run(job, on_device(problem, inputs.device), [outcome])
+    run = Run(job, on_device(problem, inputs.device), population)
     started = time.monotonic() - metrics.get("time_total_s", 0)
     if metrics:
         logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
         if restored_at == iterations:
             on_metrics(metrics | {"iterations_since_restore": 0})
 
+    written = None
     for iteration in range(restored_at + 1, iterations + 1):
         run.train_iteration()
-        (metrics,) = run.assess()
+        each_members = run.assess()
         if run.all_diverged and save_as_it_goes:
             for name in (POLICY_FILE, RESULT_FILE):
                 (out / name).unlink(missing_ok=True)
         outcome = pick(job, run.outcomes)
-        metrics |= {
+        metrics = each_members[outcome.candidate.id] | {
             "training_iteration": iteration,
             "iterations_since_restore": iteration - restored_at,
             "timesteps_total": run.updates * job.train.batch_size,
@@ -84,9 +87,10 @@ def train_on(
             "num_grad_updates_lifetime": run.updates,
             "estimated_return": outcome.score("estimated_return"),
         }
-        checkpoint.save(path, outcome, metrics)
-        if save_as_it_goes and (iteration == restored_at + 1 or outcome.candidate.kept_at_update == run.updates):
+        checkpoint.save(path, run.resumable(), metrics)
+        if save_as_it_goes and outcome.weights is not written:
             write_training(out, job, inputs, run.outcomes, evidence=None)
+            written = outcome.weights
         on_metrics(metrics)
     logger.info("Judging the policy on the held-out episodes.")
     prepare_cpu(threads=1)

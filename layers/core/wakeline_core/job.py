@@ -148,8 +148,10 @@ class TrainSpec(StrictModel):
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)
     seed: int = Field(1, ge=0, lt=2**32)
+    population: int | None = Field(None, ge=1, le=256)
     threads: int | None = Field(None, ge=1, le=1024)
     device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_lower)] = "auto"
 
     @model_validator(mode="after")
     def _lagrange_has_a_start(self) -> Self:

@@ -51,8 +51,9 @@ class Behaviour:
 def fit_behaviour(replay: Replay, discrete: bool, updates: int) -> Behaviour:
     config = Config(replay.states, replay.actions, discrete, batch_size=256)
     clone = Cloning(config, [Member(5e-3, 0, 0)], seed=0, device=torch.device("cpu"))
+    update = clone.captured_update(replay)
     for _ in range(updates):
-        clone.update(replay)
+        update()
     # The slow copy has averaged out the last steps' noise.
     behaviour, logged = Behaviour([layer.clone() for layer in clone.target_actor], discrete), replay.some(4096)
     if discrete:

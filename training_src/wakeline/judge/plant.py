@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wakeline.learners.capture import Captured
 from wakeline.learners.networks import Layers, forward, initial_layers
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.replay import Batch, Replay
@@ -99,12 +100,16 @@ def fit_plant(
         missed, ending = plant.errors(batch)
         return missed.square().mean((1, 2)) + ending.mean(1)
 
+    def learn() -> None:
+        rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
+        optimiser.minimise(loss(Batch(*(x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten())))).sum())
+
+    step = Captured(learn, torch.device("cpu"))
     best, best_loss = [layer.detach().clone() for layer in plant.layers], torch.full((NETWORKS,), math.inf)
     started, done, update = time.monotonic(), 0.0, 0
     while done < 1:
         optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 50) * (1 - done))
-        rows = pools[:, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator)]
-        optimiser.minimise(loss(Batch(*(x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten())))).sum())
+        step()
         update += 1
         # A deadline shortens the schedule rather than cutting it off, but only once it is at risk.
         by_clock = (time.monotonic() - started) / max(deadline - started, 1e-3)

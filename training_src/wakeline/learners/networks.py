@@ -1,14 +1,20 @@
 """Many small networks evaluated as one batched matrix product."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from wakeline.learners.kernels import linear, narrow_linear
+from wakeline.learners.precision import hidden_dtype
+
 # Weight [networks, inputs, outputs] and bias [networks, 1, outputs] of each layer, in turn.
 Layers = list[Tensor]
+Activation = Callable[[Tensor], Tensor]
+
+BLOCK = 2**18  # Activations of one layer that a CPU core takes at a time, so that they stay in its cache.
 
 
 def initial_layers(sizes: Sequence[int], networks: int, generator: torch.Generator) -> Layers:
@@ -20,30 +26,26 @@ def initial_layers(sizes: Sequence[int], networks: int, generator: torch.Generat
     ]
 
 
-def forward(layers: Layers, x: Tensor, activation: Callable[[Tensor], Tensor] = torch.relu_) -> Tensor:
+def forward(layers: Layers, x: Tensor, activation: Activation = torch.relu_) -> Tensor:
     """[networks, batch, inputs] to [networks, batch, outputs]."""
+    networks, rows, width = len(x), x.shape[1], layers[0].shape[2]
+    block = BLOCK * torch.get_num_threads()
+    if x.is_cuda or networks * rows * width <= block:
+        return _forward(layers, x, activation)
+    if networks == 1:
+        return torch.cat(
+            [_forward(layers, part, activation) for part in x.chunk(math.ceil(rows * width / block), 1)], 1
+        )
+    together = max(1, block // (rows * width))
+    groups = zip(x.split(together), *(layer.split(together) for layer in layers), strict=True)
+    return torch.cat([forward(own, part, activation) for part, *own in groups])
+
+
+def _forward(layers: Layers, x: Tensor, activation: Activation) -> Tensor:
+    """Only hidden layers take a lower precision: states and values need more than bfloat16's three digits."""
     for index in range(0, len(layers) - 2, 2):
-        x = activation(torch.baddbmm(layers[index + 1], x, layers[index]))
-    weight, bias = layers[-2:]
-    return _OneOutput.apply(x, weight, bias) if weight.shape[2] == 1 else torch.baddbmm(bias, x, weight)
-
-
-class _OneOutput(torch.autograd.Function):
-    """A linear layer with one output. BLAS takes ten times as long over one column as over one row."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return torch.baddbmm(bias, weight.mT, x.mT).mT
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        row = gradient.reshape(len(x), 1, -1)
-        to_x = row.reshape(len(x), -1, 1) * weight.reshape(len(x), 1, -1)
-        if not ctx.needs_input_grad[1]:
-            return to_x, None, None
-        return to_x, torch.bmm(row, x).mT, row.sum(2, keepdim=True)
+        x = activation(linear(x.to(hidden_dtype.get()) if index else x, layers[index], layers[index + 1]))
+    return narrow_linear(x.to(layers[-1].dtype), *layers[-2:])
 
 
 def views(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:

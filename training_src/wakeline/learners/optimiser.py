@@ -7,7 +7,8 @@ from torch import Tensor
 
 from wakeline.learners.networks import flatten, views
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+_GPU_PIECES = 32  # The fused kernel gives a tensor as few as one block of threads.
 
 
 class FlatAdam:
@@ -24,7 +25,8 @@ class FlatAdam:
     def minimise(self, loss: Tensor) -> None:
         gradient = flatten(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         self.steps += 1
-        self.mean.lerp_(gradient, 1 - BETA1)
-        self.square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
-        root = (self.square / (1 - BETA2**self.steps)).sqrt_().add_(EPSILON).mul_(1 - BETA1**self.steps)
-        self.values.addcdiv_(self.mean * self.rates, root, value=-1)
+        # torch's fused Adam has one rate for all. At a rate of 1, from zero, it gives the direction.
+        direction, pieces = torch.zeros_like(gradient), _GPU_PIECES if gradient.is_cuda else 1
+        vectors = [vector.chunk(pieces) for vector in (direction, gradient, self.mean, self.square)]
+        torch.ops.aten._fused_adam_(*vectors, [], [self.steps.float()] * len(vectors[0]), lr=1.0, **_ADAM)
+        self.values.addcmul_(direction, self.rates)

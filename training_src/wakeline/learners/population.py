@@ -14,8 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wakeline.learners.capture import Captured
 from wakeline.learners.networks import Layers, flatten, forward, initial_layers, views
 from wakeline.learners.optimiser import FlatAdam
+from wakeline.learners.precision import chosen_precision, computing_in
 from wakeline.learners.replay import Batch, Replay
 
 INITIAL_TEMPERATURE = 0.2
@@ -45,6 +47,7 @@ class Config:
     lagrange_gap: float | None = None
     expectile: float = 0.8
     dueling: bool = False
+    precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ class Learner(ABC):
     ) -> None:
         """A `start` with no critics gets new ones."""
         self.config, self.size, self.device = config, len(members), device
+        self.precision = chosen_precision(config.precision, config.hidden_units, device)
         self.generator = torch.Generator(device).manual_seed(seed)
         fresh = self.initial_weights(config, seed)
         start = start._replace(critics=start.critics or fresh.critics) if start else fresh
@@ -151,11 +155,21 @@ class Learner(ABC):
 
     def update(self, replay: Replay) -> Metrics:
         """One gradient step for every member, with no host sync."""
-        loss, metrics = self.losses(replay.sample(self.config.batch_size, self.generator), self.generator)
         torch.div(self._first_actor_rates, 1 + self.optimiser.steps / ACTOR_HALF_RATE_UPDATES, out=self._actor_rates)
-        self.optimiser.minimise(loss.sum())
+        with computing_in(self.precision):
+            loss, metrics = self.losses(replay.sample(self.config.batch_size, self.generator), self.generator)
+            self.optimiser.minimise(loss.sum())
         self._targets.lerp_(self.optimiser.values, self.config.target_update_rate)
         return metrics
+
+    def captured_update(self, replay: Replay) -> Captured[tuple[list[str], Tensor]]:
+        """`update`, fast. It gives the metrics' names, and their values as [metrics, members]."""
+
+        def step() -> tuple[list[str], Tensor]:
+            metrics = self.update(replay)
+            return list(metrics), torch.stack([value.detach() for value in metrics.values()])
+
+        return Captured(step, self.device, [self.generator])
 
     @torch.no_grad()
     def validate(self, batch: Batch) -> Metrics:

@@ -5,18 +5,14 @@ critics' target as well as in the actor's loss. The actor steps at every update,
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from wakeline.learners.kernels import normalised_relu
 from wakeline.learners.population import Learner, Metrics, act, critic_metrics, twin_q
 from wakeline.learners.replay import Batch
 
 PENALTY_PER_WEIGHT = 0.1  # So that one range of conservative_weight suits every learner.
 SMOOTHING_NOISE, SMOOTHING_CLIP = 0.2, 0.5
-
-
-def normalised_relu(x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:]).relu()
 
 
 class TD3BC(Learner):

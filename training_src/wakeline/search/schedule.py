@@ -49,9 +49,12 @@ class Schedule:
         self._started: list[set[int]] = [set() for _ in self.iterations]
         self._later_rounds = 0
 
-    def next_task(self, closing: bool = False) -> Task | None:
-        """When the time is `closing`, a new candidate could not catch up, so only leaders go on."""
-        if task := self._refinement(closing):
+    def next_task(self, closing: bool = False, hurried: bool = False) -> Task | None:
+        """When the time is `closing`, a new candidate could not catch up, so only leaders go on.
+
+        When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
+        """
+        if task := self._refinement(closing or hurried):
             return task
         if closing:
             return self._promotion(share=PROMOTED_SHARE) or self._promotion(share=1.0)
@@ -70,12 +73,12 @@ class Schedule:
             if task.stage == 0:
                 self._spaces[candidate.algorithm].tell(candidate.id, score)
 
-    def _refinement(self, closing: bool) -> Task | None:
+    def _refinement(self, hurried: bool) -> Task | None:
         """Of the best that is not yet refined: once every learner has had a turn, then at each later stage."""
         if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
             return None
         reported = {self.outcomes[number].candidate.algorithm for number in self._scores[0]}
-        if len(reported) < len(self._spaces) and not closing:
+        if len(reported) < len(self._spaces) and not (hurried and reported != {"bc"}):
             return None
         done = {outcome.candidate.refined_from for outcome in self.outcomes}
         fit = [self.outcomes[n] for n in self._scores[stage] if n not in done and self.outcomes[n].weights]

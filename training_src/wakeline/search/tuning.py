@@ -16,7 +16,7 @@ import torch
 from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
-from wakeline.learners.device import available_cores
+from wakeline.learners.device import available_cores, population_size
 from wakeline.problem import prepare
 from wakeline.results import write_training
 from wakeline.run import Outcome
@@ -26,12 +26,11 @@ from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Result
 
-POPULATION = {"cpu": 4, "cuda": 32}  # Past four, a CPU core gains little from batching.
 MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
 TRANSITIONS_PER_MINUTE = 500_000  # More than a candidate draws in that time.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
 # To stop the workers, judge the pick, draw the report and exit.
-CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 5.5, 0.1, 0.002
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.002
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +78,8 @@ def search(
             evidence = beside.submit(
                 gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
             )
-            return workers.run(path, on_progress), evidence.result()
+            population = job.train.population or population_size(problem.config, inputs.device)
+            return workers.run(path, population, on_progress), evidence.result()
         except BrokenProcessPool:
             raise WakelineError(
                 "A worker process died, most likely for lack of memory. Lower [train] threads. "
@@ -100,10 +100,10 @@ class _Workers:
         for _ in range(self.count):
             self._pool.submit(int)  # They import torch while the plant model is fitted.
 
-    def run(self, problem: Path, on_progress: Callable[[float], None]) -> list[Outcome]:
+    def run(self, problem: Path, population: int, on_progress: Callable[[float], None]) -> list[Outcome]:
         where = "the GPU" if self.device.type == "cuda" else f"{self.count} core{'s' * (self.count > 1)}"
         logger.info("Training %s on %s.", ", ".join(self.job.algorithms), where)
-        schedule = Schedule(self.job, POPULATION[self.device.type])
+        schedule = Schedule(self.job, population)
         # Given a count, results are taken in the order they were asked for, so that the clock has no say
         # in what is tried next. A longer queue then keeps the cores busy.
         in_order = self.job.tune.candidates is not None
@@ -132,7 +132,7 @@ class _Workers:
             return schedule.next_task()  # However short the time, there is a policy, and cloning beside it.
         if time.monotonic() > self.deadline - 1:
             return None
-        return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE)
+        return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
 
     def close(self) -> None:
         self._shared_deadline.value = 0.0

@@ -19,8 +19,8 @@ from wakeline.refinement import refine
 from wakeline.run import Run
 from wakeline_core.job import Job
 
-ASSESSMENTS = 5  # In a full training. Judging costs about as much as a hundred updates.
-_SECONDS_PER_ROLLOUT_STEP = 1e-3  # For one member; a guess, until an assessment has been timed.
+ASSESSMENTS = 5  # In a full training. Judging costs about as much as thirty updates.
+_SECONDS_PER_ROLLOUT_STEP = 5e-4  # For one member; a guess, until an assessment has been timed.
 
 _deadline: "Synchronized[float]"
 
@@ -68,4 +68,4 @@ def train_population(job: Job, path: Path, device: torch.device, pickled_task: b
             assessing_takes = time.monotonic() - started
             if stopping or run.all_diverged or out_of_time():
                 break
-    return pickle.dumps(run.outcomes)
+    return pickle.dumps(run.resumable())
