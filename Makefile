@@ -3,11 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
-D3RLPY := .cache/d3rlpy/bin/python
+PEERS := .cache/d3rlpy/installed .cache/rllib/installed
+d3rlpy_REQUIREMENT := d3rlpy==2.8.1
+rllib_REQUIREMENT := ray[rllib]==2.61.*
 TORCH := torch==2.13.0
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
-.PHONY: install demo test-setup test lint build benchmark
+.PHONY: install demo test-setup test lint build peers speed gpu benchmark
 
 install: .venv/installed
 
@@ -27,8 +29,19 @@ lint: .venv/installed-dev
 build: $(SAM)
 	SAM_CLI_TELEMETRY=0 $(SAM) build
 
-benchmark: .venv/installed-dev $(D3RLPY)
-	$(BIN)/python benchmarks/update_speed.py --peer-python $(D3RLPY)
+peers: $(PEERS)
+
+speed: .venv/installed $(PEERS)
+	$(BIN)/python benchmarks/update_speed.py
+
+# Installs nothing: PYTHON needs only torch and numpy.
+gpu:
+	PYTHONPATH=training_src:layers/core:tests $(PYTHON) -m unittest test_fast_modes.TestOnGpu
+	$(PYTHON) benchmarks/update_speed.py --device cuda
+
+benchmark: .venv/installed-dev speed
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/time_to_policy.py
 	$(BIN)/python benchmarks/pendulum.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
@@ -52,15 +65,16 @@ benchmark: .venv/installed-dev $(D3RLPY)
 	$(PIP) --no-compile --editable '.[aws,dev]'
 	touch $@ .venv/installed
 
-# SAM and d3rlpy pin their dependencies, so each gets an environment of its own.
+# SAM and the peers pin their dependencies, so each gets an environment of its own.
 $(SAM):
 	$(PYTHON) -m venv .cache/sam
 	.cache/sam/bin/python -m pip install --quiet --no-compile aws-sam-cli==1.170.0
 
-$(D3RLPY):
-	$(PYTHON) -m venv .cache/d3rlpy
-	$@ -m pip install --quiet $(TORCH)
-	$@ -m pip install --quiet d3rlpy==2.8.1
+.cache/%/installed:
+	$(PYTHON) -m venv .cache/$*
+	.cache/$*/bin/python -m pip install --quiet $(TORCH)
+	.cache/$*/bin/python -m pip install --quiet '$($*_REQUIREMENT)'
+	touch $@
 
 # The tests build the layers with no network, for the Python that runs them.
 .cache/wheels/downloaded: layers/sdk/requirements.txt layers/runtime/requirements.txt $(SAM)

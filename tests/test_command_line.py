@@ -62,3 +62,16 @@ import wakeline_core.aws.launch
 assert not {{"torch", "sagemaker"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("wakeline.cli", "torch numpy pydantic duckdb"),
+        ("wakeline.learners.device", "pydantic duckdb onnx torch._dynamo"),
+    ],
+)
+def test_help_and_the_learners_import_only_what_they_need(module, unwanted):
+    script = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert module in loaded and not set(unwanted.split()) & set(loaded)

@@ -5,38 +5,20 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from wakeline.learners import CONTINUOUS, CQL, DISCRETE, IQL, TD3BC, Cloning, DiscreteCQL
+from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_replay, trained
+from wakeline.learners import CQL, IQL, TD3BC, Cloning, DiscreteCQL
 from wakeline.learners.cql import Noise
 from wakeline.learners.networks import flatten, forward, initial_layers
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import Config, Member, Weights
-from wakeline.learners.replay import Batch, Replay
+from wakeline.learners.replay import Batch
 
-CPU = torch.device("cpu")
-DEVICES = [
-    CPU,
-    pytest.param(torch.device("cuda"), marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
-SMALL = Config(states=3, actions=2, hidden_units=16, batch_size=32)
 # Linear networks. The actor's mean is s / 2 and its deviation 1/e; Q1 = s + 2a and Q2 = 3s - a + 1.
 LINEAR = Weights(
     actor=[torch.tensor([[[0.5, 0.0]]]), torch.tensor([[[0.0, -1.0]]])],
     critics=[torch.tensor([[[1.0], [2.0]], [[3.0], [-1.0]]]), torch.tensor([[[0.0]], [[1.0]]])],
     log_temperature=torch.tensor([math.log(0.25)]),
 )
-
-
-def random_replay(device=CPU, discrete=False):
-    table = torch.rand(500, 12, generator=torch.Generator().manual_seed(0)) * 2 - 1
-    table[:, 9] = table[:, 9] > 0.8
-    if discrete:
-        table[:, 3:5] = torch.eye(2)[(table[:, 3] > 0).long()]
-    return Replay(table.to(device), states=3, actions=2)
-
-
-def everything(learner, member):
-    actor, critics, log_temperature = learner.weights(member)
-    return flatten([*actor, *critics, log_temperature])
 
 
 @pytest.mark.parametrize("terminal", [0.0, 1.0])
@@ -80,33 +62,7 @@ def test_each_loss_trains_only_its_own_network(kind):
         assert set(torch.autograd.grad(loss.sum(), other, allow_unused=True, retain_graph=True)) == {None}
 
 
-EVERY_LEARNER = pytest.mark.parametrize(
-    ("kind", "config"),
-    [
-        *((kind, SMALL) for kind in CONTINUOUS.values()),
-        *((kind, replace(SMALL, discrete=True)) for kind in DISCRETE.values()),
-        (CQL, replace(SMALL, lagrange_gap=0.5)),
-        (DiscreteCQL, replace(SMALL, discrete=True, dueling=True)),
-    ],
-)
-MEMBERS = [Member(1e-3, 3e-3, 0.1), Member(math.inf, math.inf, 1.0), Member(3e-4, 1e-3, 5.0)]
-
-
-def trained(learner, updates):
-    replay = random_replay(learner.device, learner.config.discrete)
-    for _ in range(updates):
-        learner.update(replay)
-    return learner
-
-
-@EVERY_LEARNER
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_member_learns_as_it_would_alone_even_beside_one_that_diverges(kind, config, device):
-    together, *alone = (trained(kind(config, group, 7, device), 30) for group in (MEMBERS, MEMBERS[:1], MEMBERS[2:]))
-    assert not everything(together, 1).isfinite().all()
-    assert (everything(together, 0) - everything(together, 2)).abs().max() > 0.01
-    torch.testing.assert_close(everything(together, 0), everything(alone[0], 0), atol=1e-4, rtol=0)
-    torch.testing.assert_close(everything(together, 2), everything(alone[1], 0), atol=1e-4, rtol=0)
+EVERY_LEARNER = pytest.mark.parametrize(("kind", "config"), LEARNERS)
 
 
 @EVERY_LEARNER

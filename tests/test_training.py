@@ -3,9 +3,12 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 
 from support import RUN_QUICKLY, STEPS, refusal, result_in, tank_job, tank_return, tank_rows, write_csv
 from wakeline import Policy, load_job, train
+from wakeline.inputs import read_inputs
+from wakeline.problem import prepare
 from wakeline_core.errors import WakelineError
 
 STATES = np.array([[490, 505], [500, 500], [512, 495], [503, 506]])
@@ -84,6 +87,46 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path):
     assert policy_bytes(tmp_path / "parts") == policy_bytes(tmp_path / "whole")
 
 
+def test_a_population_surrounds_the_given_values_and_the_best_is_reported(tmp_path):
+    job = tank_job(tmp_path, RUN_QUICKLY)
+    lines = run(job, tmp_path, "train.population=6", "tune.conservative_weight=[0.9, 10]", save_as_it_goes=True)
+    first, *others = candidates = result_in(tmp_path)["candidates"]
+    assert first["settings"] == {"actor_learning_rate": 3e-3, "critic_learning_rate": 3e-3, "conservative_weight": 1}
+    assert len({str(candidate["settings"]) for candidate in candidates}) == 6
+    for settings in (candidate["settings"] for candidate in others):
+        assert 1e-3 <= settings["critic_learning_rate"] <= 9e-3 and 0.9 <= settings["conservative_weight"] <= 3
+        assert settings["actor_learning_rate"] == 3e-3
+    assert lines[-1]["estimated_return"] == max(candidate["estimated_return"] for candidate in candidates)
+    assert run(job, tmp_path / "alone")[-1]["estimated_return"] == pytest.approx(first["estimated_return"], rel=1e-3)
+
+
+def test_a_population_resumes_even_if_its_first_member_diverged(tmp_path, monkeypatch):
+    monkeypatch.setattr("wakeline.search.neighbours.REACH", 1e9)
+    job, settings = tank_job(tmp_path, RUN_QUICKLY), ["train.population=3", "train.critic_learning_rate=1e5"]
+    run(job, tmp_path / "whole", *settings)
+    run(job, tmp_path / "parts", *settings, "train.training_iterations=1")
+    assert len(run(job, tmp_path / "parts", *settings)) == 2
+    assert result_in(tmp_path / "parts") == result_in(tmp_path / "whole")
+    statuses = [candidate["status"] for candidate in result_in(tmp_path / "parts")["candidates"]]
+    assert statuses == ["diverged", "trained", "trained"]
+
+
+def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path):
+    job = load_job(tank_job(tmp_path, RUN_QUICKLY))
+    simulation = prepare(job, read_inputs(job, tmp_path).log, None).simulation
+    gains = torch.tensor([[[-1.0], [1.0]], [[0.0], [0.0]]])
+
+    def driver(state):
+        return (state @ gains).tanh()
+
+    rate = simulation.rater(driver, members=2)
+    for factor in (1, -3):
+        gains.mul_(factor)
+        drive = simulation.drive(driver, members=2)
+        by_network = (drive.returns - drive.tolls).mean(2)
+        assert torch.equal(rate()[0], by_network.mean(0) - by_network.std(0))
+
+
 def test_another_jobs_checkpoint_and_a_damaged_one_are_not_resumed(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY)
     run(job, tmp_path)
@@ -101,6 +144,7 @@ def test_every_setting_changes_what_is_learned(tmp_path):
         *("seed=1", "seed=0", "updates_per_iteration=21", "batch_size=65", "number_of_layers=3", "hidden_units=33"),
         *("sampled_actions=3", "actor_learning_rate=1e-4", "critic_learning_rate=1e-4", "conservative_weight=7"),
         *("lagrange_gap=1", "discount=0.5", "target_update_rate=0.5", "algorithm=iql", "algorithm=iql expectile=0.6"),
+        "precision=bfloat16",
     ]
     policies = set()
     for change in changes:

@@ -1,6 +1,7 @@
 import hashlib
 
 import pytest
+import torch
 
 from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
 from wakeline import Policy, load_job, train
@@ -81,6 +82,24 @@ def test_refining_can_be_turned_off(tmp_path, refine):
     assert (len(refined), sum(refined)) == (8, refine == "true")
 
 
+@pytest.mark.parametrize("hurried", [False, True])
+def test_with_little_time_left_refining_does_not_wait_for_every_learner(tmp_path, hurried):
+    schedule = Schedule(load_job(tank_job(tmp_path)), population=4)
+    task = schedule.next_task()
+    for outcome in task.outcomes:
+        outcome.weights, outcome.candidate.estimated_return = "trained", 1
+    schedule.report(task, task.outcomes)
+    assert schedule.next_task(hurried=hurried).refines == hurried
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_tuning_on_a_gpu_learns_the_tank_with_every_step_captured(tmp_path):
+    settings = ["tune.candidates=12", "train.device=cuda", "train.updates_per_iteration=150"]
+    done = wakeline("tune", tank_job(tmp_path, RUN_QUICKLY), "--out", tmp_path, *(f"--set={s}" for s in settings))
+    assert done.returncode == 0 and "could not be captured" not in done.stderr, done.stderr
+    assert tank_return(Policy(tmp_path)) > -50
+
+
 def test_the_clone_is_picked_where_the_log_cannot_show_what_another_action_does(tmp_path):
     plant = PLANTS["reactor"]
     job = plant.write_job(tmp_path, plant.controller(0.3, 0), episodes=30, seed=1)
@@ -125,7 +144,7 @@ def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
     logged, tuned = (float(line.split()[-1]) for line in done.stdout.splitlines()[-2:])
     assert logged == pytest.approx(result_in(tmp_path)["logged_return"], abs=0.1)
     assert tuned > 2 * logged
-    assert "Tuning: " in done.stderr
+    assert "Tuning: " in done.stderr and "could not be captured" not in done.stderr
 
 
 def test_discrete_actions_are_tuned_and_can_be_warm_started(tmp_path):

@@ -1,0 +1,43 @@
+"""Small learners and data to test them on. torch and numpy only, so that a bare GPU machine can import it."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from wakeline.learners import CONTINUOUS, CQL, DISCRETE, DiscreteCQL
+from wakeline.learners.networks import flatten
+from wakeline.learners.population import Config, Member
+from wakeline.learners.replay import Replay
+
+CPU = torch.device("cpu")
+SMALL = Config(states=3, actions=2, hidden_units=16, batch_size=32)
+LEARNERS = [
+    *((kind, SMALL) for kind in CONTINUOUS.values()),
+    *((kind, replace(SMALL, discrete=True)) for kind in DISCRETE.values()),
+    (CQL, replace(SMALL, lagrange_gap=0.5)),
+    (DiscreteCQL, replace(SMALL, discrete=True, dueling=True)),
+]
+MEMBERS = [Member(1e-3, 3e-3, 0.1), Member(math.inf, math.inf, 1.0), Member(3e-4, 1e-3, 5.0)]
+
+
+def random_replay(device=CPU, discrete=False):
+    table = torch.rand(500, 12, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    table[:, 9] = table[:, 9] > 0.8
+    if discrete:
+        table[:, 3:5] = torch.eye(2)[(table[:, 3] > 0).long()]
+    return Replay(table.to(device), states=3, actions=2)
+
+
+def everything(learner, member):
+    actor, critics, log_temperature = learner.weights(member)
+    return flatten([*actor, *critics, log_temperature])
+
+
+def trained(learner, updates, captured=False):
+    replay = random_replay(learner.device, learner.config.discrete)
+    update = learner.captured_update(replay) if captured else lambda: learner.update(replay)
+    for _ in range(updates):
+        update()
+    assert not captured or update.replaying
+    return learner
