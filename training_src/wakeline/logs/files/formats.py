@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from wakeline.logs.files import replay_pickle
 from wakeline.logs.files.array_files import hdf5_tables, numpy_table
 from wakeline.logs.files.delimited import delimited_table
 from wakeline.logs.files.parquet import parquet_table
@@ -21,7 +22,6 @@ from wakeline_core.job import LogsSpec
 
 _UNREAD = {
     (b"\xd0\xcf\x11\xe0",): "an old Excel file, or one with a password. Save it as .xlsx or CSV",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run code. Save it with numpy.savez",
     (b"ARROW1",): "an Arrow file. Save it as Parquet, or a Minari dataset as HDF5",
     (
         b"\xfd7zXZ",
@@ -60,6 +60,8 @@ class _Opener:
                 raise Refusal(f"{file.name} is {what}.")
         if head.startswith(b"PAR1"):
             yield parquet_table(self._connection, file, self._spec)
+        elif head.startswith(replay_pickle.STARTS):
+            yield replay_pickle.replay_table(file)
         elif head.startswith(b"\x89HDF"):
             yield from hdf5_tables(file)
         elif head.startswith(b"\x93NUMPY") or (head.startswith(b"PK\x03\x04") and zip_kind(file.path) == "npz"):
