@@ -3,13 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
-PEERS := .cache/d3rlpy/installed .cache/rllib/installed
+PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed
 d3rlpy_REQUIREMENT := d3rlpy==2.8.1
 rllib_REQUIREMENT := ray[rllib]==2.61.*
+sb3_REQUIREMENT := stable-baselines3
 TORCH := torch==2.13.0
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
-.PHONY: install demo test-setup test lint build peers speed gpu benchmark
+.PHONY: install demo test-setup test test-slow lint build peers speed gpu benchmark
 
 install: .venv/installed
 
@@ -20,6 +21,9 @@ test-setup: .venv/installed-dev .cache/wheels/downloaded
 
 test: test-setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-slow: test-setup
+	$(BIN)/python -m pytest -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,6 +46,8 @@ gpu:
 benchmark: .venv/installed-dev speed
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/time_to_policy.py
+	$(BIN)/python benchmarks/online_speed.py
+	$(BIN)/python benchmarks/warm_start.py
 	$(BIN)/python benchmarks/pendulum.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
@@ -62,7 +68,7 @@ benchmark: .venv/installed-dev speed
 
 # Compiling the SDKs' bytecode takes minutes, and most of it is never imported.
 .venv/installed-dev: pyproject.toml .venv/torch
-	$(PIP) --no-compile --editable '.[aws,dev]'
+	$(PIP) --no-compile --editable '.[aws,ray,dev]'
 	touch $@ .venv/installed
 
 # SAM and the peers pin their dependencies, so each gets an environment of its own.

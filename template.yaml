@@ -272,6 +272,9 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogGroup, logs:CreateLogStream, logs:DescribeLogStreams, logs:PutLogEvents]
                 Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/TrainingJobs*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/wakeline/ray/*
               # The image is in an AWS account that differs by region; the other two calls take no resource.
               - Effect: Allow
                 Action:
@@ -360,6 +363,10 @@ Resources:
             - Effect: Allow
               Action: s3:PutObject
               Resource: !Sub ${Bucket.Arn}/source/*
+            # The token that the hosts of a Ray cluster share.
+            - Effect: Allow
+              Action: ssm:PutParameter
+              Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/wakeline/ray/*
             - Effect: Allow
               Action: sagemaker:CreateHyperParameterTuningJob
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
@@ -422,6 +429,9 @@ Resources:
             - Effect: Allow
               Action: sagemaker:DescribeTrainingJob
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*
+            - Effect: Allow
+              Action: ssm:DeleteParameter
+              Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/wakeline/ray/*
             - Effect: Allow
               Action: sagemaker:CreateTrainingJob
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*-compare

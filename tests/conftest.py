@@ -7,7 +7,7 @@ from hypothesis import settings
 from support import RUN_QUICKLY, tank_job, wakeline
 
 # Before any SDK is imported: nothing may reach AWS, an instance's metadata or a telemetry host.
-for name in [name for name in os.environ if name.startswith(("AWS_", "SM_", "SAGEMAKER_", "WAKELINE_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "SM_", "RAY_", "SAGEMAKER_", "WAKELINE_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -18,6 +18,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     SAM_CLI_TELEMETRY="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Keeps Ray on loopback.
     SAGEMAKER_USER_CONFIG_OVERRIDE=str(Path(__file__).with_name("sagemaker-config.yaml")),
 )
 

@@ -13,10 +13,10 @@ from wakeline.learners.replay import Replay
 CPU = torch.device("cpu")
 SMALL = Config(states=3, actions=2, hidden_units=16, batch_size=32)
 LEARNERS = [
-    *((kind, SMALL) for kind in CONTINUOUS.values()),
-    *((kind, replace(SMALL, discrete=True)) for kind in DISCRETE.values()),
+    *((kind, SMALL) for kind in dict.fromkeys(CONTINUOUS.values())),
+    *((kind, replace(SMALL, discrete=True)) for kind in dict.fromkeys(DISCRETE.values())),
     (CQL, replace(SMALL, lagrange_gap=0.5)),
-    (DiscreteCQL, replace(SMALL, discrete=True, dueling=True)),
+    (DiscreteCQL, replace(SMALL, discrete=True, dueling=True, double_q=False, target_every=4)),
 ]
 MEMBERS = [Member(1e-3, 3e-3, 0.1), Member(math.inf, math.inf, 1.0), Member(3e-4, 1e-3, 5.0)]
 

@@ -152,3 +152,29 @@ def metric_lines(output):
 
 def result_in(folder):
     return json.loads((folder / "result.json").read_text())
+
+
+TANK_SIMULATOR = f'[simulator]\nenvironment = "toy_simulators:Tank"\npath = "{ROOT / "tests"}"\n'
+CORRIDOR_JOB = f"""
+[simulator]
+environment = "toy_simulators:Corridor"
+path = "{ROOT / "tests"}"
+max_episode_steps = 6
+test_episodes = 30
+
+[train]
+algorithm = "dqn"
+batch_size = 32
+hidden_units = 16
+discount = 0.5
+
+[online]
+rounds = 3
+steps_per_round = 100
+"""
+
+
+def corridor_job(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "job.toml").write_text(CORRIDOR_JOB)
+    return folder / "job.toml"

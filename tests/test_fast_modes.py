@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_replay, trained
-from wakeline.learners import CQL, kernels, precision
+from wakeline.learners import CQL, DiscreteCQL, kernels, precision
+from wakeline.learners.buffer import Buffer
 from wakeline.learners.capture import Captured
 from wakeline.learners.device import freest_gpu, population_size
 from wakeline.learners.networks import flatten, forward, initial_layers
@@ -46,6 +47,20 @@ class OnAnyDevice:
         second.restore([first.state(0), first.state(1)])
         whole = trained(CQL(SMALL, HEALTHY, 7, self.device), 20, True)
         assert_close(trained(second, 10, True).state(1), whole.state(1), atol=self.tolerance, rtol=self.tolerance)
+
+    def test_a_hard_target_stands_still_and_then_equals_the_network_from_logs_and_from_a_buffer(self):
+        logs = random_replay(self.device, discrete=True)
+        buffer = Buffer.around(logs, 600, SMALL.batch_size, offline_share=None)
+        buffer.add(logs.table[0].cpu().numpy(), added=0)
+        for digits in ("float32", "bfloat16"):
+            config = replace(SMALL, discrete=True, target_every=5, precision=digits)
+            learner = DiscreteCQL(config, HEALTHY, 7, self.device)
+            copied = flatten(learner.actor).detach()
+            for update in [learner.captured_update(logs)] * 12 + [learner.captured_update(buffer)] * 13:
+                update()
+                if learner.optimiser.steps % 5 == 0:
+                    assert not torch.equal(copied, copied := flatten(learner.actor).detach())
+                assert torch.equal(flatten(learner.target_actor), copied)
 
     def test_every_call_is_a_real_one_with_fresh_noise_and_the_present_inputs(self):
         generator = torch.Generator(self.device).manual_seed(0)

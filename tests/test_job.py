@@ -5,6 +5,7 @@ import pytest
 from support import ROOT, TANK_JOB, refusal
 from wakeline import load_job
 from wakeline_core.job import Job, Range
+from wakeline_core.online_job import SimulatorSpec
 
 
 @pytest.fixture
@@ -61,12 +62,12 @@ def test_broken_toml_is_refused_with_its_line(job):
 
 def test_the_manual_lists_every_key_with_its_default():
     manual = (ROOT / "docs/job-file.md").read_text()
-    for section in ("logs", "train", "tune", "judge"):
+    for section in ("logs", "train", "tune", "judge", "simulator", "online", "cluster"):
         table = manual.split(f"## `[{section}]`")[1].split("\n## ")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE))
-        fields = Job.model_fields[section].annotation.model_fields
+        fields = (SimulatorSpec if section == "simulator" else Job.model_fields[section].annotation).model_fields
         assert set(documented) == set(fields)
         for key, field in fields.items():
-            if not field.is_required() and field.default is not None:
+            if not field.is_required() and field.default is not None and not field.default_factory:
                 default = [field.default.min, field.default.max] if isinstance(field.default, Range) else field.default
                 assert documented[key].strip(" `") == str(default).lower()

@@ -7,11 +7,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_replay, trained
 from wakeline.learners import CQL, IQL, TD3BC, Cloning, DiscreteCQL
+from wakeline.learners.buffer import Buffer
 from wakeline.learners.cql import Noise
 from wakeline.learners.networks import flatten, forward, initial_layers
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import Config, Member, Weights
-from wakeline.learners.replay import Batch
+from wakeline.learners.replay import Batch, Replay
 
 # Linear networks. The actor's mean is s / 2 and its deviation 1/e; Q1 = s + 2a and Q2 = 3s - a + 1.
 LINEAR = Weights(
@@ -106,6 +107,24 @@ def test_discrete_losses_equal_values_worked_by_hand(dueling):
     q, next_q = (3 - 1, -6 + 2 - 5) if dueling else (-1, 2)
     assert losses()["td_mse"] == pytest.approx((q - 0.7 - 0.9 * next_q) ** 2)
     assert losses()["cql_loss"] == pytest.approx(2 * (math.log(math.e + 1 / math.e) + 1))
+
+
+def test_without_double_q_the_target_network_also_chooses():
+    start = Weights([torch.tensor([[[1.0, -1.0]]]), torch.zeros(1, 1, 2)], [], torch.zeros(1))
+    learner, losses = losses_of(DiscreteCQL, Config(1, 2, discrete=True, double_q=False), start, [0.0, 1.0])
+    learner.target_actor[1].copy_(torch.tensor([10.0, 0.0]))
+    assert losses()["td_mse"] == pytest.approx((-1 - 0.7 - 0.9 * 8) ** 2)
+
+
+@pytest.mark.parametrize(("share", "kept"), [(None, {5, 6, 7, 8, 9}), (0.25, {0, 1, 2, 8, 9})])
+def test_a_full_buffer_drops_its_oldest_rows_but_not_logs_that_have_a_share(share, kept):
+    rows = torch.arange(10.0)[:, None].repeat(1, 6)
+    buffer, again = (Buffer.around(Replay(rows[:3], 1, 1), 5, 400, share) for _ in range(2))
+    for added, row in enumerate(rows[3:].numpy()):
+        buffer.add(row, added)
+    again.restore(buffer.online_rows(7), 7)
+    for drawn in (b.sample(400, torch.Generator().manual_seed(0)).reward for b in (buffer, again)):
+        assert set(drawn.tolist()) == kept and (drawn < 3).sum() == 400 * (share or 0)
 
 
 def test_iql_and_cloning_losses_equal_values_worked_by_hand():

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from wakeline.drafting import draft_job
     from wakeline.evaluation import evaluate
     from wakeline.logs import audit_logs, read_logs
+    from wakeline.online.collecting import collect
     from wakeline.search.tuning import tune
     from wakeline.training import train
     from wakeline_core.errors import Refusal
@@ -20,6 +21,7 @@ __all__ = [
     "Refusal",
     "__version__",
     "audit_logs",
+    "collect",
     "draft_job",
     "evaluate",
     "load_job",
@@ -33,6 +35,7 @@ _HOMES = {
     "Policy": "wakeline_core.policy",
     "Refusal": "wakeline_core.errors",
     "audit_logs": "wakeline.logs",
+    "collect": "wakeline.online.collecting",
     "draft_job": "wakeline.drafting",
     "evaluate": "wakeline.evaluation",
     "load_job": "wakeline_core.job_file",

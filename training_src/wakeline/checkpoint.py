@@ -7,6 +7,7 @@ import logging
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,6 +45,18 @@ _IDENTITY = {
     "tune": {"objective"},
     "judge": {"model_updates"},
 }
+_ONLINE_IDENTITY: dict[str, Any] = {
+    "include": {
+        "simulator": True,
+        "online": True,
+        "train": {"training_iterations", "kl_coefficient", "passes", "entropy_weight"},
+    },
+    "exclude": {
+        "simulator": {"path", "test_episodes"},
+        "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"},
+    },
+    "exclude_defaults": True,
+}
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +87,8 @@ def checkpoint_path(
         # These count only where they are used, so that checkpoints stored without them keep their names.
         *(outcome.candidate.settings for outcome in population[1:]),
         *([job.train.precision] if job.train.precision == "bfloat16" else []),
+        *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
+        *([job.model_dump(**_ONLINE_IDENTITY)] if job.simulator else []),
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return folder / f"checkpoint-{digest[:16]}.npz"

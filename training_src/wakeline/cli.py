@@ -69,7 +69,7 @@ def audit(
 
 @app.command()
 def train(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
-    """Train one configuration, resuming from its checkpoint."""
+    """Train one configuration, offline and then in any simulator. It resumes from its checkpoint."""
     from wakeline import load_job, terminal
 
     spec = load_job(job, overrides or ())
@@ -81,7 +81,15 @@ def train(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overr
 
 
 @app.command()
-def tune(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
+def tune(
+    job: JobFile,
+    out: Out,
+    start_from: StartFrom = None,
+    overrides: Overrides = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+) -> None:
     """Train many candidates on every core, pick the best, and judge it."""
     from wakeline import load_job, terminal
 
@@ -89,7 +97,7 @@ def tune(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overri
     from wakeline.search import tuning
 
     with terminal.notes(), terminal.progress("Tuning") as advance:
-        result = tuning.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED)
+        result = tuning.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED, ray=ray)
     print(terminal.result_text(result, out))
 
 
@@ -109,6 +117,27 @@ def evaluate(
     with terminal.notes():
         result = evaluation.evaluate(spec, policy, out)
     print(terminal.result_text(result, out))
+
+
+@app.command()
+def collect(
+    job: JobFile,
+    out: Out,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="Default: random actions.")] = None,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many.")] = 100,
+    epsilon: Annotated[float, typer.Option(metavar="SHARE", help="The share of steps with a random action.")] = 0.0,
+    overrides: Overrides = None,
+) -> None:
+    """Write a policy's episodes in the job's simulator as logs, with a job file that reads them."""
+    from wakeline import collect, load_job, terminal
+
+    returns = collect(load_job(job, overrides or ()), out, policy, episodes, epsilon)
+    mean = sum(returns) / len(returns)
+    print(
+        terminal.printable(
+            f"Wrote {len(returns):,} episodes, with a mean return of {mean:.6g}, and a job.toml to {out}."
+        )
+    )
 
 
 @app.command()
@@ -211,6 +240,7 @@ def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
     print(f"Logged a half-random controller. Running: wakeline tune {job} --out {out} --set {budget}", flush=True)
     tune(job, out, overrides=[budget, *(overrides or ())])
     logged = Result.model_validate_json((out / RESULT_FILE).read_bytes()).logged_return
+    assert logged is not None
     print(terminal.demo_text(true_return(Policy(out)), logged))
 
 

@@ -1,8 +1,9 @@
 """A run's winner against the logged controller and the serving policy, on episodes that neither trained on."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from wakeline.inputs import announce, read_inputs
+from wakeline.inputs import Inputs, announce, read_inputs
 from wakeline.judge.duel import duel
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.picking import picking_simulation
@@ -10,11 +11,11 @@ from wakeline.judge.verdict import judge
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs import Dataset
 from wakeline.model_files import from_archive, read_policy, require_same_columns
-from wakeline.results import write_report
+from wakeline.report import render_measured_report, render_report
+from wakeline.results import write_files
 from wakeline_core.errors import Refusal
-from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
-from wakeline_core.policy import POLICY_FILE, Policy
+from wakeline_core.policy import Policy
 from wakeline_core.result import RESULT_FILE, Comparison, Finding, Judgement, Result
 
 
@@ -25,23 +26,44 @@ def compare(job: Job, dataset: Dataset, candidate: Path, serving: tuple[int, Pat
     policy, holder = Policy(content), Policy(read_policy(serving[1])[1]) if serving else None
     inputs = read_inputs(job, out, dataset=dataset, rivals=[policy, *filter(None, [holder])])
     announce(inputs)
-    prepare_cpu(threads=1)
-    log, updates = inputs.log, job.judge.model_updates
-    evidence = gather_evidence(log, picking_simulation(log, updates), updates)
-    judgement, assessment = judge(evidence, policy.act)
+    judgement, against, report = (_measured if inputs.simulator else _modelled)(inputs, policy)
 
     versus = None
     if serving and holder:
         try:
             require_same_columns(holder.info, dataset, f"of version {serving[0]}")
-            against = duel(evidence, assessment, holder.act)
+            rivalry = against(holder)
         except Refusal as refusal:
-            against = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
-        versus = Comparison(**dict(against), version=serving[0])
+            rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
+        versus = Comparison(**dict(rivalry), version=serving[0])
     result = earlier.model_copy(update=dict(judgement) | {"versus_serving": versus})
     if result.provenance and result.provenance.logs != dataset.sources:
         result.provenance.compared_on = dataset.sources
         message = "Some logs were rewritten or removed during the run. The verdicts rest on them as they are now."
         result.findings.append(Finding(severity="warning", message=message, kind="logs_changed"))
-    write_atomically(out / POLICY_FILE, content)
-    return write_report(out, result, evidence, assessment, policy.act)
+    return write_files(out, result, lambda: report(result), content)
+
+
+# The verdict against the logs, a way to one against another policy, and a way to the report.
+_Judged = tuple[Judgement, Callable[[Policy], Judgement], Callable[[Result], str]]
+
+
+def _modelled(inputs: Inputs, policy: Policy) -> _Judged:
+    prepare_cpu(threads=1)
+    log, updates = inputs.log, inputs.job.judge.model_updates
+    evidence = gather_evidence(log, picking_simulation(log, updates), updates)
+    judgement, assessment = judge(evidence, policy.act)
+    return (
+        judgement,
+        lambda rival: duel(evidence, assessment, rival.act),
+        lambda result: render_report(result, evidence, assessment, policy.act),
+    )
+
+
+def _measured(inputs: Inputs, policy: Policy) -> _Judged:
+    from wakeline.online.measuring import measure, measure_against
+
+    simulator = inputs.simulator
+    assert simulator
+    judgement, _ = measure(simulator, policy.act, inputs.log.dataset if inputs.job.has_logs else None)
+    return judgement, lambda rival: measure_against(simulator, policy.act, rival.act), render_measured_report

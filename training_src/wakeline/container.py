@@ -1,40 +1,30 @@
 """SageMaker's script-mode contract: SM_* variables in; a policy, metrics and a failure file out."""
 
 import json
+import os
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from wakeline import terminal
-from wakeline.comparison import compare
-from wakeline.inputs import read_inputs
-from wakeline.learners.device import population_size
-from wakeline.logs import Dataset, read_logs
-from wakeline.logs.usual_names import with_usual_names
-from wakeline.model_files import read_policy
-from wakeline.problem import config_of
-from wakeline.training import train_on
-from wakeline.warm_start import SavedModel
-from wakeline_core.aws.records import RUN_FILE, Run
-from wakeline_core.aws.s3 import S3Uri, relative_key
+from wakeline.cluster.hosts import Hosts
 from wakeline_core.aws.trial import (
     CANDIDATE_CHANNEL,
     JOB_CHANNEL,
     JOB_FILE,
-    MODEL_CHANNEL,
-    RUN_CHANNEL,
-    SERVING_CHANNEL,
+    SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
     Hyperparameters,
+    channel_folder,
     job_from_names,
 )
 from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job, JudgeSpec, TrainSpec
 from wakeline_core.job_file import load_job
-from wakeline_core.policy import Policy
-from wakeline_core.result import Finding
 
 
 def run_trial(environment: Mapping[str, str]) -> int:
@@ -55,90 +45,66 @@ def run_trial(environment: Mapping[str, str]) -> int:
 
 
 def _train(environment: Mapping[str, str], base: Path) -> None:
-    def channel(name: str) -> str | None:
-        return environment.get(f"SM_CHANNEL_{name.upper()}")
-
-    logs = channel(TRAIN_CHANNEL)
-    if not logs:
-        raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
-    try:
-        # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
-        given = Hyperparameters.checked(json.loads(environment.get("SM_HPS", "{}")), "The hyperparameters")
-    except json.JSONDecodeError as error:
-        raise Refusal(f"SM_HPS is not JSON: {error}.") from None
-    job = _job(given, str(Path(logs, given.logs_pattern or "")), channel(JOB_CHANNEL))
-    listing = channel(RUN_CHANNEL)
-    run = Run.model_validate_json(Path(listing, RUN_FILE).read_bytes()) if listing else None
-    if run:
-        _drop_later_logs(Path(logs), run)
-    dataset, out = read_logs(job), Path(environment.get("SM_MODEL_DIR", base / "model"))
-    _require_counts(given, dataset)
-    serving = channel(SERVING_CHANNEL)
-    if candidate := channel(CANDIDATE_CHANNEL):
-        holder = (given.serving_version, Path(serving)) if serving and given.serving_version else None
-        compare(job, dataset, Path(candidate), holder, out)
+    # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
+    given = Hyperparameters.checked(_json(environment, "SM_HPS", {}), "The hyperparameters")
+    job = _job(given, environment)
+    hosts = _hosts(job, given, environment)
+    if hosts and not hosts.is_head:
+        hosts.serve()
         return
+    with hosts.lead() if hosts else nullcontext() as ray:
+        from wakeline.trial import work  # A host that only serves does not wait for torch.
 
-    model = channel(MODEL_CHANNEL)
-    if model and given.cold_if_unfit and not _fits(Path(model), job, dataset):
-        model = None
-    rivals = [Policy(read_policy(Path(serving))[1])] if serving else []
-    inputs = read_inputs(job, out, model, dataset, rivals=rivals)
-    if inputs.device.type == "cuda" and not job.train.population:
-        # One small learner leaves nearly all of a paid card idle.
-        size = population_size(config_of(job, inputs.log), inputs.device)
-        job = job.model_copy(update={"train": job.train.model_copy(update={"population": size})})
-    if run:
-        addresses = {"tuning_job": run.name, "logs": run.logs_at, "job_file": run.job_file, "code": run.code}
-        inputs.provenance.addresses = {key: value for key, value in addresses.items() if value}
-    train_on(
-        job,
-        inputs,
-        out,
-        on_metrics=terminal.print_metrics,
-        # Trials may share one checkpoint prefix, so each keeps to a folder of its own.
-        checkpoints=base / "checkpoints" / Path(environment.get("TRAINING_JOB_NAME", "trial")).name,
-        save_as_it_goes=True,
-    )
+        work(job, given, environment, base, ray)
 
 
-def _drop_later_logs(folder: Path, run: Run) -> None:
-    """The channel is this job's own copy of the prefix as it is now."""
-    listed = {relative_key(item.key, S3Uri.parse(run.logs_at)) for item in run.logs}
-    for path in list(folder.rglob("*")):
-        if path.is_file() and path.relative_to(folder).as_posix() not in listed:
-            path.unlink()
-
-
-def _fits(model: Path, job: Job, dataset: Dataset) -> bool:
+def _json(environment: Mapping[str, str], name: str, default: object) -> Any:
     try:
-        SavedModel.load(model).require_fit(dataset, job.train)
-    except Refusal as refusal:
-        message = f"Training starts cold, because the approved policy no longer fits. {refusal}"
-        dataset.findings.append(Finding(severity="info", message=message, kind="cold_start"))
-        return False
-    return True
+        return json.loads(environment[name]) if name in environment else default
+    except json.JSONDecodeError as error:
+        raise Refusal(f"{name} is not JSON: {error}.") from None
 
 
-def _job(given: Hyperparameters, logs: str, job_folder: str | None) -> Job:
+def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
     """The job file, or else the names among the hyperparameters; the other hyperparameters override either."""
-    if job_folder:
-        job = load_job(Path(job_folder, JOB_FILE)).with_logs(path=logs)
-    else:
-        job = with_usual_names(job_from_names(logs, given.state_names, given.action_names))
+    logs, folder, code = (channel_folder(environment, name) for name in (TRAIN_CHANNEL, JOB_CHANNEL, SIMULATOR_CHANNEL))
+    job = load_job(folder / JOB_FILE) if folder else job_from_names("logs", given.state_names, given.action_names)
+    if job.has_logs:
+        if not logs:
+            raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
+        job = job.with_logs(path=str(logs / (given.logs_pattern or "")))
     overrides = given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True)
     sections = {
         "train": TrainSpec.checked(job.train.model_dump() | overrides, "The hyperparameters"),
         "tune": job.tune.model_copy(update={"objective": given.objective or job.tune.objective}),
         "judge": JudgeSpec(model_updates=given.model_updates or job.judge.model_updates),
+        "simulator": job.simulator.model_copy(update={"path": str(code)}) if job.simulator and code else job.simulator,
     }
     return job.model_copy(update=sections)
 
 
-def _require_counts(given: Hyperparameters, dataset: Dataset) -> None:
-    for key, declared, names in (
-        ("number_of_state_variables", given.number_of_state_variables, dataset.state_names),
-        ("number_of_actions", given.number_of_actions, dataset.action_names),
-    ):
-        if declared not in (None, len(names)):
-            raise Refusal(f"{key} is {declared}, but the logs have {len(names)}. Correct it, or the logs' location.")
+def _hosts(job: Job, given: Hyperparameters, environment: Mapping[str, str]) -> Hosts | None:
+    names, own = _json(environment, "SM_HOSTS", []), environment.get("SM_CURRENT_HOST")
+    if len(names) < 2 or channel_folder(environment, CANDIDATE_CHANNEL):
+        return None
+    if own not in names or own is None:
+        raise Refusal(f"SM_CURRENT_HOST is {own}, which is not among SM_HOSTS.")
+    job.on_hosts(len(names)).require_trainable()
+    cpus = int(environment.get("SM_NUM_CPUS") or os.cpu_count() or 1)
+    return Hosts(names, own, cpus, _token(given, environment), job.cluster)
+
+
+def _token(given: Hyperparameters, environment: Mapping[str, str]) -> str:
+    if given.ray_token_parameter:
+        from wakeline_core.aws.session import aws_session
+        from wakeline_core.aws.tokens import trial_token
+
+        trial = environment.get("TRAINING_JOB_NAME", "")
+        return trial_token(aws_session(environment).client("ssm"), given.ray_token_parameter, trial)
+    file = environment.get("RAY_AUTH_TOKEN_PATH")
+    if token := environment.get("RAY_AUTH_TOKEN") or (file and Path(file).read_text().strip()):
+        return token
+    raise Refusal(
+        "Several hosts need a shared token. Name a SecureString parameter in the hyperparameter ray_token_parameter, "
+        "as the launcher does; or, outside SageMaker, set RAY_AUTH_TOKEN."
+    )

@@ -11,7 +11,8 @@ from wakeline.judge.verdict import judge
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs.dataset import Dataset
 from wakeline.model_files import read_policy, require_same_columns
-from wakeline.results import result_of, write_report
+from wakeline.report import render_measured_report, render_report
+from wakeline.results import result_of, write_files
 from wakeline.scaled_log import ScaledLog
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job
@@ -34,10 +35,17 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
         actions = _actions(model, states, dataset, file)
         return np.clip(actions, dataset.action_min, dataset.action_max)
 
+    if inputs.simulator:
+        from wakeline.online.measuring import measure
+
+        judgement, measured = measure(inputs.simulator, actor, dataset if job.has_logs else None)
+        result = result_of(inputs, judgement, None, content).model_copy(update={"measured": measured})
+        return write_files(Path(out), result, lambda: render_measured_report(result))
     prepare_cpu(threads=1)
     evidence = gather_evidence(log, picking_simulation(log, job.judge.model_updates), job.judge.model_updates)
     judgement, assessment = judge(evidence, actor)
-    return write_report(Path(out), result_of(inputs, judgement, evidence, content), evidence, assessment, actor)
+    result = result_of(inputs, judgement, evidence, content)
+    return write_files(Path(out), result, lambda: render_report(result, evidence, assessment, actor))
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

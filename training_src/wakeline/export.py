@@ -47,7 +47,7 @@ class _Graph:
 
 
 def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: str, state: str) -> str | None:
-    """Adds `action`, and for CQL `action_std`. Returns the standardised value, if there is one."""
+    """Adds `action`, and for CQL and PPO `action_std`. Returns the standardised value, if there is one."""
     op, constant = graph.op, graph.constant
     head = graph.network("actor", weights.actor, 0, state)
     graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
@@ -55,7 +55,7 @@ def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: st
     action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
     low, high = _float32_inside(scaling.action_min, scaling.action_max)
     op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name="action")
-    if algorithm == "cql":
+    if algorithm in ("cql", "ppo"):
         # The Gaussian's deviation, carried through the slope of tanh.
         log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
         slope = op("Max", op("Sub", constant("one", 1), op("Mul", unit, unit)), constant("least_slope", 1e-7))
@@ -69,14 +69,14 @@ def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: st
 def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: str, state: str) -> str | None:
     op, scores = graph.op, graph.network("actor", weights.actor, 0, state)
     op("Gather", graph.constant("choices", choices), op("ArgMax", scores, axis=1, keepdims=0), name="action")
-    if algorithm == "bc":
+    if algorithm in ("bc", "ppo"):
         return None
-    best = op("ReduceMax", scores, axes=[1])
-    if not weights.critics:
-        return best
-    return op(
-        "Add", graph.network("critic0", weights.critics, 0, state), op("Sub", best, op("ReduceMean", scores, axes=[1]))
-    )
+    if weights.critics:
+        value = graph.network("critic0", weights.critics, 0, state)
+        scores = op("Add", value, op("Sub", scores, op("ReduceMean", scores, axes=[1])))
+    if algorithm == "dqn":
+        op("Add", op("Mul", scores, "value_scale"), "value_shift", name="q_values")
+    return op("ReduceMax", scores, axes=[1])
 
 
 def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.ndarray = NO_MARKS) -> bytes:
@@ -95,10 +95,8 @@ def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.
     def matrix(name: str, width: int) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
 
-    widths, made = (
-        {"action": len(info.actions), "action_std": len(info.actions), "value": 1},
-        {n.output[0] for n in graph.nodes},
-    )
+    widths = {"action": len(info.actions), "action_std": len(info.actions), "value": 1}
+    widths["q_values"], made = weights.actor[-1].shape[2], {node.output[0] for node in graph.nodes}
     outputs = [matrix(name, width) for name, width in widths.items() if name in made]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", [matrix("state", len(info.states))], outputs, graph.initializers),

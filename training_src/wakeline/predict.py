@@ -25,7 +25,9 @@ def answers(
     outputs = policy.predict(states)
     for label, *row in zip(labels, *(values.tolist() for values in outputs.values()), strict=True):
         answer = {
-            name: values[0] if name == "value" else dict(zip(info.actions, values, strict=True))
+            name: {"value": values[0], "q_values": values}[name]
+            if "value" in name
+            else dict(zip(info.actions, values, strict=True))
             for name, values in zip(outputs, row, strict=True)
         }
         yield json.dumps(answer | label) + "\n"

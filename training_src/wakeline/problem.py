@@ -1,6 +1,9 @@
 """What a run needs, in a form that can go to a worker process or a GPU."""
 
+import functools
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +12,7 @@ import torch
 from wakeline.judge.picking import VALIDATION_ROWS, picking_simulation
 from wakeline.judge.rollouts import Simulation
 from wakeline.learners.device import prepare_cpu
-from wakeline.learners.population import Config
+from wakeline.learners.population import Config, Learner, Metrics, act
 from wakeline.learners.replay import Batch, Replay
 from wakeline.learners.scaling import Scaling
 from wakeline.scaled_log import ScaledLog
@@ -20,18 +23,39 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Problem:
+class Material(ABC):
+    """What to learn from, and a way to rate what is learned."""
+
     config: Config
     scaling: Scaling
     replay: Replay
+    start: Start | None
+
+    @abstractmethod
+    def rater(self, learner: Learner) -> Callable[[], Metrics]:
+        """Gives each member's `rating`, a return that it is kept and ranked by, and whatever else is measured."""
+
+
+@dataclass(frozen=True)
+class Problem(Material):
+    """With no simulator, policies are rated in a model of the plant."""
+
     validation: Batch  # Only reported: the pick never goes by it.
     simulation: Simulation
-    start: Start | None
+
+    def rater(self, learner: Learner) -> Callable[[], Metrics]:
+        rate = self.simulation.rater(functools.partial(act, learner.actor, discrete=self.config.discrete), learner.size)
+
+        def measure() -> Metrics:
+            losses = {f"validation_{name}": value for name, value in learner.validate(self.validation).items()}
+            return losses | dict(zip(("rating", "model_spread"), rate(), strict=True))
+
+        return measure
 
 
 def config_of(job: Job, log: ScaledLog) -> Config:
     shared = job.train.model_dump(include=set(Config.__annotations__))
-    return Config(log.replay.states, log.replay.actions, job.discrete, **shared)
+    return Config(log.replay.states, log.replay.actions, log.dataset.choices is not None, **shared)
 
 
 def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float = math.inf) -> Problem:
@@ -40,7 +64,7 @@ def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float 
     training, validation = log.for_learners(~log.held_out), log.for_learners(log.held_out).some(VALIDATION_ROWS)
     simulation = picking_simulation(log, job.judge.model_updates, deadline)
     start = model.in_units_of(log.scaling, training) if model else None
-    return Problem(config_of(job, log), log.scaling, training, validation, simulation, start)
+    return Problem(config_of(job, log), log.scaling, training, start, validation, simulation)
 
 
 def on_device(value: T, device: torch.device) -> T:

@@ -3,13 +3,12 @@
 import hashlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wakeline.export import policy_onnx
 from wakeline.inputs import Inputs
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import Actor, Assessment
 from wakeline.judge.verdict import can_rank, judge
 from wakeline.report import render_report
 from wakeline.run import Outcome
@@ -51,7 +50,8 @@ def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None
     return best
 
 
-def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None) -> bytes:
+def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, with_ranges: bool = True) -> bytes:
+    """A policy that trained in a simulator has seen more than the log's ranges."""
     assert outcome.weights
     choices = () if log.dataset.choices is None else zip(log.dataset.action_names, log.dataset.choices.T, strict=True)
     info = PolicyInfo(
@@ -63,8 +63,8 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None) -> 
         logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
         action_values={name: sorted(set(values.tolist())) for name, values in choices},
         control_period=log.dataset.control_period,
-        state_min=log.dataset.transitions.state.min(axis=0).tolist(),
-        state_max=log.dataset.transitions.state.max(axis=0).tolist(),
+        state_min=log.dataset.transitions.state.min(axis=0).tolist() if with_ranges else [],
+        state_max=log.dataset.transitions.state.max(axis=0).tolist() if with_ranges else [],
     )
     return policy_onnx(outcome.weights, log.scaling, info, log.marks)
 
@@ -76,41 +76,52 @@ def write_training(
     best = pick(job, outcomes, evidence)
     if best is not pick(job, outcomes):
         logger.info("No model of this log can rank policies, so the pick is the clone of the logged controller.")
-    policy = exported(best, inputs.log, job.logs)
+    policy = exported(best, inputs.log, job.logs, with_ranges=not job.simulator)
+    if not evidence:
+        return write_files(out, training_result(job, inputs, outcomes, best, UNJUDGED, None, policy), None, policy)
     actor = Policy(policy).act
-    judgement, assessment = judge(evidence, actor) if evidence else (UNJUDGED, None)
-    result = result_of(inputs, judgement, evidence, policy)
-    result.estimated_return, result.objective = best.candidate.estimated_return, job.tune.objective
-    result.picked, result.warm_started = best.candidate.id, inputs.model is not None
-    result.candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
+    judgement, assessment = judge(evidence, actor)
+    result = training_result(job, inputs, outcomes, best, judgement, evidence, policy)
+    return write_files(out, result, lambda: render_report(result, evidence, assessment, actor), policy)
+
+
+def write_files(out: Path, result: Result, report: Callable[[], str] | None, policy: bytes | None = None) -> Result:
+    """The report is drawn last, so that a fault there loses nothing else."""
     (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
-    write_atomically(out / POLICY_FILE, policy)
-    return write_report(out, result, evidence, assessment, actor) if evidence and assessment else _write(out, result)
-
-
-def write_report(out: Path, result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> Result:
-    """And result.json."""
-    (out / REPORT_FILE).unlink(missing_ok=True)
-    _write(out, result)
-    write_atomically(out / REPORT_FILE, render_report(result, evidence, assessment, actor).encode())
+    if policy:
+        write_atomically(out / POLICY_FILE, policy)
+    write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
+    if report:
+        write_atomically(out / REPORT_FILE, report().encode())
     return result
 
 
-def _write(out: Path, result: Result) -> Result:
-    write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
+def training_result(
+    job: Job,
+    inputs: Inputs,
+    outcomes: Sequence[Outcome],
+    best: Outcome,
+    judgement: Judgement,
+    evidence: Evidence | None,
+    policy: bytes,
+) -> Result:
+    result = result_of(inputs, judgement, evidence, policy)
+    result.estimated_return, result.objective = best.candidate.estimated_return, job.objective
+    result.picked, result.warm_started = best.candidate.id, inputs.model is not None
+    result.candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
     return result
 
 
 def result_of(inputs: Inputs, judgement: Judgement, evidence: Evidence | None, policy: bytes) -> Result:
     """All but how the policy was trained."""
-    audit = inputs.log.audit
+    audit, has_logs = inputs.log.audit, inputs.job.has_logs
     external = (evidence.simulation.external if evidence else inputs.log.dataset.external).tolist()
     return Result(
         **dict(judgement),
         wakeline_version=__version__,
-        logged_return=audit.mean_return,
-        episodes=audit.episodes,
-        transitions=audit.transitions,
+        logged_return=audit.mean_return if has_logs else None,
+        episodes=audit.episodes * has_logs,
+        transitions=audit.transitions * has_logs,
         external=[name for name, replayed in zip(audit.states, external, strict=True) if replayed],
         findings=audit.findings,
         policy_sha256=hashlib.sha256(policy).hexdigest(),

@@ -1,14 +1,13 @@
 """The one run loop: train a population, assess it, and keep each member's best."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from wakeline.learners import learner_for
-from wakeline.learners.population import Member, Metrics, State, Weights, act
-from wakeline.problem import Problem
+from wakeline.learners.population import Member, Metrics, State, Weights
+from wakeline.problem import Material
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate
 
@@ -37,7 +36,7 @@ class Outcome:
 
 
 class Run:
-    def __init__(self, job: Job, problem: Problem, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, job: Job, problem: Material, outcomes: Sequence[Outcome]) -> None:
         """The candidates share an algorithm and, but for any that have diverged, a count of updates."""
         self.job, self.problem, self.outcomes = job, problem, list(outcomes)
         algorithm, self.updates = outcomes[0].candidate.algorithm, max(o.candidate.updates for o in outcomes)
@@ -47,12 +46,11 @@ class Run:
         learner = learner_for(algorithm, problem.config.discrete)
         self.learner = learner(problem.config, members, job.train.seed, problem.replay.table.device, start)
         self._update = self.learner.captured_update(problem.replay)
-        driver = functools.partial(act, self.learner.actor, discrete=problem.config.discrete)
-        self._rate = problem.simulation.rater(driver, self.learner.size)
+        self._rate = problem.rater(self.learner)
         self._training: Metrics = {}
         largest_reward = max(1.0, problem.replay.rows().reward.abs().max().item())
         self._largest_value = DIVERGED_VALUE_FACTOR * largest_reward / (1 - problem.config.discount)
-        if self.updates:
+        if any(outcome.state for outcome in outcomes):
             # One that diverged keeps its seat, so that the others' arithmetic stays the same.
             filler = next(outcome.state for outcome in outcomes if outcome.state)
             self.learner.restore([outcome.state or filler for outcome in outcomes])
@@ -70,12 +68,7 @@ class Run:
 
     def assess(self) -> list[dict[str, float]]:
         """Judge every member and keep those at their best. Returns each one's learning metrics."""
-        validation = {
-            f"validation_{name}": value for name, value in self.learner.validate(self.problem.validation).items()
-        }
-        cautious, spread = self._rate()
-        columns = self._training | validation | {"cautious_return": cautious, "model_spread": spread}
-        all_metrics = []
+        columns, all_metrics = self._training | self._rate(), []
         for member, numbers in enumerate(torch.stack(list(columns.values()), dim=1).cpu()):
             metrics = dict(zip(columns, numbers.tolist(), strict=True))
             bounded = max(-metrics.get("min_q", 0), metrics.get("max_q", 0)) < self._largest_value
@@ -100,14 +93,22 @@ class Run:
             cleared = dict.fromkeys(("kept_at_update", "estimated_return", "model_spread", "td_mse"))
             self.outcomes[member] = Outcome(candidate.model_copy(update={"status": "diverged", **cleared}))
             return
-        cautious = metrics["cautious_return"]
-        candidate.curve.append((self.updates, cautious))
+        rating = metrics["rating"]
+        candidate.curve.append((self.updates, rating))
         # SageMaker ranks a trial by its last `td_mse`, so under that objective the last model is kept.
         keep_last = self.job.tune.objective == "td_mse"
-        if keep_last or candidate.estimated_return is None or cautious > candidate.estimated_return:
-            candidate.estimated_return, candidate.model_spread = cautious, metrics["model_spread"]
+        if keep_last or candidate.estimated_return is None or rating > candidate.estimated_return:
+            candidate.estimated_return, candidate.model_spread = rating, metrics.get("model_spread")
             candidate.td_mse, candidate.kept_at_update = metrics.get("td_mse"), self.updates
             outcome.weights = self.learner.weights(member)
+
+    def counters(self, best: Outcome) -> dict[str, float]:
+        """What ends a line of metrics."""
+        return {
+            "timesteps_total": self.updates * self.job.train.batch_size,
+            "num_grad_updates_lifetime": self.updates,
+            "estimated_return": best.score("estimated_return"),
+        }
 
     def _for_the_log(self, metrics: dict[str, float]) -> dict[str, float]:
         scaling = self.problem.scaling
@@ -117,6 +118,11 @@ class Run:
         if "actor_loss" in metrics and "critic_loss" in metrics:
             values["sum_actor_critic_loss"] = metrics["actor_loss"] + metrics["critic_loss"]
         return metrics | values
+
+    @property
+    def stopped(self) -> str | None:
+        """Why it should end before its last iteration."""
+        return None
 
     @property
     def all_diverged(self) -> bool:

@@ -31,7 +31,12 @@ class ScaledLog:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, discount: float, most_transitions: float = math.inf, earlier_marks: np.ndarray = NO_MARKS
+        cls,
+        dataset: Dataset,
+        discount: float,
+        most_transitions: float = math.inf,
+        earlier_marks: np.ndarray = NO_MARKS,
+        hold_out: bool = True,
     ) -> Self:
         audit = audit_logs(dataset)
         if len(dataset.transitions) > most_transitions:
@@ -44,7 +49,7 @@ class ScaledLog:
         data = dataset.transitions
         stretch = stretches(data.episode)
         spoiled = marked_rows(data, stretch, earlier_marks)
-        held_out = set_aside(stretch, VERDICT_SHARE, spoiled)
+        held_out = set_aside(stretch, VERDICT_SHARE, spoiled) if hold_out else np.zeros(len(data), bool)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
         scaling = Scaling.fit(
             data.state[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices

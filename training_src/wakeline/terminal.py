@@ -89,7 +89,12 @@ def result_text(result: Result, out: Path) -> str:
         f"The results are in {out}; open {REPORT_FILE}.",
         "",
         f"Verdict: {result.verdict}. {result.reason}",
-        f"Gain: {gain_text(result.gain)}, over the logged controller's {result.logged_return:.5g}.",
+        f"Gain: {gain_text(result.gain)}, "
+        + (
+            "as there are no logs."
+            if result.logged_return is None
+            else f"over the logged controller's {result.logged_return:.5g}."
+        ),
         f"Next: {result.next_step}",
     ]
     return "\n".join(map(printable, lines))

@@ -3,16 +3,20 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
 from wakeline import checkpoint
+from wakeline.cluster.connection import require_ray
+from wakeline.cores import available_cores
 from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import gather_evidence
-from wakeline.learners.device import available_cores, prepare_cpu
+from wakeline.learners.device import prepare_cpu
 from wakeline.logs import Dataset
 from wakeline.problem import on_device, prepare
 from wakeline.results import pick, write_training
-from wakeline.run import Run
+from wakeline.run import Outcome, Run
 from wakeline.search.neighbours import population_around
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
@@ -49,50 +53,87 @@ def train_on(
     checkpoints: PathLike | None,
     save_as_it_goes: bool,
 ) -> Result:
-    log, iterations = inputs.log, job.train.training_iterations
+    job = job.model_copy(update={"actions": inputs.job.actions})
+    if job.train.algorithm == "ppo":
+        require_ray("PPO", loopback=True)
+    iterations, population = job.offline_iterations + job.online_rounds, population_around(job)
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
-    population = population_around(job)
-    path = checkpoint.checkpoint_path(folder, job, population, log.dataset, inputs.model, inputs.device)
+    path = checkpoint.checkpoint_path(folder, job, population, inputs.log.dataset, inputs.model, inputs.device)
     population, metrics = checkpoint.load(path) or (population, {})
-    restored_at = max(outcome.candidate.updates for outcome in population) // job.train.updates_per_iteration
+    restored_at = int(metrics.get("training_iteration", 0))
     if restored_at > iterations:
         raise Refusal(
             f"{path} has trained {restored_at} iterations, more than the {iterations} asked for. "
-            "Raise training_iterations, or train into another folder."
+            f"Raise {'[online] rounds' if job.simulator else 'training_iterations'}, or train into another folder."
         )
     announce(inputs)
 
-    problem = prepare(job, log, inputs.model)
-    prepare_cpu(job.train.threads or available_cores())
-    run = Run(job, on_device(problem, inputs.device), population)
-    started = time.monotonic() - metrics.get("time_total_s", 0)
-    if metrics:
-        logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
-        if restored_at == iterations:
-            on_metrics(metrics | {"iterations_since_restore": 0})
+    with closing(_course(job, inputs, population, Path(checkpoints or out) / "tensorboard")) as course:
+        run, started, written = course.run, time.monotonic() - metrics.get("time_total_s", 0), None
+        if metrics:
+            logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
+            if restored_at == iterations or run.stopped:
+                on_metrics(metrics | {"iterations_since_restore": 0})
+        for iteration in range(restored_at + 1, iterations + 1):
+            if run.stopped and metrics:
+                break
+            run.train_iteration()
+            each_members = run.assess()
+            if run.all_diverged and save_as_it_goes:
+                for name in (POLICY_FILE, RESULT_FILE):
+                    (out / name).unlink(missing_ok=True)
+            best = pick(job, run.outcomes)
+            if run.stopped == "diverged":
+                break
+            metrics = (
+                each_members[best.candidate.id]
+                | run.counters(best)
+                | {
+                    "training_iteration": iteration,
+                    "iterations_since_restore": iteration - restored_at,
+                    "time_total_s": round(time.monotonic() - started, 3),
+                }
+            )
+            rounds = max(0, iteration - job.offline_iterations)
+            if rounds % job.online.checkpoint_every == 0 or iteration == iterations or run.stopped:
+                checkpoint.save(path, run.resumable(), metrics)
+            if save_as_it_goes and best.weights is not written:
+                write_training(out, job, inputs, run.outcomes, evidence=None)
+                written = best.weights
+            on_metrics(metrics)
+        return course.conclude(out)
 
-    written = None
-    for iteration in range(restored_at + 1, iterations + 1):
-        run.train_iteration()
-        each_members = run.assess()
-        if run.all_diverged and save_as_it_goes:
-            for name in (POLICY_FILE, RESULT_FILE):
-                (out / name).unlink(missing_ok=True)
-        outcome = pick(job, run.outcomes)
-        metrics = each_members[outcome.candidate.id] | {
-            "training_iteration": iteration,
-            "iterations_since_restore": iteration - restored_at,
-            "timesteps_total": run.updates * job.train.batch_size,
-            "time_total_s": round(time.monotonic() - started, 3),
-            "num_grad_updates_lifetime": run.updates,
-            "estimated_return": outcome.score("estimated_return"),
-        }
-        checkpoint.save(path, run.resumable(), metrics)
-        if save_as_it_goes and outcome.weights is not written:
-            write_training(out, job, inputs, run.outcomes, evidence=None)
-            written = outcome.weights
-        on_metrics(metrics)
-    logger.info("Judging the policy on the held-out episodes.")
-    prepare_cpu(threads=1)
-    evidence = gather_evidence(log, problem.simulation, job.judge.model_updates)
-    return write_training(out, job, inputs, run.outcomes, evidence)
+
+class Course(Protocol):
+    """A run, and the way that its best policy is judged."""
+
+    @property
+    def run(self) -> Run: ...
+
+    def conclude(self, out: Path) -> Result: ...
+
+    def close(self) -> None: ...
+
+
+def _course(job: Job, inputs: Inputs, population: list[Outcome], board: Path) -> Course:
+    if not inputs.simulator:
+        return _FromLogs(job, inputs, population)
+    from wakeline.online.course import WithSimulator
+
+    return WithSimulator(job, inputs, inputs.simulator, population, board)
+
+
+class _FromLogs:
+    def __init__(self, job: Job, inputs: Inputs, population: list[Outcome]) -> None:
+        self._job, self._inputs, self._problem = job, inputs, prepare(job, inputs.log, inputs.model)
+        prepare_cpu(job.train.threads or available_cores())
+        self.run = Run(job, on_device(self._problem, inputs.device), population)
+
+    def conclude(self, out: Path) -> Result:
+        logger.info("Judging the policy on the held-out episodes.")
+        prepare_cpu(threads=1)
+        evidence = gather_evidence(self._inputs.log, self._problem.simulation, self._job.judge.model_updates)
+        return write_training(out, self._job, self._inputs, self.run.outcomes, evidence)
+
+    def close(self) -> None:
+        """It has started nothing."""

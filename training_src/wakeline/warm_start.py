@@ -33,7 +33,7 @@ class Start(NamedTuple):
     def weights_for(self, algorithm: str, config: Config) -> Weights:
         """Every learner can take the actor. The critics go only to one whose own are built alike."""
         alike = config.dueling if config.discrete else (algorithm == "td3bc") == (self.algorithm == "td3bc")
-        return self.weights if alike and algorithm != "bc" else self.weights._replace(critics=[])
+        return self.weights if alike and algorithm not in ("bc", "ppo") else self.weights._replace(critics=[])
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import codecs
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
+from wakeline_core.online_job import ClusterSpec, OnlineSpec, SimulatorSpec
 from wakeline_core.strict import StrictModel
 
 
@@ -56,8 +57,8 @@ def _is_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-AlgorithmName = Literal["cql", "td3bc", "iql", "bc"]
-DISCRETE_ALGORITHMS = ("cql", "bc")
+AlgorithmName = Literal["cql", "td3bc", "iql", "bc", "dqn", "ppo"]
+CONTINUOUS_ALGORITHMS, DISCRETE_ALGORITHMS = ("cql", "td3bc", "iql", "bc"), ("cql", "bc")  # What `tune` searches.
 Algorithm = Annotated[AlgorithmName, BeforeValidator(_algorithm_name)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
@@ -133,7 +134,7 @@ class ActionSpec(StrictModel):
 
 class TrainSpec(StrictModel):
     algorithm: Algorithm = "cql"
-    training_iterations: int = Field(20, ge=1, le=1_000_000)
+    training_iterations: int = Field(20, ge=0, le=1_000_000)
     updates_per_iteration: int = Field(256, ge=1, le=1_000_000)
     batch_size: int = Field(128, ge=1, le=16_384)
     number_of_layers: int = Field(2, ge=1, le=16)
@@ -145,13 +146,26 @@ class TrainSpec(StrictModel):
     lagrange_gap: float | None = None
     expectile: float = Field(0.8, ge=0.5, lt=1)
     dueling: bool = False
+    double_q: bool = True
+    kl_coefficient: float = Field(0.3, ge=0)
+    passes: int = Field(10, ge=1, le=1000)
+    entropy_weight: float = Field(0.0, ge=0)
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)
+    target_every: int | None = Field(None, ge=1)
     seed: int = Field(1, ge=0, lt=2**32)
     population: int | None = Field(None, ge=1, le=256)
     threads: int | None = Field(None, ge=1, le=1024)
     device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_lower)] = "auto"
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str | None:
+        return (
+            "every learner, PPO included, is PyTorch alone: there is no tf or tf2. Remove framework."
+            if key == "framework"
+            else None
+        )
 
     @model_validator(mode="after")
     def _lagrange_has_a_start(self) -> Self:
@@ -191,6 +205,17 @@ class TuneSpec(StrictModel):
     critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
     conservative_weight: SearchRange = Range(min=0.05, max=10)
     actor_learning_rate: SearchRange | None = None
+    discount: SearchRange | None = None
+    kl_coefficient: SearchRange | None = None
+    passes: SearchRange | None = None
+
+    @model_validator(mode="after")
+    def _ranges_hold_allowed_values(self) -> Self:
+        if self.discount and self.discount.max >= 1:
+            raise ValueError("discount must stay below 1.")
+        if self.passes and (self.passes.min % 1 or self.passes.max % 1 or self.passes.max > 1000):
+            raise ValueError("passes takes whole numbers, up to 1000.")
+        return self
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -207,13 +232,48 @@ class JudgeSpec(StrictModel):
     model_updates: int = Field(3000, ge=1, le=1_000_000)
 
 
+NO_LOGS = LogsSpec.model_construct(path="")
+PPO_RANGES = {
+    "actor_learning_rate": Range(min=1e-3, max=1e-2),
+    "discount": Range(min=0.8, max=0.99),
+    "kl_coefficient": Range(min=0.3, max=1),
+    "passes": Range(min=10, max=50),
+}
+# Where they differ from TrainSpec's.
+ALGORITHM_DEFAULTS: dict[str, dict[str, float]] = {
+    "dqn": {"discount": 0.99, "batch_size": 256, "critic_learning_rate": 1e-3, "target_every": 100},
+    "ppo": {"discount": 0.99, "batch_size": 256, "actor_learning_rate": 1e-3},
+}
+
+
 class Job(StrictModel):
     format_version: Literal[1] = 1
-    logs: LogsSpec
+    logs: LogsSpec = NO_LOGS
     actions: dict[Name, ActionSpec] = Field(default_factory=dict)
     train: TrainSpec = TrainSpec()
     tune: TuneSpec = TuneSpec()
     judge: JudgeSpec = JudgeSpec()
+    simulator: SimulatorSpec | None = None
+    online: OnlineSpec = OnlineSpec()
+    cluster: ClusterSpec = ClusterSpec()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_algorithms_defaults(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(train := data.get("train"), dict):
+            defaults = dict(ALGORITHM_DEFAULTS.get(str(_algorithm_name(train.get("algorithm"))), {}))
+            if "target_update_rate" in train:
+                defaults.pop("target_every", None)
+            return data | {"train": defaults | train}
+        return data
+
+    @model_validator(mode="after")
+    def _has_something_to_learn_from(self) -> Self:
+        if not self.has_logs and not self.simulator:
+            raise ValueError("logs is missing; set it, or name a [simulator].")
+        if not self.train.training_iterations and not self.simulator:
+            raise ValueError("train.training_iterations is 0, which only a job with a [simulator] can have. Raise it.")
+        return self
 
     @model_validator(mode="after")
     def _parts_are_distinct(self) -> Self:
@@ -228,6 +288,40 @@ class Job(StrictModel):
     def with_logs(self, **changes: object) -> Self:
         return self.model_copy(update={"logs": self.logs.model_copy(update=changes)})
 
+    def with_train(self, **changes: object) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
+
+    def on_hosts(self, count: int) -> Self:
+        return self.model_copy(update={"cluster": self.cluster.model_copy(update={"instance_count": count})})
+
+    @property
+    def has_logs(self) -> bool:
+        return bool(self.logs.path)
+
+    @property
+    def offline_iterations(self) -> int:
+        return self.train.training_iterations if self.has_logs else 0
+
+    @property
+    def online_rounds(self) -> int:
+        return self.online.rounds if self.simulator and self.train.algorithm != "bc" else 0
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.online.steps_per_round or (4000 if self.train.algorithm == "ppo" else 1000)
+
+    @property
+    def objective(self) -> str:
+        return "mean_return" if self.simulator else self.tune.objective
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """The `[train]` keys that a tuner searches."""
+        if self.train.algorithm == "ppo":
+            return {name: self.tune.ranges.get(name, usual) for name, usual in PPO_RANGES.items()}
+        unused = {"conservative_weight"} if self.train.algorithm == "dqn" and not self.has_logs else set()
+        return {name: span for name, span in self.tune.ranges.items() if name not in unused}
+
     @property
     def discrete(self) -> bool:
         return bool(self.actions) and all(action.values for action in self.actions.values())
@@ -235,16 +329,67 @@ class Job(StrictModel):
     @property
     def algorithms(self) -> tuple[str, ...]:
         """What `tune` searches. Cloning is always among them: it is the policy to beat."""
-        chosen = self.tune.algorithms or (DISCRETE_ALGORITHMS if self.discrete else get_args(AlgorithmName))
+        chosen = self.tune.algorithms or (DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS)
         return tuple(dict.fromkeys([*chosen, "bc"]))
 
     def require_trainable(self) -> None:
         """Refuse what can be audited but not learned."""
         if not self.discrete and any(action.values for action in self.actions.values()):
             raise Refusal("[actions] mixes discrete and continuous actions. Give them all values, or all min and max.")
-        if self.discrete and (unfit := {self.train.algorithm, *self.algorithms} - set(DISCRETE_ALGORITHMS)):
-            raise Refusal(f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql or bc.")
+        named = {self.train.algorithm, *self.algorithms}
+        if self.discrete and (unfit := named - {*DISCRETE_ALGORITHMS, "dqn", "ppo"}):
+            raise Refusal(f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql, dqn or bc.")
+        if "dqn" in named and not self.discrete and (self.actions or not self.simulator):
+            raise Refusal('"dqn" needs discrete actions. Declare their values in [actions], or use cql.')
+        if self.train.algorithm != "ppo" and (
+            unfit := set(self.tune.ranges) & {"discount", "kl_coefficient", "passes"}
+        ):
+            raise Refusal(f"[tune] searches {listed(sorted(unfit))} only for ppo. Set one value in [train] instead.")
+        if self.simulator:
+            self._require_fit_for_a_simulator()
+        elif "ppo" in named or "online" in self.model_fields_set:
+            raise Refusal(
+                f"{'ppo' if 'ppo' in named else '[online]'} needs a simulator. Name one in [simulator] environment."
+            )
         if self.train.algorithm == "bc" and self.tune.objective == "td_mse":
             raise Refusal('Cloning has no TD error to go by. Set [tune] objective to "estimated_return".')
         if self.logs.propensity and not self.discrete:
             raise Refusal("[logs] propensity is for discrete actions. Remove it, or declare the actions' values.")
+
+    def _require_fit_for_a_simulator(self) -> None:
+        is_ppo = self.train.algorithm == "ppo"
+        for broken, message in [
+            (
+                not self.offline_iterations and not self.online_rounds,
+                "There is nothing to train: no [logs] to learn from offline, and no online rounds (cloning has none).",
+            ),
+            (
+                self.train.algorithm == "bc" and "rounds" in self.online.model_fields_set and self.online.rounds,
+                "Cloning cannot learn online. Set [online] rounds = 0, or choose another algorithm.",
+            ),
+            (
+                self.online.offline_share and not self.has_logs,
+                "[online] offline_share needs [logs]. Remove it, or name some.",
+            ),
+            (
+                (self.train.population or 1) > 1,
+                "With a simulator, one candidate trains at a time. Remove [train] population.",
+            ),
+            (self.tune.objective == "td_mse", "With a simulator, the measured return picks. Remove [tune] objective."),
+            (self.tune.algorithms, "With a simulator, [train] algorithm is the one learner. Remove [tune] algorithms."),
+            (
+                self.logs.history,
+                "A simulator gives one step's states. Remove [logs] history, or stack them in the environment.",
+            ),
+            (self.online.workers and not is_ppo, "Only ppo has rollout workers. Remove [online] workers."),
+            (
+                self.cluster.instance_count > 1 and not is_ppo,
+                "With a simulator, only ppo can use several hosts. Set [cluster] instance_count = 1.",
+            ),
+            (
+                is_ppo and self.train.batch_size > self.steps_per_round,
+                "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it.",
+            ),
+        ]:
+            if broken:
+                raise Refusal(message)

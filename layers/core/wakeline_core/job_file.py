@@ -11,16 +11,21 @@ from wakeline_core.job import Job
 
 
 def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
-    """Read a job file. Its `logs.path` comes back resolved against the file's folder."""
+    """Read a job file. Its paths come back resolved against the file's folder."""
     file = Path(path)
     try:
         content = file.read_bytes()
     except OSError as error:
         raise Refusal(f"Cannot read the job file {file}: {error.strerror}.") from None
     job = parse_job(content, str(file), overrides)
-    if "://" in job.logs.path:
-        return job
-    return job.with_logs(path=str(file.absolute().parent / os.path.expanduser(job.logs.path)))  # noqa: PTH111
+
+    def resolved(path: str) -> str:
+        return path if "://" in path else str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
+
+    if job.simulator and (job.simulator.path or ":" in job.simulator.environment):
+        simulator = job.simulator.model_copy(update={"path": resolved(job.simulator.path or ".")})
+        job = job.model_copy(update={"simulator": simulator})
+    return job.with_logs(path=resolved(job.logs.path)) if job.has_logs else job
 
 
 def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job:

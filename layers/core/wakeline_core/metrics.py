@@ -1,7 +1,7 @@
 """The one definition of metric names, their printed line and the regexes that scrape it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 # SageMaker's guide allows 20 metric definitions for a tuning job, and these are 20.
 METRICS = (
@@ -27,14 +27,28 @@ METRICS = (
     "estimated_return",
 )
 
-OBJECTIVE_DIRECTIONS = {"estimated_return": "Maximize", "td_mse": "Minimize"}
+_WITH_A_SIMULATOR = (
+    *METRICS[:7],
+    "episodes_total",
+    "episode_return_mean",
+    "episode_return_max",
+    "episode_return_min",
+    "steps_per_second",
+    "validation_return",
+    "mean_return",
+)
+BUFFER_METRICS = (*_WITH_A_SIMULATOR, "td_mse", "mean_q", "exploration", "learning_rate", "buffer_size")
+PPO_METRICS = (*_WITH_A_SIMULATOR, "kl_divergence", "entropy", "rollout_hosts")
+_PRINTED = dict.fromkeys([*METRICS, *BUFFER_METRICS, *PPO_METRICS])
+
+OBJECTIVE_DIRECTIONS = {"estimated_return": "Maximize", "td_mse": "Minimize", "mean_return": "Maximize"}
 
 
-def metric_definitions() -> list[dict[str, str]]:
+def metric_definitions(names: Sequence[str] = METRICS) -> list[dict[str, str]]:
     """One group that matches only a number, in syntax that every regex dialect shares."""
-    return [{"Name": name, "Regex": f'"{name}": ?(-?[0-9][0-9.eE+-]*)[,}}]'} for name in METRICS]
+    return [{"Name": name, "Regex": f'"{name}": ?(-?[0-9][0-9.eE+-]*)[,}}]'} for name in names]
 
 
 def metric_line(values: Mapping[str, float]) -> str:
-    """A learner prints those it has; continuous CQL has them all."""
-    return json.dumps({name: values[name] for name in METRICS if name in values}, allow_nan=False) + "\n"
+    """A learner prints those it has; offline, continuous CQL has all of METRICS."""
+    return json.dumps({name: values[name] for name in _PRINTED if name in values}, allow_nan=False) + "\n"

@@ -100,7 +100,7 @@ class Policy:
         self.metadata = self._model.metadata
 
     def predict(self, states: ArrayLike, outputs: list[str] | None = None) -> dict[str, np.ndarray]:
-        """For [batch, states]: `action`, and `action_std` and `value` if the learner has them."""
+        """For [batch, states]: `action`, and `action_std`, `value` and `q_values` if the learner has them."""
         wanted = f"The policy takes rows of {len(self.info.states)} numbers: {listed(self.info.states)}."
         try:
             with np.errstate(over="ignore"):
@@ -118,5 +118,18 @@ class Policy:
             raise Refusal(f"Row {row + 1} is so far from the logged states that the policy has no answer.")
         return answers
 
-    def act(self, states: ArrayLike) -> np.ndarray:
-        return self.predict(states, ["action"])["action"]
+    def act(self, states: ArrayLike, epsilon: float = 0.0, random: np.random.Generator | None = None) -> np.ndarray:
+        """With the chance `epsilon`, a row's actions are drawn evenly from all that are allowed."""
+        actions = self.predict(states, ["action"])["action"]
+        if not 0 <= epsilon <= 1:
+            raise Refusal(f"epsilon is {epsilon}, but is a chance, from 0 to 1.")
+        if not epsilon:
+            return actions
+        random, info = random or np.random.default_rng(), self.info
+        draws = [
+            random.choice(info.action_values[name], len(actions))
+            if info.action_values
+            else random.uniform(low, high, len(actions))
+            for name, low, high in zip(info.actions, info.action_min, info.action_max, strict=True)
+        ]
+        return np.where(random.random((len(actions), 1)) < epsilon, np.transpose(draws), actions).astype(np.float32)

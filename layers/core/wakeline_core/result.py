@@ -75,12 +75,40 @@ class Provenance(BaseModel):
     addresses: dict[str, str] = {}
 
 
+class Measured(BaseModel):
+    """Undiscounted returns of the exported policy, on test episodes in the simulator."""
+
+    environment: str
+    episodes: int
+    mean_return: float
+    low: float  # A 90% interval for the mean.
+    high: float
+    min_return: float
+    max_return: float
+
+
+STOP_REASONS = {
+    "reached_return": "Training stopped early: the validation return reached stop_at_return.",
+    "no_improvement": "Training stopped early: the validation return did not rise for as many rounds as patience "
+    "allows.",
+    "diverged": "Training stopped early: it diverged. The best policy from before was kept.",
+}
+
+
+class OnlineRecord(BaseModel):
+    steps: int
+    episodes: int
+    stopped: Literal["reached_return", "no_improvement", "diverged"] | None = None
+    validations: list[tuple[int, float]]  # Online steps so far, and the mean return then.
+    episode_returns: list[float]  # With exploration. A long run's are averaged in equal blocks.
+
+
 class Result(Judgement):
     """For a policy that was only evaluated, there are no candidates and no pick."""
 
     format_version: Literal[1] = 1
     wakeline_version: str
-    logged_return: float
+    logged_return: float | None  # None only for a job with no logs.
     estimated_return: float | None = None
     objective: str | None = None
     picked: int | None = None
@@ -93,3 +121,5 @@ class Result(Judgement):
     policy_sha256: str
     provenance: Provenance | None = None
     versus_serving: Comparison | None = None
+    measured: Measured | None = None
+    online: OnlineRecord | None = None

@@ -20,13 +20,19 @@ class StrictModel(BaseModel):
             known = {field.alias or name: field for name, field in cls.model_fields.items()}
             for key, value in data.items():
                 if key not in known:
-                    raise ValueError(f"unknown key {quoted(key)}. {suggestion(str(key), known)}")
+                    usual = f"unknown key {quoted(key)}. {suggestion(str(key), known)}"
+                    raise ValueError(cls.explain_unknown(key) or usual)
                 # pydantic would take true for the number 1.
                 if isinstance(value, bool) and known[key].annotation not in (bool, bool | None):
                     raise ValueError(
                         f"{key} is {str(value).lower()}, but takes no true or false. Give it a number or a name."
                     )
         return data
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str | None:
+        """For a key that users know from elsewhere."""
+        return None
 
     @classmethod
     def checked(cls, data: object, origin: str) -> Self:

@@ -7,8 +7,9 @@ from wakeline.learners.iql import IQL
 from wakeline.learners.population import Learner
 from wakeline.learners.td3bc import TD3BC
 
-CONTINUOUS: dict[str, type[Learner]] = {"cql": CQL, "td3bc": TD3BC, "iql": IQL, "bc": Cloning}
-DISCRETE: dict[str, type[Learner]] = {"cql": DiscreteCQL, "bc": Cloning}
+# PPO learns from logs by cloning, and that learner then holds the actor that RLlib trains.
+CONTINUOUS: dict[str, type[Learner]] = {"cql": CQL, "td3bc": TD3BC, "iql": IQL, "bc": Cloning, "ppo": Cloning}
+DISCRETE: dict[str, type[Learner]] = {"cql": DiscreteCQL, "dqn": DiscreteCQL, "bc": Cloning, "ppo": Cloning}
 
 
 def learner_for(algorithm: str, discrete: bool) -> type[Learner]:

@@ -1,7 +1,5 @@
 """Choosing where to compute, and preparing the process for it."""
 
-import os
-
 import torch
 
 from wakeline.learners.population import Config
@@ -21,11 +19,6 @@ def population_size(config: Config, device: torch.device) -> int:
     rows = config.batch_size * (1 if config.discrete else 2 * (1 + 3 * config.sampled_actions))
     members, activations = _POPULATION_LIMITS[device.type]
     return max(1, min(members, activations // (rows * config.hidden_units * config.number_of_layers)))
-
-
-def available_cores() -> int:
-    """The cores this process may use, which in a container can be fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prepare_cpu(threads: int) -> None:

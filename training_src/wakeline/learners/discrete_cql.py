@@ -1,4 +1,4 @@
-"""Discrete CQL(H) (Kumar et al. 2020, eq. 4) on a Double DQN target, optionally dueling."""
+"""Discrete CQL(H) (Kumar et al. 2020, eq. 4) on a Double DQN target, optionally dueling. With no weight, DQN."""
 
 import torch
 from torch import Tensor
@@ -23,13 +23,18 @@ class DiscreteCQL(Learner):
     def _critic_shape(config: Config) -> tuple[int, int]:
         return config.states, int(config.dueling)
 
-    def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
+    def q_and_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[members, batch, choices], and what the logged choice's should be."""
         state, next_state = batch.state.expand(self.size, -1, -1), batch.next_state.expand(self.size, -1, -1)
         with torch.no_grad():
-            best = forward(self.actor, next_state).argmax(-1, keepdim=True)
-            next_q = q_values(self.target_actor, self.target_critics, next_state).gather(-1, best)[..., 0]
+            next_q = q_values(self.target_actor, self.target_critics, next_state)
+            chooser = forward(self.actor, next_state) if self.config.double_q else next_q
+            next_q = next_q.gather(-1, chooser.argmax(-1, keepdim=True))[..., 0]
             target = batch.reward + self.config.discount * (1 - batch.terminal) * next_q
-        q = q_values(self.actor, self.critics, state)
+        return q_values(self.actor, self.critics, state), target
+
+    def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
+        q, target = self.q_and_target(batch)
         q_logged = (q * batch.action).sum(-1)  # [members, batch]
         metrics = critic_metrics(q_logged, q_logged - target)
         cql_loss = self.weight * (q.logsumexp(-1) - q_logged).mean(1)

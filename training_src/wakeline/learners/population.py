@@ -47,6 +47,8 @@ class Config:
     lagrange_gap: float | None = None
     expectile: float = 0.8
     dueling: bool = False
+    double_q: bool = True
+    target_every: int | None = None  # Updates between hard copies, in place of `target_update_rate`.
     precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
 
 
@@ -131,6 +133,7 @@ class Learner(ABC):
         )
         self.optimiser.rates.copy_(critic_rates)[-multipliers.numel() :] = MULTIPLIER_LEARNING_RATE
         self._first_actor_rates, self._actor_rates = actor_rates[:actor_end], self.optimiser.rates[:actor_end]
+        self._rates_are_held = False
 
     @classmethod
     def initial_weights(cls, config: Config, seed: int) -> Weights:
@@ -155,12 +158,25 @@ class Learner(ABC):
 
     def update(self, replay: Replay) -> Metrics:
         """One gradient step for every member, with no host sync."""
-        torch.div(self._first_actor_rates, 1 + self.optimiser.steps / ACTOR_HALF_RATE_UPDATES, out=self._actor_rates)
+        if not self._rates_are_held:
+            self._slow_actor(self.optimiser.steps)
         with computing_in(self.precision):
             loss, metrics = self.losses(replay.sample(self.config.batch_size, self.generator), self.generator)
             self.optimiser.minimise(loss.sum())
-        self._targets.lerp_(self.optimiser.values, self.config.target_update_rate)
+        if self.config.target_every:  # A share of 0 or 1 is exact, and needs no branch.
+            self._targets.lerp_(self.optimiser.values, (self.optimiser.steps % self.config.target_every == 0).float())
+        else:
+            self._targets.lerp_(self.optimiser.values, self.config.target_update_rate)
         return metrics
+
+    def _slow_actor(self, updates: Tensor | int) -> None:
+        torch.div(self._first_actor_rates, 1 + updates / ACTOR_HALF_RATE_UPDATES, out=self._actor_rates)
+
+    def hold_rates(self, updates: int) -> Tensor:
+        """End the actor's schedule where it stood after `updates`. Returns a copy of every rate then."""
+        self._slow_actor(updates)
+        self._rates_are_held = True
+        return self.optimiser.rates.clone()
 
     def captured_update(self, replay: Replay) -> Captured[tuple[list[str], Tensor]]:
         """`update`, fast. It gives the metrics' names, and their values as [metrics, members]."""

@@ -1,5 +1,6 @@
 """One trial: the real training toolkit in a folder that stands for /opt/ml, and the service's work around it."""
 
+import hashlib
 import io
 import json
 import logging
@@ -11,7 +12,8 @@ import subprocess
 import tarfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +23,7 @@ from wakeline_core.aws import s3 as storage
 from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.errors import Refusal
 
-SYNC_SECONDS = 1.0
+SYNC_SECONDS, FAILING_SECONDS = 1.0, 30.0
 # What the toolkit's `train` command runs.
 _TOOLKIT = "from sagemaker_training import trainer; trainer.train()"
 
@@ -58,6 +60,13 @@ class Trial:
         checkpoints = definition.get("CheckpointConfig")
         self._checkpoints = S3Uri.parse(checkpoints["S3Uri"].rstrip("/") + "/") if checkpoints else None
         self._synced: dict[Path, int] = {}
+        count = definition.get("ResourceConfig", {}).get("InstanceCount", 1)
+        # Loopback addresses of its own, so that its ports clash with no other trial's.
+        network = "127.{}.{}".format(
+            *(1 + byte % 254 for byte in hashlib.sha256(str(self._base).encode()).digest()[:2])
+        )
+        hosts = [f"{network}.{101 + index}" for index in range(count)] if count > 1 else ["localhost"]
+        self._folders = {host: self._base / "hosts" / host for host in hosts} | {hosts[0]: self._base}
 
     def run(self, stopping: threading.Event, cores: list[int]) -> None:
         try:
@@ -96,37 +105,41 @@ class Trial:
     def _lay_out(self) -> None:
         if (self._base / "input/config").is_dir():  # From an earlier server, whose S3 is gone.
             shutil.rmtree(self._base)
+        for host, base in self._folders.items():
+            self._lay_out_host(host, base)
+        if self._checkpoints:
+            self._download(self._checkpoints, self._base / "checkpoints")
+            self._synced = self._checkpoint_files()
+
+    def _lay_out_host(self, host: str, base: Path) -> None:
         for folder in ("input/config", "model", "output/data", "checkpoints"):
-            (self._base / folder).mkdir(parents=True)
+            (base / folder).mkdir(parents=True)
         channels = {
             channel["ChannelName"]: S3Uri.parse(channel["DataSource"]["S3DataSource"]["S3Uri"])
             for channel in self._definition.get("InputDataConfig", ())
         }
         for name, uri in channels.items():
-            if not self._download(uri, self._base / "input/data" / name):
+            if not self._download(uri, base / "input/data" / name):
                 raise Refusal(f"The channel {name} has no objects at {uri}.")
-        if self._checkpoints:
-            self._download(self._checkpoints, self._base / "checkpoints")
-            self._synced = self._checkpoint_files()
         for name, content in {
             "hyperparameters": self._hyperparameters,
             "inputdataconfig": {name: {"TrainingInputMode": "File"} for name in channels},
-            "resourceconfig": {"current_host": "localhost", "hosts": ["localhost"]},
+            "resourceconfig": {"current_host": host, "hosts": list(self._folders)},
         }.items():
-            (self._base / "input/config" / f"{name}.json").write_text(json.dumps(content))
+            (base / "input/config" / f"{name}.json").write_text(json.dumps(content))
 
     def _download(self, uri: S3Uri, folder: Path) -> int:
         objects = storage.list_objects(self._runtime.s3, uri)
         storage.download(self._runtime.s3, uri, objects, folder)
         return len(objects)
 
-    def _environment(self) -> dict[str, str]:
+    def _environment(self, base: Path) -> dict[str, str]:
         # A container inherits nothing: not the user's AWS profile, nor their PYTHONPATH.
         inherited = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR", "LANG") if name in os.environ}
         return {
             **inherited,
             **self._definition.get("Environment", {}),
-            "SAGEMAKER_BASE_DIR": str(self._base),
+            "SAGEMAKER_BASE_DIR": str(base),
             "SAGEMAKER_TRAINING_MODULE": "sagemaker_pytorch_container.training:main",
             "TRAINING_JOB_NAME": self.name,
             "AWS_ACCESS_KEY_ID": "local",
@@ -142,10 +155,31 @@ class Trial:
 
     def _execute(self, stopping: threading.Event, cores: list[int]) -> str:
         deadline = time.monotonic() + self._definition["StoppingCondition"].get("MaxRuntimeInSeconds", 86_400)
+        with ExitStack() as stack:
+            processes = {base: stack.enter_context(self._started(base, cores)) for base in self._folders.values()}
+            while (running := [p for p in processes.values() if p.poll() is None]) and not stopping.is_set():
+                # SageMaker ends every host when one fails. The first gets a moment to say why.
+                if any(process.returncode for process in processes.values()):
+                    deadline = min(deadline, time.monotonic() + FAILING_SECONDS)
+                if time.monotonic() > deadline:
+                    break
+                with suppress(subprocess.TimeoutExpired):
+                    running[0].wait(SYNC_SECONDS)
+                self._sync_checkpoints()
+            failed = [(base, process.returncode) for base, process in processes.items() if process.returncode]
+        self._sync_checkpoints()
+        if not failed:
+            return "Stopped" if running else "Completed"
+        failure = failed[0][0] / "output/failure"
+        self.failure = (failure.read_text() if failure.exists() else f"Exit status {failed[0][1]}.")[:1024]
+        return "Failed"
+
+    @contextmanager
+    def _started(self, base: Path, cores: list[int]) -> Iterator["subprocess.Popen[str]"]:
         with subprocess.Popen(
             [self._runtime.python, "-u", "-c", _TOOLKIT],
-            cwd=self._base,
-            env=self._environment(),
+            cwd=base,
+            env=self._environment(base),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -154,28 +188,18 @@ class Trial:
             start_new_session=True,
         ) as process:
             os.sched_setaffinity(process.pid, cores)  # As an instance of its own would be.
-            scraper = threading.Thread(target=self._scrape, args=(process.stdout,))
+            scraper = threading.Thread(target=self._scrape, args=(process.stdout, base))
             scraper.start()
             try:
-                while process.poll() is None and time.monotonic() < deadline and not stopping.is_set():
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(SYNC_SECONDS)
-                    self._sync_checkpoints()
-                stopped = process.poll() is None
+                yield process
             finally:
                 with suppress(ProcessLookupError):  # The whole group: the toolkit passes no signal on.
                     os.killpg(process.pid, signal.SIGKILL)
                 scraper.join()
-        self._sync_checkpoints()
-        if stopped or process.returncode == 0:
-            return "Stopped" if stopped else "Completed"
-        failure = self._base / "output/failure"
-        self.failure = (failure.read_text() if failure.exists() else f"Exit status {process.returncode}.")[:1024]
-        return "Failed"
 
-    def _scrape(self, output: IO[str]) -> None:
+    def _scrape(self, output: IO[str], base: Path) -> None:
         definitions = self._definition["AlgorithmSpecification"].get("MetricDefinitions", ())
-        with (self._base / "log.txt").open("w", buffering=1) as record:
+        with (base / "log.txt").open("w", buffering=1) as record:
             for line in output:
                 record.write(line)
                 for definition in definitions:

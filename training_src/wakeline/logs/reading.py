@@ -25,6 +25,8 @@ from wakeline_core.job import ActionSpec, Job, LogsSpec
 
 def read_logs(job: Job) -> Dataset:
     """Raises a Refusal for logs that cannot be read. What is wrong with readable ones is in `findings`."""
+    if not job.has_logs:
+        raise Refusal("The job has no [logs] to read. wakeline collect can write some from its simulator.")
     notes = Notes()
     steps, schema, rows = read_steps(job.logs, job.actions, functools.partial(find_layout, job), notes)
     low, high = action_limits(job, steps, schema, notes)

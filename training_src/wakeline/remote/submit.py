@@ -34,8 +34,10 @@ def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], d
 def _submission(job: Job, bucket: str) -> Submission:
     files: dict[str, Path] = {}
     logs = None
-    if "://" not in job.logs.path:
-        read_logs(job).require_usable()  # A fault is cheaper to find here than in every trial.
+    if job.has_logs and "://" not in job.logs.path:
+        # A fault is cheaper to find here than in every trial. Only a simulator's trial knows its actions.
+        if job.actions or not job.simulator:
+            read_logs(job).require_usable()
         with tempfile.TemporaryDirectory() as scratch:
             files = {file.relative: file.path for file in Sources(job.logs.path, Path(scratch)).listed()}
         digests = {name: _digest(path) for name, path in files.items()}
@@ -44,6 +46,10 @@ def _submission(job: Job, bucket: str) -> Submission:
         objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in files.items())
         logs, job = Selection(prefix, "*", objects), job.with_logs(path=str(prefix))
     document = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    if job.simulator and "://" not in (path := job.simulator.path or "://"):
+        module = job.simulator.environment.partition(":")[0].partition(".")[0]
+        if not any(Path(path, name).exists() for name in (module, f"{module}.py")):
+            del document["simulator"]["path"]  # The module is an installed one, which the image must have too.
     return Submission(tomlkit.dumps(document).encode(), logs, list(files.values()))
 
 

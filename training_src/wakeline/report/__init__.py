@@ -1,14 +1,12 @@
 """report.html: one self-contained page for an engineer who knows the plant and no RL."""
 
-from importlib.resources import files
-
 import jinja2
 
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Actor, Assessment
 from wakeline.judge.verdict import can_rank
 from wakeline.report import charts
-from wakeline_core.result import Result
+from wakeline_core.result import STOP_REASONS, Result
 
 MOST_CANDIDATES = 10
 
@@ -17,7 +15,7 @@ HEADLINES = {
     "worse": "Worse than the logged controller",
     "cannot_tell": "Cannot tell whether it is better",
 }
-LEARNERS = {"cql": "CQL", "td3bc": "TD3+BC", "iql": "IQL", "bc": "Cloning"}
+LEARNERS = {"cql": "CQL", "td3bc": "TD3+BC", "iql": "IQL", "bc": "Cloning", "dqn": "DQN", "ppo": "PPO"}
 DOUBTS = {
     "sampling": "The log is a sample: other episodes would have gone differently",
     "model_spread": "Models fitted to other draws of the held-out episodes differ",
@@ -29,19 +27,33 @@ DOUBTS = {
 }
 
 
-def render_report(result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+def _render(name: str, result: Result, **values: object) -> str:
+    loader = jinja2.PackageLoader(__name__, "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"number": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"}
-    template = environment.from_string(files(__name__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
+    return environment.get_template(f"{name}.html.jinja").render(
+        result=result,
+        headline="Measured in the simulator" if result.logged_return is None else HEADLINES[result.verdict],
+        learners=LEARNERS,
+        gain_chart=charts.gain(result.gain) if result.gain else None,
+        **values,
+    )
+
+
+def render_measured_report(result: Result) -> str:
+    chart = charts.learning(result.online, result.logged_return) if result.online else None
+    return _render("measured", result, stops=STOP_REASONS, learning_chart=chart)
+
+
+def render_report(result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> str:
     ranked = sorted(
         result.candidates, key=lambda c: (not c.picked, c.estimated_return is None, -(c.estimated_return or 0))
     )
     best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
     shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
-    return template.render(
-        result=result,
-        headline=HEADLINES[result.verdict],
-        learners=LEARNERS,
+    return _render(
+        "modelled",
+        result,
         doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
         candidates=shown,
         held_out_rows=int(evidence.log.held_out.sum()),
@@ -49,7 +61,6 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
         can_rank=can_rank(evidence),
         checks=evidence.checks,
         most_panels=charts.MOST_PANELS if evidence.log.dataset.present_states > charts.MOST_PANELS else None,
-        gain_chart=charts.gain(result.gain) if result.gain else None,
         curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
         actions_chart=charts.actions(evidence.log, actor),
         forecasts_chart=charts.forecasts(evidence),

@@ -14,10 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Actor, Assessment
 from wakeline.scaled_log import ScaledLog
-from wakeline_core.result import Gain, Result
+from wakeline_core.result import Gain, OnlineRecord, Result
 
 LOGGED, POLICY, MODEL = "#8a94a0", "#0b66c3", "#c2570c"
-LEARNER_COLOURS = {"cql": POLICY, "td3bc": MODEL, "iql": "#7a4fc0", "bc": "#18825a"}
+LEARNER_COLOURS = {"cql": POLICY, "td3bc": MODEL, "iql": "#7a4fc0", "bc": "#18825a", "dqn": POLICY}
 MOST_PANELS, COLUMNS = 12, 3
 WIDTH_INCHES = 9
 _STYLE = {
@@ -75,6 +75,7 @@ def gain(interval: Gain) -> str:
 def curves(result: Result, names: Mapping[str, str]) -> str:
     figure = Figure((WIDTH_INCHES, 2.8))
     axes = figure.add_axes((0.09, 0.17, 0.72, 0.79), xlabel="training updates", ylabel="estimated return")
+    assert result.logged_return is not None
     axes.axhline(result.logged_return, color="#333", linestyle="--", label="logged controller")
     labelled = set()
     for candidate in (candidate for candidate in result.candidates if candidate.curve):
@@ -98,6 +99,24 @@ def curves(result: Result, names: Mapping[str, str]) -> str:
     span = max(abs((result.estimated_return or 0) - result.logged_return), 0.2 * abs(best), 1e-9)
     axes.set_ylim(max(axes.get_ylim()[0], best - 2.5 * span), best + 0.15 * span)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    return _image(figure)
+
+
+@styled
+def learning(online: OnlineRecord, logged_return: float | None) -> str:
+    figure, (validation, training) = _panels(["Validation, by simulator step", "Training, by episode"], height=2.6)
+    steps, means = np.transpose(online.validations)
+    validation.plot(steps, means, ".-", color=POLICY)
+    validation.plot(steps[means.argmax()], means.max(), "k*", markersize=13, label="kept")
+    if logged_return is not None:
+        validation.axhline(logged_return, color="#333", linestyle="--", label="logged controller")
+    validation.legend()
+    if returns := online.episode_returns:
+        episodes, window = np.linspace(1, online.episodes, len(returns)), min(10, len(returns))
+        training.plot(episodes, returns, color=LOGGED, linewidth=0.6)
+        smoothed = np.convolve(returns, np.ones(window) / window, "valid")
+        training.plot(episodes[window - 1 :], smoothed, color=POLICY, label=f"mean of {window}")
+        training.legend()
     return _image(figure)
 
 

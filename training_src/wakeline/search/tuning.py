@@ -1,28 +1,30 @@
 """`wakeline tune`: the schedule's tasks on every core, until the time or the count is spent."""
 
+import contextlib
 import logging
 import math
-import multiprocessing
 import pickle
-import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
+from wakeline.cluster.connection import require_reachable
 from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
-from wakeline.learners.device import available_cores, population_size
-from wakeline.problem import prepare
+from wakeline.learners.device import population_size
+from wakeline.problem import Problem, prepare
 from wakeline.results import write_training
 from wakeline.run import Outcome
-from wakeline.search import worker
+from wakeline.search.process_pool import ProcessPool
 from wakeline.search.schedule import Schedule, Task
-from wakeline_core.errors import WakelineError
+from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Result
 
@@ -35,6 +37,23 @@ CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1,
 logger = logging.getLogger(__name__)
 
 
+class Pool(Protocol):
+    """Where tasks run."""
+
+    count: int
+    device: torch.device
+    where: str
+
+    def begin(self, problem: Problem) -> None: ...
+
+    def submit(self, task: bytes) -> Future[bytes]: ...
+
+    def check(self) -> None:
+        """Raises if no result can come any more."""
+
+    def close(self) -> None: ...
+
+
 def tune(
     job: Job,
     out: PathLike,
@@ -42,25 +61,49 @@ def tune(
     start_from: PathLike | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
     started: float | None = None,
+    ray: str | None = None,
 ) -> Result:
     """Search, pick, judge and write to `out`. `minutes` counts from `started`, a time.monotonic() reading.
 
-    Workers are spawned, so a script that calls this needs the `if __name__ == "__main__"` guard.
+    `ray` is the address of a cluster to train on. Otherwise workers are spawned,
+    so a script that calls this needs the `if __name__ == "__main__"` guard.
     """
     started = time.monotonic() if started is None else started
+    if job.simulator:
+        raise Refusal(
+            "tune searches offline learners from logs, and this job has a [simulator]. Run it with wakeline train, "
+            "or search its settings with wakeline submit (--local keeps that on this machine)."
+        )
+    if ray:
+        require_reachable(ray)
     inputs = read_inputs(
         job,
         Path(out),
         start_from,
         most_transitions=TRANSITIONS_PER_MINUTE * max(1, job.tune.time_limit_minutes or math.inf),
     )
+    return tune_on(job, inputs, Path(out), started, on_progress, ray)
+
+
+def tune_on(
+    job: Job,
+    inputs: Inputs,
+    out: Path,
+    started: float | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+    ray: str | None = None,
+) -> Result:
     announce(inputs)
-    outcomes, evidence = search(job, inputs, started, on_progress)
-    return write_training(Path(out), job, inputs, outcomes, evidence)
+    outcomes, evidence = search(job, inputs, time.monotonic() if started is None else started, on_progress, ray)
+    return write_training(out, job, inputs, outcomes, evidence)
 
 
 def search(
-    job: Job, inputs: Inputs, started: float, on_progress: Callable[[float], None] = lambda share: None
+    job: Job,
+    inputs: Inputs,
+    started: float,
+    on_progress: Callable[[float], None] = lambda share: None,
+    ray: str | None = None,
 ) -> tuple[list[Outcome], Evidence]:
     closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.replay.states, 12)
     closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), MOST_STEPS_WITH_ENDS)
@@ -69,40 +112,38 @@ def search(
     def model_deadline() -> float:
         return time.monotonic() + MODEL_SHARE * (deadline - time.monotonic())
 
-    with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, ThreadPoolExecutor(1) as beside:
-        workers = _Workers(job, inputs.device, started, deadline)
+    with ThreadPoolExecutor(1) as beside, contextlib.closing(_pool(job, inputs, deadline, ray)) as pool:
+        logger.info("Learning a model of the plant, to rank candidates by.")
+        pool.begin(problem := prepare(job, inputs.log, inputs.model, model_deadline()))
+        evidence = beside.submit(
+            gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
+        )
+        population = job.train.population or population_size(problem.config, pool.device)
         try:
-            logger.info("Learning a model of the plant, to rank candidates by.")
-            problem, path = prepare(job, inputs.log, inputs.model, model_deadline()), Path(scratch, "problem.pt")
-            torch.save(problem, path)
-            evidence = beside.submit(
-                gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
-            )
-            population = job.train.population or population_size(problem.config, inputs.device)
-            return workers.run(path, population, on_progress), evidence.result()
+            return _Dispatcher(job, started, deadline).run(pool, population, on_progress), evidence.result()
         except BrokenProcessPool:
             raise WakelineError(
                 "A worker process died, most likely for lack of memory. Lower [train] threads. "
                 'In a script, call tune() under `if __name__ == "__main__":`.'
             ) from None
-        finally:
-            workers.close()
 
 
-class _Workers:
-    def __init__(self, job: Job, device: torch.device, started: float, deadline: float) -> None:
-        self.job, self.device, self.started, self.deadline = job, device, started, deadline
-        cores = 1 if device.type == "cuda" else job.train.threads or available_cores()
-        self.count = min(cores, job.tune.candidates or cores)
-        context = multiprocessing.get_context("spawn")
-        self._shared_deadline = context.Value("d", deadline)
-        self._pool = ProcessPoolExecutor(self.count, context, worker.start, (self._shared_deadline,))
-        for _ in range(self.count):
-            self._pool.submit(int)  # They import torch while the plant model is fitted.
+def _pool(job: Job, inputs: Inputs, deadline: float, ray: str | None) -> Pool:
+    if not ray:
+        return ProcessPool(job, inputs.device, deadline)
+    from wakeline.search.ray_pool import RayPool
 
-    def run(self, problem: Path, population: int, on_progress: Callable[[float], None]) -> list[Outcome]:
-        where = "the GPU" if self.device.type == "cuda" else f"{self.count} core{'s' * (self.count > 1)}"
-        logger.info("Training %s on %s.", ", ".join(self.job.algorithms), where)
+    return RayPool(job, ray, deadline)
+
+
+@dataclass
+class _Dispatcher:
+    job: Job
+    started: float
+    deadline: float
+
+    def run(self, pool: Pool, population: int, on_progress: Callable[[float], None]) -> list[Outcome]:
+        logger.info("Training %s on %s.", ", ".join(self.job.algorithms), pool.where)
         schedule = Schedule(self.job, population)
         # Given a count, results are taken in the order they were asked for, so that the clock has no say
         # in what is tried next. A longer queue then keeps the cores busy.
@@ -110,11 +151,11 @@ class _Workers:
         running: dict[Future[bytes], Task] = {}
         finished, shown = 0, 0.0
         while True:
-            while len(running) < self.count * (1 + in_order) and (task := self._next(schedule)):
-                future = self._pool.submit(worker.train_population, self.job, problem, self.device, pickle.dumps(task))
-                running[future] = task
+            while len(running) < pool.count * (1 + in_order) and (task := self._next(schedule)):
+                running[pool.submit(pickle.dumps(task))] = task
             if not running:
                 return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
+            pool.check()
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
                 outcomes = pickle.loads(future.result())
                 schedule.report(running.pop(future), outcomes)
@@ -133,10 +174,6 @@ class _Workers:
         if time.monotonic() > self.deadline - 1:
             return None
         return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
-
-    def close(self) -> None:
-        self._shared_deadline.value = 0.0
-        self._pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _describe(candidates: list[Candidate]) -> str:

@@ -29,7 +29,6 @@ def comparison_request(tuning_job: dict[str, Any], candidate: str, serving: tupl
     same = (
         "RoleArn",
         "OutputDataConfig",
-        "ResourceConfig",
         "StoppingCondition",
         "EnableManagedSpotTraining",
         "Environment",
@@ -41,6 +40,7 @@ def comparison_request(tuning_job: dict[str, Any], candidate: str, serving: tupl
         },
         "HyperParameters": static | ({"serving_version": str(serving[0])} if serving else {}),
         "InputDataConfig": channels,
+        "ResourceConfig": trial["ResourceConfig"] | {"InstanceCount": 1},
         **{key: trial[key] for key in same if key in trial},
     }
 

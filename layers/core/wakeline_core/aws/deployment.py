@@ -37,6 +37,10 @@ class Deployment:
         return self.session.client("sagemaker", config=self.config)
 
     @cached_property
+    def ssm(self) -> Any:
+        return self.session.client("ssm", config=self.config)
+
+    @cached_property
     def store(self) -> Store:
         return Store(self.session.client("s3", config=self.config), self.settings.bucket)
 

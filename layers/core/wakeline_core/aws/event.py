@@ -6,6 +6,7 @@ from pydantic import Field
 
 from wakeline_core.aws.settings import MOST_TRIALS, S3Address
 from wakeline_core.errors import Refusal, quoted
+from wakeline_core.online_job import MOST_HOSTS
 from wakeline_core.strict import StrictModel
 
 _ENVELOPE = {"version", "detail-type", "source", "account", "time", "region", "resources", "detail", "replay-name"}
@@ -16,6 +17,7 @@ class LaunchEvent(StrictModel):
     input_model_uri: S3Address | None = None
     job_uri: S3Address | None = None
     max_tuning_jobs: int | None = Field(None, ge=1, le=MOST_TRIALS)
+    instance_count: int | None = Field(None, ge=1, le=MOST_HOSTS)
     cold: bool = False  # Do not start from the approved policy.
 
     @staticmethod

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError, EndpointConnectionError
 
+from wakeline_core.aws import tokens
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
 from wakeline_core.aws.limits import violations
@@ -67,7 +68,7 @@ def preview(event: object, environment: Mapping[str, str], submission: Submissio
     try:
         _create(plan, settings, deployment, halt)
     except _Halt as halted:
-        return Preview(halted.value, settings.most_instance_hours(plan.trials), plan.run.notes)
+        return Preview(halted.value, settings.most_instance_hours(plan.trials, plan.run.hosts), plan.run.notes)
     raise AssertionError("the SDK sent no request")
 
 
@@ -90,6 +91,8 @@ def _launch(
         for uri, content in plan.uploads.items():
             with explained(uri):
                 deployment.store.s3.put_object(Bucket=uri.bucket, Key=uri.key, Body=content)
+        if plan.run.hosts > 1:
+            tokens.issue(deployment.ssm, plan.name)
         deployment.store.put(run_key(plan.name), plan.run)
         if submission:
             submission.upload(deployment.store.s3)
@@ -118,6 +121,8 @@ def _create(
     from wakeline_core.aws.tuner import build_tuner
 
     def check(params: dict[str, Any], model: Any, **_: Any) -> None:
+        if plan.run.hosts > 1:  # The SDK's tuner drops this, and Ray's token encrypts nothing.
+            params["TrainingJobDefinition"]["EnableInterContainerTrafficEncryption"] = True
         # On the request as the SDK built it, and before anything is written.
         if problems := list(violations(params, model.input_shape)):
             raise Refusal(f"SageMaker would refuse this job: {' '.join(problems[:3])}")

@@ -16,18 +16,21 @@ from wakeline_core.aws.event import LaunchEvent
 from wakeline_core.aws.records import RUN_FILE, Run
 from wakeline_core.aws.s3 import S3Uri, Selection
 from wakeline_core.aws.settings import Settings
+from wakeline_core.aws.tokens import parameter_name
 from wakeline_core.aws.trial import (
     JOB_CHANNEL,
     JOB_FILE,
     MODEL_CHANNEL,
     RUN_CHANNEL,
     SERVING_CHANNEL,
+    SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
     job_from_names,
 )
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job, Range
 from wakeline_core.job_file import parse_job
+from wakeline_core.metrics import BUFFER_METRICS, METRICS, PPO_METRICS
 
 LONGEST_NAME = 32
 SHORTEST_DIGEST = 8
@@ -61,6 +64,7 @@ class Plan:
     channels: dict[str, str]
     uploads: dict[S3Uri, bytes]
     run: Run
+    metrics: tuple[str, ...] = METRICS
     parent: str | None = None  # The tuning job whose search it goes on from.
 
     @property
@@ -78,25 +82,32 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     job_uri = "The job" if submission else event.job_uri or settings.job_uri
     job_file = submission.job_file if submission else _job_file(s3, S3Uri.parse(job_uri)) if job_uri else None
     job = _job_from_settings(settings) if job_file is None else parse_job(job_file, str(job_uri))
-    job.require_trainable()
+    hosts = event.instance_count or job.cluster.instance_count
+    job.on_hosts(hosts).require_trainable()
     if job.train.device == "cuda" and not (settings.is_local or settings.instance_type.startswith(("ml.g", "ml.p"))):
         raise Refusal(
             f'{job_uri}: [train] device is "cuda", but {settings.instance_type} has no GPU. Set it to "auto".'
         )
-    ranges = {name: span for name, span in job.tune.ranges.items() if span.min < span.max}
+    ranges = {name: span for name, span in job.ranges.items() if span.min < span.max}
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
 
     location = job.logs.path if "://" in job.logs.path else settings.data_location
-    logs = (submission and submission.logs) or storage.select(s3, S3Uri.parse(location))
+    logs = ((submission and submission.logs) or storage.select(s3, S3Uri.parse(location))) if job.has_logs else None
     model_etag = _head(s3, S3Uri.parse(event.input_model_uri))["ETag"] if event.input_model_uri else None
     bucket = S3Uri(settings.bucket, "")
     with storage.explained(bucket):
         s3.head_bucket(Bucket=settings.bucket)
 
-    bundle = source_bundle()
+    bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo")
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
-    uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)}
+    uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
+    if job.simulator and job.simulator.path:
+        if "://" not in job.simulator.path:
+            raise Refusal(
+                f"{job_uri}: [simulator] path is a folder that no trial has. Upload it, and give its s3:// prefix."
+            )
+        channels[SIMULATOR_CHANNEL] = str(storage.select(s3, S3Uri.parse(job.simulator.path)).prefix)
     _, serving, notes = deployment.registry.serving() if deployment.registry else (None, None, [])
     if model := event.input_model_uri or (serving.uri if serving and not event.cold else None):
         channels[MODEL_CHANNEL] = model
@@ -109,16 +120,16 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
 
     declared_iterations = "training_iterations" in job.train.model_fields_set
     iterations = job.train.training_iterations if declared_iterations else settings.training_iterations
-    objective = job.tune.objective if "objective" in job.tune.model_fields_set else settings.objective
+    objective = job.tune.objective if job.simulator or "objective" in job.tune.model_fields_set else settings.objective
     static: dict[str, object] = {
         "algorithm": job.train.algorithm,
         "training_iterations": iterations,
         "objective": objective,
         "sagemaker_program": SCRIPT,
         "sagemaker_submit_directory": str(bundle_uri),
-        **{name: span.min for name, span in job.tune.ranges.items() if name not in ranges},
+        **{name: span.min for name, span in job.ranges.items() if name not in ranges},
     }
-    if logs.pattern != "*":
+    if logs and logs.pattern != "*":
         static["logs_pattern"] = json.dumps(logs.pattern)  # Bare, a file named 2026 would parse as a number.
     if settings.group:  # Always, since a parent job must have had the same hyperparameters.
         static["cold_if_unfit"] = not event.input_model_uri
@@ -128,18 +139,21 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         static |= {"action_names": actions, "number_of_actions": len(actions)}
 
     launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds"})
-    contents = [raw_event, launching, repr(logs.objects), repr(job_file), model_etag]
+    contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
     run = Run(
         name=_name(iterations, [settings.bucket, event.id] if event.id else contents),
-        logs_at=str(logs.prefix),
-        logs=list(logs.objects),
+        logs_at=str(logs.prefix) if logs else "",
+        logs=list(logs.objects) if logs else [],
         job_file=channels.get(JOB_CHANNEL),
         code=str(bundle_uri),
         model=model,
         routine=job_uri == settings.job_uri,
         group=settings.group,
         notes=notes,
+        hosts=hosts,
     )
+    if hosts > 1:
+        static["ray_token_parameter"] = parameter_name(run.name)
     if settings.group:
         # So that every trial, and the comparison, reads the logs that were there at the start.
         listing = _staged(settings, content := run.model_dump_json().encode(), RUN_FILE)
@@ -148,7 +162,8 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         name=run.name,
         run=run,
         trials=event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs),
-        objective=objective,
+        objective=job.objective if job.simulator else objective,
+        metrics=METRICS if not job.simulator else PPO_METRICS if job.train.algorithm == "ppo" else BUFFER_METRICS,
         ranges=ranges,
         algorithms=tuple(name for name in job.algorithms if name != "bc") if job.tune.algorithms else (),
         hyperparameters={

@@ -10,6 +10,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from wakeline_core.aws import tokens
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
@@ -79,6 +80,8 @@ class _Promotion:
         job = self.deployment.tuning_job(self.name)
         if not job or job["HyperParameterTuningJobStatus"] in ACTIVE:
             return "tuning" if job else "not started"
+        if run.hosts > 1:
+            tokens.withdraw(self.deployment.ssm, self.name)
         comparison = self.deployment.training_job(comparison_name(self.name))
         if comparison and comparison["TrainingJobStatus"] in ACTIVE:
             return "comparing"

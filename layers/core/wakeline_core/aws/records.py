@@ -21,7 +21,7 @@ class Run(Record):
     """What a tuning job was started on."""
 
     name: str
-    logs_at: str  # The prefix that the `train` channel takes.
+    logs_at: str  # The prefix that the `train` channel takes. Empty for a job with a simulator alone.
     logs: list[S3Object]
     job_file: str | None
     code: str
@@ -29,6 +29,7 @@ class Run(Record):
     routine: bool  # The deployment's own job and logs, as against a person's experiment.
     group: str | None  # The model package group that its winner goes to.
     notes: list[str] = []
+    hosts: int = 1
 
 
 class Entry(BaseModel):

@@ -89,8 +89,8 @@ class Settings(ServiceSettings):
     max_trial_minutes: int = Field(120, alias="MAX_TRIAL_MINUTES", ge=1, le=7200)
     max_tuning_minutes: int = Field(1440, alias="MAX_TUNING_MINUTES", ge=2, le=THIRTY_DAYS_IN_MINUTES)
 
-    def most_instance_hours(self, trials: int) -> float:
+    def most_instance_hours(self, trials: int, hosts: int = 1) -> float:
         """For one run, with its comparison. A stopped trial has two more minutes to save."""
         trial = self.max_trial_minutes + 2
         tuning = min(trials * trial, min(self.max_parallel_jobs, trials) * (self.max_tuning_minutes + 2))
-        return (tuning + trial * bool(self.group)) / 60
+        return (hosts * tuning + trial * bool(self.group)) / 60

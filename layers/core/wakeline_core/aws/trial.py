@@ -1,6 +1,7 @@
 """What the launcher hands to a trial, defined once for both sides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pydantic import Field
 
@@ -9,6 +10,7 @@ from wakeline_core.job import Job, Names, Objective, TrainSpec
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
 # The list of the run's logs; the policy that serves; and, in a comparison, the run's winner.
 RUN_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL = "run", "serving", "candidate"
+SIMULATOR_CHANNEL = "simulator"  # The code of a user's own environment.
 JOB_FILE = "job.toml"
 
 
@@ -24,6 +26,12 @@ class Hyperparameters(TrainSpec):
     model_updates: int | None = Field(None, ge=1)
     cold_if_unfit: bool = False
     serving_version: int | None = Field(None, ge=1)
+    ray_token_parameter: str | None = None
+
+
+def channel_folder(environment: Mapping[str, str], name: str) -> Path | None:
+    folder = environment.get(f"SM_CHANNEL_{name.upper()}")
+    return Path(folder) if folder else None
 
 
 def job_from_names(logs: str, states: Sequence[str] | None, actions: Sequence[str] | None) -> Job:

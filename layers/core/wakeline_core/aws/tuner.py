@@ -5,7 +5,7 @@ import os
 import boto3
 from sagemaker.core import image_uris
 from sagemaker.core.helper.session_helper import Session
-from sagemaker.core.parameter import CategoricalParameter, ContinuousParameter
+from sagemaker.core.parameter import CategoricalParameter, ContinuousParameter, IntegerParameter
 from sagemaker.core.shapes import (
     CheckpointConfig,
     HyperParameterTuningJobWarmStartConfig,
@@ -42,7 +42,9 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
             base_job_name=plan.name,
             training_image=settings.image or _image(instance_type, session.region_name),
             compute=Compute(
-                instance_type=instance_type, instance_count=1, enable_managed_spot_training=settings.use_spot
+                instance_type=instance_type,
+                instance_count=plan.run.hosts,
+                enable_managed_spot_training=settings.use_spot,
             ),
             stopping_condition=StoppingCondition(max_runtime_in_seconds=runtime, **wait),
             output_data_config=OutputDataConfig(s3_output_path=f"s3://{settings.bucket}/training/"),
@@ -56,7 +58,12 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
         if "does not exist" not in str(error):
             raise
         raise Refusal(f"SAGEMAKER_TRAINING_ROLE is {settings.role}, which does not exist. Give a role's ARN.") from None
-    ranges = {name: ContinuousParameter(span.min, span.max, "Logarithmic") for name, span in plan.ranges.items()}
+    ranges = {
+        name: IntegerParameter(int(span.min), int(span.max), "Logarithmic")
+        if name == "passes"
+        else ContinuousParameter(span.min, span.max, "Logarithmic")
+        for name, span in plan.ranges.items()
+    }
     if plan.algorithms:
         ranges["algorithm"] = CategoricalParameter(list(plan.algorithms))
     return HyperparameterTuner(
@@ -64,7 +71,7 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
         objective_metric_name=plan.objective,
         objective_type=OBJECTIVE_DIRECTIONS[plan.objective],
         hyperparameter_ranges=ranges,
-        metric_definitions=metric_definitions(),
+        metric_definitions=metric_definitions(plan.metrics),
         max_jobs=plan.trials,
         max_parallel_jobs=min(settings.max_parallel_jobs, plan.trials),
         max_runtime_in_seconds=60 * settings.max_tuning_minutes,

@@ -1,0 +1,44 @@
+"""Training with a simulator, from the run to its one test and the files."""
+
+import logging
+from pathlib import Path
+
+from wakeline.inputs import Inputs
+from wakeline.learners.device import prepare_cpu
+from wakeline.online.measuring import measure
+from wakeline.online.problem import simulated_problem
+from wakeline.online.run import OnlineRun
+from wakeline.online.simulator import Simulator
+from wakeline.problem import on_device
+from wakeline.report import render_measured_report
+from wakeline.results import exported, pick, training_result, write_files
+from wakeline.run import Outcome
+from wakeline_core.job import Job
+from wakeline_core.policy import Policy
+from wakeline_core.result import STOP_REASONS, Result
+
+logger = logging.getLogger(__name__)
+
+
+class WithSimulator:
+    def __init__(self, job: Job, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
+        self._job, self._inputs, self._simulator = job, inputs, simulator
+        prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
+        problem = simulated_problem(job, inputs.log, inputs.model, simulator)
+        self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
+
+    def conclude(self, out: Path) -> Result:
+        job, inputs, run = self._job, self._inputs, self.run
+        if run.stopped:
+            logger.info(STOP_REASONS[run.stopped])
+        logger.info("Testing the best policy in the simulator.")
+        best = pick(job, run.outcomes)
+        policy = exported(best, inputs.log, job.logs, with_ranges=False)
+        judgement, measured = measure(self._simulator, Policy(policy).act, inputs.log.dataset if job.has_logs else None)
+        run.scalars.write_test(measured.mean_return, run.progress.steps)
+        result = training_result(job, inputs, run.outcomes, best, judgement, None, policy)
+        result.measured, result.online = measured, run.progress.record(run.stopped)
+        return write_files(out, result, lambda: render_measured_report(result), policy)
+
+    def close(self) -> None:
+        self.run.close()

@@ -1,0 +1,169 @@
+"""Bringing a job's simulator and its logs to one description, or refusing where they differ."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+
+from wakeline.logs import Dataset, read_logs
+from wakeline.logs.dataset import Transitions
+from wakeline.online.environment import Environment
+from wakeline.online.simulator import Actor, Purpose, Simulator
+from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.job import ActionSpec, Job
+
+PROBE_STEPS = 1000
+MOST_CHOICES = 1024
+MOST_OUTSIDE_SHARE = 0.05
+
+
+def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Simulator]:
+    """The job with its actions declared. With no logs, the dataset is a few random episodes, which set the scaling."""
+    assert job.simulator
+    with closing(Environment(job.simulator)) as environment:
+        space = environment.actions
+    if isinstance(space, gym.spaces.Discrete) and space.n > MOST_CHOICES:
+        raise Refusal(f"The simulator has {space.n:,} discrete actions; at most {MOST_CHOICES:,} are allowed.")
+    if not job.actions:
+        values = tuple(map(float, _own_values(space))) if isinstance(space, gym.spaces.Discrete) else None
+        job = job.model_copy(update={"actions": {"actions": ActionSpec(values=values)}})
+    if job.discrete != isinstance(space, gym.spaces.Discrete):
+        raise Refusal(
+            f"The simulator takes {quoted(space)}, but [actions] declares {'values' if job.discrete else 'limits'}. "
+            "Declare values for Discrete actions, and min and max for a Box."
+        )
+    job.require_trainable()
+    if job.has_logs:
+        dataset = dataset or read_logs(job)
+        dataset.require_usable()
+        _require_same_states(dataset, environment)
+        return job, dataset, _simulator(job, dataset, environment)
+    described = _described(job, environment)
+    simulator = _simulator(job, described, environment)
+    return job, dataset or _with_random_episodes(described, simulator), simulator
+
+
+def random_actor(dataset: Dataset, random: np.random.Generator) -> Actor:
+    def act(states: np.ndarray) -> np.ndarray:
+        if dataset.choices is not None:
+            return dataset.choices[random.integers(len(dataset.choices), size=len(states))]
+        return random.uniform(dataset.action_min, dataset.action_max, (len(states), len(dataset.action_names)))
+
+    return act
+
+
+def _own_values(space: gym.spaces.Discrete) -> range:
+    return range(space.start, space.start + space.n)
+
+
+def _require_same_states(dataset: Dataset, environment: Environment) -> None:
+    names = dataset.state_names
+    if len(names) != environment.states:
+        raise Refusal(
+            f"The simulator does not match the logs: it observes {environment.states} numbers, and they have "
+            f"{len(names)} states ({listed(names)}). Declare the simulator's states, in its order."
+        )
+    box = gym.spaces.flatten_space(environment.observations)
+    assert isinstance(box, gym.spaces.Box)
+    low, high = box.low.astype(float), box.high.astype(float)
+    slack, state = np.nan_to_num(0.05 * (high - low), posinf=0) + 1e-6, dataset.transitions.state
+    outside = ((state < low - slack) | (state > high + slack)).mean(axis=0)
+    if outside[worst := outside.argmax()] > MOST_OUTSIDE_SHARE:
+        raise Refusal(
+            f"The simulator does not match the logs: {outside[worst]:.0%} of the logged {quoted(names[worst])} is "
+            f"outside {low[worst]:g} to {high[worst]:g}, the range of its observation {worst}. "
+            "Check their order and units."
+        )
+
+
+def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulator:
+    assert job.simulator
+    space, rescale, names = environment.actions, job.simulator.rescale_actions, dataset.action_names
+    plain = Simulator(job.simulator, environment.step_limit, np.ones(1), np.zeros(1), None)
+    if len(names) != (width := int(np.prod(space.shape or ()))):
+        raise Refusal(
+            f"The simulator does not match the job: it takes {width} actions, and the job has {len(names)} "
+            f"({listed(names)}). Declare the simulator's actions, in its order."
+        )
+    if isinstance(space, gym.spaces.Discrete):
+        assert dataset.choices is not None
+        declared, own = dataset.choices[:, 0].tolist(), _own_values(space)
+        if len(declared) == len(own) and (rescale or declared == list(own)):
+            return replace(plain, own_values=dict(zip(declared, own, strict=True)))
+        if rescale is False and set(declared) <= set(own):
+            return replace(plain, own_values={value: int(value) for value in declared})
+        theirs, ours = f"{own[0]} to {own[-1]}", listed(f"{value:g}" for value in declared)
+    else:
+        assert isinstance(space, gym.spaces.Box)
+        low, high, reach = (
+            space.low.ravel().astype(float),
+            space.high.ravel().astype(float),
+            dataset.action_max - dataset.action_min,
+        )
+        slack = 1e-5 * (reach + np.abs(dataset.action_max))
+        same = (np.abs(dataset.action_min - low) <= slack) & (np.abs(dataset.action_max - high) <= slack)
+        inside = ((dataset.action_min >= low - slack) & (dataset.action_max <= high + slack)).all()
+        if rescale and space.is_bounded() and (reach > 0).all():
+            return replace(plain, gain=(gain := (high - low) / reach), shift=low - gain * dataset.action_min)
+        if not rescale and inside and (rescale is False or (same | np.isinf(high - low)).all()):
+            return plain
+        first = same.argmin()
+        theirs, ours = (
+            f"{low[first]:g} to {high[first]:g}",
+            f"{dataset.action_min[first]:g} to {dataset.action_max[first]:g}",
+        )
+    raise Refusal(
+        f"The simulator does not match the job: its actions run from {theirs}, and the job's are {ours}. Declare "
+        "the same in [actions]; or set [simulator] rescale_actions to true to map the job's whole range onto the "
+        "simulator's, or to false if it is a part of that range, in the same units."
+    )
+
+
+def _described(job: Job, environment: Environment) -> Dataset:
+    """A dataset with names and limits, and no transitions yet."""
+    space, specs, names = environment.actions, list(job.actions.values()), list(job.actions)
+    choices = None
+    if isinstance(space, gym.spaces.Box):
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        if len(names) == 1 < len(low):
+            names = [f"{names[0]}[{index}]" for index in range(len(low))]
+        try:
+            for limits, key in ((low, "min"), (high, "max")):
+                for spec, part in zip(specs, np.split(limits, len(specs)), strict=True):
+                    part[:] = part if getattr(spec, key) is None else getattr(spec, key)
+        except ValueError:
+            raise Refusal(f"The simulator takes {len(low)} actions. Declare as many in [actions], or none.") from None
+        if not np.isfinite(high - low).all():
+            raise Refusal("The simulator's actions have no limits. Declare a min and a max in [actions].")
+    else:
+        choices = np.array(sorted(set(specs[0].values or ())))[:, None]
+        low, high = choices[0], choices[-1]
+    states = ["obs"] if environment.states == 1 else [f"obs[{index}]" for index in range(environment.states)]
+    nothing, external = np.zeros(0), np.zeros(len(states), bool)
+    return Dataset(
+        Transitions(*[nothing] * 7), nothing, nothing, states, names, low, high, external, True, choices, 0, 0, 0, []
+    )
+
+
+def _with_random_episodes(dataset: Dataset, simulator: Simulator) -> Dataset:
+    """The same for every seed, so that trials share their scaling."""
+    episodes, actor = [], random_actor(dataset, np.random.default_rng(0))
+    with closing(simulator.play(actor, Purpose.PROBE, PROBE_STEPS, record=True)) as played:
+        for episode in played:
+            episodes.append(episode)
+            if sum(episode.steps for episode in episodes) >= PROBE_STEPS and len(episodes) >= 4:
+                break
+    steps = np.array([episode.steps for episode in episodes])
+    terminal = np.zeros(steps.sum(), bool)
+    terminal[steps.cumsum() - 1] = [episode.terminated for episode in episodes]
+    transitions = Transitions(
+        state=np.concatenate([episode.states[:-1] for episode in episodes], dtype=float),
+        action=np.concatenate([episode.actions for episode in episodes]),
+        reward=np.concatenate([episode.rewards for episode in episodes]),
+        next_state=np.concatenate([episode.states[1:] for episode in episodes], dtype=float),
+        terminal=terminal,
+        episode=np.repeat(np.arange(len(episodes)), steps),
+        propensity=np.zeros(len(terminal)),
+    )
+    return replace(dataset, transitions=transitions, returns=np.array([e.total for e in episodes]), steps=steps)

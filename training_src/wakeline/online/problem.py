@@ -1,0 +1,53 @@
+"""What a run needs when there is a simulator to rate policies in."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from wakeline.learners.capture import Captured
+from wakeline.learners.population import Learner, Metrics, act
+from wakeline.online.simulator import Purpose, Simulator
+from wakeline.problem import Material, config_of
+from wakeline.scaled_log import ScaledLog
+from wakeline.warm_start import SavedModel
+from wakeline_core.errors import Refusal
+from wakeline_core.job import Job
+
+
+@dataclass(frozen=True)
+class SimulatedProblem(Material):
+    simulator: Simulator
+
+    def rater(self, learner: Learner) -> Callable[[], Metrics]:
+        """Greedy, and always on the same episodes, so that rounds and trials are comparable."""
+        spec = self.simulator.spec
+        asked = torch.zeros(1, spec.copies, self.config.states, device=learner.device)
+        answer = Captured(torch.no_grad()(lambda: act(learner.actor, asked, self.config.discrete)), learner.device)
+
+        def actor(states: np.ndarray) -> np.ndarray:
+            asked[0, : len(states)] = torch.from_numpy(self.scaling.states(states))
+            return self.scaling.logged_actions(answer().cpu().numpy()[0, : len(states)])
+
+        def measure() -> Metrics:
+            mean = np.nan
+            if learner.optimiser.values.isfinite().all():
+                mean = statistics.fmean(
+                    [e.total for e in self.simulator.play(actor, Purpose.VALIDATION, spec.validation_episodes)]
+                )
+            return {"rating": torch.tensor([mean], dtype=torch.float64, device=learner.device)}
+
+        return measure
+
+
+def simulated_problem(job: Job, log: ScaledLog, model: SavedModel | None, simulator: Simulator) -> SimulatedProblem:
+    replay = log.for_learners(~log.held_out)
+    least = max(job.train.batch_size, len(replay) * job.has_logs + 1)
+    if job.online_rounds and job.train.algorithm != "ppo" and job.online.buffer_capacity < least:
+        raise Refusal(
+            f"[online] buffer_capacity must hold a batch, and more than the logs. Raise it to {least:,} or more."
+        )
+    start = model.in_units_of(log.scaling, replay) if model else None
+    return SimulatedProblem(config_of(job, log), log.scaling, replay, start, simulator)

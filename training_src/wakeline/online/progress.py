@@ -1,0 +1,60 @@
+"""What has happened online so far, and what every way of learning online offers the run."""
+
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+
+from wakeline.learners.population import State
+from wakeline_core.result import OnlineRecord
+
+RECENT_EPISODES, MOST_RECORDED_EPISODES = 100, 5000
+
+
+@dataclass
+class Progress:
+    iterations: int = 0  # Offline ones and rounds.
+    steps: int = 0
+    returns: list[float] = field(default_factory=list)
+    validations: list[tuple[int, float]] = field(default_factory=list)
+
+    def state(self) -> State:
+        return {f"progress.{name}": torch.tensor(value, dtype=torch.float64) for name, value in vars(self).items()}
+
+    @classmethod
+    def restored(cls, state: State | None) -> Self:
+        if not state:
+            return cls()
+        iterations, steps, returns, validations = (state[f"progress.{name}"] for name in vars(cls()))
+        return cls(
+            int(iterations), int(steps), returns.tolist(), [(int(at), mean) for at, mean in validations.tolist()]
+        )
+
+    def counters(self) -> dict[str, float]:
+        counts: dict[str, float] = {"timesteps_total": self.steps, "episodes_total": len(self.returns)}
+        if recent := self.returns[-RECENT_EPISODES:]:
+            counts |= {"episode_return_mean": sum(recent) / len(recent)}
+            counts |= {"episode_return_max": max(recent), "episode_return_min": min(recent)}
+        return counts
+
+    def record(self, stopped: str | None) -> OnlineRecord:
+        blocks = np.array_split(self.returns, min(len(self.returns), MOST_RECORDED_EPISODES)) if self.returns else []
+        return OnlineRecord(
+            steps=self.steps,
+            episodes=len(self.returns),
+            stopped=stopped,
+            validations=self.validations,
+            episode_returns=[float(block.mean()) for block in blocks],
+        )
+
+
+class Coach(Protocol):
+    """Improves the run's learner in the simulator, and notes its steps and episodes in the run's Progress."""
+
+    def train_round(self) -> tuple[int, dict[str, float]]:
+        """The count of gradient updates, and the metrics."""
+
+    def state(self) -> State: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,106 @@
+"""The run loop's online part: rounds in the simulator after the offline iterations, and stopping early."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from wakeline.learners import DiscreteCQL
+from wakeline.online.off_policy import OffPolicy
+from wakeline.online.problem import SimulatedProblem
+from wakeline.online.progress import Coach, Progress
+from wakeline.online.scalars import Scalars
+from wakeline.run import Outcome, Run
+from wakeline_core.job import Job
+
+logger = logging.getLogger(__name__)
+
+
+class OnlineRun(Run):
+    """Of one candidate."""
+
+    problem: SimulatedProblem
+
+    def __init__(self, job: Job, problem: SimulatedProblem, outcomes: Sequence[Outcome], board: Path) -> None:
+        self._saved = outcomes[0].state or {}
+        self.progress, self.scalars = Progress.restored(self._saved), Scalars(board)
+        self._coach: Coach | None = None
+        self._round: dict[str, float] = {}
+        self._lost = False
+        super().__init__(job, problem, outcomes)
+
+    def train_iteration(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+        started, progress = time.monotonic(), self.progress
+        if left := max(0, self.job.offline_iterations - progress.iterations):
+            super().train_iteration(should_stop)
+            logger.info(
+                "Learning from the logs: about %.0f s of updates left.", (left - 1) * (time.monotonic() - started)
+            )
+        else:
+            self._coach = self._coach or self._hire_coach()
+            started, before = time.monotonic(), progress.steps
+            updates, self._round = self._coach.train_round()
+            self._round["steps_per_second"] = round((progress.steps - before) / (time.monotonic() - started), 1)
+            self.updates, self._training = self.updates + updates, {}
+        progress.iterations += 1
+
+    def _hire_coach(self) -> Coach:
+        if self.job.train.algorithm != "ppo":
+            return OffPolicy(self.job, self.problem, self.learner, self.progress, self._saved)
+        from wakeline.online.ppo import Ppo
+
+        return Ppo(self.job, self.problem, self.learner, self.progress, self._saved)
+
+    def assess(self) -> list[dict[str, float]]:
+        (metrics,) = super().assess()
+        metrics = self._for_the_log(self._round) | metrics
+        if self._lost or self.all_diverged:
+            return [metrics]
+        metrics["validation_return"] = metrics.pop("rating")
+        self.progress.validations.append((self.progress.steps, metrics["validation_return"]))
+        self.scalars.write(metrics, self.progress, self.updates)
+        if isinstance(self.learner, DiscreteCQL):
+            replay = self._coach.buffer if isinstance(self._coach, OffPolicy) else self.problem.replay
+            batch = replay.sample(self.job.train.batch_size, torch.Generator(self.learner.device).manual_seed(0))
+            self.scalars.write_values(self.learner, batch, self.problem.scaling, self.updates)
+        return [metrics]
+
+    def _record(self, member: int, metrics: dict[str, float], healthy: bool) -> None:
+        """A return that was measured stays true whatever the critics do later, so the best policy outlives them."""
+        if all(map(math.isfinite, (metrics | self._round).values())):
+            super()._record(member, self._round | metrics, healthy=True)
+        elif self.outcomes[member].weights:
+            self._lost = True
+        else:
+            super()._record(member, metrics, healthy=False)
+
+    def counters(self, best: Outcome) -> dict[str, float]:
+        own = {"num_grad_updates_lifetime": self.updates, "mean_return": best.score("estimated_return")}
+        return own | self.progress.counters()
+
+    def resumable(self) -> list[Outcome]:
+        (outcome,) = super().resumable()
+        assert outcome.state
+        outcome.state |= self.progress.state() | (self._coach.state() if self._coach else {})
+        return [outcome]
+
+    @property
+    def stopped(self) -> str | None:
+        online, validations = self.job.online, self.progress.validations
+        if self._lost:
+            return "diverged"
+        if not validations or self.progress.steps < online.least_steps:
+            return None
+        best = max(range(len(validations)), key=lambda index: validations[index][1])
+        if online.stop_at_return is not None and validations[best][1] >= online.stop_at_return:
+            return "reached_return"
+        idle = sum(steps > online.least_steps for steps, _ in validations[best + 1 :])
+        return "no_improvement" if online.patience and idle >= online.patience else None
+
+    def close(self) -> None:
+        self.scalars.close()
+        if self._coach:
+            self._coach.close()

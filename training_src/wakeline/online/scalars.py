@@ -1,0 +1,40 @@
+"""TensorBoard's event files."""
+
+from pathlib import Path
+
+import torch
+from tensorboardX import SummaryWriter
+
+from wakeline.learners import DiscreteCQL
+from wakeline.learners.replay import Batch
+from wakeline.learners.scaling import Scaling
+from wakeline.online.progress import Progress
+
+
+class Scalars:
+    """By simulator step; offline figures and histograms, which have none, by gradient update."""
+
+    def __init__(self, folder: Path) -> None:
+        # An absolute path: the writer takes one that starts with "s3:" or "gs:" for a bucket.
+        self._writer = SummaryWriter(str(folder.absolute()))
+
+    def write(self, metrics: dict[str, float], progress: Progress, updates: int) -> None:
+        group, step = ("Train", progress.steps) if progress.steps else ("Offline", updates)
+        for name, value in (metrics | progress.counters()).items():
+            self._writer.add_scalar(f"{group}/{name}", value, step)
+        self._writer.add_scalar("Valid/return", metrics["validation_return"], progress.steps)
+        self._writer.flush()
+
+    @torch.no_grad()
+    def write_values(self, learner: DiscreteCQL, batch: Batch, scaling: Scaling, updates: int) -> None:
+        q, target = (values[0] * scaling.reward_scale + scaling.value_shift for values in learner.q_and_target(batch))
+        shown = {"targets": target, "predictions": (q * batch.action).sum(-1), "mean_by_action": q.mean(0)}
+        for name, values in shown.items():
+            if values.isfinite().all():
+                self._writer.add_histogram(f"Q/{name}", values.double().cpu().numpy(), updates, bins=30)
+
+    def write_test(self, mean_return: float, steps: int) -> None:
+        self._writer.add_scalar("Test/return", mean_return, steps)
+
+    def close(self) -> None:
+        self._writer.close()
