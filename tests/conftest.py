@@ -19,7 +19,6 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     SAM_CLI_TELEMETRY="0",
     RAY_USAGE_STATS_ENABLED="0",
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Keeps Ray on loopback.
     SAGEMAKER_USER_CONFIG_OVERRIDE=str(Path(__file__).with_name("sagemaker-config.yaml")),
 )
 

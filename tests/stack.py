@@ -79,8 +79,6 @@ def permissions_for(service, operation, request):
         return [(f"s3:{S3_ACTIONS.get(operation, operation)}", f"arn:aws:s3:::{request['Bucket']}{key}")]
     if service == "sns":
         return [(f"sns:{operation}", request["TopicArn"])]
-    if service == "ssm":
-        return [(f"ssm:{operation}", f"arn:aws:ssm:us-east-1:123456789012:parameter{request['Name']}")]
     named = [f"{SAGEMAKER}:{kind}/{request[key]}" for key, kind in SAGEMAKER_RESOURCES.items() if key in request]
     named = [f"{arn}/1" if ":model-package/" in arn else arn for arn in named]
     needed = [(f"{service}:{operation}", named[0] if named else request["ModelPackageName"])]

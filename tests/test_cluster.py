@@ -189,6 +189,9 @@ def test_tuning_on_ray_survives_a_lost_worker_and_gives_this_machines_result(tmp
             wait_for(
                 lambda: (tmp_path / "log").read_text().count("estimated returns") >= 2 or process.poll() is not None
             )
+            for doomed_process in psutil.Process(worker.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    doomed_process.kill()
         assert process.wait(BOUND_SECONDS) == 0, (tmp_path / "log").read_text()
     assert "on 2 CPUs" in (tmp_path / "log").read_text() and "runs again" in (tmp_path / "log").read_text()
     assert result_in(tmp_path)["policy_sha256"] == tune(load_job(job, [longer]), tmp_path / "here").policy_sha256

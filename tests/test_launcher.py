@@ -3,6 +3,7 @@ import json
 import re
 import runpy
 import tarfile
+import tomllib
 import zipfile
 
 import boto3
@@ -12,6 +13,7 @@ from botocore.exceptions import ClientError
 from moto.s3.models import s3_backends
 from typer.testing import CliRunner
 
+from stack import allows
 from support import ROOT, TANK_JOB, tank_job
 from wakeline.cli import app
 from wakeline_core.aws.limits import violations
@@ -319,3 +321,35 @@ def test_the_request_check_finds_what_moto_lets_through(launcher):
     request["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"] = "ml.invented"
     request["TrainingJobDefinition"]["AlgorithmSpecification"]["MetricDefinitions"] *= 3
     assert len(list(violations(request, shape))) == 3
+
+
+def test_ppo_on_several_hosts_gets_its_own_search_ray_encryption_and_a_secret_token(launcher):
+    job = '[simulator]\nenvironment = "CartPole-v1"\n[train]\nalgorithm = "ppo"\n[tune]\nkl_coefficient = 0.5'
+    event = {"job_uri": launcher.put("ppo.toml", job.encode()), "instance_count": 3}
+    request = launcher.request(event)
+    config, definition = request["HyperParameterTuningJobConfig"], request["TrainingJobDefinition"]
+    assert config["HyperParameterTuningJobObjective"] == {"Type": "Maximize", "MetricName": "mean_return"}
+    assert {name: span[:2] for name, span in ranges(request).items()} == {
+        "actor_learning_rate": (1e-3, 1e-2),
+        "discount": (0.8, 0.99),
+    }
+    (passes,) = config["ParameterRanges"]["IntegerParameterRanges"]
+    assert (passes["Name"], passes["MinValue"], passes["MaxValue"]) == ("passes", "10", "50")
+    metrics = {metric["Name"] for metric in definition["AlgorithmSpecification"]["MetricDefinitions"]}
+    assert {"episode_return_mean", "episodes_total", "kl_divergence"} < metrics and len(metrics) <= 20
+    assert set(channels(request)) == {"job"} and definition["ResourceConfig"]["InstanceCount"] == 3
+    assert definition["EnableInterContainerTrafficEncryption"]
+
+    static = definition["StaticHyperParameters"]
+    stored = boto3.client("ssm").get_parameter(Name=static["ray_token_parameter"], WithDecryption=True)["Parameter"]
+    assert stored["Type"] == "SecureString" and len(stored["Value"]) == 64 and stored["Value"] not in str(request)
+    assert allows("LaunchFunction", "ssm:PutParameter", stored["ARN"]) and allows(
+        "PromoteFunction", "ssm:DeleteParameter", stored["ARN"]
+    )
+    with tarfile.open(fileobj=io.BytesIO(launcher.get(static["sagemaker_submit_directory"]))) as bundle:
+        (extra,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["ray"]
+        assert bundle.extractfile("requirements.txt").read().decode().splitlines()[-1] == extra
+
+    dqn = launcher.put("dqn.toml", job.replace("ppo", "dqn").partition("[tune]")[0].encode())
+    assert "only ppo can use several hosts" in launcher(event | {"job_uri": dqn})[1]["message"]
+    assert set(ranges(launcher.request({"job_uri": dqn}))) == {"critic_learning_rate"}

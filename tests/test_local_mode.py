@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import boto3
 import numpy as np
 import psutil
 import pytest
@@ -26,10 +27,22 @@ from service import (
     wait_for,
     wakeline_local,
 )
-from support import ROOT, RUN_QUICKLY, TANK_JOB, metric_lines, tank_job, tank_return, tank_rows, wakeline, write_csv
+from support import (
+    CORRIDOR_JOB,
+    ROOT,
+    RUN_QUICKLY,
+    TANK_JOB,
+    metric_lines,
+    tank_job,
+    tank_return,
+    tank_rows,
+    wakeline,
+    write_csv,
+)
 from wakeline import Policy
 from wakeline_core.aws.bundle import code_digest
 from wakeline_core.aws.launch import launch
+from wakeline_core.aws.promotion import promote
 
 NARROW_SEARCH = "[tune]\ncritic_learning_rate = [2e-3, 5e-3]\nconservative_weight = [0.1, 0.5]"
 
@@ -170,3 +183,28 @@ def test_stopping_keeps_the_model_so_far_and_leaves_no_process(stand_in):
 def test_the_stand_in_listens_only_on_loopback():
     done = wakeline("local", "--endpoint", "http://0.0.0.0:5577")
     assert done.returncode == 2 and "not a loopback address" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ["", pytest.param("[cluster]\ninstance_count = 2\n[tune]\npasses = [3, 5]", marks=pytest.mark.slow)],
+    ids=["dqn", "ppo on two hosts"],
+)
+def test_a_job_with_a_simulator_is_launched_trained_compared_and_registered(built, stand_in, tmp_path, settings):
+    stand_in.put("simulator/toy_simulators.py", (ROOT / "tests/toy_simulators.py").read_bytes())
+    job = CORRIDOR_JOB.replace(str(ROOT / "tests"), f"s3://{BUCKET}/simulator/") + settings
+    event = stand_in.job_event(job.replace('"dqn"', '"ppo"') if settings else job) | {"max_tuning_jobs": 1}
+    with lambda_emulator(built, "LaunchFunction", stand_in.settings, tmp_path) as launch:
+        name = launch(event)["TuningJobName"]
+    trial, _, result = stand_in.best_model(tuning := stand_in.finished(name))
+    objective = tuning["BestTrainingJob"]["FinalHyperParameterTuningJobObjectiveMetric"]
+    assert (objective["MetricName"], objective["Value"]) == ("mean_return", result["estimated_return"])
+    metrics = {metric["MetricName"]: metric["Value"] for metric in trial["FinalMetricDataList"]}
+    assert metrics["episodes_total"] == result["online"]["episodes"] and metrics.get("rollout_hosts", 2) == 2
+
+    assert promote(tuning_ended(name), stand_in.settings) == {name: "comparing"}
+    stand_in.compared(name)
+    assert promote(comparison_ended(name), stand_in.settings) == {name: "version 1 waits for approval"}
+    assert json.loads(stand_in.get(f"runs/{name}/result.json"))["measured"] == result["measured"]
+    assert b"How it learned" in stand_in.get(f"runs/{name}/report.html")
+    assert not boto3.client("ssm", endpoint_url=stand_in.endpoint).describe_parameters()["Parameters"]

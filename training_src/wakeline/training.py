@@ -55,7 +55,7 @@ def train_on(
 ) -> Result:
     job = job.model_copy(update={"actions": inputs.job.actions})
     if job.train.algorithm == "ppo":
-        require_ray("PPO", loopback=True)
+        require_ray("PPO", alone=True)
     iterations, population = job.offline_iterations + job.online_rounds, population_around(job)
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
     path = checkpoint.checkpoint_path(folder, job, population, inputs.log.dataset, inputs.model, inputs.device)

@@ -1,11 +1,11 @@
 """This process as a driver of a Ray cluster."""
 
 import importlib.util
-import ipaddress
 import logging
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,21 +17,14 @@ TOKEN_VARIABLES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 PROBE_SECONDS = 5
 
 
-def require_ray(purpose: str, loopback: bool = False) -> None:
+def require_ray(purpose: str, alone: bool = False) -> None:
     """Call it before Ray is imported, which reads these variables once."""
     if not importlib.util.find_spec("ray"):
         raise Refusal(f"{purpose} needs Ray. Install the ray extra: pip install '.[ray]' in a clone of Wakeline.")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
-    if loopback:  # Despite its name: without it, Ray swaps a loopback address for the machine's outer one.
+    if alone and "ray" not in sys.modules:  # On Linux too, this keeps a Ray of our own on loopback.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def require_reachable(address: str) -> None:
@@ -41,7 +34,7 @@ def require_reachable(address: str) -> None:
         raise Refusal(
             f'{quoted(address)} is no Ray address. Give the head\'s HOST:PORT, or "auto", on one of its nodes.'
         )
-    require_ray("A cluster", is_loopback(host))
+    require_ray("A cluster")
     try:
         if address != "auto":
             socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()

@@ -1,5 +1,6 @@
 """A Ray cluster from the hosts of a SageMaker job. The first leads and trains; the others only serve."""
 
+import functools
 import logging
 import os
 import queue
@@ -12,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from wakeline.cluster.channel import RETRY_SECONDS, Line, Switchboard, call
-from wakeline.cluster.connection import connected, is_loopback, require_ray
+from wakeline.cluster.connection import connected, require_ray
 from wakeline.cluster.node import STOP_SECONDS, Node
 from wakeline_core.errors import WakelineError, listed
 from wakeline_core.online_job import ClusterSpec
@@ -75,10 +76,8 @@ class Hosts:
             stack.callback(node.stop)
             try:
                 self._gather(board, lines, node)
-                for line in lines.values():
-                    line.send(join=address)
                 with connected(address, _node_ip_address=own):
-                    self._await_nodes(lines, node)
+                    self._admit(address, lines, node)
                     yield address
                 outcome = ""
             except Exception as error:
@@ -98,7 +97,7 @@ class Hosts:
                 if time.monotonic() > deadline:
                     raise WakelineError(f"This host's own name, {self.own}, does not resolve: {error}.") from None
                 time.sleep(RETRY_SECONDS)
-        require_ray("A job on several hosts", is_loopback(address))
+        require_ray("A job on several hosts")
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=self.token)
         return address
 
@@ -122,15 +121,18 @@ class Hosts:
 
         self._wait(missing, lines, node)
 
-    def _await_nodes(self, lines: dict[str, Line], node: Node) -> None:
+    def _admit(self, address: str, lines: dict[str, Line], node: Node) -> None:
         import ray
 
-        def missing() -> str | None:
+        def missing(wanted: int) -> str | None:
             alive = sum(node["Alive"] for node in ray.nodes())
-            ready = alive >= len(self.names)
-            return None if ready else f"only {alive} of {len(self.names)} nodes came alive"
+            return None if alive >= wanted else f"only {alive} of {len(self.names)} nodes came alive"
 
-        self._wait(missing, lines, node)
+        for count, line in enumerate(lines.values(), 2):
+            line.send(join=address)
+            # Nodes on one machine would race for the names of their sockets, so those join in turn.
+            if count == len(self.names) or address.startswith("127."):
+                self._wait(functools.partial(missing, count), lines, node)
         resources = ray.cluster_resources()
         logger.info(
             "The cluster has %d hosts, %d CPUs and %d GPUs.", len(self.names), resources["CPU"], resources.get("GPU", 0)

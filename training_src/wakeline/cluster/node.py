@@ -27,6 +27,10 @@ class Node:
             start_new_session=True,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def _printed(self) -> str:
         return os.pread(self._output.fileno(), 2**20, 0).decode(errors="replace")
 
@@ -39,7 +43,8 @@ class Node:
         """With --block, Ray only ever exits because something went wrong."""
         if self._process.poll() is None:
             return None
-        return f"Ray exited with status {self._process.returncode}: {' '.join(self._printed().split())[-400:]}"
+        last_words = " ".join(" ".join(self._printed().strip().splitlines()[-2:]).split())[-400:]
+        return f"Ray exited with status {self._process.returncode}: {last_words}"
 
     def stop(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -102,7 +102,8 @@ class Ppo:
                 state["state"][index] = {key: saved[f"ppo.{index}.{key}"] for key in ("step", "exp_avg", "exp_avg_sq")}
             optimiser.load_state_dict(state)
         self._updates = self._count_updates()
-        self._algorithm.env_runner_group.sync_weights(self._algorithm.learner_group, inference_only=True)
+        learners, runners = self._algorithm.learner_group, self._algorithm.env_runner_group
+        runners.sync_weights(from_worker_or_learner_group=learners, timeout_seconds=None, inference_only=True)
 
     def close(self) -> None:
         self._stack.close()
