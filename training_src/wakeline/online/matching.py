@@ -23,7 +23,7 @@ def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Sim
     assert job.simulator
     with closing(Environment(job.simulator)) as environment:
         space = environment.actions
-    if isinstance(space, gym.spaces.Discrete) and space.n > MOST_CHOICES:
+    if isinstance(space, gym.spaces.Discrete) and int(space.n) > MOST_CHOICES:
         raise Refusal(f"The simulator has {space.n:,} discrete actions; at most {MOST_CHOICES:,} are allowed.")
     if not job.actions:
         values = tuple(map(float, _own_values(space))) if isinstance(space, gym.spaces.Discrete) else None
@@ -54,7 +54,7 @@ def random_actor(dataset: Dataset, random: np.random.Generator) -> Actor:
 
 
 def _own_values(space: gym.spaces.Discrete) -> range:
-    return range(space.start, space.start + space.n)
+    return range(int(space.start), int(space.start) + int(space.n))
 
 
 def _require_same_states(dataset: Dataset, environment: Environment) -> None:

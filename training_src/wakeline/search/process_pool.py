@@ -1,6 +1,7 @@
 """The search's tasks in worker processes on this machine, each with one thread."""
 
 import functools
+import math
 import multiprocessing
 import os
 import signal
@@ -23,6 +24,8 @@ _deadline: "Synchronized[float]"  # In a worker. The parent can bring it forward
 
 
 class ProcessPool:
+    overtime = math.inf
+
     def __init__(self, job: Job, device: torch.device, deadline: float) -> None:
         cores = 1 if device.type == "cuda" else job.train.threads or available_cores()
         self._job, self.device, self.count = job, device, min(cores, job.tune.candidates or cores)

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 import torch
@@ -39,6 +39,8 @@ logger = logging.getLogger(__name__)
 
 
 class RayPool:
+    overtime = 3.0  # Ray can take a minute to notice that a node is gone.
+
     def __init__(self, job: Job, address: str, deadline: float) -> None:
         self._job, self._deadline = job, time.time() + deadline - time.monotonic()  # Only the wall clock is shared.
         with ExitStack() as stack:
@@ -74,7 +76,6 @@ class RayPool:
             tune_config=tune.TuneConfig(search_alg=self._feed, num_samples=-1, reuse_actors=True),
             run_config=tune.RunConfig(
                 storage_path=self._stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeline-")),
-                failure_config=tune.FailureConfig(max_failures=RETRIES),
                 callbacks=[_Failures(self._feed)],
                 stop=_Stopper(self._feed),
                 verbose=0,
@@ -90,7 +91,7 @@ class RayPool:
             self._feed.failure = quoted(error, 300)
 
     def submit(self, task: bytes) -> Future[bytes]:
-        self._feed.waiting.put((task, future := Future[bytes]()))
+        self._feed.waiting.put(_Order(task, future := Future[bytes]()))
         return future
 
     def check(self) -> None:
@@ -112,25 +113,40 @@ class RayPool:
         self._stack.close()
 
 
+class _Order(NamedTuple):
+    task: bytes
+    future: Future[bytes]
+    failures: int = 0
+
+
 class _Feed(Searcher):
     """Suggests whatever the schedule has submitted, and hands back the results."""
 
     def __init__(self) -> None:
         super().__init__(metric="training_iteration", mode="max")
-        self.waiting: queue.SimpleQueue[tuple[bytes, Future[bytes]]] = queue.SimpleQueue()
+        self.waiting: queue.SimpleQueue[_Order] = queue.SimpleQueue()
         self.failure: str | None = None
         self.closed = False
-        self._running: dict[str, Future[bytes]] = {}
+        self._running: dict[str, _Order] = {}
 
     def suggest(self, trial_id: str) -> Any:
         if self.closed or self.waiting.empty():
             return Searcher.FINISHED if self.closed else None
-        task, self._running[trial_id] = self.waiting.get()
-        return {"task": ray.put(task)}
+        self._running[trial_id] = self.waiting.get()
+        return {"task": ray.put(self._running[trial_id].task)}
+
+    def retry(self, trial_id: str, cause: str) -> None:
+        """Tune's own retries leave out a trial whose node is lost as it starts."""
+        order = self._running.pop(trial_id, None)
+        if order and order.failures < RETRIES:
+            logger.warning("A task failed or was lost with its worker, and runs again.")
+            self.waiting.put(order._replace(failures=order.failures + 1))
+        elif order:
+            self.failure = cause
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         if result and not error:
-            self._running.pop(trial_id).set_result(result["outcomes"])
+            self._running.pop(trial_id).future.set_result(result["outcomes"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its settings in order to resume, which `tune` does not do.
@@ -154,11 +170,8 @@ class _Failures(tune.Callback):
     def __init__(self, feed: _Feed) -> None:
         self._feed = feed
 
-    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        logger.warning("A task was lost with its worker, and runs again.")
-
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._feed.failure = quoted(str(trial.get_error()).strip().rpartition("\n")[2], 300)
+        self._feed.retry(trial.trial_id, quoted(str(trial.get_error()).strip().rpartition("\n")[2], 300))
 
 
 @functools.lru_cache(1)

@@ -43,6 +43,7 @@ class Pool(Protocol):
     count: int
     device: torch.device
     where: str
+    overtime: float  # Seconds past the deadline after which a task is given up.
 
     def begin(self, problem: Problem) -> None: ...
 
@@ -153,7 +154,8 @@ class _Dispatcher:
         while True:
             while len(running) < pool.count * (1 + in_order) and (task := self._next(schedule)):
                 running[pool.submit(pickle.dumps(task))] = task
-            if not running:
+            overdue = time.monotonic() > self.deadline + pool.overtime
+            if not running or (overdue and any(outcome.weights for outcome in schedule.outcomes)):
                 return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
             pool.check()
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
