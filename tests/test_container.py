@@ -111,6 +111,7 @@ def test_the_job_and_model_channels_are_used(tmp_path, trained):
         ({"number_of_state_variables": 5}, "number_of_state_variables is 5, but the logs have 2"),
         ({"critic_learnin_rate": 1}, 'Did you mean "critic_learning_rate"?'),
         ({"logs_pattern": "*.parquet"}, "no logged rows"),
+        ({"training_iterations": 0}, "training_iterations is 0"),
         ({"critic_learning_rate": 1e6}, "diverged"),
     ],
 )

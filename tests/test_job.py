@@ -54,6 +54,12 @@ def test_a_bad_key_is_refused_by_name(job, override, words):
     assert all(word in message for word in words), message
 
 
+def test_a_job_survives_being_dumped_whole(job):
+    again = Job.model_validate(load_job(job).model_dump())
+    again.require_trainable()
+    assert again.model_dump() == load_job(job).model_dump()
+
+
 def test_broken_toml_is_refused_with_its_line(job):
     job.write_text('[logs]\npath = "C:\\logs"\n')
     assert "line 2" in refusal(load_job, job)

@@ -94,6 +94,33 @@ def test_a_run_resumed_in_the_middle_of_an_episode_equals_an_uninterrupted_one(t
     assert whole == parts
 
 
+def test_a_simulator_that_ignores_its_seed_resumes_in_the_same_units(tmp_path):
+    job, settings = corridor_job(tmp_path), ["simulator.arguments={ fault = 'unseeded' }", "online.rounds=1"]
+    run(job, tmp_path, *settings)
+    policy = (tmp_path / "policy.onnx").read_bytes()
+    assert [line["iterations_since_restore"] for line in run(job, tmp_path, *settings)] == [0]
+    np.testing.assert_array_equal(*(Policy(p).predict(CELLS)["q_values"] for p in (policy, tmp_path)))
+
+
+def test_undeclared_limits_are_the_simulators_unless_the_logs_may_be_in_other_units(tmp_path):
+    (job := tmp_path / "job.toml").write_text(TANK_SIMULATOR + RUN_QUICKLY + "[online]\nrounds = 0")
+    for name, limits in (("narrow", "{ min = 3, max = 5 }"), ("unit", "{ min = 0, max = 1 }")):
+        settings = [f"actions.pump={limits}", "simulator.rescale_actions=false", "online.rounds=1"]
+        collect(load_job(job, settings), tmp_path / name, episodes=10)
+    run(job, tmp_path, "logs.path=narrow")
+    assert (Policy(tmp_path).info.action_min, Policy(tmp_path).info.action_max) == ([0], [8])
+    assert "Declare the logs' limits" in refusal(run, job, tmp_path, "logs.path=unit")
+    assert "Declare the logs' limits" in refusal(
+        run, job, tmp_path, "logs.path=narrow", "simulator.rescale_actions=true"
+    )
+
+
+def test_keys_that_the_learner_passes_over_are_named(tmp_path, caplog):
+    run(job := corridor_job(tmp_path), tmp_path, "online.rounds=1", "train.actor_learning_rate=0.1")
+    assert "dqn has no use for [train] actor_learning_rate" in caplog.text
+    assert "offline_share" in refusal(run, job, tmp_path, "train.algorithm=ppo", "online.offline_share=0")
+
+
 def test_stopping_early_tests_the_best_policy_and_not_the_last(tmp_path):
     job, ruinous = tank_with_simulator(tmp_path), ["online.conservative_weight=1e6", "online.exploration_start=1"]
     offline = ["train.updates_per_iteration=300", "train.training_iterations=1", "train.conservative_weight=0.1"]
@@ -168,11 +195,13 @@ def test_a_registered_environment_needs_nothing_but_its_name(tmp_path):
 
 
 def test_a_simulator_that_raises_gives_one_message_and_keeps_the_checkpoint(tmp_path):
-    job, fault = corridor_job(tmp_path), "--set=simulator.arguments={ fault = 'raises', after = 250 }"
-    done = wakeline("train", job, "--out", tmp_path, fault)
+    job, fault = corridor_job(tmp_path), "--set=simulator.arguments={ fault = 'raises', after = 350 }"
+    done = wakeline("train", job, "--out", tmp_path, fault, "--set=online.rounds=4")
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert re.search("licence server is down.*toy_simulators.py, line", done.stderr.splitlines()[-1])
-    assert [line["training_iteration"] for line in run(job, tmp_path, fault.removeprefix("--set="))] == [3]
+    assert [
+        line["training_iteration"] for line in run(job, tmp_path, fault.removeprefix("--set="), "online.rounds=4")
+    ] == [4]
 
 
 @pytest.mark.parametrize(
@@ -192,6 +221,7 @@ def test_a_simulator_that_raises_gives_one_message_and_keeps_the_checkpoint(tmp_
         ("online.workers=2", "Only ppo"),
         ("online.offline_share=0.5", "needs [logs]"),
         ("online.buffer_capacity=8", "Raise it to 32"),
+        ("train.passes=3", "only for ppo"),
         ("tune.passes=[2, 4]", "only for ppo"),
     ],
 )

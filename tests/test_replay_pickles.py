@@ -97,6 +97,13 @@ def test_a_missing_key_a_cut_file_and_an_undeclared_action_are_named(tmp_path):
     assert "a.p, row 2" in refusal(read(job_for(tmp_path, a=entries()), "actions.action.values=[0, 2]").require_usable)
 
 
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_file_cut_anywhere_is_called_cut_short(tmp_path, protocol):
+    content = pickle.dumps(entries(1), protocol)
+    for end in range(3, len(content), 7):
+        assert "a.p is a pickle that is cut short" in refusal(read, job_for(tmp_path, a=content[:end]))
+
+
 @given(place=st.integers(2, 10_000), byte=st.integers(0, 255), protocol=st.sampled_from([2, 5]))
 def test_a_damaged_byte_gives_a_dataset_or_a_refusal(tmp_path_factory, place, byte, protocol):
     content = bytearray(pickle.dumps(entries(4), protocol))

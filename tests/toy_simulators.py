@@ -14,7 +14,7 @@ class Corridor(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.cell = int(self.np_random.integers(3))
+        self.cell = int((np.random.default_rng() if self.fault == "unseeded" else self.np_random).integers(3))
         return self.cell, {}
 
     def step(self, action):

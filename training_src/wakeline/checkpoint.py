@@ -49,7 +49,7 @@ _ONLINE_IDENTITY: dict[str, Any] = {
     "include": {
         "simulator": True,
         "online": True,
-        "train": {"training_iterations", "kl_coefficient", "passes", "entropy_weight"},
+        "train": {"kl_coefficient", "passes", "entropy_weight"},
     },
     "exclude": {
         "simulator": {"path", "test_episodes"},
@@ -79,7 +79,7 @@ def checkpoint_path(
     """Named for all that decides what is learned, so that no job resumes from or overwrites another's."""
     identity = [
         job.model_dump(include=_IDENTITY),
-        dataset.transitions.digest(),
+        job.has_logs and dataset.transitions.digest(),  # A simulator's random episodes may differ each time.
         [array.tolist() for array in (dataset.action_min, dataset.action_max, dataset.external)],
         [dataset.external_is_declared, None if dataset.choices is None else dataset.choices.tolist()],
         model and model.digest,
@@ -89,6 +89,7 @@ def checkpoint_path(
         *([job.train.precision] if job.train.precision == "bfloat16" else []),
         *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
         *([job.model_dump(**_ONLINE_IDENTITY)] if job.simulator else []),
+        *([job.offline_iterations] if job.simulator and job.train.algorithm != "bc" else []),
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return folder / f"checkpoint-{digest[:16]}.npz"

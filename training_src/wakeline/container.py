@@ -23,7 +23,7 @@ from wakeline_core.aws.trial import (
 )
 from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.files import write_atomically
-from wakeline_core.job import Job, JudgeSpec, TrainSpec
+from wakeline_core.job import Job, TrainSpec
 from wakeline_core.job_file import load_job
 
 
@@ -73,14 +73,20 @@ def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
         if not logs:
             raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
         job = job.with_logs(path=str(logs / (given.logs_pattern or "")))
-    overrides = given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True)
-    sections = {
-        "train": TrainSpec.checked(job.train.model_dump() | overrides, "The hyperparameters"),
-        "tune": job.tune.model_copy(update={"objective": given.objective or job.tune.objective}),
-        "judge": JudgeSpec(model_updates=given.model_updates or job.judge.model_updates),
-        "simulator": job.simulator.model_copy(update={"path": str(code)}) if job.simulator and code else job.simulator,
+    document, train = (
+        job.model_dump(exclude_unset=True),
+        given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True),
+    )
+    if "target_update_rate" in train:
+        document.get("train", {}).pop("target_every", None)
+    overrides = {
+        "train": train,
+        "tune": given.model_dump(include={"objective"}, exclude_none=True),
+        "judge": given.model_dump(include={"model_updates"}, exclude_none=True),
+        "simulator": {"path": str(code)} if job.simulator and code else {},
     }
-    return job.model_copy(update=sections)
+    document |= {section: document.get(section, {}) | keys for section, keys in overrides.items() if keys}
+    return Job.checked(document, "The hyperparameters")
 
 
 def _hosts(job: Job, given: Hyperparameters, environment: Mapping[str, str]) -> Hosts | None:

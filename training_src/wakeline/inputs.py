@@ -96,7 +96,7 @@ def announce(inputs: Inputs) -> None:
         for preview in audit.preview:
             logger.info("  %s", preview)
     else:
-        logger.info("There are no logs. Random actions earn about %.4g an episode.", audit.mean_return)
+        logger.info("There are no logs. The scaling comes from %s of random actions.", counts)
     for finding in audit.findings:
         logger.info("%s: %s", finding.severity.capitalize(), finding.message)
     if inputs.model:

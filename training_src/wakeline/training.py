@@ -20,8 +20,11 @@ from wakeline.run import Outcome, Run
 from wakeline.search.neighbours import population_around
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
+from wakeline_core.job_checks import idle_keys
 from wakeline_core.policy import POLICY_FILE
 from wakeline_core.result import RESULT_FILE, Result
+
+MOST_SAVING_SHARE = 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +70,14 @@ def train_on(
             f"Raise {'[online] rounds' if job.simulator else 'training_iterations'}, or train into another folder."
         )
     announce(inputs)
+    if idle := idle_keys(job):
+        logger.warning("Warning: %s has no use for [train] %s in this job.", job.train.algorithm, ", ".join(idle))
+    if not metrics and not path.exists() and any(folder.glob("checkpoint-*.npz")):
+        logger.info("The checkpoints in %s are of other logs or settings, so training starts afresh.", folder)
 
     with closing(_course(job, inputs, population, Path(checkpoints or out) / "tensorboard")) as course:
         run, started, written = course.run, time.monotonic() - metrics.get("time_total_s", 0), None
+        next_save = 0.0
         if metrics:
             logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
             if restored_at == iterations or run.stopped:
@@ -85,20 +93,20 @@ def train_on(
             best = pick(job, run.outcomes)
             if run.stopped == "diverged":
                 break
-            metrics = (
-                each_members[best.candidate.id]
-                | run.counters(best)
-                | {
-                    "training_iteration": iteration,
-                    "iterations_since_restore": iteration - restored_at,
-                    "time_total_s": round(time.monotonic() - started, 3),
-                }
-            )
-            rounds = max(0, iteration - job.offline_iterations)
-            if rounds % job.online.checkpoint_every == 0 or iteration == iterations or run.stopped:
+            now, rounds = time.monotonic(), max(0, iteration - job.offline_iterations)
+            metrics = each_members[best.candidate.id] | run.counters(best)
+            metrics |= {"training_iteration": iteration, "iterations_since_restore": iteration - restored_at}
+            metrics["time_total_s"] = round(now - started, 3)
+            if (
+                (rounds % job.online.checkpoint_every == 0 and now >= next_save)
+                or iteration == iterations
+                or run.stopped
+            ):
                 checkpoint.save(path, run.resumable(), metrics)
+                if len(population) > 1:  # On a GPU, saving one can take longer than an iteration.
+                    next_save = now + (time.monotonic() - now) / MOST_SAVING_SHARE
             if save_as_it_goes and best.weights is not written:
-                write_training(out, job, inputs, run.outcomes, evidence=None)
+                write_training(out, job, course.inputs, run.outcomes, evidence=None)
                 written = best.weights
             on_metrics(metrics)
         return course.conclude(out)
@@ -106,6 +114,8 @@ def train_on(
 
 class Course(Protocol):
     """A run, and the way that its best policy is judged."""
+
+    inputs: Inputs
 
     @property
     def run(self) -> Run: ...
@@ -125,15 +135,15 @@ def _course(job: Job, inputs: Inputs, population: list[Outcome], board: Path) ->
 
 class _FromLogs:
     def __init__(self, job: Job, inputs: Inputs, population: list[Outcome]) -> None:
-        self._job, self._inputs, self._problem = job, inputs, prepare(job, inputs.log, inputs.model)
+        self._job, self.inputs, self._problem = job, inputs, prepare(job, inputs.log, inputs.model)
         prepare_cpu(job.train.threads or available_cores())
         self.run = Run(job, on_device(self._problem, inputs.device), population)
 
     def conclude(self, out: Path) -> Result:
         logger.info("Judging the policy on the held-out episodes.")
         prepare_cpu(threads=1)
-        evidence = gather_evidence(self._inputs.log, self._problem.simulation, self._job.judge.model_updates)
-        return write_training(out, self._job, self._inputs, self.run.outcomes, evidence)
+        evidence = gather_evidence(self.inputs.log, self._problem.simulation, self._job.judge.model_updates)
+        return write_training(out, self._job, self.inputs, self.run.outcomes, evidence)
 
     def close(self) -> None:
         """It has started nothing."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
+from wakeline_core.job_checks import conflicts
 from wakeline_core.online_job import ClusterSpec, OnlineSpec, SimulatorSpec
 from wakeline_core.strict import StrictModel
 
@@ -329,67 +330,11 @@ class Job(StrictModel):
     @property
     def algorithms(self) -> tuple[str, ...]:
         """What `tune` searches. Cloning is always among them: it is the policy to beat."""
-        chosen = self.tune.algorithms or (DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS)
+        usual = DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS
+        chosen = self.tune.algorithms or (("dqn",) if self.train.algorithm == "dqn" else usual)
         return tuple(dict.fromkeys([*chosen, "bc"]))
 
     def require_trainable(self) -> None:
         """Refuse what can be audited but not learned."""
-        if not self.discrete and any(action.values for action in self.actions.values()):
-            raise Refusal("[actions] mixes discrete and continuous actions. Give them all values, or all min and max.")
-        named = {self.train.algorithm, *self.algorithms}
-        if self.discrete and (unfit := named - {*DISCRETE_ALGORITHMS, "dqn", "ppo"}):
-            raise Refusal(f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql, dqn or bc.")
-        if "dqn" in named and not self.discrete and (self.actions or not self.simulator):
-            raise Refusal('"dqn" needs discrete actions. Declare their values in [actions], or use cql.')
-        if self.train.algorithm != "ppo" and (
-            unfit := set(self.tune.ranges) & {"discount", "kl_coefficient", "passes"}
-        ):
-            raise Refusal(f"[tune] searches {listed(sorted(unfit))} only for ppo. Set one value in [train] instead.")
-        if self.simulator:
-            self._require_fit_for_a_simulator()
-        elif "ppo" in named or "online" in self.model_fields_set:
-            raise Refusal(
-                f"{'ppo' if 'ppo' in named else '[online]'} needs a simulator. Name one in [simulator] environment."
-            )
-        if self.train.algorithm == "bc" and self.tune.objective == "td_mse":
-            raise Refusal('Cloning has no TD error to go by. Set [tune] objective to "estimated_return".')
-        if self.logs.propensity and not self.discrete:
-            raise Refusal("[logs] propensity is for discrete actions. Remove it, or declare the actions' values.")
-
-    def _require_fit_for_a_simulator(self) -> None:
-        is_ppo = self.train.algorithm == "ppo"
-        for broken, message in [
-            (
-                not self.offline_iterations and not self.online_rounds,
-                "There is nothing to train: no [logs] to learn from offline, and no online rounds (cloning has none).",
-            ),
-            (
-                self.train.algorithm == "bc" and "rounds" in self.online.model_fields_set and self.online.rounds,
-                "Cloning cannot learn online. Set [online] rounds = 0, or choose another algorithm.",
-            ),
-            (
-                self.online.offline_share and not self.has_logs,
-                "[online] offline_share needs [logs]. Remove it, or name some.",
-            ),
-            (
-                (self.train.population or 1) > 1,
-                "With a simulator, one candidate trains at a time. Remove [train] population.",
-            ),
-            (self.tune.objective == "td_mse", "With a simulator, the measured return picks. Remove [tune] objective."),
-            (self.tune.algorithms, "With a simulator, [train] algorithm is the one learner. Remove [tune] algorithms."),
-            (
-                self.logs.history,
-                "A simulator gives one step's states. Remove [logs] history, or stack them in the environment.",
-            ),
-            (self.online.workers and not is_ppo, "Only ppo has rollout workers. Remove [online] workers."),
-            (
-                self.cluster.instance_count > 1 and not is_ppo,
-                "With a simulator, only ppo can use several hosts. Set [cluster] instance_count = 1.",
-            ),
-            (
-                is_ppo and self.train.batch_size > self.steps_per_round,
-                "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it.",
-            ),
-        ]:
-            if broken:
-                raise Refusal(message)
+        for conflict in conflicts(self):
+            raise Refusal(conflict)

@@ -1,13 +1,14 @@
 """Training with a simulator, from the run to its one test and the files."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from wakeline.inputs import Inputs
 from wakeline.learners.device import prepare_cpu
 from wakeline.online.measuring import measure
 from wakeline.online.problem import simulated_problem
-from wakeline.online.run import OnlineRun
+from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.online.simulator import Simulator
 from wakeline.problem import on_device
 from wakeline.report import render_measured_report
@@ -22,13 +23,15 @@ logger = logging.getLogger(__name__)
 
 class WithSimulator:
     def __init__(self, job: Job, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
-        self._job, self._inputs, self._simulator = job, inputs, simulator
+        if saved := population[0].state:
+            inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
+        self._job, self.inputs, self._simulator = job, inputs, simulator
         prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
         problem = simulated_problem(job, inputs.log, inputs.model, simulator)
         self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
 
     def conclude(self, out: Path) -> Result:
-        job, inputs, run = self._job, self._inputs, self.run
+        job, inputs, run = self._job, self.inputs, self.run
         if run.stopped:
             logger.info(STOP_REASONS[run.stopped])
         logger.info("Testing the best policy in the simulator.")

@@ -12,6 +12,7 @@ from wakeline.online.environment import Environment
 from wakeline.online.simulator import Actor, Purpose, Simulator
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import ActionSpec, Job
+from wakeline_core.online_job import SimulatorSpec
 
 PROBE_STEPS = 1000
 MOST_CHOICES = 1024
@@ -20,12 +21,13 @@ MOST_OUTSIDE_SHARE = 0.05
 
 def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Simulator]:
     """The job with its actions declared. With no logs, the dataset is a few random episodes, which set the scaling."""
-    assert job.simulator
-    with closing(Environment(job.simulator)) as environment:
+    spec = job.simulator
+    assert spec
+    with closing(Environment(spec)) as environment:
         space = environment.actions
     if isinstance(space, gym.spaces.Discrete) and int(space.n) > MOST_CHOICES:
         raise Refusal(f"The simulator has {space.n:,} discrete actions; at most {MOST_CHOICES:,} are allowed.")
-    if not job.actions:
+    if undeclared := not job.actions:
         values = tuple(map(float, _own_values(space))) if isinstance(space, gym.spaces.Discrete) else None
         job = job.model_copy(update={"actions": {"actions": ActionSpec(values=values)}})
     if job.discrete != isinstance(space, gym.spaces.Discrete):
@@ -38,6 +40,8 @@ def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Sim
         dataset = dataset or read_logs(job)
         dataset.require_usable()
         _require_same_states(dataset, environment)
+        if undeclared and isinstance(space, gym.spaces.Box):
+            dataset = _with_the_simulators_limits(dataset, _described(job, environment), spec)
         return job, dataset, _simulator(job, dataset, environment)
     described = _described(job, environment)
     simulator = _simulator(job, described, environment)
@@ -77,6 +81,24 @@ def _require_same_states(dataset: Dataset, environment: Environment) -> None:
         )
 
 
+def _with_the_simulators_limits(logs: Dataset, own: Dataset, spec: SimulatorSpec) -> Dataset:
+    """Unless the logged actions may be in other units: RL libraries often log them from -1 to 1."""
+    if len(logs.action_names) != len(own.action_names):
+        return logs  # It is refused for that.
+    low, high = logs.transitions.action.min(axis=0), logs.transitions.action.max(axis=0)
+    slack = 1e-5 * (own.action_max - own.action_min)
+    inside = ((low >= own.action_min - slack) & (high <= own.action_max + slack)).all()
+    may_be_normalised = np.abs([low, high]).max() <= 1 < np.abs([own.action_min, own.action_max]).max()
+    if spec.rescale_actions or not inside or (may_be_normalised and spec.rescale_actions is None):
+        raise Refusal(
+            f"The simulator may not match the logs: its actions run from {own.action_min.min():g} to "
+            f"{own.action_max.max():g}, and the logged ones from {low.min():g} to {high.max():g}. Declare the logs' "
+            "limits, as in [actions] actions = { min = -1, max = 1 }, and if those stand for the simulator's, set "
+            "[simulator] rescale_actions = true."
+        )
+    return replace(logs, action_min=own.action_min, action_max=own.action_max)
+
+
 def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulator:
     assert job.simulator
     space, rescale, names = environment.actions, job.simulator.rescale_actions, dataset.action_names
@@ -104,6 +126,8 @@ def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulato
         slack = 1e-5 * (reach + np.abs(dataset.action_max))
         same = (np.abs(dataset.action_min - low) <= slack) & (np.abs(dataset.action_max - high) <= slack)
         inside = ((dataset.action_min >= low - slack) & (dataset.action_max <= high + slack)).all()
+        if rescale and any(spec.min is None or spec.max is None for spec in job.actions.values()) and job.has_logs:
+            raise Refusal("[simulator] rescale_actions needs every min and max in [actions]. Declare them.")
         if rescale and space.is_bounded() and (reach > 0).all():
             return replace(plain, gain=(gain := (high - low) / reach), shift=low - gain * dataset.action_min)
         if not rescale and inside and (rescale is False or (same | np.isinf(high - low)).all()):
@@ -149,7 +173,10 @@ def _described(job: Job, environment: Environment) -> Dataset:
 def _with_random_episodes(dataset: Dataset, simulator: Simulator) -> Dataset:
     """The same for every seed, so that trials share their scaling."""
     episodes, actor = [], random_actor(dataset, np.random.default_rng(0))
-    with closing(simulator.play(actor, Purpose.PROBE, PROBE_STEPS, record=True)) as played:
+    brief = simulator.spec.model_copy(
+        update={"copies": 4, "max_episode_steps": min(simulator.step_limit, PROBE_STEPS // 2)}
+    )
+    with closing(replace(simulator, spec=brief).play(actor, Purpose.PROBE, PROBE_STEPS, record=True)) as played:
         for episode in played:
             episodes.append(episode)
             if sum(episode.steps for episode in episodes) >= PROBE_STEPS and len(episodes) >= 4:

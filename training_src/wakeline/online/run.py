@@ -4,11 +4,15 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from wakeline.learners import DiscreteCQL
+from wakeline.learners.population import State
+from wakeline.learners.scaling import Scaling
 from wakeline.online.off_policy import OffPolicy
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Coach, Progress
@@ -16,7 +20,15 @@ from wakeline.online.scalars import Scalars
 from wakeline.run import Outcome, Run
 from wakeline_core.job import Job
 
+_FITTED = ("state_mean", "state_scale", "reward_shift", "reward_scale")
+
 logger = logging.getLogger(__name__)
+
+
+def saved_scaling(fresh: Scaling, saved: State) -> Scaling:
+    """A simulator that ignores its seed gives other random episodes at every start, and so another scaling."""
+    fitted: dict[str, Any] = {name: saved[f"scaling.{name}"].numpy()[()] for name in _FITTED}
+    return replace(fresh, **fitted)
 
 
 class OnlineRun(Run):
@@ -36,9 +48,9 @@ class OnlineRun(Run):
         started, progress = time.monotonic(), self.progress
         if left := max(0, self.job.offline_iterations - progress.iterations):
             super().train_iteration(should_stop)
-            logger.info(
-                "Learning from the logs: about %.0f s of updates left.", (left - 1) * (time.monotonic() - started)
-            )
+            took = time.monotonic() - started
+            each = 1000 * took / self.job.train.updates_per_iteration
+            logger.info("Offline: %.2f ms to sample and update, about %.0f s of that left.", each, (left - 1) * took)
         else:
             self._coach = self._coach or self._hire_coach()
             started, before = time.monotonic(), progress.steps
@@ -85,6 +97,8 @@ class OnlineRun(Run):
         (outcome,) = super().resumable()
         assert outcome.state
         outcome.state |= self.progress.state() | (self._coach.state() if self._coach else {})
+        for name in _FITTED:
+            outcome.state[f"scaling.{name}"] = torch.tensor(getattr(self.problem.scaling, name), dtype=torch.float64)
         return [outcome]
 
     @property

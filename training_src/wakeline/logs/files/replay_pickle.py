@@ -6,6 +6,7 @@ No code runs. The few NumPy names that such a file needs stand for checked build
 import io
 import pickle
 import re
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ _KEYS = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "ne
 _NUMBER_TYPE = re.compile(r"f[248]|[iu][1248]|b1")
 _DAMAGE = (
     pickle.UnpicklingError,
+    struct.error,
     EOFError,
     LookupError,
     ValueError,
@@ -85,7 +87,7 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, content: bytes) -> None:
         super().__init__(stream := io.BytesIO(content))
-        self.source, self._encodable = stream, len(content)
+        self.source, self._content, self._encodable = stream, content, len(content)
         builders: dict[str, Callable[..., object]] = {
             "multiarray._reconstruct": lambda *_: _Array(),
             "multiarray.scalar": lambda dtype, data: _Array(data, dtype, ()).values.item(),
@@ -96,6 +98,8 @@ class _Unpickler(pickle._Unpickler):
         self._builders = {name: _Builder(build) for name, build in builders.items()}
 
     def find_class(self, module: str, name: str) -> Any:
+        if self.source.tell() == len(self._content) and not self._content.endswith(pickle.STOP):
+            raise EOFError("it ends inside a name")
         if f"{module}.{name}" not in self._builders:
             raise _Forbidden(quoted(f"{module}.{name}"))
         return self._builders[f"{module}.{name}"]
