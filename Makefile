@@ -48,6 +48,7 @@ benchmark: .venv/installed-dev speed
 	$(BIN)/python benchmarks/time_to_policy.py
 	$(BIN)/python benchmarks/online_speed.py
 	$(BIN)/python benchmarks/warm_start.py
+	$(BIN)/python benchmarks/cartpole.py
 	$(BIN)/python benchmarks/pendulum.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py

@@ -15,7 +15,9 @@ from typer.testing import CliRunner
 
 from stack import allows
 from support import ROOT, TANK_JOB, tank_job
+from wakeline import load_job
 from wakeline.cli import app
+from wakeline.remote.submit import submit
 from wakeline_core.aws.limits import violations
 
 SETTINGS = {
@@ -243,6 +245,24 @@ def test_submit_takes_its_settings_from_the_stack(launcher, tmp_path):
     first, _ = (params for operation, params in launcher.calls if operation == CREATE)
     assert channels(first)["model"] == "s3://plant/old.tar.gz"
     assert launcher.get(channels(first)["train"] + "logs.csv") == (tmp_path / "logs.csv").read_bytes()
+
+
+def test_submit_uploads_a_simulators_code_and_nothing_else_beside_it(launcher, tmp_path):
+    (tmp_path / "job.toml").write_text('[simulator]\nenvironment = "plant:Plant"')
+    for name in ("plant.py", "parts/__init__.py", "parts/curve.csv", "runs/old.py", "parts/.env"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    for text in ("first", "first", "second"):
+        (tmp_path / "plant.py").write_text(text)
+        submit(load_job(tmp_path / "job.toml"), SETTINGS, {}, dry_run=False)
+    _, second = (channels(params) for operation, params in launcher.calls if operation == CREATE)
+    prefix = second["simulator"].removeprefix("s3://plant/")
+    keys = [
+        item["Key"].removeprefix(prefix)
+        for item in launcher.s3.list_objects_v2(Bucket="plant", Prefix=prefix)["Contents"]
+    ]
+    assert keys == ["parts/__init__.py", "parts/curve.csv", "plant.py"]
+    assert launcher.get(second["simulator"] + "plant.py") == b"second" and b"path" not in launcher.get(second["job"])
 
 
 def test_one_new_log_among_over_a_thousand_is_noticed(launcher):

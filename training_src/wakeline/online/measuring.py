@@ -10,7 +10,7 @@ from wakeline_core.result import Gain, Judgement, Measured
 
 FEWEST_LOGGED_EPISODES = 5
 LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1
-_TRY_IT = "The simulator is not the plant: try the policy there under supervision, with the usual interlocks on."
+_TRY_IT = "The simulator is not the plant: try the policy on the plant under supervision, with the usual interlocks on."
 
 
 def measure(simulator: Simulator, actor: Actor, logs: Dataset | None) -> tuple[Judgement, Measured]:

@@ -1,4 +1,4 @@
-"""`wakeline submit`: a laptop's job, and its logs, as a tuning job."""
+"""`wakeline submit`: a laptop's job, with its logs and its simulator's code, as a tuning job."""
 
 import hashlib
 import json
@@ -14,7 +14,10 @@ from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.plan import Submission
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
+from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
+
+LARGEST_CODE_BYTES = 2**28
 
 
 def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:
@@ -46,11 +49,20 @@ def _submission(job: Job, bucket: str) -> Submission:
         objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in files.items())
         logs, job = Selection(prefix, "*", objects), job.with_logs(path=str(prefix))
     document = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    if job.simulator and "://" not in (path := job.simulator.path or "://"):
-        module = job.simulator.environment.partition(":")[0].partition(".")[0]
-        if not any(Path(path, name).exists() for name in (module, f"{module}.py")):
-            del document["simulator"]["path"]  # The module is an installed one, which the image must have too.
-    return Submission(tomlkit.dumps(document).encode(), logs, list(files.values()))
+    code = {}
+    if job.simulator and job.simulator.path and "://" not in job.simulator.path:
+        code = _python_in(Path(document["simulator"].pop("path")))
+    return Submission(tomlkit.dumps(document).encode(), logs, list(files.values()), code)
+
+
+def _python_in(folder: Path) -> dict[str, bytes]:
+    """Its modules, and its packages with their data. The job's folder may also hold logs, runs and environments."""
+    packages = [marker.parent for marker in folder.glob("*/__init__.py")]
+    paths = [*folder.glob("*.py"), *(path for package in packages for path in package.rglob("[!.]*"))]
+    paths = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+    if sum(path.stat().st_size for path in paths) > LARGEST_CODE_BYTES:
+        raise Refusal(f"The Python in {folder} is over {LARGEST_CODE_BYTES >> 20} MiB. Give an s3:// [simulator] path.")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def _digest(path: Path) -> str:

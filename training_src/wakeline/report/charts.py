@@ -107,10 +107,10 @@ def learning(online: OnlineRecord, logged_return: float | None) -> str:
     figure, (validation, training) = _panels(["Validation, by simulator step", "Training, by episode"], height=2.6)
     steps, means = np.transpose(online.validations)
     validation.plot(steps, means, ".-", color=POLICY)
-    validation.plot(steps[means.argmax()], means.max(), "k*", markersize=13, label="kept")
+    validation.plot(steps[means.argmax()], means.max(), "k*", markersize=13)
     if logged_return is not None:
         validation.axhline(logged_return, color="#333", linestyle="--", label="logged controller")
-    validation.legend()
+        validation.legend()
     if returns := online.episode_returns:
         episodes, window = np.linspace(1, online.episodes, len(returns)), min(10, len(returns))
         training.plot(episodes, returns, color=LOGGED, linewidth=0.6)

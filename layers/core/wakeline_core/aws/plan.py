@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,6 +44,7 @@ class Submission:
     job_file: bytes
     logs: Selection | None
     files: list[Path]  # One for each object of `logs`.
+    code: dict[str, bytes] = field(default_factory=dict)  # The simulator's files, by relative path.
 
     def upload(self, s3: Any) -> None:
         for item, path in zip(self.logs.objects if self.logs else (), self.files, strict=True):
@@ -102,10 +103,16 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo")
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
-    if job.simulator and job.simulator.path:
+    if submission and submission.code:
+        digests = {name: hashlib.sha256(content).hexdigest() for name, content in submission.code.items()}
+        folder = _staged(settings, json.dumps(digests).encode(), "")
+        uploads |= {S3Uri(folder.bucket, folder.key + name): content for name, content in submission.code.items()}
+        channels[SIMULATOR_CHANNEL] = str(folder)
+    elif job.simulator and job.simulator.path:
         if "://" not in job.simulator.path:
             raise Refusal(
-                f"{job_uri}: [simulator] path is a folder that no trial has. Upload it, and give its s3:// prefix."
+                f"{job_uri}: [simulator] path is a folder that no trial has. Give an s3:// prefix, "
+                "or use wakeline submit."
             )
         channels[SIMULATOR_CHANNEL] = str(storage.select(s3, S3Uri.parse(job.simulator.path)).prefix)
     _, serving, notes = deployment.registry.serving() if deployment.registry else (None, None, [])
@@ -140,6 +147,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
 
     launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds"})
     contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
+    contents += [channels[SIMULATOR_CHANNEL]] if SIMULATOR_CHANNEL in channels else []
     run = Run(
         name=_name(iterations, [settings.bucket, event.id] if event.id else contents),
         logs_at=str(logs.prefix) if logs else "",
