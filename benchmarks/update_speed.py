@@ -2,18 +2,19 @@
 
 All sample their batches from 10,000 transitions of a pendulum's shape. CQL has twin critics and a tuned temperature;
 the peers' Lagrange step and cloning phase are off, as Wakeline has them. Each measurement is a fresh process, and
-the contestants take turns. Wakeline's own rows need only torch and numpy; a peer that is missing is left out.
+the contestants take turns. It needs Linux, torch and numpy; a peer that is missing is left out.
 """
 
 import argparse
 import json
-import resource
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -110,7 +111,8 @@ def measure(who: Contestant, algorithm: str, sizes: Sizes, device: str, launched
         update()
     torch.get_device_module(device).synchronize()
     warm, rate = time.time(), calls_per_second(update, device, SECONDS)
-    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Not ru_maxrss, which a process inherits from the one that started it.
+    kibibytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return {
         "rate": rate * who.population,
         "start": built - launched,
