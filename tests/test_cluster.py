@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import subprocess
 import sys
 import uuid
 
@@ -210,6 +211,21 @@ def test_continuous_ppo_starts_from_a_clone_of_the_logs_and_improves(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert result_in(tmp_path)["verdict"] == "better" and result_in(tmp_path)["measured"]["mean_return"] > -60
+
+
+@pytest.mark.slow
+def test_a_task_that_always_fails_on_ray_ends_the_search_with_its_cause(tmp_path):
+    script = (
+        "import ray, sys; from wakeline.search import ray_pool; from wakeline.cli import main\n"
+        "submit = ray_pool.RayPool.submit; ray_pool.RayPool.submit = lambda pool, task: submit(pool, b'?')\n"
+        "ray.init('local', num_cpus=1, include_dashboard=False); main()"
+    )
+    job = tank_job(tmp_path, RUN_QUICKLY + "[tune]\ncandidates = 1")
+    environment = os.environ | {"RAY_AUTH_TOKEN": "shared", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    command = [sys.executable, "-c", script, "tune", job, "--out", tmp_path, "--ray", "auto"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=BOUND_SECONDS)
+    assert done.returncode == 1 and done.stderr.count("runs again") == 3, done.stderr
+    assert re.search("keeps failing.*UnpicklingError", done.stderr) and not (tmp_path / "policy.onnx").exists()
 
 
 def test_a_wrong_address_is_refused_at_once(tmp_path):

@@ -33,7 +33,10 @@ _QUIET_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
+
+_AGAIN = "A task failed or was lost with its worker, and runs again."
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +79,7 @@ class RayPool:
             tune_config=tune.TuneConfig(search_alg=self._feed, num_samples=-1, reuse_actors=True),
             run_config=tune.RunConfig(
                 storage_path=self._stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeline-")),
-                callbacks=[_Failures(self._feed)],
+                callbacks=[_Recoveries()],
                 stop=_Stopper(self._feed),
                 verbose=0,
             ),
@@ -135,17 +138,23 @@ class _Feed(Searcher):
         self._running[trial_id] = self.waiting.get()
         return {"task": ray.put(self._running[trial_id].task)}
 
-    def retry(self, trial_id: str, cause: str) -> None:
+    def _retry(self, trial_id: str, cause: str) -> None:
         """Tune's own retries leave out a trial whose node is lost as it starts."""
         order = self._running.pop(trial_id, None)
+        if self.closed:
+            return
         if order and order.failures < RETRIES:
-            logger.warning("A task failed or was lost with its worker, and runs again.")
+            logger.warning(_AGAIN)
             self.waiting.put(order._replace(failures=order.failures + 1))
         elif order:
             self.failure = cause
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        if result and not error:
+        if error or not result:
+            self._retry(trial_id, "its worker died, or could not start")
+        elif "failure" in result:
+            self._retry(trial_id, result["failure"])
+        else:
             self._running.pop(trial_id).future.set_result(result["outcomes"])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -166,12 +175,9 @@ class _Stopper(tune.Stopper):
         return self._feed.closed
 
 
-class _Failures(tune.Callback):
-    def __init__(self, feed: _Feed) -> None:
-        self._feed = feed
-
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._feed.retry(trial.trial_id, quoted(str(trial.get_error()).strip().rpartition("\n")[2], 300))
+class _Recoveries(tune.Callback):
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        logger.warning(_AGAIN)  # Tune itself retries where a node was shut down in good order.
 
 
 @functools.lru_cache(1)
@@ -181,5 +187,10 @@ def _problem(stored: ray.ObjectRef, device: torch.device) -> Problem:
 
 def _trial(config: dict[str, Any], shared: dict[str, Any]) -> None:
     prepare_cpu(threads=1)
-    problem, task = _problem(shared["problem"], shared["device"]), ray.get(config["task"])
-    tune.report({"outcomes": perform(shared["job"], problem, task, lambda: shared["deadline"] - time.time())})
+    report: dict[str, object]
+    try:
+        problem, task = _problem(shared["problem"], shared["device"]), ray.get(config["task"])
+        report = {"outcomes": perform(shared["job"], problem, task, lambda: shared["deadline"] - time.time())}
+    except Exception as error:  # Tune keeps a trial's error in a file, and does not pass it on.
+        report = {"failure": f"{type(error).__name__}: {quoted(error, 300)}"}
+    tune.report(report)
