@@ -5,13 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from wakeline.inputs import PathLike, announce, read_inputs
-from wakeline.judge.evidence import gather_evidence
-from wakeline.judge.picking import picking_simulation
-from wakeline.judge.verdict import judge
-from wakeline.learners.device import prepare_cpu
+from wakeline.judging import judged
 from wakeline.logs.dataset import Dataset
 from wakeline.model_files import read_policy, require_same_columns
-from wakeline.report import render_measured_report, render_report
 from wakeline.results import result_of, write_files
 from wakeline.scaled_log import ScaledLog
 from wakeline_core.errors import Refusal, quoted
@@ -35,17 +31,10 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
         actions = _actions(model, states, dataset, file)
         return np.clip(actions, dataset.action_min, dataset.action_max)
 
-    if inputs.simulator:
-        from wakeline.online.measuring import measure
-
-        judgement, measured = measure(inputs.simulator, actor, dataset if job.has_logs else None)
-        result = result_of(inputs, judgement, None, content).model_copy(update={"measured": measured})
-        return write_files(Path(out), result, lambda: render_measured_report(result))
-    prepare_cpu(threads=1)
-    evidence = gather_evidence(log, picking_simulation(log, job.judge.model_updates), job.judge.model_updates)
-    judgement, assessment = judge(evidence, actor)
-    result = result_of(inputs, judgement, evidence, content)
-    return write_files(Path(out), result, lambda: render_report(result, evidence, assessment, actor))
+    verdict = judged(inputs, actor)
+    result = result_of(inputs, verdict.judgement, verdict.evidence, content)
+    result.measured = verdict.measured
+    return write_files(Path(out), result, lambda: verdict.report(result))
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

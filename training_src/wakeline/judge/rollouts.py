@@ -48,9 +48,11 @@ class Simulation:
         return rate
 
     def drive(self, driver: Driver, members: int = 1, trace: bool = False) -> Drive:
-        rollout = _Rollout(self, driver, members)
-        steps = (rollout.step() for _ in rollout.restart())
-        visited = [step for step in steps if trace]
+        rollout, visited = _Rollout(self, driver, members), []
+        for _ in rollout.restart():
+            step = rollout.step()
+            if trace:
+                visited.append(step)
         return Drive(rollout.returns, rollout.tolls, visited)
 
 

@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from wakeline.inputs import Inputs
+from wakeline.judging import judged
 from wakeline.learners.device import prepare_cpu
-from wakeline.online.measuring import measure
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.online.simulator import Simulator
 from wakeline.problem import on_device
-from wakeline.report import render_measured_report
 from wakeline.results import exported, pick, training_result, write_files
 from wakeline.run import Outcome
 from wakeline_core.job import Job
@@ -25,7 +24,7 @@ class WithSimulator:
     def __init__(self, job: Job, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
         if saved := population[0].state:
             inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
-        self._job, self.inputs, self._simulator = job, inputs, simulator
+        self._job, self.inputs = job, inputs
         prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
         problem = simulated_problem(job, inputs.log, inputs.model, simulator)
         self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
@@ -37,11 +36,12 @@ class WithSimulator:
         logger.info("Testing the best policy in the simulator.")
         best = pick(job, run.outcomes)
         policy = exported(best, inputs.log, job.logs, with_ranges=False)
-        judgement, measured = measure(self._simulator, Policy(policy).act, inputs.log.dataset if job.has_logs else None)
-        run.scalars.write_test(measured.mean_return, run.progress.steps)
-        result = training_result(job, inputs, run.outcomes, best, judgement, None, policy)
-        result.measured, result.online = measured, run.progress.record(run.stopped)
-        return write_files(out, result, lambda: render_measured_report(result), policy)
+        verdict = judged(inputs, Policy(policy).act)
+        assert verdict.measured
+        run.scalars.write_test(verdict.measured.mean_return, run.progress.steps)
+        result = training_result(job, inputs, run.outcomes, best, verdict.judgement, None, policy)
+        result.measured, result.online = verdict.measured, run.progress.record(run.stopped)
+        return write_files(out, result, lambda: verdict.report(result), policy)
 
     def close(self) -> None:
         self.run.close()

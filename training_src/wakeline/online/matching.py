@@ -8,6 +8,7 @@ import numpy as np
 
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.dataset import Transitions
+from wakeline.logs.declarations import MOST_CHOICES
 from wakeline.online.environment import Environment
 from wakeline.online.simulator import Actor, Purpose, Simulator
 from wakeline_core.errors import Refusal, listed, quoted
@@ -15,7 +16,6 @@ from wakeline_core.job import ActionSpec, Job
 from wakeline_core.online_job import SimulatorSpec
 
 PROBE_STEPS = 1000
-MOST_CHOICES = 1024
 MOST_OUTSIDE_SHARE = 0.05
 
 

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from wakeline.learners.buffer import Buffer
-from wakeline.learners.capture import Captured
-from wakeline.learners.population import Learner, State, act
+from wakeline.learners.population import Learner, State
 from wakeline.online.environment import Environment
-from wakeline.online.problem import SimulatedProblem
+from wakeline.online.problem import SimulatedProblem, greedy_actor
 from wakeline.online.progress import Progress
 from wakeline.online.simulator import Purpose, seed_for
 from wakeline_core.job import Job
@@ -21,17 +20,14 @@ COLD_EXPLORATION, WARM_EXPLORATION = 1.0, 0.1
 class OffPolicy:
     def __init__(self, job: Job, problem: SimulatedProblem, learner: Learner, progress: Progress, saved: State) -> None:
         self._job, self._problem, self._learner, self._progress = job, problem, learner, progress
-        online, logs = job.online, problem.replay.take(np.arange(len(problem.replay) * job.has_logs))
+        online, logs = job.online, problem.replay if job.has_logs else problem.replay.take(np.arange(0))
         capacity = min(online.buffer_capacity, len(logs) + online.rounds * job.steps_per_round)
         self.buffer = Buffer.around(logs, capacity, job.train.batch_size, online.offline_share)
         weight = 0.0 if job.train.algorithm == "dqn" else job.train.conservative_weight
         learner.weight.fill_(weight if online.conservative_weight is None else online.conservative_weight)
         self._rates = learner.hold_rates(job.offline_iterations * job.train.updates_per_iteration)
         self._update = learner.captured_update(self.buffer)
-        self._asked = torch.zeros(1, 1, logs.states, device=learner.device)
-        self._act = Captured(
-            torch.no_grad()(lambda: act(learner.actor, self._asked, problem.config.discrete)), learner.device
-        )
+        self._act = greedy_actor(learner, most_rows=1)
 
         self._return = 0.0
         self._environment = Environment(problem.simulator.spec)
@@ -76,8 +72,7 @@ class OffPolicy:
         config = self._problem.config
         if config.discrete and random.random() < self._exploration:
             return (np.arange(config.actions) == random.integers(config.actions)).astype(np.float32)
-        self._asked.copy_(torch.from_numpy(self._state))
-        action = self._act().cpu().numpy()[0, 0].copy()
+        action = self._act(self._state[None])[0].copy()
         if config.discrete:
             return action
         return np.nan_to_num(action + random.normal(0, self._exploration, len(action))).clip(-1, 1).astype(np.float32)

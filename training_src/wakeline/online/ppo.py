@@ -34,7 +34,7 @@ class _Algorithm(PPO):
 
 class Ppo:
     def __init__(self, job: Job, problem: SimulatedProblem, learner: Learner, progress: Progress, saved: State) -> None:
-        self._learner, self._progress, self._updates = learner, progress, 0
+        self._learner, self._progress = learner, progress
         with ExitStack() as stack:
             workers = stack.enter_context(rollout_workers(job.online.workers))
             seed = seed_for(Purpose.TRAINING, job.train.seed, progress.iterations) // 2  # RLlib adds to it.
@@ -45,6 +45,7 @@ class Ppo:
             self._stack = stack.pop_all()
 
     def train_round(self) -> tuple[int, dict[str, float]]:
+        updates_before = self._count_updates()
         try:
             result = self._algorithm.train()
             tallies = self._algorithm.env_runner_group.foreach_env_runner(
@@ -64,11 +65,9 @@ class Ppo:
                 ours.copy_(theirs)
         learned = result["learners"][DEFAULT_MODULE_ID]
         metrics = {name: float(learned[key]) for name, key in _METRICS.items()}
-        return self._updates_since(), metrics | {"rollout_hosts": len({t.host for t in tallies if t.steps})}
-
-    def _updates_since(self) -> int:
-        before, self._updates = self._updates, self._count_updates()
-        return self._updates - before
+        return self._count_updates() - updates_before, metrics | {
+            "rollout_hosts": len({t.host for t in tallies if t.steps})
+        }
 
     def _count_updates(self) -> int:
         return int(next(iter(self._own.get_optimizer().state.values()), {"step": 0})["step"])
@@ -101,7 +100,6 @@ class Ppo:
                 parameter.copy_(saved[f"ppo.{index}.value"])
                 state["state"][index] = {key: saved[f"ppo.{index}.{key}"] for key in ("step", "exp_avg", "exp_avg_sq")}
             optimiser.load_state_dict(state)
-        self._updates = self._count_updates()
         learners, runners = self._algorithm.learner_group, self._algorithm.env_runner_group
         runners.sync_weights(from_worker_or_learner_group=learners, timeout_seconds=None, inference_only=True)
 

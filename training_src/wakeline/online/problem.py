@@ -9,7 +9,7 @@ import torch
 
 from wakeline.learners.capture import Captured
 from wakeline.learners.population import Learner, Metrics, act
-from wakeline.online.simulator import Purpose, Simulator
+from wakeline.online.simulator import Actor, Purpose, Simulator
 from wakeline.problem import Material, config_of
 from wakeline.scaled_log import ScaledLog
 from wakeline.warm_start import SavedModel
@@ -24,12 +24,10 @@ class SimulatedProblem(Material):
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         """Greedy, and always on the same episodes, so that rounds and trials are comparable."""
         spec = self.simulator.spec
-        asked = torch.zeros(1, spec.copies, self.config.states, device=learner.device)
-        answer = Captured(torch.no_grad()(lambda: act(learner.actor, asked, self.config.discrete)), learner.device)
+        greedy = greedy_actor(learner, spec.copies)
 
         def actor(states: np.ndarray) -> np.ndarray:
-            asked[0, : len(states)] = torch.from_numpy(self.scaling.states(states))
-            return self.scaling.logged_actions(answer().cpu().numpy()[0, : len(states)])
+            return self.scaling.logged_actions(greedy(self.scaling.states(states)))
 
         def measure() -> Metrics:
             mean = np.nan
@@ -40,6 +38,18 @@ class SimulatedProblem(Material):
             return {"rating": torch.tensor([mean], dtype=torch.float64, device=learner.device)}
 
         return measure
+
+
+def greedy_actor(learner: Learner, most_rows: int) -> Actor:
+    """The learner's present policy, captured, from and to its own units. The next call overwrites an answer."""
+    asked = torch.zeros(1, most_rows, learner.config.states, device=learner.device)
+    answer = Captured(torch.no_grad()(lambda: act(learner.actor, asked, learner.config.discrete)), learner.device)
+
+    def actor(states: np.ndarray) -> np.ndarray:
+        asked[0, : len(states)] = torch.from_numpy(states)
+        return answer().cpu().numpy()[0, : len(states)]
+
+    return actor
 
 
 def simulated_problem(job: Job, log: ScaledLog, model: SavedModel | None, simulator: Simulator) -> SimulatedProblem:

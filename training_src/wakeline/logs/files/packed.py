@@ -15,7 +15,7 @@ import numpy as np
 
 MOST_PACKED_BYTES = 2**28
 _MOST_OPCODES = 200
-_NUMBER_TYPE = re.compile(r"f[248]|[iu][1248]|b1")
+NUMBER_TYPE = re.compile(r"f[248]|[iu][1248]|b1")
 _ARRAY_WORDS = re.compile(
     r"numpy(\._?core\.(numeric|multiarray))?|_frombuffer|_reconstruct|ndarray|dtype|[<>|=CF]"
     r"|numpy\._?core\.multiarray _reconstruct|numpy ndarray|numpy dtype"
@@ -77,7 +77,7 @@ def _layout(pickled: bytes) -> _Layout:
     types = [word for word in words if not _ARRAY_WORDS.fullmatch(word)]
     buffers = [argument for _, argument in opcodes if isinstance(argument, bytes | bytearray)]
     shapes = [shape for end in range(len(opcodes)) if (shape := _integer_tuple(opcodes, end))]
-    if len(types) != 1 or not _NUMBER_TYPE.fullmatch(types[0]) or not buffers or not shapes:
+    if len(types) != 1 or not NUMBER_TYPE.fullmatch(types[0]) or not buffers or not shapes:
         raise ValueError("it holds something other than one array of numbers")
     # Protocol 5 names the order; earlier protocols put a flag just before the bytes.
     flag = opcodes[max(index for index, (_, argument) in enumerate(opcodes) if argument is buffers[-1]) - 1]

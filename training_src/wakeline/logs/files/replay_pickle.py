@@ -5,7 +5,6 @@ No code runs. The few NumPy names that such a file needs stand for checked build
 
 import io
 import pickle
-import re
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from wakeline.logs.files.array_table import ArrayTable
+from wakeline.logs.files.packed import NUMBER_TYPE
 from wakeline.logs.files.sources import LogFile
 from wakeline.logs.files.table import MOST_ELEMENTS, label_of, require_few_enough_values
 from wakeline_core.errors import Refusal, listed, quoted
@@ -21,7 +21,6 @@ STARTS = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
 LARGEST_FILE_BYTES = 2**30
 # The names that RLlib's batches use for them, which need no declaring.
 _KEYS = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs", "done": "dones"}
-_NUMBER_TYPE = re.compile(r"f[248]|[iu][1248]|b1")
 _DAMAGE = (
     pickle.UnpicklingError,
     struct.error,
@@ -43,7 +42,7 @@ class _Dtype:
     __slots__ = ("dtype",)
 
     def __init__(self, code: object, *_: object) -> None:
-        if not isinstance(code, str) or not _NUMBER_TYPE.fullmatch(code):
+        if not isinstance(code, str) or not NUMBER_TYPE.fullmatch(code):
             raise _Forbidden("an array that is not of numbers")
         self.dtype = np.dtype(code)
 

@@ -1,0 +1,42 @@
+"""The verdict on a finished policy: measured in the job's simulator, or else modelled from its logs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from wakeline.inputs import Inputs
+from wakeline.judge.duel import duel
+from wakeline.judge.evidence import Evidence, gather_evidence
+from wakeline.judge.interval import Actor
+from wakeline.judge.picking import picking_simulation
+from wakeline.judge.verdict import judge
+from wakeline.learners.device import prepare_cpu
+from wakeline.report import render_measured_report, render_report
+from wakeline_core.result import Judgement, Measured, Result
+
+
+class Judged(NamedTuple):
+    judgement: Judgement  # Against the logged controller.
+    against: Callable[[Actor], Judgement]  # Against another policy.
+    report: Callable[[Result], str]
+    evidence: Evidence | None = None
+    measured: Measured | None = None
+
+
+def judged(inputs: Inputs, actor: Actor) -> Judged:
+    if simulator := inputs.simulator:
+        from wakeline.online.measuring import measure, measure_against
+
+        judgement, measured = measure(simulator, actor, inputs.log.dataset if inputs.job.has_logs else None)
+        return Judged(
+            judgement, lambda rival: measure_against(simulator, actor, rival), render_measured_report, measured=measured
+        )
+    prepare_cpu(threads=1)
+    log, updates = inputs.log, inputs.job.judge.model_updates
+    evidence = gather_evidence(log, picking_simulation(log, updates), updates)
+    judgement, assessment = judge(evidence, actor)
+    return Judged(
+        judgement,
+        lambda rival: duel(evidence, assessment, rival),
+        lambda result: render_report(result, evidence, assessment, actor),
+        evidence,
+    )
