@@ -13,13 +13,11 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from wakeline.inputs import Inputs
 from wakeline.learners.population import Weights
-from wakeline.logs.dataset import Dataset
 from wakeline.run import Outcome
-from wakeline.warm_start import SavedModel
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
-from wakeline_core.job import Job
 from wakeline_core.result import Candidate
 
 FORMAT_VERSION = 2
@@ -49,11 +47,13 @@ _ONLINE_IDENTITY: dict[str, Any] = {
     "include": {
         "simulator": True,
         "online": True,
-        "train": {"kl_coefficient", "passes", "entropy_weight"},
+        "train": {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
+        | {"network", "teacher_weight"},
     },
     "exclude": {
-        "simulator": {"path", "test_episodes"},
-        "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"},
+        "simulator": {"path", "data", "test_episodes"},
+        "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"}
+        | {"keep_rounds"},
     },
     "exclude_defaults": True,
 }
@@ -68,15 +68,9 @@ class _Record(BaseModel):
     metrics: dict[str, int | float]
 
 
-def checkpoint_path(
-    folder: Path,
-    job: Job,
-    population: Sequence[Outcome],
-    dataset: Dataset,
-    model: SavedModel | None,
-    device: torch.device,
-) -> Path:
+def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Outcome]) -> Path:
     """Named for all that decides what is learned, so that no job resumes from or overwrites another's."""
+    job, dataset, model, device = inputs.job, inputs.log.dataset, inputs.model, inputs.device
     identity = [
         job.model_dump(include=_IDENTITY),
         job.has_logs and dataset.transitions.digest(),  # A simulator's random episodes may differ each time.
@@ -90,6 +84,7 @@ def checkpoint_path(
         *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
         *([job.model_dump(**_ONLINE_IDENTITY)] if job.simulator else []),
         *([job.offline_iterations] if job.simulator and job.train.algorithm != "bc" else []),
+        *([name, [file.sha256 for file in files]] for name, files in inputs.provenance.data.items()),
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return folder / f"checkpoint-{digest[:16]}.npz"

@@ -124,6 +124,12 @@ def collect(
     job: JobFile,
     out: Out,
     policy: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="Default: random actions.")] = None,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Or a built-in simulator's own rule, such as expert or twap.")
+    ] = None,
+    form: Annotated[
+        str, typer.Option("--format", metavar="jsonl|npz", help="npz is far smaller where states are wide.")
+    ] = "jsonl",
     episodes: Annotated[int, typer.Option(metavar="N", help="How many.")] = 100,
     epsilon: Annotated[float, typer.Option(metavar="SHARE", help="The share of steps with a random action.")] = 0.0,
     overrides: Overrides = None,
@@ -131,11 +137,11 @@ def collect(
     """Write a policy's episodes in the job's simulator as logs, with a job file that reads them."""
     from wakeline import collect, load_job, terminal
 
-    returns = collect(load_job(job, overrides or ()), out, policy, episodes, epsilon)
+    returns = collect(load_job(job, overrides or ()), out, policy, episodes, epsilon, rule, form)
     mean = sum(returns) / len(returns)
     print(
         terminal.printable(
-            f"Wrote {len(returns):,} episodes, with a mean return of {mean:.6g}, and a job.toml to {out}."
+            f"Wrote {len(returns):,} trajectories, with a mean return of {mean:.6g}, and a job.toml to {out}."
         )
     )
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from wakeline.inputs import announce, read_inputs
 from wakeline.judging import judged
-from wakeline.logs import Dataset
 from wakeline.model_files import from_archive, read_policy, require_same_columns
 from wakeline.results import write_files
 from wakeline_core.errors import Refusal
@@ -13,13 +12,14 @@ from wakeline_core.policy import Policy
 from wakeline_core.result import RESULT_FILE, Comparison, Finding, Judgement, Result
 
 
-def compare(job: Job, dataset: Dataset, candidate: Path, serving: tuple[int, Path] | None, out: Path) -> Result:
+def compare(job: Job, candidate: Path, serving: tuple[int, Path] | None, out: Path) -> Result:
     """Write the candidate's policy to `out`, with its result and report made anew."""
     file, content = read_policy(candidate)
     earlier = Result.model_validate_json(from_archive(file, RESULT_FILE))
     policy, holder = Policy(content), Policy(read_policy(serving[1])[1]) if serving else None
-    inputs = read_inputs(job, out, dataset=dataset, rivals=[policy, *filter(None, [holder])])
+    inputs = read_inputs(job, out, rivals=[policy, *filter(None, [holder])])
     announce(inputs)
+    dataset = inputs.log.dataset
     verdict = judged(inputs, policy.act)
 
     versus = None
@@ -30,9 +30,11 @@ def compare(job: Job, dataset: Dataset, candidate: Path, serving: tuple[int, Pat
         except Refusal as refusal:
             rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
         versus = Comparison(**dict(rivalry), version=serving[0])
-    result = earlier.model_copy(update=dict(verdict.judgement) | {"versus_serving": versus})
-    if result.provenance and result.provenance.logs != dataset.sources:
+    result = earlier.model_copy(
+        update=dict(verdict.judgement) | {"versus_serving": versus, "measured": verdict.measured}
+    )
+    if job.has_logs and result.provenance and result.provenance.logs != dataset.sources:
         result.provenance.compared_on = dataset.sources
         message = "Some logs were rewritten or removed during the run. The verdicts rest on them as they are now."
         result.findings.append(Finding(severity="warning", message=message, kind="logs_changed"))
-    return write_files(out, result, lambda: verdict.report(result), content)
+    return write_files(out, result, lambda: verdict.report(result), content, verdict.files)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from wakeline import terminal
+from wakeline.cluster.connection import require_ray
 from wakeline.cluster.hosts import Hosts
 from wakeline_core.aws.trial import (
     CANDIDATE_CHANNEL,
@@ -19,6 +20,7 @@ from wakeline_core.aws.trial import (
     TRAIN_CHANNEL,
     Hyperparameters,
     channel_folder,
+    data_channel,
     job_from_names,
 )
 from wakeline_core.errors import Refusal, WakelineError
@@ -49,6 +51,8 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     given = Hyperparameters.checked(_json(environment, "SM_HPS", {}), "The hyperparameters")
     job = _job(given, environment)
     hosts = _hosts(job, given, environment)
+    if job.train.algorithm == "ppo" and not hosts:
+        require_ray("PPO", alone=True)
     if hosts and not hosts.is_head:
         hosts.serve()
         return
@@ -73,6 +77,8 @@ def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
         if not logs:
             raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
         job = job.with_logs(path=str(logs / (given.logs_pattern or "")))
+    if job.simulator and job.simulator.data:
+        job = job.with_simulator(data={name: _data_path(name, given, environment) for name in job.simulator.data})
     document, train = (
         job.model_dump(exclude_unset=True),
         given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True),
@@ -87,6 +93,12 @@ def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
     }
     document |= {section: document.get(section, {}) | keys for section, keys in overrides.items() if keys}
     return Job.checked(document, "The hyperparameters")
+
+
+def _data_path(name: str, given: Hyperparameters, environment: Mapping[str, str]) -> str:
+    if not (folder := channel_folder(environment, data_channel(name))):
+        raise Refusal(f"The job has no {data_channel(name)} channel. Give it the S3 prefix of [simulator.data] {name}.")
+    return str(folder / given.data_patterns.get(name, ""))
 
 
 def _hosts(job: Job, given: Hyperparameters, environment: Mapping[str, str]) -> Hosts | None:

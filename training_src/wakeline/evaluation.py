@@ -34,7 +34,7 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
     verdict = judged(inputs, actor)
     result = result_of(inputs, verdict.judgement, verdict.evidence, content)
     result.measured = verdict.measured
-    return write_files(Path(out), result, lambda: verdict.report(result))
+    return write_files(Path(out), result, lambda: verdict.report(result), others=verdict.files)
 
 
 def _actions(model: OnnxPolicy, states: np.ndarray, dataset: Dataset, file: Path) -> np.ndarray:

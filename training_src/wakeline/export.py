@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 from wakeline.learners.cql import LOG_STD_MAX, LOG_STD_MIN
-from wakeline.learners.networks import Layers
+from wakeline.learners.networks import Layers, split_encoder
 from wakeline.learners.population import Weights
+from wakeline.learners.recurrent import Encoder
 from wakeline.learners.scaling import Scaling
 from wakeline.logs.marks import MARKS_KEY, NO_MARKS, encoded
 from wakeline_core import __version__
@@ -35,6 +36,13 @@ class _Graph:
         output = name or f"{kind.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
         return output
+
+    def reshaped(self, x: str, *shape: int) -> str:
+        return self.op("Reshape", x, self.integers(*shape))
+
+    def integers(self, *values: int) -> str:
+        """As a node, so that every initializer is float32."""
+        return self.op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
 
     def network(self, name: str, layers: Layers, which: int, x: str, normalised: bool = False) -> str:
         for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
@@ -66,8 +74,45 @@ def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: st
     return op("Min", *(graph.network(f"critic{i}", weights.critics, i, both, algorithm == "td3bc") for i in (0, 1)))
 
 
+def _recurrent(graph: _Graph, layers: Layers, state: str) -> str:
+    """The initializers keep the learner's shapes. A runtime folds their rearranging away."""
+    op, reshaped, encoder = graph.op, graph.reshaped, Encoder.of(layers)
+    gain, shift, kernel, kernel_bias, *grus = (
+        graph.constant(f"encoder.{index}", layer.numpy()) for index, layer in enumerate(layers)
+    )
+    (steps, bars, features, own), taps, channels = (
+        encoder.history,
+        encoder.kernel.shape[1],
+        encoder.kernel_bias.shape[2],
+    )
+    rows = op("Add", op("Mul", reshaped(state, -1, steps, bars * features + own), gain), shift)
+    series, numbers = (
+        op("Slice", rows, graph.integers(start), graph.integers(start + width), graph.integers(2))
+        for start, width in ((0, bars * features), (bars * features, own))
+    )
+    filtered = op(
+        "Conv",
+        op("Transpose", reshaped(series, -1, bars, features), perm=[0, 2, 1]),
+        op("Transpose", reshaped(kernel, taps, features, channels), perm=[2, 1, 0]),
+        reshaped(kernel_bias, channels),
+    )
+    series = reshaped(op("Transpose", op("Relu", filtered), perm=[0, 2, 1]), -1, steps, (bars - taps + 1) * channels)
+
+    def last_hidden(x: str, weight: str, bias: str, hidden_weight: str, hidden_bias: str) -> str:
+        inputs = [op("Transpose", x, perm=[1, 0, 2])]
+        inputs += [op("Transpose", matrix, perm=[0, 2, 1]) for matrix in (weight, hidden_weight)]
+        inputs.append(reshaped(op("Concat", bias, hidden_bias, axis=2), 1, -1))
+        units, name = encoder.own[2].shape[1], f"hidden_{len(graph.nodes)}"
+        graph.nodes.append(helper.make_node("GRU", inputs, ["", name], hidden_size=units, linear_before_reset=1))
+        return reshaped(name, -1, units)
+
+    return op("Concat", last_hidden(series, *grus[:4]), last_hidden(numbers, *grus[4:]), axis=1)
+
+
 def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: str, state: str) -> str | None:
-    op, scores = graph.op, graph.network("actor", weights.actor, 0, state)
+    encoder, plain = split_encoder(weights.actor)
+    state = _recurrent(graph, encoder, state) if encoder else state
+    op, scores = graph.op, graph.network("actor", plain, 0, state)
     op("Gather", graph.constant("choices", choices), op("ArgMax", scores, axis=1, keepdims=0), name="action")
     if algorithm in ("bc", "ppo"):
         return None

@@ -20,7 +20,7 @@ from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job import Job
-from wakeline_core.result import Provenance
+from wakeline_core.result import Finding, Provenance
 
 if TYPE_CHECKING:
     from wakeline.online.simulator import Simulator
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Inputs:
     job: Job  # With the actions that a simulator declares for it.
-    log: ScaledLog  # For a job with no logs, a few random episodes, which set the scaling.
+    log: ScaledLog  # For a job with no logs, a few episodes that set the scaling.
     model: SavedModel | None
     device: torch.device
     provenance: Provenance
@@ -52,26 +52,25 @@ def read_inputs(
     dataset: Dataset | None = None,
     most_transitions: float = math.inf,
     rivals: Sequence[Described] = (),
+    cold_if_unfit: bool = False,
+    record_in: Path | None = None,
 ) -> Inputs:
-    """The held-out episodes are none that `start_from`, or one of the policies in `rivals`, was trained on."""
+    """The held-out episodes are none that `start_from`, or one of the policies in `rivals`, was trained on.
+
+    A command that trains gives a folder to `record_in`, for the job's demonstrations.
+    """
     job.require_trainable()
     require_writable_folder(out)
     if job.train.device == "cuda" and not torch.cuda.is_available():
         raise Refusal('[train] device is "cuda", but PyTorch finds no GPU. Set it to "auto".')
     device = freest_gpu() if job.train.device != "cpu" and torch.cuda.is_available() else torch.device("cpu")
-    model = SavedModel.load(Path(start_from)) if start_from else None
-    declared, simulator = (
-        job.model_dump(mode="json", exclude_unset=True, exclude={"logs": {"path"}, "simulator": {"path"}}),
-        None,
-    )
+    paths = {"logs": {"path"}, "simulator": {"path", "data"}}
+    declared, simulator = job.model_dump(mode="json", exclude_unset=True, exclude=paths), None
     if job.simulator:
-        from wakeline.online.matching import matched
-
-        job, dataset, simulator = matched(job, dataset)
+        job, dataset, simulator = _with_its_simulator(job, dataset, record_in)
     dataset = dataset or read_logs(job)
     dataset.require_usable()
-    if model:
-        model.require_fit(dataset, job.train)
+    model = _fitting_model(Path(start_from), job, dataset, cold_if_unfit) if start_from else None
     try:
         marks = [decoded(policy.metadata.get(MARKS_KEY, "")) for policy in filter(None, [model, *rivals])]
     except ValueError:
@@ -79,13 +78,41 @@ def read_inputs(
     log = ScaledLog.of(
         dataset, job.train.discount, most_transitions, np.concatenate([NO_MARKS, *marks]), hold_out=not simulator
     )
+    if simulator:
+        log.audit.findings = [*simulator.world.findings, *log.audit.findings]
     provenance = Provenance(
         logs=dataset.sources,
+        data=dict(simulator.world.sources) if simulator else {},
         job=declared,
         code_sha256=code_digest(),
         started_from_sha256=model.digest if model else None,
     )
     return Inputs(job, log, model, device, provenance, simulator)
+
+
+def _with_its_simulator(job: Job, dataset: Dataset | None, record_in: Path | None) -> tuple[Job, Dataset, "Simulator"]:
+    from wakeline.online.collecting import with_demonstrations
+    from wakeline.online.matching import matched, require_supported
+    from wakeline.online.world import open_world
+
+    assert job.simulator
+    require_supported(job, world := open_world(job.simulator))
+    if job.demonstrations and record_in:
+        job = with_demonstrations(job, world, record_in)
+    return matched(job, dataset, world)
+
+
+def _fitting_model(path: Path, job: Job, dataset: Dataset, cold_if_unfit: bool) -> SavedModel | None:
+    try:
+        model = SavedModel.load(path)
+        model.require_fit(dataset, job.train)
+    except Refusal as refusal:
+        if not cold_if_unfit:
+            raise
+        message = f"Training starts cold, because the approved policy no longer fits. {refusal}"
+        dataset.findings.append(Finding(severity="info", message=message, kind="cold_start"))
+        return None
+    return model
 
 
 def announce(inputs: Inputs) -> None:
@@ -96,7 +123,7 @@ def announce(inputs: Inputs) -> None:
         for preview in audit.preview:
             logger.info("  %s", preview)
     else:
-        logger.info("There are no logs. The scaling comes from %s of random actions.", counts)
+        logger.info("There are no logs. The scaling comes from %s in the simulator.", counts)
     for finding in audit.findings:
         logger.info("%s: %s", finding.severity.capitalize(), finding.message)
     if inputs.model:

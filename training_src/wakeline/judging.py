@@ -1,34 +1,41 @@
 """The verdict on a finished policy: measured in the job's simulator, or else modelled from its logs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from wakeline.inputs import Inputs
 from wakeline.judge.duel import duel
 from wakeline.judge.evidence import Evidence, gather_evidence
-from wakeline.judge.interval import Actor
 from wakeline.judge.picking import picking_simulation
 from wakeline.judge.verdict import judge
 from wakeline.learners.device import prepare_cpu
 from wakeline.report import render_measured_report, render_report
+from wakeline_core.policy import Actor
 from wakeline_core.result import Judgement, Measured, Result
 
 
 class Judged(NamedTuple):
-    judgement: Judgement  # Against the logged controller.
-    against: Callable[[Actor], Judgement]  # Against another policy.
+    judgement: Judgement
+    against: Callable[[Actor], Judgement]  # Another policy.
     report: Callable[[Result], str]
     evidence: Evidence | None = None
     measured: Measured | None = None
+    files: Mapping[str, bytes] = {}
 
 
-def judged(inputs: Inputs, actor: Actor) -> Judged:
+def judged(inputs: Inputs, actor: Actor, chances: Actor | None = None) -> Judged:
     if simulator := inputs.simulator:
-        from wakeline.online.measuring import measure, measure_against
+        from wakeline.online.measuring import measure_against, summary
+        from wakeline.online.world import Examinee
 
-        judgement, measured = measure(simulator, actor, inputs.log.dataset if inputs.job.has_logs else None)
+        logs = inputs.log.dataset if inputs.job.has_logs else None
+        exam = simulator.world.examine(simulator, Examinee(actor, chances), logs)
         return Judged(
-            judgement, lambda rival: measure_against(simulator, actor, rival), render_measured_report, measured=measured
+            exam.judgement,
+            lambda rival: measure_against(simulator, actor, rival),
+            lambda result: render_measured_report(result, exam.template, exam.draw()),
+            measured=summary(simulator, exam),
+            files=exam.files,
         )
     prepare_cpu(threads=1)
     log, updates = inputs.log, inputs.job.judge.model_updates

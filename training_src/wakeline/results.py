@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from wakeline.export import policy_onnx
@@ -16,14 +16,26 @@ from wakeline.scaled_log import ScaledLog
 from wakeline_core import __version__
 from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
-from wakeline_core.job import Job, LogsSpec
+from wakeline_core.job import Job
+from wakeline_core.logs_job import LogsSpec
 from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
 from wakeline_core.result import REPORT_FILE, RESULT_FILE, Judgement, Result
 
 logger = logging.getLogger(__name__)
 
 # What `predict` needs to build the policy's inputs from raw rows. How a file is spelled may differ by then.
-_ROW_KEYS = {"episode", "episode_period", "time", "terminal", "missing", "hold", "max_gap", "period", "history"}
+_ROW_KEYS = {
+    "episode",
+    "agent",
+    "episode_period",
+    "time",
+    "terminal",
+    "missing",
+    "hold",
+    "max_gap",
+    "period",
+    "history",
+}
 _ROW_KEYS |= {"columns", "tag", "value"}
 UNJUDGED = Judgement(
     verdict="cannot_tell",
@@ -85,12 +97,20 @@ def write_training(
     return write_files(out, result, lambda: render_report(result, evidence, assessment, actor), policy)
 
 
-def write_files(out: Path, result: Result, report: Callable[[], str] | None, policy: bytes | None = None) -> Result:
+def write_files(
+    out: Path,
+    result: Result,
+    report: Callable[[], str] | None,
+    policy: bytes | None = None,
+    others: Mapping[str, bytes] | None = None,
+) -> Result:
     """The report is drawn last, so that a fault there loses nothing else."""
     (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
     if policy:
         write_atomically(out / POLICY_FILE, policy)
     write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
+    for name, content in (others or {}).items():
+        write_atomically(out / name, content)
     if report:
         write_atomically(out / REPORT_FILE, report().encode())
     return result

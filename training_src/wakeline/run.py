@@ -9,6 +9,7 @@ from wakeline.learners import learner_for
 from wakeline.learners.population import Member, Metrics, State, Weights
 from wakeline.problem import Material
 from wakeline_core.job import Job
+from wakeline_core.metrics import OBJECTIVE_DIRECTIONS
 from wakeline_core.result import Candidate
 
 # No policy's value can pass the largest reward over (1 - discount); a critic this far past it is lost.
@@ -31,8 +32,8 @@ class Outcome:
 
     def score(self, objective: str) -> float:
         """Higher is better."""
-        value = self.candidate.td_mse if objective == "td_mse" else self.candidate.estimated_return
-        return -torch.inf if value is None else -value if objective == "td_mse" else value
+        value = getattr(self.candidate, objective)
+        return -torch.inf if value is None else value if OBJECTIVE_DIRECTIONS[objective] == "Maximize" else -value
 
 
 class Run:
@@ -90,16 +91,19 @@ class Run:
             return
         candidate.updates = self.updates
         if not healthy:
-            cleared = dict.fromkeys(("kept_at_update", "estimated_return", "model_spread", "td_mse"))
+            cleared = dict.fromkeys(
+                ("kept_at_update", "estimated_return", "model_spread", "td_mse", "validation_actor_loss")
+            )
             self.outcomes[member] = Outcome(candidate.model_copy(update={"status": "diverged", **cleared}))
             return
         rating = metrics["rating"]
         candidate.curve.append((self.updates, rating))
-        # SageMaker ranks a trial by its last `td_mse`, so under that objective the last model is kept.
-        keep_last = self.job.tune.objective == "td_mse"
-        if keep_last or candidate.estimated_return is None or rating > candidate.estimated_return:
+        # SageMaker ranks a trial by its last loss, so where a loss is the objective, the last model is kept.
+        objective = self.job.tune.objective
+        if objective != "estimated_return" or candidate.estimated_return is None or rating > candidate.estimated_return:
             candidate.estimated_return, candidate.model_spread = rating, metrics.get("model_spread")
             candidate.td_mse, candidate.kept_at_update = metrics.get("td_mse"), self.updates
+            candidate.validation_actor_loss = metrics[objective] if objective == "validation_actor_loss" else None
             outcome.weights = self.learner.weights(member)
 
     def counters(self, best: Outcome) -> dict[str, float]:

@@ -49,7 +49,8 @@ class ScaledLog:
         data = dataset.transitions
         stretch = stretches(data.episode)
         spoiled = marked_rows(data, stretch, earlier_marks)
-        held_out = set_aside(stretch, VERDICT_SHARE, spoiled) if hold_out else np.zeros(len(data), bool)
+        together = stretch if dataset.teams is None or np.ptp(dataset.teams) < 2 else dataset.teams[data.episode]
+        held_out = set_aside(together, VERDICT_SHARE, spoiled) if hold_out else np.zeros(len(data), bool)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
         scaling = Scaling.fit(
             data.state[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices

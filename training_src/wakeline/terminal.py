@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.result import REPORT_FILE, Result, gain_text
+from wakeline_core.result import REPORT_FILE, Result, Yardstick
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -89,15 +89,17 @@ def result_text(result: Result, out: Path) -> str:
         f"The results are in {out}; open {REPORT_FILE}.",
         "",
         f"Verdict: {result.verdict}. {result.reason}",
-        f"Gain: {gain_text(result.gain)}, "
-        + (
-            "as there are no logs."
-            if result.logged_return is None
-            else f"over the logged controller's {result.logged_return:.5g}."
-        ),
+        f"Gain: {result.gain_text}, {_over_what(result)}.",
         f"Next: {result.next_step}",
     ]
     return "\n".join(map(printable, lines))
+
+
+def _over_what(result: Result) -> str:
+    if result.yardstick != Yardstick():
+        return f"over {result.yardstick.against}"
+    logged = result.logged_return
+    return "as there are no logs" if logged is None else f"over the logged controller's {logged:.5g}"
 
 
 def demo_text(policy_return: float, logged_return: float) -> str:

@@ -15,10 +15,11 @@ from wakeline.judge.evidence import gather_evidence
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs import Dataset
 from wakeline.problem import on_device, prepare
-from wakeline.results import pick, write_training
+from wakeline.results import exported, pick, write_training
 from wakeline.run import Outcome, Run
 from wakeline.search.neighbours import population_around
 from wakeline_core.errors import Refusal
+from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
 from wakeline_core.job_checks import idle_keys
 from wakeline_core.policy import POLICY_FILE
@@ -44,24 +45,24 @@ def train(
     `save_as_it_goes` is for a run that may be stopped for good: `out` then always holds the policy
     that the last metrics describe. `dataset` saves reading logs that the caller has read.
     """
-    inputs = read_inputs(job, Path(out), start_from, dataset)
-    return train_on(job, inputs, Path(out), on_metrics, checkpoints, save_as_it_goes)
+    if job.train.algorithm == "ppo":  # Before the logs are read.
+        job.require_trainable()
+        require_ray("PPO", alone=True)
+    inputs = read_inputs(job, Path(out), start_from, dataset, record_in=Path(out))
+    return train_on(inputs, Path(out), on_metrics, checkpoints, save_as_it_goes)
 
 
 def train_on(
-    job: Job,
     inputs: Inputs,
     out: Path,
     on_metrics: Callable[[dict[str, float]], None],
     checkpoints: PathLike | None,
     save_as_it_goes: bool,
 ) -> Result:
-    job = job.model_copy(update={"actions": inputs.job.actions})
-    if job.train.algorithm == "ppo":
-        require_ray("PPO", alone=True)
+    job = inputs.job
     iterations, population = job.offline_iterations + job.online_rounds, population_around(job)
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
-    path = checkpoint.checkpoint_path(folder, job, population, inputs.log.dataset, inputs.model, inputs.device)
+    path = checkpoint.checkpoint_path(folder, inputs, population)
     population, metrics = checkpoint.load(path) or (population, {})
     restored_at = int(metrics.get("training_iteration", 0))
     if restored_at > iterations:
@@ -75,7 +76,7 @@ def train_on(
     if not metrics and not path.exists() and any(folder.glob("checkpoint-*.npz")):
         logger.info("The checkpoints in %s are of other logs or settings, so training starts afresh.", folder)
 
-    with closing(_course(job, inputs, population, Path(checkpoints or out) / "tensorboard")) as course:
+    with closing(_course(inputs, population, Path(checkpoints or out) / "tensorboard")) as course:
         run, started, written = course.run, time.monotonic() - metrics.get("time_total_s", 0), None
         next_save = 0.0
         if metrics:
@@ -108,6 +109,9 @@ def train_on(
             if save_as_it_goes and best.weights is not written:
                 write_training(out, job, course.inputs, run.outcomes, evidence=None)
                 written = best.weights
+            if job.online.keep_rounds:
+                latest = exported(Outcome(best.candidate, run.learner.weights(0)), course.inputs.log, job.logs, False)
+                write_atomically(out / "rounds" / f"{iteration}.onnx", latest)
             on_metrics(metrics)
         return course.conclude(out)
 
@@ -125,25 +129,26 @@ class Course(Protocol):
     def close(self) -> None: ...
 
 
-def _course(job: Job, inputs: Inputs, population: list[Outcome], board: Path) -> Course:
+def _course(inputs: Inputs, population: list[Outcome], board: Path) -> Course:
     if not inputs.simulator:
-        return _FromLogs(job, inputs, population)
+        return _FromLogs(inputs, population)
     from wakeline.online.course import WithSimulator
 
-    return WithSimulator(job, inputs, inputs.simulator, population, board)
+    return WithSimulator(inputs, inputs.simulator, population, board)
 
 
 class _FromLogs:
-    def __init__(self, job: Job, inputs: Inputs, population: list[Outcome]) -> None:
-        self._job, self.inputs, self._problem = job, inputs, prepare(job, inputs.log, inputs.model)
+    def __init__(self, inputs: Inputs, population: list[Outcome]) -> None:
+        job = inputs.job
+        self.inputs, self._problem = inputs, prepare(job, inputs.log, inputs.model)
         prepare_cpu(job.train.threads or available_cores())
         self.run = Run(job, on_device(self._problem, inputs.device), population)
 
     def conclude(self, out: Path) -> Result:
         logger.info("Judging the policy on the held-out episodes.")
         prepare_cpu(threads=1)
-        evidence = gather_evidence(self.inputs.log, self._problem.simulation, self._job.judge.model_updates)
-        return write_training(out, self._job, self.inputs, self.run.outcomes, evidence)
+        evidence = gather_evidence(self.inputs.log, self._problem.simulation, self.inputs.job.judge.model_updates)
+        return write_training(out, self.inputs.job, self.inputs, self.run.outcomes, evidence)
 
     def close(self) -> None:
         """It has started nothing."""

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from torch import Tensor
 
 from wakeline.export import TRAINING_KEY
-from wakeline.learners.networks import Layers
+from wakeline.learners.networks import Layers, split_encoder
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import Config, Weights, act
 from wakeline.learners.replay import Replay
@@ -60,7 +60,10 @@ class SavedModel:
             }
             temperature = torch.tensor([float(metadata[TRAINING_KEY])])
             critics = [name for name in ("critic0", "critic1") if f"{name}.0.weight" in tensors]
-            weights = Weights(_stack(tensors, "actor"), _stack(tensors, *critics) if critics else [], temperature)
+            encoder = [tensor for name, tensor in tensors.items() if name.startswith("encoder.")]
+            weights = Weights(
+                encoder + _stack(tensors, "actor"), _stack(tensors, *critics) if critics else [], temperature
+            )
             units = {name: tensor.double() for name, tensor in tensors.items() if "." not in name}
         except (DecodeError, KeyError, ValueError, RuntimeError):
             raise Refusal(f"{file} is not a whole Wakeline policy. Give the {POLICY_FILE} of an earlier run.") from None
@@ -74,7 +77,13 @@ class SavedModel:
                 f"The model {self.origin} has another shape: its actions do not take the values that this job "
                 "declares. Declare the same [actions], or start cold."
             )
-        layers, units = len(self.weights.actor) // 2 - 1, self.weights.actor[0].shape[2]
+        encoder, plain = split_encoder(self.weights.actor)
+        if (network := "recurrent" if encoder else "dense") != config.network:
+            raise Refusal(
+                f"The model {self.origin} has another shape: its network is {network}. Set [train] network to that, "
+                "or start cold."
+            )
+        layers, units = len(plain) // 2 - 1, plain[0].shape[2]
         if (layers, units) != (config.number_of_layers, config.hidden_units):
             raise Refusal(
                 f"The model {self.origin} has another shape: {layers} layers of {units} units, where this job has "
@@ -104,8 +113,8 @@ class SavedModel:
             value_shift = (old["value_shift"].item() - scaling.value_shift) / scaling.reward_scale
             return [*hidden, weight * value_gain, bias * value_gain + value_shift]
 
-        if critics:
-            critics = with_new_values(_with_new_inputs(critics, gain, shift))
+        if critics:  # Behind an encoder, they take its features, which are as they were.
+            critics = with_new_values(critics if split_encoder(actor)[0] else _with_new_inputs(critics, gain, shift))
         if scaling.choices is not None and "value_scale" in old:
             actor = with_new_values(actor)
         return Start(self.info.algorithm, Weights(actor, critics, log_temperature))
@@ -113,6 +122,8 @@ class SavedModel:
 
 def _with_new_inputs(layers: Layers, gain: Tensor, shift: Tensor) -> Layers:
     weight, bias, *rest = layers
+    if split_encoder(layers)[0]:
+        return [(weight * gain.view_as(weight)).float(), (bias + weight * shift.view_as(bias)).float(), *rest]
     return [(gain[:, None] * weight).float(), (bias + shift[None] @ weight.double()).float(), *rest]
 
 

@@ -1,136 +1,25 @@
 """The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
 
-import codecs
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job_checks import conflicts
-from wakeline_core.online_job import ClusterSpec, OnlineSpec, SimulatorSpec
-from wakeline_core.strict import StrictModel
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+from wakeline_core.logs_job import ActionSpec, LogsSpec
+from wakeline_core.online_job import ClusterSpec, DemonstrationsSpec, OnlineSpec, SimulatorSpec
+from wakeline_core.strict import Name, StrictModel, as_list, lower_case
 
 
 def _algorithm_name(value: Any) -> Any:
     return "".join(filter(str.isalnum, value.lower())) if isinstance(value, str) else value
 
 
-def _as_items(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
-_SECONDS |= {"day": 86_400, "week": 604_800}
-
-
-def seconds(duration: float | str) -> float:
-    """A number is in the time column's own unit, which for timestamps is the second."""
-    if not isinstance(duration, str):
-        return duration
-    match = re.fullmatch(r"([0-9]*\.?[0-9]+)? ?([a-z]+)", duration.strip().lower())
-    unit = match and (_SECONDS.get(match[2]) or _SECONDS.get(match[2].removesuffix("s")))
-    if not match or not unit:
-        raise ValueError(f'{quoted(duration)} is no duration. Write one as in "30s", "5min", "8h" or "1d".')
-    return float(match[1] or 1) * unit
-
-
-def _is_positive(duration: float | str) -> float | str:
-    if seconds(duration) <= 0:
-        raise ValueError("a duration must be above 0.")
-    return duration
-
-
-def _is_encoding(name: str) -> str:
-    try:
-        b"a".decode(name, errors="replace")
-    except LookupError:
-        raise ValueError(f'{quoted(name)} is no encoding. Name one as in "cp1251" or "shift_jis".') from None
-    return codecs.lookup(name).name
-
-
 AlgorithmName = Literal["cql", "td3bc", "iql", "bc", "dqn", "ppo"]
 CONTINUOUS_ALGORITHMS, DISCRETE_ALGORITHMS = ("cql", "td3bc", "iql", "bc"), ("cql", "bc")  # What `tune` searches.
 Algorithm = Annotated[AlgorithmName, BeforeValidator(_algorithm_name)]
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
-Duration = Annotated[float | str, AfterValidator(_is_positive)]
-Objective = Literal["estimated_return", "td_mse"]
-
-
-class LogsSpec(StrictModel):
-    """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
-
-    path: Name
-    states: Names | None = Field(None, min_length=1)
-    next_states: Names | None = Field(None, min_length=1)
-    external: Names | None = None
-    reward: Name | None = None
-    reward_row: Literal["same", "next"] = "same"
-    episode: Name | None = None
-    episode_period: Literal["month"] | Duration | None = None
-    time: Name | tuple[Name, Name] | None = None
-    terminal: Name | None = None
-    time_limit: bool | None = None
-    last_row_is_terminal: bool = False
-    propensity: Name | None = None
-    where: Name | None = None
-    missing: Annotated[tuple[float | str, ...], BeforeValidator(_as_items)] | None = None
-    hold: Duration | None = None
-    max_gap: Duration | None = None
-    period: Duration | None = None
-    history: int = Field(0, ge=0, le=100)
-    # For what a file cannot tell.
-    columns: Names | None = None
-    tag: Name | None = None
-    value: Name | None = None
-    decimal: Literal[".", ","] | None = None
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"], BeforeValidator(_lower)] | None = None
-    separator: str | None = Field(None, min_length=1, max_length=1, pattern='[^"\\r\\n]')
-    encoding: Annotated[str, AfterValidator(_is_encoding)] | None = None
-
-    @model_validator(mode="after")
-    def _states_are_distinct(self) -> Self:
-        repeated = {name for name in self.states or () if (self.states or ()).count(name) > 1}
-        if repeated:
-            raise ValueError(f"states lists {listed(sorted(repeated))} twice; list each column once.")
-        if self.columns and len(set(self.columns)) < len(self.columns):
-            raise ValueError("columns has a name twice; give each column its own.")
-        if not self.time and (timed := [key for key in ("episode_period", "max_gap", "period") if getattr(self, key)]):
-            raise ValueError(f"{timed[0]} needs time; name the column that holds it.")
-        if self.period and (clash := [key for key in ("next_states", "propensity") if getattr(self, key)]):
-            raise ValueError(f"{clash[0]} describes single rows, so it cannot go with period. Remove one of them.")
-        return self
-
-
-class ActionSpec(StrictModel):
-    """One action column: limits, discrete values, or neither for the logged range."""
-
-    min: float | tuple[float, ...] | None = None
-    max: float | tuple[float, ...] | None = None
-    values: tuple[float, ...] | None = Field(None, min_length=2)
-
-    @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
-        if self.values is not None and (self.min is not None or self.max is not None):
-            raise ValueError("give either min and max, or values, not both.")
-        if self.min is not None and self.max is not None:
-            lows = self.min if isinstance(self.min, tuple) else (self.min,)
-            highs = self.max if isinstance(self.max, tuple) else (self.max,)
-            if len(lows) == 1 or len(highs) == 1:
-                lows, highs = (max(lows),), (min(highs),)
-            if len(lows) != len(highs) or any(low >= high for low, high in zip(lows, highs, strict=True)):
-                raise ValueError(f"min ({self.min}) must be below max ({self.max}).")
-        return self
+Objective = Literal["estimated_return", "td_mse", "validation_actor_loss"]
 
 
 class TrainSpec(StrictModel):
@@ -140,6 +29,7 @@ class TrainSpec(StrictModel):
     batch_size: int = Field(128, ge=1, le=16_384)
     number_of_layers: int = Field(2, ge=1, le=16)
     hidden_units: int = Field(64, ge=1, le=2048)
+    network: Annotated[Literal["dense", "recurrent"], BeforeValidator(lower_case)] = "dense"
     sampled_actions: int = Field(2, ge=1, le=100)
     actor_learning_rate: float = Field(3e-3, gt=0)
     critic_learning_rate: float = Field(3e-3, gt=0)
@@ -151,14 +41,18 @@ class TrainSpec(StrictModel):
     kl_coefficient: float = Field(0.3, ge=0)
     passes: int = Field(10, ge=1, le=1000)
     entropy_weight: float = Field(0.0, ge=0)
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    clip_range: float = Field(0.2, gt=0, le=1)
+    gradient_clip: float | None = Field(None, gt=0)
+    teacher_weight: float = Field(0.0, ge=0)
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)
     target_every: int | None = Field(None, ge=1)
     seed: int = Field(1, ge=0, lt=2**32)
     population: int | None = Field(None, ge=1, le=256)
     threads: int | None = Field(None, ge=1, le=1024)
-    device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
-    precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_lower)] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower_case)] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(lower_case)] = "auto"
 
     @classmethod
     def explain_unknown(cls, key: str) -> str | None:
@@ -200,7 +94,7 @@ SearchRange = Annotated[Range, BeforeValidator(_as_range)]
 class TuneSpec(StrictModel):
     minutes: float | None = Field(None, gt=0, le=43_200)
     candidates: int | None = Field(None, ge=1, le=10_000)
-    algorithms: Annotated[tuple[Algorithm, ...], BeforeValidator(_as_list)] | None = Field(None, min_length=1)
+    algorithms: Annotated[tuple[Algorithm, ...], BeforeValidator(as_list)] | None = Field(None, min_length=1)
     objective: Objective = "estimated_return"
     refine: bool = True
     critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
@@ -240,6 +134,7 @@ PPO_RANGES = {
     "kl_coefficient": Range(min=0.3, max=1),
     "passes": Range(min=10, max=50),
 }
+CLONING_RANGE = Range(min=3e-4, max=1e-2)  # Of its one setting, the actor's learning rate.
 # Where they differ from TrainSpec's.
 ALGORITHM_DEFAULTS: dict[str, dict[str, float]] = {
     "dqn": {"discount": 0.99, "batch_size": 256, "critic_learning_rate": 1e-3, "target_every": 100},
@@ -255,6 +150,7 @@ class Job(StrictModel):
     tune: TuneSpec = TuneSpec()
     judge: JudgeSpec = JudgeSpec()
     simulator: SimulatorSpec | None = None
+    demonstrations: DemonstrationsSpec | None = None
     online: OnlineSpec = OnlineSpec()
     cluster: ClusterSpec = ClusterSpec()
 
@@ -292,6 +188,10 @@ class Job(StrictModel):
     def with_train(self, **changes: object) -> Self:
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
+    def with_simulator(self, **changes: object) -> Self:
+        assert self.simulator
+        return self.model_copy(update={"simulator": self.simulator.model_copy(update=changes)})
+
     def on_hosts(self, count: int) -> Self:
         return self.model_copy(update={"cluster": self.cluster.model_copy(update={"instance_count": count})})
 
@@ -301,7 +201,7 @@ class Job(StrictModel):
 
     @property
     def offline_iterations(self) -> int:
-        return self.train.training_iterations if self.has_logs else 0
+        return self.train.training_iterations if self.has_logs or self.demonstrations else 0
 
     @property
     def online_rounds(self) -> int:
@@ -320,7 +220,9 @@ class Job(StrictModel):
         """The `[train]` keys that a tuner searches."""
         if self.train.algorithm == "ppo":
             return {name: self.tune.ranges.get(name, usual) for name, usual in PPO_RANGES.items()}
-        unused = {"conservative_weight"} if self.train.algorithm == "dqn" and not self.has_logs else set()
+        if self.train.algorithm == "bc" and not self.tune.algorithms:
+            return {"actor_learning_rate": self.tune.actor_learning_rate or CLONING_RANGE}
+        unused = {"conservative_weight"} if self.train.algorithm == "dqn" and not self.offline_iterations else set()
         return {name: span for name, span in self.tune.ranges.items() if name not in unused}
 
     @property
@@ -330,6 +232,8 @@ class Job(StrictModel):
     @property
     def algorithms(self) -> tuple[str, ...]:
         """What `tune` searches. Cloning is always among them: it is the policy to beat."""
+        if self.tune.objective == "validation_actor_loss":
+            return ("bc",)
         usual = DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS
         chosen = self.tune.algorithms or (("dqn",) if self.train.algorithm == "dqn" else usual)
         return tuple(dict.fromkeys([*chosen, "bc"]))

@@ -10,7 +10,7 @@ from wakeline_core.errors import listed
 if TYPE_CHECKING:
     from wakeline_core.job import Job
 
-_PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight"}
+_PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
 _BUFFER_KEYS = {"updates_per_step", "buffer_capacity", "offline_share", "learning_rate_decay", "conservative_weight"}
 _BUFFER_KEYS |= {"exploration_start", "exploration_end", "exploration_steps"}
 _CONTINUOUS_KEYS = {"sampled_actions", "lagrange_gap", "expectile"}
@@ -35,6 +35,10 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield from _with_a_simulator(job)
     elif "ppo" in (algorithm, *job.algorithms) or _changed(job.online):
         yield f"{'[online]' if _changed(job.online) else 'ppo'} needs a simulator. Name one in [simulator] environment."
+    elif job.demonstrations or {"network", "teacher_weight"} & _changed(job.train):
+        yield "[demonstrations], and [train] network and teacher_weight, need a [simulator]. Name one, or remove them."
+    if job.tune.objective == "validation_actor_loss" and (algorithm != "bc" or job.tune.algorithms):
+        yield 'Only clones can be ranked by their loss. Set [train] algorithm = "bc", and list no [tune] algorithms.'
     if algorithm == "bc" and job.tune.objective == "td_mse":
         yield 'Cloning has no TD error to go by. Set [tune] objective to "estimated_return".'
 
@@ -61,11 +65,17 @@ def _with_a_simulator(job: "Job") -> Iterator[str]:
         yield "There is nothing to train: no [logs] to learn from offline, and no online rounds (cloning has none)."
     if algorithm == "bc" and online.rounds and "rounds" in _changed(online):
         yield "Cloning cannot learn online. Set [online] rounds = 0, or choose another algorithm."
-    if online.offline_share and not job.has_logs:
+    if job.simulator and job.demonstrations:
+        if job.has_logs:
+            yield "[demonstrations] writes the job's logs, so it cannot go with [logs]. Remove one of them."
+        yield from filter(None, [job.simulator.rule_problem(job.demonstrations.rule)])
+    if job.train.teacher_weight and not (job.online_rounds and algorithm in ("ppo", "dqn", "cql")):
+        yield "A teacher advises in online rounds of ppo, dqn or cql. Remove [train] teacher_weight."
+    if online.offline_share and not (job.has_logs or job.demonstrations):
         yield "[online] offline_share needs [logs]. Remove it, or name some."
     if (job.train.population or 1) > 1:
         yield "With a simulator, one candidate trains at a time. Remove [train] population."
-    if job.tune.objective == "td_mse":
+    if job.tune.objective != "estimated_return":
         yield "With a simulator, the measured return picks. Remove [tune] objective."
     if job.tune.algorithms:
         yield "With a simulator, [train] algorithm is the one learner. Remove [tune] algorithms."

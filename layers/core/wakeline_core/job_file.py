@@ -23,8 +23,9 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
         return path if "://" in path else str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
 
     if job.simulator and (job.simulator.path or ":" in job.simulator.environment):
-        simulator = job.simulator.model_copy(update={"path": resolved(job.simulator.path or ".")})
-        job = job.model_copy(update={"simulator": simulator})
+        job = job.with_simulator(path=resolved(job.simulator.path or "."))
+    if job.simulator and job.simulator.data:
+        job = job.with_simulator(data={name: resolved(path) for name, path in job.simulator.data.items()})
     return job.with_logs(path=resolved(job.logs.path)) if job.has_logs else job
 
 

@@ -41,7 +41,8 @@ BUFFER_METRICS = (*_WITH_A_SIMULATOR, "td_mse", "mean_q", "exploration", "learni
 PPO_METRICS = (*_WITH_A_SIMULATOR, "kl_divergence", "entropy", "rollout_hosts")
 _PRINTED = dict.fromkeys([*METRICS, *BUFFER_METRICS, *PPO_METRICS])
 
-OBJECTIVE_DIRECTIONS = {"estimated_return": "Maximize", "td_mse": "Minimize", "mean_return": "Maximize"}
+OBJECTIVE_DIRECTIONS = {"estimated_return": "Maximize", "mean_return": "Maximize"}
+OBJECTIVE_DIRECTIONS |= {"td_mse": "Minimize", "validation_actor_loss": "Minimize"}
 
 
 def metric_definitions(names: Sequence[str] = METRICS) -> list[dict[str, str]]:

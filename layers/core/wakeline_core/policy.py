@@ -1,7 +1,7 @@
 """The policy file's description of itself, and running it on onnxruntime."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +13,9 @@ from wakeline_core.errors import Refusal, listed
 
 POLICY_FILE = "policy.onnx"
 METADATA_KEY = "wakeline"
+
+# States [rows, states] to actions [rows, actions].
+Actor = Callable[[np.ndarray], np.ndarray]
 
 
 class PolicyInfo(BaseModel):

@@ -19,10 +19,12 @@ class Gain(BaseModel):
     high: float
 
 
-def gain_text(gain: Gain | None) -> str:
-    if not gain:
-        return "no figure"
-    return f"{gain.estimate:+.4g} an episode (90% interval {gain.low:+.4g} to {gain.high:+.4g})"
+class Yardstick(BaseModel):
+    """What a gain is measured against, and in what."""
+
+    against: str = "the logged controller"
+    unit: str = "an episode"
+    level: float = 0.9  # Of the interval.
 
 
 class Candidate(BaseModel):
@@ -39,6 +41,7 @@ class Candidate(BaseModel):
     estimated_return: float | None = None
     model_spread: float | None = None
     td_mse: float | None = None
+    validation_actor_loss: float | None = None  # Only where it is the objective.
     curve: list[tuple[int, float]] = []  # Updates, and the estimated return then.
 
 
@@ -51,6 +54,14 @@ class Judgement(BaseModel):
     doubts: dict[str, float] = {}
     outside_share: float | None = None
     second_opinion: Gain | None = None
+    yardstick: Yardstick = Yardstick()
+
+    @property
+    def gain_text(self) -> str:
+        if not (gain := self.gain):
+            return "no figure"
+        interval = f"{self.yardstick.level:.0%} interval {gain.low:+.4g} to {gain.high:+.4g}"
+        return f"{gain.estimate:+.4g} {self.yardstick.unit} ({interval})"
 
 
 class Comparison(Judgement):
@@ -67,6 +78,7 @@ class LogFileDigest(BaseModel):
 
 class Provenance(BaseModel):
     logs: list[LogFileDigest]
+    data: dict[str, list[LogFileDigest]] = {}  # The simulator's.
     job: dict[str, JsonValue]  # Every key that was set, but for the path.
     code_sha256: str
     started_from_sha256: str | None = None
@@ -85,6 +97,7 @@ class Measured(BaseModel):
     high: float
     min_return: float
     max_return: float
+    figures: dict[str, float | None] = {}  # A built-in simulator's own.
 
 
 STOP_REASONS = {

@@ -13,7 +13,7 @@ from wakeline.logs.layout import known_state, time_columns
 from wakeline.logs.missing import is_sentinel, sentinels_in
 from wakeline.logs.usual_names import is_from_aws_sample
 from wakeline_core.errors import Refusal, listed
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
 FEWEST_ROWS_A_DAY = 12

@@ -12,7 +12,7 @@ from wakeline.logs.files.table import Column, Kind, Table, is_bad, loosely
 from wakeline.logs.files.timestamps import holds_timestamps
 from wakeline.logs.layout import known_state
 from wakeline_core.errors import Refusal
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 ENOUGH_ROWS, MOST_TAGS = 200_000, 200
 FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.

@@ -1,5 +1,6 @@
 """One policy against another, in the verdict's model, on the same scenarios and the same noise."""
 
+from wakeline.intervals import t_quantile
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import (
     SHARED_ERROR_SHARE,
@@ -8,7 +9,6 @@ from wakeline.judge.interval import (
     Assessment,
     assess,
     gain_within,
-    t_quantile,
 )
 from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, no_basis
 from wakeline_core.result import Judgement
@@ -23,7 +23,7 @@ def duel(evidence: Evidence, challenger: Assessment, holder: Actor) -> Judgement
     estimate, count = float(difference.mean()), difference.shape[1]
     at_stake = abs(estimate) + evidence.simulation.scenarios.every_logged_return.std()
     doubts = {
-        "sampling": t_quantile(count) * difference.mean(0).std() / max(1, count - 1) ** 0.5,
+        "sampling": t_quantile(max(1, count - 2)) * difference.mean(0).std() / max(1, count - 1) ** 0.5,
         "model_spread": SPREAD_FACTOR * difference.mean(1).std(ddof=1),
         "models_disagree": abs(challenger.in_rival_model - held.in_rival_model - estimate),
         "multi_step_error": abs(challenger.forecast_error - held.forecast_error),

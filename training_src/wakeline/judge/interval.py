@@ -1,18 +1,16 @@
 """A policy's gain over the logged controller in the verdict's model, and each source of doubt about it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.intervals import t_quantile
 from wakeline.judge.evidence import Evidence, distance_to
 from wakeline.judge.scenarios import Scenarios
+from wakeline_core.policy import Actor
 from wakeline_core.result import Gain
-
-# States [rows, states] to actions [rows, actions], both in the log's units.
-Actor = Callable[[np.ndarray], np.ndarray]
 
 VISITS = 2048
 # Set on the tuning plants of benchmarks/verdicts.py, which also tests them on plants that had no part in that.
@@ -46,11 +44,6 @@ class Assessment:
 def gain_within(estimate: float, doubts: dict[str, float]) -> Gain:
     half = float(np.linalg.norm(list(doubts.values())))
     return Gain(estimate=estimate, low=estimate - half, high=estimate + half)
-
-
-def t_quantile(scenarios: int) -> float:
-    """Student's, to within 2% from six scenarios up."""
-    return 1.645 + 2 / max(1, scenarios - 2)
 
 
 @torch.no_grad()
@@ -110,4 +103,4 @@ def _gain_and_its_sampling_error(returns: np.ndarray, scenarios: Scenarios) -> t
     slope = np.clip(np.mean((returns - returns.mean()) * (logged - logged.mean())) / (logged.var() + 1e-30), 0, 1.5)
     gain = returns.mean() - slope * (logged.mean() - every.mean()) - every.mean()
     variance = (returns - slope * logged).var() / max(1, count - 2) + (1 - slope) ** 2 * every.var() / len(every)
-    return float(gain), float(t_quantile(count) * variance**0.5)
+    return float(gain), float(t_quantile(max(1, count - 2)) * variance**0.5)

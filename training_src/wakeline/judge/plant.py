@@ -102,7 +102,8 @@ def fit_plant(
 
     def learn() -> None:
         rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
-        optimiser.minimise(loss(Batch(*(x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten())))).sum())
+        parts = (x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten()) if x is not None)
+        optimiser.minimise(loss(Batch(*parts)).sum())
 
     step = Captured(learn, torch.device("cpu"))
     best, best_loss = [layer.detach().clone() for layer in plant.layers], torch.full((NETWORKS,), math.inf)
@@ -125,7 +126,8 @@ def fit_plant(
 
 
 def _untrained(replay: Replay, validation: Batch, external: Tensor, history: Tensor | None) -> Plant:
-    sample = Batch(*map(torch.cat, zip(replay.some(200_000), validation, strict=True)))
+    pairs = zip(replay.some(200_000), validation, strict=True)
+    sample = Batch(*(torch.cat([a, b]) for a, b in pairs if a is not None and b is not None))
     targets = _targets(sample)
     # External states are replayed from the log, and a scale of zero leaves them out of the loss.
     scale = targets.std(0, correction=0) * F.pad(~external, (0, 1), value=True)

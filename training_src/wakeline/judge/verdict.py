@@ -7,11 +7,12 @@ import numpy as np
 
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
-from wakeline.judge.interval import Actor, Assessment, assess
+from wakeline.judge.interval import Assessment, assess
 from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.splitting import ENOUGH_EPISODES, STRETCH_STEPS
 from wakeline_core.errors import listed
+from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement
 
 LEAST_VARIATION = {False: 0.04, True: 0.07}  # By whether the actions are discrete.

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.learners.replay import Batch, Replay
@@ -20,9 +21,11 @@ class Buffer(Replay):
     span: Tensor  # [batch]
 
     @classmethod
-    def around(cls, logs: Replay, capacity: int, batch_size: int, offline_share: float | None) -> Self:
-        table = logs.table.new_empty(capacity, logs.table.shape[1])
-        table[: len(logs)] = logs.table
+    def around(
+        cls, logs: Replay, capacity: int, batch_size: int, offline_share: float | None, advised: bool = False
+    ) -> Self:
+        table = logs.table.new_empty(capacity, logs.table.shape[1] + advised * logs.actions)
+        table[: len(logs)] = F.pad(logs.table, (0, advised * logs.actions))
         first, span = torch.zeros(2, batch_size, dtype=torch.long, device=table.device)
         reserved = None if offline_share is None else round(offline_share * batch_size)
         if reserved is not None:
@@ -32,11 +35,14 @@ class Buffer(Replay):
     def size_after(self, added: int) -> int:
         return min(self.logged + added, len(self.table))
 
-    def add(self, row: np.ndarray, added: int) -> None:
-        """`added` counts the online rows before this one."""
-        kept = self._kept
-        self.table[kept + (self.logged - kept + added) % (len(self.table) - kept)] = torch.from_numpy(row)
-        self._open_up(added + 1)
+    def add(self, rows: np.ndarray, added: int) -> None:
+        """`added` counts the online rows before these."""
+        kept, new = self._kept, torch.from_numpy(np.atleast_2d(rows))
+        while len(new):  # More than once where the table wraps round.
+            at = kept + (self.logged - kept + added) % (len(self.table) - kept)
+            count = min(len(new), len(self.table) - at)
+            self.table[at : at + count], new, added = new[:count], new[count:], added + count
+        self._open_up(added)
 
     def online_rows(self, added: int) -> Tensor:
         """The part of the table that the logs alone would not give back."""

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from wakeline.learners.networks import Layers, forward
+from wakeline.learners.networks import Layers, encoded, forward
 from wakeline.learners.population import Config, Learner, Metrics, critic_metrics
 from wakeline.learners.replay import Batch
 
 
 def q_values(scores: Layers, value: Layers, state: Tensor) -> Tensor:
     """[members, batch, choices]. With a value network, the scores are advantages: Q = V + A - mean(A)."""
-    q = forward(scores, state)
-    return forward(value, state) + q - q.mean(-1, keepdim=True) if value else q
+    scores, features = encoded(scores, state)
+    q = forward(scores, features)
+    return forward(value, features) + q - q.mean(-1, keepdim=True) if value else q
 
 
 class DiscreteCQL(Learner):
@@ -21,7 +22,7 @@ class DiscreteCQL(Learner):
 
     @staticmethod
     def _critic_shape(config: Config) -> tuple[int, int]:
-        return config.states, int(config.dueling)
+        return config.features, int(config.dueling)
 
     def q_and_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[members, batch, choices], and what the logged choice's should be."""
@@ -39,4 +40,7 @@ class DiscreteCQL(Learner):
         metrics = critic_metrics(q_logged, q_logged - target)
         cql_loss = self.weight * (q.logsumexp(-1) - q_logged).mean(1)
         loss = metrics["td_mse"] + cql_loss
+        if batch.advice is not None:
+            metrics["teacher_loss"] = -(q.log_softmax(-1) * batch.advice).sum(-1).mean(1)
+            loss = loss + self.config.teacher_weight * metrics["teacher_loss"]
         return loss, metrics | {"critic_loss": loss, "cql_loss": cql_loss}

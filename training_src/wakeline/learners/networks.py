@@ -9,8 +9,10 @@ from torch import Tensor
 
 from wakeline.learners.kernels import linear, narrow_linear
 from wakeline.learners.precision import hidden_dtype
+from wakeline.learners.recurrent import TENSORS, encode, has_encoder
 
-# Weight [networks, inputs, outputs] and bias [networks, 1, outputs] of each layer, in turn.
+# Weight [networks, inputs, outputs] and bias [networks, 1, outputs] of each layer, in turn. An actor's may follow
+# the tensors of a recurrent encoder.
 Layers = list[Tensor]
 Activation = Callable[[Tensor], Tensor]
 
@@ -26,8 +28,19 @@ def initial_layers(sizes: Sequence[int], networks: int, generator: torch.Generat
     ]
 
 
+def split_encoder(layers: Layers) -> tuple[Layers, Layers]:
+    return (layers[:TENSORS], layers[TENSORS:]) if has_encoder(layers) else ([], layers)
+
+
+def encoded(layers: Layers, x: Tensor) -> tuple[Layers, Tensor]:
+    """The plain layers, and what they take."""
+    encoder, plain = split_encoder(layers)
+    return plain, encode(encoder, x) if encoder else x
+
+
 def forward(layers: Layers, x: Tensor, activation: Activation = torch.relu_) -> Tensor:
     """[networks, batch, inputs] to [networks, batch, outputs]."""
+    layers, x = encoded(layers, x)
     networks, rows, width = len(x), x.shape[1], layers[0].shape[2]
     block = BLOCK * torch.get_num_threads()
     if x.is_cuda or networks * rows * width <= block:

@@ -18,6 +18,7 @@ from wakeline.learners.capture import Captured
 from wakeline.learners.networks import Layers, flatten, forward, initial_layers, views
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.precision import chosen_precision, computing_in
+from wakeline.learners.recurrent import History, initial_encoder
 from wakeline.learners.replay import Batch, Replay
 
 INITIAL_TEMPERATURE = 0.2
@@ -50,6 +51,13 @@ class Config:
     double_q: bool = True
     target_every: int | None = None  # Updates between hard copies, in place of `target_update_rate`.
     precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
+    history: History | None = None  # For a recurrent network, which only discrete learners have.
+    teacher_weight: float = 0.0
+
+    @property
+    def features(self) -> int:
+        """What the plain layers take."""
+        return 2 * self.hidden_units if self.history else self.states
 
 
 @dataclass(frozen=True)
@@ -138,7 +146,9 @@ class Learner(ABC):
     @classmethod
     def initial_weights(cls, config: Config, seed: int) -> Weights:
         generator, hidden = torch.Generator().manual_seed(seed), [config.hidden_units] * config.number_of_layers
-        actor = initial_layers([config.states, *hidden, config.actions * (1 if config.discrete else 2)], 1, generator)
+        actor = initial_layers([config.features, *hidden, config.actions * (1 if config.discrete else 2)], 1, generator)
+        if config.history:
+            actor = initial_encoder(config.history, config.hidden_units, generator) + actor
         inputs, count = cls._critic_shape(config)
         critics = initial_layers([inputs, *hidden, 1], count, generator) if count else []
         return Weights(actor, critics, torch.tensor([math.log(INITIAL_TEMPERATURE)]))

@@ -15,6 +15,7 @@ class Batch(NamedTuple):
     next_state: Tensor  # [batch, states]
     terminal: Tensor  # [batch], 1 only where the process really ended
     next_action: Tensor  # [batch, actions], NaN where the log has none
+    advice: Tensor | None = None  # [batch, actions]: a teacher's choice, one-hot; zeros in logged rows
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,10 @@ class Replay:
 
     def rows(self, index: Tensor | slice = slice(None)) -> Batch:
         rows = self.table[index] if isinstance(index, slice) else self.table.index_select(0, index)
-        state, action, reward, next_state, terminal, next_action = rows.split(
-            [self.states, self.actions, 1, self.states, 1, self.actions], dim=1
-        )
-        return Batch(state, action, reward[:, 0], next_state, terminal[:, 0], next_action)
+        widths = [self.states, self.actions, 1, self.states, 1, self.actions]
+        widths += [self.actions] * (rows.shape[1] > sum(widths))
+        state, action, reward, next_state, terminal, *rest = rows.split(widths, dim=1)
+        return Batch(state, action, reward[:, 0], next_state, terminal[:, 0], *rest)
 
     def sample(self, size: int, generator: torch.Generator) -> Batch:
         return self.rows(torch.randint(len(self), (size,), generator=generator, device=self.table.device))

@@ -64,6 +64,7 @@ class Dataset:
     control_period: float | None = None  # The time between steps, if it is even.
     origins: Origins | None = None
     pieces_per_episode: float = 1.0  # In a sample of a log: how many of these episodes make one of the log's.
+    teams: np.ndarray | None = None  # For each episode, if it is one agent's part of a larger one: which.
 
     @property
     def present_states(self) -> int:

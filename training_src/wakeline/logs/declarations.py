@@ -10,7 +10,8 @@ from wakeline.logs.notes import Notes
 from wakeline.logs.rows import Schema
 from wakeline.logs.steps import Steps
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import ActionSpec, Job
+from wakeline_core.job import Job
+from wakeline_core.logs_job import ActionSpec
 
 _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
 MOST_CHOICES = 1024

@@ -13,8 +13,9 @@ from wakeline.logs.files.timestamps import is_time_of_day
 from wakeline.logs.layout import Layout, known_state
 from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, Schema
+from wakeline.logs.teams import Teams
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 _DAY = 86_400
 # From a table, and its columns or the tags that stand for them.
@@ -29,6 +30,7 @@ class _Files:
     unchanging: dict[str, str]
     names: list[str] = field(default_factory=list)
     parts: list[Cells] = field(default_factory=list)
+    teams: Teams = field(default_factory=Teams)
 
 
 def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: Notes) -> tuple[Rows, Schema, int]:
@@ -47,7 +49,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     def joined(column: Column) -> np.ndarray:
         return np.concatenate([part.arrays.pop(column) for part in parts])
 
-    places = {column: joined(column)[:, 0] for column in layout.places()}
+    places = {column: joined(column)[:, 0] for column in layout.places() if column in parts[0].arrays}
 
     def total(kind: Kind, dtype: type) -> np.ndarray:
         return sum((values for column, values in places.items() if column.kind is kind), np.zeros(len(line), dtype))
@@ -61,7 +63,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     label, time, clock = total(Kind.LABEL, np.uint64), total(Kind.TIME, np.float64), total(Kind.CLOCK, np.float64)
     rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
 
-    lost = _unplaceable(rows, files.names, written, damaged, places, notes)
+    lost = _unplaceable(rows, files.names, written, damaged, places, bool(layout.agent), notes)
     rows = replace(rows, lost_before=np.cumsum(lost, dtype=np.int32)).take(~lost)
     if not len(rows):
         raise Refusal(f"No row can be used. {notes.findings[-1].message}")
@@ -70,7 +72,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
         written = {}  # They are cells of records, which the new rows do not match.
     return (
         rows,
-        Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long)),
+        Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.teams),
         len(line),
     )
 
@@ -97,6 +99,7 @@ def _read(
         unchanging = _unchanging(table)
         files = files or _Files(layout, table.columns, long, unchanging)
         files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
+        files.teams.split(cells, layout)
         found = _shape(layout, cells)
         if found != (shape := shape or found):
             raise Refusal(
@@ -174,6 +177,7 @@ def _unplaceable(
     written: dict[tuple[int, int, str], str],
     damaged: np.ndarray,
     places: dict[Column, np.ndarray],
+    has_agents: bool,
     notes: Notes,
 ) -> np.ndarray:
     def where(index: int) -> str:
@@ -191,9 +195,10 @@ def _unplaceable(
     for column, values in places.items():
         if len(found := np.flatnonzero(is_bad(values) & ~lost)):
             text = written.get((rows.file[found[0]], rows.line[found[0]], column.name))
+            either = ", or its agent," * (column.kind is Kind.LABEL and has_agents)
             message = (
-                f"{where(found[0])}: {quoted(column.name)} is {quoted(text) if text else 'empty'}, but should be "
-                f"{column.kind.value}. {rows_are(len(found))} left out for this. Correct them to keep them."
+                f"{where(found[0])}: {quoted(column.name)}{either} is {quoted(text) if text else 'empty'}, but "
+                f"should be {column.kind.value}. {rows_are(len(found))} left out for this. Correct them to keep them."
             )
             notes.warning("bad_rows", message, dropped=len(found))
             lost[found] = True

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from wakeline.logs.expression import Expression
 from wakeline.logs.files.table import Column, Kind, Table, column_in, spelling
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job import Job, LogsSpec
+from wakeline_core.job import Job
+from wakeline_core.logs_job import LogsSpec
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Layout:
     reward: Expression
     episode: str | None
     time: tuple[str, ...]  # One column, or a date and a time of day.
+    agent: str | None = None
     next_states: tuple[str, ...] = ()
     terminal: Expression | None = None
     where: Expression | None = None
@@ -42,7 +44,7 @@ class Layout:
     def places(self) -> list[Column]:
         """The columns that say where a row belongs."""
         times = [Column(name, kind) for kind in (Kind.TIME, Kind.CLOCK)[: 1 + self.needs_clock] for name in self.time]
-        return times + ([Column(self.episode, Kind.LABEL)] if self.episode else [])
+        return times + [Column(name, Kind.LABEL) for name in (self.episode, self.agent) if name]
 
 
 def known_state(columns: list[str]) -> tuple[str, ...]:
@@ -87,12 +89,16 @@ def find_layout(job: Job, table: Table, columns: list[str]) -> Layout:
     own_next = [known("new_obs" if name == "obs" else f"next_{name}") or "" for name in states]
     terminal = logs.terminal or known("terminateds", "terminations", "terminals", "dones")
     truncated = known("truncateds", "truncations", "timeouts")
+    episode = logs.episode or known("eps_id", "episode_id")
+    if logs.agent and not episode:
+        raise Refusal("[logs] agent tells apart the agents of an episode. Name the episode's column in [logs] episode.")
     layout = Layout(
         states=states,
         next_states=logs.next_states or (tuple(own_next) if all(own_next) and not logs.period else ()),
         actions=actions,
         reward=Expression("reward", logs.reward or ("rewards" if observed else "reward"), columns),
-        episode=logs.episode or known("eps_id", "episode_id"),
+        episode=episode,
+        agent=(logs.agent or known("agent_index")) if episode and episode != "agent_index" else None,
         time=time_columns(logs) or tuple(filter(None, [known("t", "unroll_id")])),
         terminal=condition("terminal", terminal),
         where=condition("where", logs.where),

@@ -14,7 +14,7 @@ from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, alike
 from wakeline.logs.timing import MISSED_STEP, duration
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 TAG_NAMES = (
     "tag",

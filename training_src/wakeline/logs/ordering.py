@@ -6,7 +6,7 @@ from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, Schema, alike, jumps_among, some
 from wakeline.logs.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 MOST_CLASHING_SHARE = 0.25
 MOST_REVISED_SHARE = 0.1  # Of the rows that two exports of one run share.

@@ -18,8 +18,8 @@ from wakeline.logs.rows import Schema
 from wakeline.logs.steps import Steps
 from wakeline.logs.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, listed
-from wakeline_core.job import ActionSpec, LogsSpec
 from wakeline_core.job_file import job_from
+from wakeline_core.logs_job import ActionSpec, LogsSpec
 from wakeline_core.policy import PolicyInfo
 
 Label = dict[str, Any]
@@ -113,6 +113,7 @@ def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[
         chosen,
         Expression("reward", "0", []),
         episode=(present(spec.episode) or present("eps_id")) if in_order else None,
+        agent=present(spec.agent) if in_order and present(spec.episode) else None,
         time=time,
         terminal=terminal if terminal and all(present(column.name) for column in terminal.columns) else None,
         needs_clock=bool(time and spec.episode_period),

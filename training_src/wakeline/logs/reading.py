@@ -4,6 +4,8 @@ import contextlib
 import functools
 from collections.abc import Mapping
 
+import numpy as np
+
 from wakeline.logs.checks import check_dataset
 from wakeline.logs.dataset import Dataset, Origins
 from wakeline.logs.declarations import action_choices, action_limits, require_propensities
@@ -20,7 +22,8 @@ from wakeline.logs.resampling import resampled
 from wakeline.logs.rows import Schema
 from wakeline.logs.steps import Steps, to_steps
 from wakeline_core.errors import Refusal
-from wakeline_core.job import ActionSpec, Job, LogsSpec
+from wakeline_core.job import Job
+from wakeline_core.logs_job import ActionSpec, LogsSpec
 
 
 def read_logs(job: Job) -> Dataset:
@@ -35,6 +38,13 @@ def read_logs(job: Job) -> Dataset:
         steps = with_outcomes_moved_up(steps, schema)
     steps = in_periods(steps, schema, job.logs, job.actions, notes)
     control_period = steps.usual_step() if schema.layout.timed else None
+    teams = steps.team[steps.last] if schema.teams.several else None
+    if teams is not None:
+        message = (
+            f"{len(np.unique(teams)):,} episodes hold {len(teams):,} trajectories of several agents. Each trajectory "
+            "counts as an episode, all teach one policy, and those of one episode are held out together."
+        )
+        notes.info("agents", message)
     episodes = build_episodes(steps, schema, job.logs.history, notes)
     del steps
     actions = [name for _, name in schema.actions]
@@ -57,6 +67,7 @@ def read_logs(job: Job) -> Dataset:
         dropped=notes.dropped,
         control_period=control_period,
         sources=notes.sources,
+        teams=teams,
         origins=Origins(schema.files, episodes.file, episodes.line),
     )
     check_dataset(dataset, job, schema, notes)
@@ -80,7 +91,7 @@ def in_periods(steps: Steps, schema: Schema, spec: LogsSpec, actions: Mapping[st
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:
     """What a header should hold, or a long table's tags."""
-    names = [*(spec.states or ()), *actions, *time_columns(spec), spec.episode, spec.tag, spec.value]
+    names = [*(spec.states or ()), *actions, *time_columns(spec), spec.episode, spec.agent, spec.tag, spec.value]
     for text in filter(None, [spec.reward or "reward", spec.terminal, spec.where]):
         parts = []
         with contextlib.suppress(Refusal):  # Then it may be the name of a column.

@@ -10,7 +10,7 @@ from wakeline.logs.rows import Schema
 from wakeline.logs.steps import Steps
 from wakeline.logs.timing import duration
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 
 def resampled(

@@ -9,6 +9,7 @@ import numpy as np
 
 from wakeline.logs.files.table import Column, Kind
 from wakeline.logs.layout import Layout
+from wakeline.logs.teams import Teams
 from wakeline_core.errors import Refusal, listed, quoted
 
 
@@ -85,6 +86,7 @@ class Schema:
     written: dict[tuple[int, int, str], str] = field(default_factory=dict)  # Some bad cells, by file, line and column.
     unchanging: dict[str, str] = field(default_factory=dict)  # Columns with one number in every file's first rows.
     long: bool = False  # The rows were made from a record for each tag.
+    teams: Teams = field(default_factory=Teams)
 
     def __post_init__(self) -> None:
         layout = self.layout

@@ -44,9 +44,8 @@ def sampled(dataset: Dataset, most: int) -> Dataset:
     returns = np.where(whole, dataset.returns[episode], np.bincount(piece, part.reward))
     steps = np.where(whole, dataset.steps[episode], lengths)
     per_episode = dataset.steps.mean() / steps.mean() if not whole.all() else 1.0
-    return replace(
-        dataset, transitions=part, returns=returns, steps=steps, origins=None, pieces_per_episode=per_episode
-    )
+    dataset = replace(dataset, origins=None, teams=None if dataset.teams is None else dataset.teams[episode])
+    return replace(dataset, transitions=part, returns=returns, steps=steps, pieces_per_episode=per_episode)
 
 
 def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from wakeline.logs.missing import hold_last_values
 from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.rows import Rows, Schema, some, take_in_place
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Steps:
     time: np.ndarray
     file: np.ndarray
     line: np.ndarray
+    team: np.ndarray
 
     def __len__(self) -> int:
         return len(self.line)
@@ -81,9 +82,8 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes:
     # Even steps show for themselves whether a row is missing.
     last[:-1] |= (np.diff(rows.lost_before) != 0) & ~joins_up[:-1] & (~usual.even if usual else True)
 
-    steps = Steps(
-        rows.values, np.where(no_reward, np.nan, 0), terminal, marked_end, last, rows.time, rows.file, rows.line
-    )
+    place = rows.time, rows.file, rows.line, schema.teams.of(rows.label)
+    steps = Steps(rows.values, np.where(no_reward, np.nan, 0), terminal, marked_end, last, *place)
     longest_hole = timing.duration(spec, "max_gap", rows.time) or (timing.duration(spec, "period", rows.time) or 0) / 2
     steps = _without(steps, bad | unwanted, unwanted, longest_hole if spec.period else None, notes)
     return _with_rewards(steps, schema, notes)

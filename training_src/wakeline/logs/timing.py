@@ -7,7 +7,7 @@ import numpy as np
 from wakeline.logs.notes import Notes
 from wakeline.logs.rows import Rows, Schema, some
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import LogsSpec, seconds
+from wakeline_core.logs_job import LogsSpec, seconds
 
 MISSED_STEP = 1.5  # Times the usual step: a row is missing.
 LONG_GAP = 10  # The same where steps are uneven: logging stopped.

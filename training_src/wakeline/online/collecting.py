@@ -1,6 +1,9 @@
-"""`wakeline collect`: a policy's episodes in the job's simulator, written as logs."""
+"""`wakeline collect` and `[demonstrations]`: episodes in the job's simulator, written as logs."""
 
+import hashlib
+import io
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -8,64 +11,105 @@ import tomlkit
 
 from wakeline.logs import Dataset
 from wakeline.model_files import read_policy, require_same_columns
-from wakeline.online.matching import matched, random_actor
-from wakeline.online.simulator import Episode, Purpose
+from wakeline.online.matching import matched
+from wakeline.online.playing import Moves
+from wakeline.online.recording import joined, recorded
+from wakeline.online.world import Purpose, World
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder, write_atomically
 from wakeline_core.job import Job
-from wakeline_core.policy import Policy
+from wakeline_core.logs_job import LogsSpec
+from wakeline_core.policy import Actor, Policy
 
-LOG_FILE, JOB_FILE = "episodes.jsonl", "job.toml"
+JOB_FILE = "job.toml"
+
+logger = logging.getLogger(__name__)
 
 
 def collect(
-    job: Job, out: str | Path, policy: str | Path | None = None, episodes: int = 100, epsilon: float = 0.0
+    job: Job,
+    out: str | Path,
+    policy: str | Path | None = None,
+    episodes: int = 100,
+    epsilon: float = 0.0,
+    rule: str | None = None,
+    form: str = "jsonl",
 ) -> list[float]:
-    """Write the logs to `out`, with a job file that reads them. With no policy, act at random. Returns the returns."""
+    """Write the logs to `out`, with a job file that reads them. Returns each trajectory's return.
+
+    A `policy` acts, or one of the simulator's own rules; with neither, the actions are random.
+    """
     if not job.simulator:
         raise Refusal("The job has no [simulator] to collect episodes in. Name one.")
     if episodes < 1 or not 0 <= epsilon <= 1:
         raise Refusal("Collect at least one episode, with an epsilon from 0 to 1.")
+    if rule and (problem := "Give a policy or a rule, not both." if policy else job.simulator.rule_problem(rule)):
+        raise Refusal(problem)
+    if form not in ("jsonl", "npz"):
+        raise Refusal('The logs can be written as "jsonl" or "npz". Choose one.')
     require_writable_folder(folder := Path(out))
-    if taken := [name for name in (LOG_FILE, JOB_FILE) if (folder / name).exists()]:
+    if taken := [name for name in (f"episodes.{form}", JOB_FILE) if (folder / name).exists()]:
         raise Refusal(f"{folder / taken[0]} is there already, and would be lost. Collect into another folder.")
     _, dataset, simulator = matched(job)
-    random = np.random.default_rng(job.train.seed)
-    actor = random_actor(dataset, random)
+    player: Actor | str | None = rule
     if policy:
         file, content = read_policy(Path(policy))
         model = Policy(content)
         require_same_columns(model.info, dataset, str(file))
-
-        def actor(states: np.ndarray) -> np.ndarray:
-            return model.act(states, epsilon, random).clip(dataset.action_min, dataset.action_max)
-
-    lines, returns = [], []
-    for number, episode in enumerate(simulator.play(actor, Purpose.COLLECTION, episodes, job.train.seed, record=True)):
-        lines.append(json.dumps(_sample_batch(episode, f"{job.train.seed}-{number}")) + "\n")
-        returns.append(episode.total)
-    write_atomically(folder / LOG_FILE, "".join(lines).encode())
-    write_atomically(folder / JOB_FILE, _job_text(dataset).encode())
-    return returns
+        player = model.act
+    moves = joined(recorded(simulator, dataset, player, Purpose.COLLECTION, episodes, job.train.seed, epsilon))
+    _write(folder / f"episodes.{form}", moves, simulator.world, job.train.seed, dataset)
+    return np.bincount(np.unique(moves.lane, return_inverse=True)[1], moves.reward).tolist()
 
 
-def _sample_batch(episode: Episode, name: str) -> dict[str, object]:
-    states, before_last = np.array(episode.states).tolist(), [False] * (episode.steps - 1)
-    return {
-        "type": "SampleBatch",
-        "eps_id": [name] * episode.steps,
-        "t": list(range(episode.steps)),
-        "obs": states[:-1],
-        "new_obs": states[1:],
-        "actions": np.array(episode.actions).tolist(),
-        "rewards": episode.rewards,
-        "terminateds": [*before_last, episode.terminated],
-        "truncateds": [*before_last, not episode.terminated],
+def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
+    """The job with its demonstrations as its logs. They are named for all that decides them, and written once."""
+    assert job.demonstrations and job.simulator
+    asked = job.demonstrations
+    identity = job.model_dump(
+        mode="json",
+        include={"demonstrations": True, "actions": True, "train": {"seed"}, "simulator": True},
+        exclude={"simulator": {"data", "validation_episodes", "test_episodes"}},
+    )
+    digest = hashlib.sha256(repr([identity, world.sources]).encode()).hexdigest()[:16]
+    file = folder / "demonstrations" / digest / "episodes.npz"
+    if not file.exists():
+        logger.info("Recording %d episodes of the rule %s in %s.", asked.episodes, asked.rule, file.parent)
+        _, dataset, simulator = matched(job, world=world)
+        games = recorded(
+            simulator, dataset, asked.rule, Purpose.COLLECTION, asked.episodes, job.train.seed, asked.epsilon
+        )
+        _write(file, joined(games), world, job.train.seed, dataset)
+    return job.model_copy(update={"logs": LogsSpec(path=str(file), time_limit=False), "demonstrations": None})
+
+
+def _write(file: Path, moves: Moves, world: World, seed: int, dataset: Dataset) -> None:
+    """With RLlib's names, and one trajectory for each agent."""
+    first = np.flatnonzero(np.diff(moves.lane, prepend=-1))
+    columns = {
+        "eps_id": np.char.add(f"{seed}-", (moves.lane // world.agents).astype(str)),
+        **({"agent_index": moves.lane % world.agents} if world.agents > 1 else {}),
+        "t": np.arange(len(moves.lane)) - np.repeat(first, np.diff(first, append=len(moves.lane))),
+        "obs": moves.state,
+        "new_obs": moves.next_state,
+        "actions": moves.action,
+        "rewards": moves.reward,
+        "terminateds": moves.terminated,
+        "truncateds": moves.truncated & ~moves.terminated,
     }
+    content = io.BytesIO()
+    if file.suffix == ".npz":
+        np.savez_compressed(content, **columns)
+    else:
+        for parts in zip(*(np.split(values, first[1:]) for values in columns.values()), strict=True):
+            batch = {name: part.tolist() for name, part in zip(columns, parts, strict=True)}
+            content.write(json.dumps({"type": "SampleBatch"} | batch).encode() + b"\n")
+    write_atomically(file.with_name(JOB_FILE), _job_text(dataset, file.name).encode())
+    write_atomically(file, content.getvalue())
 
 
-def _job_text(dataset: Dataset) -> str:
-    logs: dict[str, object] = {"path": LOG_FILE, "time_limit": False}
+def _job_text(dataset: Dataset, log_file: str) -> str:
+    logs: dict[str, object] = {"path": log_file, "time_limit": False}
     if not dataset.state_names[0].startswith("obs"):
         logs["states"] = dataset.state_names
     low, high = dataset.action_min.tolist(), dataset.action_max.tolist()

@@ -4,44 +4,59 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from wakeline.inputs import Inputs
 from wakeline.judging import judged
 from wakeline.learners.device import prepare_cpu
+from wakeline.learners.networks import forward
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.online.simulator import Simulator
 from wakeline.problem import on_device
 from wakeline.results import exported, pick, training_result, write_files
 from wakeline.run import Outcome
-from wakeline_core.job import Job
-from wakeline_core.policy import Policy
+from wakeline_core.policy import Actor, Policy
 from wakeline_core.result import STOP_REASONS, Result
 
 logger = logging.getLogger(__name__)
 
 
 class WithSimulator:
-    def __init__(self, job: Job, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
+    def __init__(self, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
         if saved := population[0].state:
             inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
-        self._job, self.inputs = job, inputs
+        self.inputs, job = inputs, inputs.job
         prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
         problem = simulated_problem(job, inputs.log, inputs.model, simulator)
         self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
 
     def conclude(self, out: Path) -> Result:
-        job, inputs, run = self._job, self.inputs, self.run
+        job, inputs, run = self.inputs.job, self.inputs, self.run
         if run.stopped:
             logger.info(STOP_REASONS[run.stopped])
         logger.info("Testing the best policy in the simulator.")
         best = pick(job, run.outcomes)
         policy = exported(best, inputs.log, job.logs, with_ranges=False)
-        verdict = judged(inputs, Policy(policy).act)
+        verdict = judged(inputs, Policy(policy).act, self._chances(best))
         assert verdict.measured
-        run.scalars.write_test(verdict.measured.mean_return, run.progress.steps)
+        run.scalars.write_test(verdict.measured, run.progress.steps)
         result = training_result(job, inputs, run.outcomes, best, verdict.judgement, None, policy)
         result.measured, result.online = verdict.measured, run.progress.record(run.stopped)
-        return write_files(out, result, lambda: verdict.report(result), policy)
+        return write_files(out, result, lambda: verdict.report(result), policy, verdict.files)
+
+    def _chances(self, best: Outcome) -> Actor | None:
+        """Only a clone's scores, and PPO's, are those of a distribution."""
+        scaling, weights = self.inputs.log.scaling, best.weights
+        if not weights or scaling.choices is None or best.candidate.algorithm not in ("bc", "ppo"):
+            return None
+
+        def chances(states: np.ndarray) -> np.ndarray:
+            scores = forward(weights.actor, torch.from_numpy(scaling.states(states)).float()[None])
+            return scores[0].double().softmax(-1).numpy()
+
+        return chances
 
     def close(self) -> None:
         self.run.close()

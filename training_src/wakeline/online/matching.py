@@ -1,6 +1,5 @@
 """Bringing a job's simulator and its logs to one description, or refusing where they differ."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import gymnasium as gym
@@ -9,27 +8,28 @@ import numpy as np
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.dataset import Transitions
 from wakeline.logs.declarations import MOST_CHOICES
-from wakeline.online.environment import Environment
-from wakeline.online.simulator import Actor, Purpose, Simulator
+from wakeline.online.recording import probed
+from wakeline.online.simulator import Simulator
+from wakeline.online.world import World, open_world
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job import ActionSpec, Job
+from wakeline_core.job import Job
+from wakeline_core.logs_job import ActionSpec
 from wakeline_core.online_job import SimulatorSpec
 
-PROBE_STEPS = 1000
 MOST_OUTSIDE_SHARE = 0.05
 
 
-def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Simulator]:
-    """The job with its actions declared. With no logs, the dataset is a few random episodes, which set the scaling."""
+def matched(job: Job, dataset: Dataset | None = None, world: World | None = None) -> tuple[Job, Dataset, Simulator]:
+    """The job with its actions declared. With no logs, the dataset is a few episodes that set the scaling."""
     spec = job.simulator
     assert spec
-    with closing(Environment(spec)) as environment:
-        space = environment.actions
+    world = world or open_world(spec)
+    space = world.actions
     if isinstance(space, gym.spaces.Discrete) and int(space.n) > MOST_CHOICES:
         raise Refusal(f"The simulator has {space.n:,} discrete actions; at most {MOST_CHOICES:,} are allowed.")
     if undeclared := not job.actions:
-        values = tuple(map(float, _own_values(space))) if isinstance(space, gym.spaces.Discrete) else None
-        job = job.model_copy(update={"actions": {"actions": ActionSpec(values=values)}})
+        values = _own_values(world) if isinstance(space, gym.spaces.Discrete) else None
+        job = job.model_copy(update={"actions": {world.action_name: ActionSpec(values=values)}})
     if job.discrete != isinstance(space, gym.spaces.Discrete):
         raise Refusal(
             f"The simulator takes {quoted(space)}, but [actions] declares {'values' if job.discrete else 'limits'}. "
@@ -39,38 +39,39 @@ def matched(job: Job, dataset: Dataset | None = None) -> tuple[Job, Dataset, Sim
     if job.has_logs:
         dataset = dataset or read_logs(job)
         dataset.require_usable()
-        _require_same_states(dataset, environment)
+        _require_same_states(dataset, world)
         if undeclared and isinstance(space, gym.spaces.Box):
-            dataset = _with_the_simulators_limits(dataset, _described(job, environment), spec)
-        return job, dataset, _simulator(job, dataset, environment)
-    described = _described(job, environment)
-    simulator = _simulator(job, described, environment)
-    return job, dataset or _with_random_episodes(described, simulator), simulator
+            dataset = _with_the_simulators_limits(dataset, _described(job, world), spec)
+        return job, dataset, _simulator(job, dataset, world)
+    described = _described(job, world)
+    simulator = _simulator(job, described, world)
+    return job, dataset or probed(described, simulator), simulator
 
 
-def random_actor(dataset: Dataset, random: np.random.Generator) -> Actor:
-    def act(states: np.ndarray) -> np.ndarray:
-        if dataset.choices is not None:
-            return dataset.choices[random.integers(len(dataset.choices), size=len(states))]
-        return random.uniform(dataset.action_min, dataset.action_max, (len(states), len(dataset.action_names)))
-
-    return act
-
-
-def _own_values(space: gym.spaces.Discrete) -> range:
-    return range(int(space.start), int(space.start) + int(space.n))
+def require_supported(job: Job, world: World) -> None:
+    train, name = job.train, quoted(world.spec.environment)
+    if train.network == "recurrent" and not world.history:
+        raise Refusal(f"A recurrent network reads a history of several steps, and {name} gives none. Remove network.")
+    if train.teacher_weight and not world.teacher:
+        raise Refusal(f"The simulator {name} has no teacher for online rounds. Remove [train] teacher_weight.")
+    if train.algorithm == "ppo" and job.online_rounds and world.agents > 1:
+        raise Refusal(f"PPO trains one agent in an episode, and {name} has {world.agents}. Use dqn, cql or bc.")
 
 
-def _require_same_states(dataset: Dataset, environment: Environment) -> None:
+def _own_values(world: World) -> tuple[float, ...]:
+    space = world.actions
+    assert isinstance(space, gym.spaces.Discrete)
+    return world.values or tuple(map(float, range(int(space.start), int(space.start) + int(space.n))))
+
+
+def _require_same_states(dataset: Dataset, world: World) -> None:
     names = dataset.state_names
-    if len(names) != environment.states:
+    if len(names) != world.states:
         raise Refusal(
-            f"The simulator does not match the logs: it observes {environment.states} numbers, and they have "
+            f"The simulator does not match the logs: it observes {world.states} numbers, and they have "
             f"{len(names)} states ({listed(names)}). Declare the simulator's states, in its order."
         )
-    box = gym.spaces.flatten_space(environment.observations)
-    assert isinstance(box, gym.spaces.Box)
-    low, high = box.low.astype(float), box.high.astype(float)
+    low, high = world.observations.low.astype(float), world.observations.high.astype(float)
     slack, state = np.nan_to_num(0.05 * (high - low), posinf=0) + 1e-6, dataset.transitions.state
     outside = ((state < low - slack) | (state > high + slack)).mean(axis=0)
     if outside[worst := outside.argmax()] > MOST_OUTSIDE_SHARE:
@@ -99,10 +100,10 @@ def _with_the_simulators_limits(logs: Dataset, own: Dataset, spec: SimulatorSpec
     return replace(logs, action_min=own.action_min, action_max=own.action_max)
 
 
-def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulator:
+def _simulator(job: Job, dataset: Dataset, world: World) -> Simulator:
     assert job.simulator
-    space, rescale, names = environment.actions, job.simulator.rescale_actions, dataset.action_names
-    plain = Simulator(job.simulator, environment.step_limit, np.ones(1), np.zeros(1), None)
+    space, rescale, names = world.actions, job.simulator.rescale_actions, dataset.action_names
+    plain = Simulator(world, np.ones(1), np.zeros(1))
     if len(names) != (width := int(np.prod(space.shape or ()))):
         raise Refusal(
             f"The simulator does not match the job: it takes {width} actions, and the job has {len(names)} "
@@ -110,12 +111,12 @@ def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulato
         )
     if isinstance(space, gym.spaces.Discrete):
         assert dataset.choices is not None
-        declared, own = dataset.choices[:, 0].tolist(), _own_values(space)
+        declared, own = dataset.choices[:, 0].tolist(), _own_values(world)
         if len(declared) == len(own) and (rescale or declared == list(own)):
-            return replace(plain, own_values=dict(zip(declared, own, strict=True)))
+            return replace(plain, values=np.array([declared, own]))
         if rescale is False and set(declared) <= set(own):
-            return replace(plain, own_values={value: int(value) for value in declared})
-        theirs, ours = f"{own[0]} to {own[-1]}", listed(f"{value:g}" for value in declared)
+            return replace(plain, values=np.array([declared, declared]))
+        theirs, ours = f"{own[0]:g} to {own[-1]:g}", listed(f"{value:g}" for value in declared)
     else:
         assert isinstance(space, gym.spaces.Box)
         low, high, reach = (
@@ -144,9 +145,9 @@ def _simulator(job: Job, dataset: Dataset, environment: Environment) -> Simulato
     )
 
 
-def _described(job: Job, environment: Environment) -> Dataset:
+def _described(job: Job, world: World) -> Dataset:
     """A dataset with names and limits, and no transitions yet."""
-    space, specs, names = environment.actions, list(job.actions.values()), list(job.actions)
+    space, specs, names = world.actions, list(job.actions.values()), list(job.actions)
     choices = None
     if isinstance(space, gym.spaces.Box):
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
@@ -163,34 +164,8 @@ def _described(job: Job, environment: Environment) -> Dataset:
     else:
         choices = np.array(sorted(set(specs[0].values or ())))[:, None]
         low, high = choices[0], choices[-1]
-    states = ["obs"] if environment.states == 1 else [f"obs[{index}]" for index in range(environment.states)]
+    states = ["obs"] if world.states == 1 else [f"obs[{index}]" for index in range(world.states)]
     nothing, external = np.zeros(0), np.zeros(len(states), bool)
     return Dataset(
         Transitions(*[nothing] * 7), nothing, nothing, states, names, low, high, external, True, choices, 0, 0, 0, []
     )
-
-
-def _with_random_episodes(dataset: Dataset, simulator: Simulator) -> Dataset:
-    """The same for every seed, so that trials share their scaling."""
-    episodes, actor = [], random_actor(dataset, np.random.default_rng(0))
-    brief = simulator.spec.model_copy(
-        update={"copies": 4, "max_episode_steps": min(simulator.step_limit, PROBE_STEPS // 2)}
-    )
-    with closing(replace(simulator, spec=brief).play(actor, Purpose.PROBE, PROBE_STEPS, record=True)) as played:
-        for episode in played:
-            episodes.append(episode)
-            if sum(episode.steps for episode in episodes) >= PROBE_STEPS and len(episodes) >= 4:
-                break
-    steps = np.array([episode.steps for episode in episodes])
-    terminal = np.zeros(steps.sum(), bool)
-    terminal[steps.cumsum() - 1] = [episode.terminated for episode in episodes]
-    transitions = Transitions(
-        state=np.concatenate([episode.states[:-1] for episode in episodes], dtype=float),
-        action=np.concatenate([episode.actions for episode in episodes]),
-        reward=np.concatenate([episode.rewards for episode in episodes]),
-        next_state=np.concatenate([episode.states[1:] for episode in episodes], dtype=float),
-        terminal=terminal,
-        episode=np.repeat(np.arange(len(episodes)), steps),
-        propensity=np.zeros(len(terminal)),
-    )
-    return replace(dataset, transitions=transitions, returns=np.array([e.total for e in episodes]), steps=steps)

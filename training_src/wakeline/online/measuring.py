@@ -1,51 +1,70 @@
 """The verdict where there is a simulator: returns are measured, not modelled."""
 
-import math
-
 import numpy as np
 
+from wakeline.intervals import mean_interval
 from wakeline.logs import Dataset
-from wakeline.online.simulator import Actor, Episode, Purpose, Simulator
+from wakeline.online.simulator import Simulator, scores_of
+from wakeline.online.world import Exam, Purpose
+from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Measured
 
-FEWEST_LOGGED_EPISODES = 5
+FEWEST_EPISODES = 5
 LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1
 _TRY_IT = "The simulator is not the plant: try the policy on the plant under supervision, with the usual interlocks on."
 
 
-def measure(simulator: Simulator, actor: Actor, logs: Dataset | None) -> tuple[Judgement, Measured]:
-    episodes = list(simulator.play(actor, Purpose.TEST, simulator.spec.test_episodes))
-    returns = np.array([episode.total for episode in episodes])
-    own = _interval(returns)
-    measured = Measured(
+def summary(simulator: Simulator, exam: Exam) -> Measured:
+    returns = exam.returns
+    means = _group_means(simulator, Purpose.TEST, returns)
+    spread = mean_interval(means) if len(means) > 1 else None
+    reach = spread.high - spread.estimate if spread else float(np.ptp(returns))
+    return Measured(
         environment=simulator.spec.environment,
         episodes=len(returns),
-        mean_return=own.estimate,
-        low=own.low,
-        high=own.high,
+        mean_return=returns.mean(),
+        low=returns.mean() - reach,
+        high=returns.mean() + reach,
         min_return=returns.min(),
         max_return=returns.max(),
+        figures=exam.figures,
     )
-    said = f"The return was measured in the simulator: {own.estimate:.5g}, over {len(returns)} fresh episodes."
+
+
+def against_the_logs(simulator: Simulator, actor: Actor, logs: Dataset | None) -> Exam:
+    games = list(simulator.play(actor, Purpose.TEST, simulator.spec.test_episodes))
+    returns, steps, terminated = (
+        np.concatenate([getattr(game, part) for game in games]) for part in ("returns", "steps", "terminated")
+    )
+    said = f"The return was measured in the simulator: {returns.mean():.5g}, over {len(returns)} fresh episodes."
+
+    def cannot_tell(cause: str, why: str, next_step: str) -> Exam:
+        return Exam(Judgement(verdict="cannot_tell", cause=cause, reason=f"{said} {why}", next_step=next_step), returns)
+
     if not logs:
-        reason = f"{said} There is no logged controller to compare it with."
-        return Judgement(verdict="cannot_tell", cause="no_logs", reason=reason, next_step=_TRY_IT), measured
-    if len(logs.returns) < FEWEST_LOGGED_EPISODES:
-        reason = f"{said} The log has too few episodes ({len(logs.returns)}) to compare it with."
-        next_step = f"Log at least {FEWEST_LOGGED_EPISODES} episodes."
-        return Judgement(verdict="cannot_tell", cause="too_few_episodes", reason=reason, next_step=next_step), measured
-    if lengths := _other_lengths(logs, episodes, simulator.step_limit):
-        reason = f"{said} The logged returns are not comparable: {lengths}."
+        return cannot_tell("no_logs", "There is no logged controller to compare it with.", _TRY_IT)
+    if len(logs.returns) < FEWEST_EPISODES:
+        why = f"The log has too few episodes ({len(logs.returns)}) to compare it with."
+        return cannot_tell("too_few_episodes", why, f"Log at least {FEWEST_EPISODES} episodes.")
+    if lengths := _other_lengths(logs, steps, terminated, simulator.world.step_limit):
         next_step = "Set [simulator] max_episode_steps to the logged length, and run wakeline evaluate."
-        return Judgement(verdict="cannot_tell", cause="episodes_differ", reason=reason, next_step=next_step), measured
-    return _judged(_interval(returns, logs.returns), said, "the logged controller"), measured
+        return cannot_tell("episodes_differ", f"The logged returns are not comparable: {lengths}.", next_step)
+    return Exam(_judged(mean_interval(returns, logs.returns), said, "the logged controller"), returns)
 
 
 def measure_against(simulator: Simulator, actor: Actor, rival: Actor) -> Judgement:
     """On the same episodes, which neither was picked on."""
     count = simulator.spec.test_episodes
-    ours, theirs = (np.array([e.total for e in simulator.play(a, Purpose.COMPARISON, count)]) for a in (actor, rival))
-    return _judged(_interval(ours - theirs), f"Both were measured on the same {count} episodes.", "the other policy")
+    ours, theirs = (scores_of(simulator.play(one, Purpose.COMPARISON, count)).returns for one in (actor, rival))
+    said = f"Both were measured on the same {len(ours)} episodes."
+    if len(gains := _group_means(simulator, Purpose.COMPARISON, ours - theirs)) < 2:
+        return Judgement(verdict="cannot_tell", cause="too_few_episodes", reason=f"{said} They all share their luck.")
+    return _judged(mean_interval(gains), said, "the other policy")
+
+
+def _group_means(simulator: Simulator, purpose: Purpose, values: np.ndarray) -> np.ndarray:
+    place = np.unique(simulator.world.groups(purpose, len(values)), return_inverse=True)[1]
+    return np.bincount(place, values) / np.bincount(place)
 
 
 def _judged(gain: Gain, said: str, rival: str) -> Judgement:
@@ -58,24 +77,13 @@ def _judged(gain: Gain, said: str, rival: str) -> Judgement:
     return Judgement(verdict="cannot_tell", gain=gain, cause="too_few_episodes", reason=reason, next_step=next_step)
 
 
-def _interval(sample: np.ndarray, less: np.ndarray | None = None) -> Gain:
-    """90%, for a mean or a difference of means, by Student's t with the smaller sample's degrees of freedom."""
-    samples = [sample] if less is None else [sample, -less]
-    mean, error = sum(x.mean() for x in samples), math.sqrt(sum(x.var(ddof=1) / len(x) for x in samples))
-    freedom = min(map(len, samples)) - 1
-    # Fitted to the t table, and never below it.
-    reach = error * (1.645 + 1.53 / freedom + 1.42 / freedom**2 + 1.75 / freedom**3)
-    return Gain(estimate=mean, low=mean - reach, high=mean + reach)
-
-
-def _other_lengths(logs: Dataset, episodes: list[Episode], step_limit: int) -> str | None:
+def _other_lengths(logs: Dataset, steps: np.ndarray, terminated: np.ndarray, step_limit: int) -> str | None:
     """A return is a sum over steps, so episodes that are cut at other lengths say nothing about each other."""
     data = logs.transitions
     cut = ~np.isin(np.arange(len(logs.steps)), data.episode[data.terminal])
-    cut_here = [episode.steps for episode in episodes if not episode.terminated]
+    cut_here = steps[~terminated].tolist()
     limit = max(cut_here, default=step_limit)
-    longest = max(episode.steps for episode in episodes)
-    too_short = cut & (logs.steps + 1 < (1 - LENGTH_SLACK) * min(cut_here, default=longest))
+    too_short = cut & (logs.steps + 1 < (1 - LENGTH_SLACK) * min(cut_here, default=steps.max()))
     odd = too_short | (logs.steps - 1 > (1 + LENGTH_SLACK) * limit)
     if odd.mean() <= MOST_ODD_SHARE:
         return None

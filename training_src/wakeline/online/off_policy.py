@@ -1,4 +1,4 @@
-"""Online rounds for the learners that keep a buffer: act, store the step, and go on updating as offline."""
+"""Online rounds for the learners that keep a buffer: act, store the steps, and go on updating as offline."""
 
 import math
 
@@ -7,10 +7,10 @@ import torch
 
 from wakeline.learners.buffer import Buffer
 from wakeline.learners.population import Learner, State
-from wakeline.online.environment import Environment
+from wakeline.online.playing import Moves, Playing
 from wakeline.online.problem import SimulatedProblem, greedy_actor
 from wakeline.online.progress import Progress
-from wakeline.online.simulator import Purpose, seed_for
+from wakeline.online.world import Purpose, seed_for
 from wakeline_core.job import Job
 
 # Where exploration starts. Acting at random would hide what a warm policy knows.
@@ -20,35 +20,34 @@ COLD_EXPLORATION, WARM_EXPLORATION = 1.0, 0.1
 class OffPolicy:
     def __init__(self, job: Job, problem: SimulatedProblem, learner: Learner, progress: Progress, saved: State) -> None:
         self._job, self._problem, self._learner, self._progress = job, problem, learner, progress
+        self._world, self._taught = problem.simulator.world, job.train.teacher_weight > 0
+        self._lanes = self._world.training_copies * self._world.agents
         online, logs = job.online, problem.replay if job.has_logs else problem.replay.take(np.arange(0))
-        capacity = min(online.buffer_capacity, len(logs) + online.rounds * job.steps_per_round)
-        self.buffer = Buffer.around(logs, capacity, job.train.batch_size, online.offline_share)
+        capacity = min(online.buffer_capacity, len(logs) + online.rounds * job.steps_per_round + self._lanes - 1)
+        self.buffer = Buffer.around(logs, capacity, job.train.batch_size, online.offline_share, self._taught)
         weight = 0.0 if job.train.algorithm == "dqn" else job.train.conservative_weight
         learner.weight.fill_(weight if online.conservative_weight is None else online.conservative_weight)
         self._rates = learner.hold_rates(job.offline_iterations * job.train.updates_per_iteration)
         self._update = learner.captured_update(self.buffer)
-        self._act = greedy_actor(learner, most_rows=1)
+        self._act, self._one_hot = greedy_actor(learner, self._lanes), np.eye(problem.config.actions, dtype=np.float32)
 
-        self._return = 0.0
-        self._environment = Environment(problem.simulator.spec)
-        self._begin_episode()
+        self._game = self._world.open(self._world.teacher if self._taught else None)
+        self._begin_game()
         if "buffer" in saved:
             self.buffer.restore(saved["buffer"], progress.steps)
-            # A simulator's state cannot be saved, so the unfinished episode is played again from its seed.
-            for action in saved["episode"].numpy():
-                if any(self._advance(action)[2:]):
-                    self._begin_episode()
-                    break
+            self._play_again(saved["episode"].numpy())
 
     def train_round(self) -> tuple[int, dict[str, float]]:
-        progress, per_step = self._progress, self._job.online.updates_per_step
+        progress, per_step, size = self._progress, self._job.online.updates_per_step, self._job.steps_per_round
         random = np.random.default_rng(seed_for(Purpose.EXPLORATION, self._job.train.seed, progress.iterations))
         names: list[str] = []
         total, updates = torch.zeros((), device=self._learner.device), 0
-        for _ in range(self._job.steps_per_round):
-            self._take_step(random)
+        # A turn of many lanes can run past a round's end. The next round is then shorter.
+        end = (progress.iterations - self._job.offline_iterations + 1) * size
+        while (before := progress.steps) < end:
+            self._take_turn(random)
             if self.buffer.size_after(progress.steps) >= self._job.train.batch_size:
-                for _ in range(math.floor(progress.steps * per_step) - math.floor((progress.steps - 1) * per_step)):
+                for _ in range(math.floor(progress.steps * per_step) - math.floor(before * per_step)):
                     names, metrics = self._update()
                     total, updates = total + metrics, updates + 1
         return updates, dict(zip(names, (total / updates).flatten().tolist(), strict=False)) | {
@@ -67,45 +66,60 @@ class OffPolicy:
         )
         return start + (online.exploration_end - start) * min(1, self._progress.steps / online.exploration_steps)
 
-    def _choose(self, random: np.random.Generator) -> np.ndarray:
+    def _choose(self, states: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Epsilon-greedy, or with Gaussian noise of that size."""
-        config = self._problem.config
-        if config.discrete and random.random() < self._exploration:
-            return (np.arange(config.actions) == random.integers(config.actions)).astype(np.float32)
-        action = self._act(self._state[None])[0].copy()
-        if config.discrete:
-            return action
-        return np.nan_to_num(action + random.normal(0, self._exploration, len(action))).clip(-1, 1).astype(np.float32)
+        if not self._problem.config.discrete:
+            noise = random.normal(0, self._exploration, (len(states), len(self._one_hot)))
+            return np.nan_to_num(self._act(states) + noise).clip(-1, 1).astype(np.float32)
+        explores = random.random(len(states)) < self._exploration
+        if not (count := np.count_nonzero(explores)):
+            return self._act(states).copy()
+        drawn = self._one_hot[random.integers(len(self._one_hot), size=count)]
+        if count == len(states):
+            return drawn
+        actions = self._act(states).copy()
+        actions[explores] = drawn
+        return actions
 
-    def _take_step(self, random: np.random.Generator) -> None:
-        state, action = self._state, self._choose(random)
-        _, reward, terminated, truncated = self._advance(action)
-        paid = self._problem.scaling.rewards(np.array([reward]), np.array([terminated]))
-        row = np.concatenate([state, action, paid, self._state, [terminated], action * np.nan], dtype=np.float32)
-        self.buffer.add(row, self._progress.steps)
-        self._progress.steps += 1
-        if terminated or truncated:
-            self._progress.returns.append(self._return)
-            self._begin_episode()
+    def _take_turn(self, random: np.random.Generator) -> None:
+        scaling, progress = self._problem.scaling, self._progress
+        moves = self._advance(self._choose(scaling.states(self._playing.states), random))
+        paid = scaling.rewards(moves.reward, moves.terminated)
+        parts = [scaling.states(moves.state), moves.action, paid[:, None], scaling.states(moves.next_state)]
+        parts += [moves.terminated[:, None], moves.action * np.nan]
+        parts += [self._one_hot[self._problem.simulator.choices_for(moves.advice)]] if self._taught else []
+        self.buffer.add(np.concatenate(parts, axis=1, dtype=np.float32), progress.steps)
+        progress.steps += len(paid)
+        if self._playing.over:
+            progress.note(self._playing.returns.tolist(), self._game.figures())
+            self._begin_game()
 
-    def _advance(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
-        scaling = self._problem.scaling
-        step = self._problem.simulator.step(self._environment, scaling.logged_actions(action))
-        self._state, self._return = scaling.states(step.state), self._return + step.reward
-        self._actions.append(action)
-        return step
+    def _advance(self, actions: np.ndarray) -> Moves:
+        self._actions.append(actions)
+        own = self._problem.simulator.for_the_world(self._problem.scaling.logged_actions(actions))
+        return self._playing.step(own, actions)
 
-    def _begin_episode(self) -> None:
+    def _begin_game(self) -> None:
         episodes = len(self._progress.returns)
-        seen = self._environment.reset(seed_for(Purpose.TRAINING, self._job.train.seed, episodes))
-        self._state = self._problem.scaling.states(seen)
-        self._return = 0.0
+        numbers = range(episodes, episodes + self._world.training_copies)
+        self._playing = Playing(self._world, self._game, Purpose.TRAINING, self._job.train.seed, numbers)
         self._actions: list[np.ndarray] = []
         torch.mul(self._rates, self._job.online.learning_rate_decay**episodes, out=self._learner.optimiser.rates)
 
+    def _play_again(self, actions: np.ndarray) -> None:
+        """A simulator's state cannot be saved, so the unfinished game is played again from its seed."""
+        while len(actions):
+            count = len(self._playing.waiting)
+            if count <= len(actions):
+                self._advance(actions[:count])
+            if count > len(actions) or self._playing.over:  # It does not repeat itself.
+                self._begin_game()
+                return
+            actions = actions[count:]
+
     def state(self) -> State:
         rows = self.buffer.online_rows(self._progress.steps).cpu()
-        return {"buffer": rows, "episode": torch.from_numpy(np.array(self._actions, np.float32))}
+        return {"buffer": rows, "episode": torch.from_numpy(np.concatenate([self._one_hot[:0], *self._actions]))}
 
     def close(self) -> None:
-        self._environment.close()
+        self._game.close()

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -9,13 +10,15 @@ from ray.exceptions import RayError
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from wakeline.cluster.connection import rollout_workers
 from wakeline.learners.population import Learner, State
+from wakeline.online import ppo_module
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Progress
 from wakeline.online.scaled_environment import ScaledEnvironment
-from wakeline.online.simulator import Purpose, seed_for
+from wakeline.online.world import Purpose, seed_for
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
 
@@ -24,6 +27,7 @@ _METRICS = {
     "critic_loss": "vf_loss",
     "kl_divergence": "mean_kl_loss",
     "entropy": "entropy",
+    "teacher_loss": "teacher_loss",
 }
 
 
@@ -59,12 +63,13 @@ class Ppo:
             raise Refusal(failure)
         steps = sum(tally.steps for tally in tallies)
         self._progress.steps += steps
-        self._progress.returns += [total for tally in tallies for total in tally.returns]
+        for tally in tallies:
+            self._progress.note(tally.returns, *tally.figures)
         with torch.no_grad():
             for ours, theirs in self._actor_pairs():
                 ours.copy_(theirs)
         learned = result["learners"][DEFAULT_MODULE_ID]
-        metrics = {name: float(learned[key]) for name, key in _METRICS.items()}
+        metrics = {name: float(learned[key]) for name, key in _METRICS.items() if key in learned}
         return self._count_updates() - updates_before, metrics | {
             "rollout_hosts": len({t.host for t in tallies if t.steps})
         }
@@ -75,8 +80,9 @@ class Ppo:
     def _actor_pairs(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each of our layers, and a view of RLlib's in the same shape."""
         module = self._own.module[DEFAULT_MODULE_ID]
-        theirs = [*module.encoder.actor_encoder.parameters(), *module.pi.parameters()]
-        return [(ours, torch.atleast_2d(own.t())[None]) for ours, own in zip(self._learner.actor, theirs, strict=True)]
+        plain = [*module.encoder.actor_encoder.parameters(), *module.pi.parameters()]
+        theirs = [*module.recurrent, *(torch.atleast_2d(own.t())[None] for own in plain)]
+        return list(zip(self._learner.actor, theirs, strict=True))
 
     def state(self) -> State:
         """As plain tensors: RLlib's own checkpoints are pickles."""
@@ -112,14 +118,19 @@ def _config(job: Job, problem: SimulatedProblem, workers: int, seed: int, device
     network = DefaultModelConfig(
         fcnet_hiddens=[train.hidden_units] * train.number_of_layers, fcnet_activation="relu", vf_share_layers=False
     )
+    shape = {name: getattr(problem.config, name) for name in ("states", "features")}
+    shape["history"] = problem.config.history and list(problem.config.history)
+    module = RLModuleSpec(ppo_module.Module, model_config=asdict(network) | shape, catalog_class=ppo_module.Catalog)
     # A worker needs a long enough stretch from each of its copies to estimate advantages.
     copies = max(1, min(spec.copies, job.steps_per_round // (32 * max(1, workers))))
-    given = {"simulator": problem.simulator, "scaling": problem.scaling}
+    given: dict[str, object] = {"simulator": problem.simulator, "scaling": problem.scaling}
+    given["teacher"] = problem.simulator.world.teacher if train.teacher_weight else None
     return (
         PPOConfig()
         .environment(ScaledEnvironment, env_config=given, normalize_actions=False, disable_env_checking=True)
         .env_runners(num_env_runners=workers, num_envs_per_env_runner=copies, sample_timeout_s=None)
         .learners(num_gpus_per_learner=int(device.type == "cuda"), local_gpu_idx=device.index or 0)
+        .learners(learner_class=ppo_module.Learner, learner_config_dict={"teacher_weight": train.teacher_weight})
         .training(
             lr=train.actor_learning_rate,
             gamma=train.discount,
@@ -128,11 +139,12 @@ def _config(job: Job, problem: SimulatedProblem, workers: int, seed: int, device
             entropy_coeff=train.entropy_weight,
             minibatch_size=train.batch_size,
             train_batch_size_per_learner=job.steps_per_round,
-            lambda_=0.95,
-            clip_param=0.2,
+            lambda_=train.gae_lambda,
+            clip_param=train.clip_range,
+            grad_clip=train.gradient_clip,
             vf_clip_param=math.inf,  # RLlib's 10 stops the value network learning whenever it is far off.
         )
-        .rl_module(model_config=network)
+        .rl_module(rl_module_spec=module)
         .fault_tolerance(restart_failed_env_runners=False)
         .debugging(seed=seed, log_level="ERROR", log_sys_usage=False)
     )

@@ -1,20 +1,22 @@
 """What a run needs when there is a simulator to rate policies in."""
 
-import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from wakeline.learners.capture import Captured
 from wakeline.learners.population import Learner, Metrics, act
-from wakeline.online.simulator import Actor, Purpose, Simulator
+from wakeline.learners.recurrent import History
+from wakeline.online.simulator import Simulator, scores_of
+from wakeline.online.world import Purpose
 from wakeline.problem import Material, config_of
 from wakeline.scaled_log import ScaledLog
 from wakeline.warm_start import SavedModel
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
+from wakeline_core.policy import Actor
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,17 @@ class SimulatedProblem(Material):
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         """Greedy, and always on the same episodes, so that rounds and trials are comparable."""
         spec = self.simulator.spec
-        greedy = greedy_actor(learner, spec.copies)
+        greedy = greedy_actor(learner, spec.copies * self.simulator.world.agents)
 
         def actor(states: np.ndarray) -> np.ndarray:
             return self.scaling.logged_actions(greedy(self.scaling.states(states)))
 
         def measure() -> Metrics:
-            mean = np.nan
+            means = {"rating": np.nan}
             if learner.optimiser.values.isfinite().all():
-                mean = statistics.fmean(
-                    [e.total for e in self.simulator.play(actor, Purpose.VALIDATION, spec.validation_episodes)]
-                )
-            return {"rating": torch.tensor([mean], dtype=torch.float64, device=learner.device)}
+                scores = scores_of(self.simulator.play(actor, Purpose.VALIDATION, spec.validation_episodes))
+                means = {"rating": scores.returns.mean()} | {f"validation_{k}": v for k, v in scores.means.items()}
+            return {k: torch.tensor([v], dtype=torch.float64, device=learner.device) for k, v in means.items()}
 
         return measure
 
@@ -60,4 +61,6 @@ def simulated_problem(job: Job, log: ScaledLog, model: SavedModel | None, simula
             f"[online] buffer_capacity must hold a batch, and more than the logs. Raise it to {least:,} or more."
         )
     start = model.in_units_of(log.scaling, replay) if model else None
-    return SimulatedProblem(config_of(job, log), log.scaling, replay, start, simulator)
+    history = simulator.world.history if job.train.network == "recurrent" else None
+    config = replace(config_of(job, log), history=history and History(*history))
+    return SimulatedProblem(config, log.scaling, replay, start, simulator)

@@ -1,6 +1,6 @@
 """What has happened online so far, and what every way of learning online offers the run."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Protocol, Self
 
 import numpy as np
@@ -19,14 +19,26 @@ class Progress:
     returns: list[float] = field(default_factory=list)
     validations: list[tuple[int, float]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._figures: list[dict[str, np.ndarray]] = []
+
+    def note(self, returns: list[float], *figures: dict[str, np.ndarray]) -> None:
+        self.returns += returns
+        self._figures += figures
+
+    def take_figures(self) -> dict[str, float]:
+        """The means of the simulator's own measures, over the episodes since the last call."""
+        noted, self._figures = self._figures, []
+        return {name: float(np.concatenate([f[name] for f in noted]).mean()) for name in (noted[0] if noted else ())}
+
     def state(self) -> State:
-        return {f"progress.{name}": torch.tensor(value, dtype=torch.float64) for name, value in vars(self).items()}
+        return {f"progress.{name}": torch.tensor(value, dtype=torch.float64) for name, value in asdict(self).items()}
 
     @classmethod
     def restored(cls, state: State | None) -> Self:
         if not state:
             return cls()
-        iterations, steps, returns, validations = (state[f"progress.{name}"] for name in vars(cls()))
+        iterations, steps, returns, validations = (state[f"progress.{name}"] for name in asdict(cls()))
         return cls(
             int(iterations), int(steps), returns.tolist(), [(int(at), mean) for at, mean in validations.tolist()]
         )

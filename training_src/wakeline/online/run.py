@@ -55,6 +55,7 @@ class OnlineRun(Run):
             self._coach = self._coach or self._hire_coach()
             started, before = time.monotonic(), progress.steps
             updates, self._round = self._coach.train_round()
+            self._round |= progress.take_figures()
             self._round["steps_per_second"] = round((progress.steps - before) / (time.monotonic() - started), 1)
             self.updates, self._training = self.updates + updates, {}
         progress.iterations += 1

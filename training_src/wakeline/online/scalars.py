@@ -9,6 +9,7 @@ from wakeline.learners import DiscreteCQL
 from wakeline.learners.replay import Batch
 from wakeline.learners.scaling import Scaling
 from wakeline.online.progress import Progress
+from wakeline_core.result import Measured
 
 
 class Scalars:
@@ -22,7 +23,8 @@ class Scalars:
         group, step = ("Train", progress.steps) if progress.steps else ("Offline", updates)
         for name, value in (metrics | progress.counters()).items():
             self._writer.add_scalar(f"{group}/{name}", value, step)
-        self._writer.add_scalar("Valid/return", metrics["validation_return"], progress.steps)
+            if name.startswith("validation_"):
+                self._writer.add_scalar(f"Valid/{name.removeprefix('validation_')}", value, progress.steps)
         self._writer.flush()
 
     @torch.no_grad()
@@ -33,8 +35,10 @@ class Scalars:
             if values.isfinite().all():
                 self._writer.add_histogram(f"Q/{name}", values.double().cpu().numpy(), updates, bins=30)
 
-    def write_test(self, mean_return: float, steps: int) -> None:
-        self._writer.add_scalar("Test/return", mean_return, steps)
+    def write_test(self, measured: Measured, steps: int) -> None:
+        for name, value in {"return": measured.mean_return, **measured.figures}.items():
+            if value is not None:
+                self._writer.add_scalar(f"Test/{name}", value, steps)
 
     def close(self) -> None:
         self._writer.close()

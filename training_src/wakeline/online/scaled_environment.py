@@ -1,4 +1,4 @@
-"""The simulator in the learner's units, as RLlib's workers run it."""
+"""One lane of the simulator in the learner's units, as RLlib's workers run it."""
 
 import os
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from wakeline.learners.scaling import Scaling
-from wakeline.online.environment import Environment
 from wakeline.online.simulator import Simulator
+from wakeline.online.world import Purpose, Turn
 from wakeline_core.errors import Refusal
 
 HOST_VARIABLE = "SM_CURRENT_HOST"
@@ -20,11 +20,13 @@ class Tally:
     host: str = field(default_factory=lambda: os.environ.get(HOST_VARIABLE, ""))
     steps: int = 0
     returns: list[float] = field(default_factory=list)
+    figures: list[dict[str, np.ndarray]] = field(default_factory=list)
     failure: str | None = None
 
 
 class ScaledEnvironment(gym.Env):
-    """Continuous actions pass through tanh here, as they do in the exported policy.
+    """Continuous actions pass through tanh here, as they do in the exported policy. A teacher's advice follows the
+    state, as the place of its choice.
 
     RLlib would bury a simulator's failure in tracebacks from every worker. So it is put in the tally, and the
     round is filled with empty steps and thrown away.
@@ -33,8 +35,9 @@ class ScaledEnvironment(gym.Env):
     def __init__(self, given: dict[str, Any]) -> None:
         self._simulator: Simulator = given["simulator"]
         self._scaling: Scaling = given["scaling"]
-        self._inner: Environment | None = None
-        self._tally, self._return, self._nothing = Tally(), 0.0, np.zeros(len(self._scaling.state_mean), np.float32)
+        self._game = self._simulator.world.open(given["teacher"])
+        self._tally, self._return = Tally(), 0.0
+        self._nothing = np.zeros(len(self._scaling.state_mean) + bool(given["teacher"]), np.float32)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._nothing.shape)
         choices, actions = self._scaling.choices, self._scaling.action_min.shape
         self.action_space = (
@@ -42,37 +45,41 @@ class ScaledEnvironment(gym.Env):
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
         self._return = 0.0
         if not self._tally.failure:
             try:
-                self._inner = self._inner or Environment(self._simulator.spec)
-                return self._scaling.states(self._inner.reset(seed)).astype(np.float32), {}
+                return self._seen(self._game.begin(Purpose.TRAINING, int(self.np_random.integers(2**62)), range(1))), {}
             except Refusal as refusal:
                 self._tally.failure = str(refusal)
         return self._nothing, {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if self._inner and not self._tally.failure:
+        if not self._tally.failure:
             try:
-                return self._step(self._inner, action)
+                return self._step(action)
             except Refusal as refusal:
                 self._tally.failure = str(refusal)
         return self._nothing, 0.0, False, False, {}
 
-    def _step(self, inner: Environment, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        scaling = self._scaling
+    def _step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        scaling, tally = self._scaling, self._tally
         chosen = scaling.logged_actions(np.tanh(action)) if scaling.choices is None else scaling.choices[action]
-        state, reward, terminated, truncated = self._simulator.step(inner, chosen)
-        self._tally.steps, self._return = self._tally.steps + 1, self._return + reward
+        turn = self._game.step(self._simulator.for_the_world(chosen[None]))
+        terminated, truncated = bool(turn.terminated[0]), bool(turn.truncated[0])
+        tally.steps, self._return = tally.steps + 1, self._return + turn.reward.item()
         if terminated or truncated:
-            self._tally.returns.append(self._return)
-        paid = scaling.rewards(np.array(reward), np.array(terminated)).item()
-        return scaling.states(state).astype(np.float32), paid, terminated, truncated, {}
+            tally.returns.append(self._return)
+            tally.figures.append(self._game.figures())
+        return self._seen(turn), scaling.rewards(turn.reward, turn.terminated).item(), terminated, truncated, {}
+
+    def _seen(self, turn: Turn) -> np.ndarray:
+        advice = [] if turn.advice is None else [self._simulator.choices_for(turn.advice)]
+        return np.concatenate([self._scaling.states(turn.state[0]), *advice], dtype=np.float32)
 
     def take_tally(self) -> Tally:
         tally, self._tally = self._tally, Tally()
         return tally
 
     def close(self) -> None:
-        if self._inner:
-            self._inner.close()
+        self._game.close()

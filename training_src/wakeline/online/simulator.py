@@ -1,77 +1,99 @@
 """The job's simulator in the log's units, and whole episodes in it."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.environment import Environment, Step
+from wakeline.online.playing import Playing
+from wakeline.online.world import Purpose, World
 from wakeline_core.online_job import SimulatorSpec
+from wakeline_core.policy import Actor
 
-Actor = Callable[[np.ndarray], np.ndarray]
-
-
-class Purpose(IntEnum):
-    """Each has seeds of its own, so that no test episode was trained or validated on."""
-
-    TRAINING, VALIDATION, TEST, PROBE, COLLECTION, COMPARISON, EXPLORATION = range(7)
+Games = Generator[Playing, None, None]
 
 
-def seed_for(purpose: Purpose, *numbers: int) -> int:
-    return int(np.random.SeedSequence([purpose, *numbers]).generate_state(1)[0] >> 1)
+class Scores(NamedTuple):
+    """Of each episode."""
+
+    returns: np.ndarray
+    figures: dict[str, np.ndarray]
+
+    @property
+    def means(self) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self.figures.items()}
 
 
-class Episode(NamedTuple):
-    steps: int
-    total: float  # Undiscounted.
-    terminated: bool
-    # Only if it was recorded: the states, one more than the actions and the rewards.
-    states: list[np.ndarray]
-    actions: list[np.ndarray]
-    rewards: list[float]
+def scores_of(games: Iterable[Playing]) -> Scores:
+    returns, figures = zip(*((playing.returns, playing.game.figures()) for playing in games), strict=True)
+    return Scores(np.concatenate(returns), {name: np.concatenate([f[name] for f in figures]) for name in figures[0]})
 
 
 @dataclass(frozen=True)
 class Simulator:
-    spec: SimulatorSpec
-    step_limit: int
-    # From the job's actions to the environment's: `gain * action + shift`, or for discrete ones, value to value.
+    world: World
+    # From the job's actions to the world's: `gain * action + shift`, or for discrete ones, value to value.
     gain: np.ndarray
     shift: np.ndarray
-    own_values: dict[float, int] | None
+    values: np.ndarray | None = None  # [2, choices]: the job's and the world's, both rising.
 
-    def step(self, environment: Environment, action: np.ndarray) -> Step:
-        if self.own_values is None:
-            return environment.step(self.gain * action + self.shift)
-        values, chosen = self.own_values, float(action[0])
-        nearest = chosen if chosen in values else min(values, key=lambda value: abs(value - chosen))
-        return environment.step(np.array([values[nearest]]))
+    @property
+    def spec(self) -> SimulatorSpec:
+        return self.world.spec
 
-    def play(
-        self, actor: Actor, purpose: Purpose, count: int, seed: int = 0, record: bool = False
-    ) -> Generator[Episode, None, None]:
-        """The same episodes for every actor. Several copies step together, so that it is asked in batches."""
-        with ExitStack() as stack:
-            copies = [stack.enter_context(closing(Environment(self.spec))) for _ in range(min(count, self.spec.copies))]
-            for first in range(0, count, len(copies)):
-                seeds = [seed_for(purpose, seed, number) for number in range(first, min(count, first + len(copies)))]
-                yield from self._together(actor, copies, seeds, record)
+    def for_the_world(self, actions: np.ndarray) -> np.ndarray:
+        if self.values is None:
+            return self.gain * actions + self.shift
+        return self.values[1, np.abs(actions - self.values[0]).argmin(axis=1), None]
 
-    def _together(self, actor: Actor, copies: list[Environment], seeds: Sequence[int], record: bool) -> list[Episode]:
-        now = {place: copies[place].reset(seed) for place, seed in enumerate(seeds)}
-        episodes = [Episode(0, 0.0, False, [state], [], []) for state in now.values()]
-        while now:
-            for place, action in zip(list(now), actor(np.array(list(now.values()))), strict=True):
-                step, (steps, total, _, states, actions, rewards) = self.step(copies[place], action), episodes[place]
-                episodes[place] = Episode(steps + 1, total + step.reward, step.terminated, states, actions, rewards)
-                if record:
-                    states.append(step.state)
-                    actions.append(action)
-                    rewards.append(step.reward)
-                now[place] = step.state
-                if step.terminated or step.truncated:
-                    del now[place]
-        return episodes
+    def choices_for(self, advice: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
+        """The place of the nearest choice. With `random`, of one on either side, so that the mean is the advice."""
+        assert self.values is not None
+        place = np.interp(advice[:, 0], self.values[1], np.arange(self.values.shape[1]))
+        return (place + (random.random(len(place)) if random else 0.5)).astype(int)
+
+    def play(self, actor: Actor, purpose: Purpose, count: int, seed: int = 0, record: bool = False) -> Games:
+        """Each game as it ends. The episodes are the same for every actor."""
+        return self.drive(lambda playing: actor(playing.states), purpose, count, seed, record)
+
+    def follow(self, rule: str, purpose: Purpose, count: int, record: bool = False) -> Games:
+        """The rule itself, whose actions may lie between the job's choices."""
+        return self._games(lambda playing: (playing.advice, playing.advice), purpose, count, 0, record, rule, record)
+
+    def drive(
+        self,
+        choose: Callable[[Playing], np.ndarray],
+        purpose: Purpose,
+        count: int,
+        seed: int = 0,
+        record: bool = False,
+        rule: str | None = None,
+    ) -> Games:
+        """`choose` gives the job's actions, and may go by the `rule`'s advice."""
+
+        def both(playing: Playing) -> tuple[np.ndarray, np.ndarray]:
+            return self.for_the_world(actions := choose(playing)), actions
+
+        return self._games(both, purpose, count, seed, record, rule, observe=True)
+
+    def _games(
+        self,
+        choose: Callable[[Playing], tuple[np.ndarray, np.ndarray]],
+        purpose: Purpose,
+        count: int,
+        seed: int,
+        record: bool,
+        rule: str | None,
+        observe: bool,
+    ) -> Games:
+        count = self.world.episodes(purpose, count)
+        with closing(self.world.open(rule, observe)) as game:
+            for first in range(0, count, self.spec.copies):
+                playing = Playing(self.world, game, purpose, seed, range(first, min(count, first + self.spec.copies)))
+                while not playing.over:
+                    moves = playing.step(*choose(playing))
+                    if record:
+                        playing.record.append(moves)
+                yield playing

@@ -11,7 +11,7 @@ from wakeline_core.aws.deployment import ACTIVE, Deployment, score
 from wakeline_core.aws.records import Outcome, outcome_key, run_key
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder, write_atomically
-from wakeline_core.result import REPORT_FILE, gain_text
+from wakeline_core.result import REPORT_FILE
 
 SHOWN_TRIALS = 10
 
@@ -43,7 +43,7 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
         files = {}
         if best := _best_so_far(deployment, trials):
             files, result = best.files, best.result
-            yield f"The best trial's verdict: {result.verdict}, {gain_text(result.gain)}. {result.reason}"
+            yield f"The best trial's verdict: {result.verdict}, {result.gain_text}. {result.reason}"
     if deployment.registry:
         approved = deployment.registry.approved()
         yield f"Version {approved[-1].number} is the approved one now." if approved else "No version is approved now."

@@ -10,10 +10,12 @@ import tomlkit
 
 from wakeline.logs import read_logs
 from wakeline.logs.files.sources import Sources
+from wakeline.online.world import open_world
 from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.plan import Submission
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
+from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 
@@ -35,24 +37,36 @@ def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], d
 
 
 def _submission(job: Job, bucket: str) -> Submission:
-    files: dict[str, Path] = {}
-    logs = None
-    if job.has_logs and "://" not in job.logs.path:
-        # A fault is cheaper to find here than in every trial. Only a simulator's trial knows its actions.
-        if job.actions or not job.simulator:
-            read_logs(job).require_usable()
+    selections: dict[str, Selection] = {}
+    files: dict[S3Uri, Path] = {}
+
+    def on_s3(channel: str, location: str) -> str:
+        if "://" in location:
+            return location
         with tempfile.TemporaryDirectory() as scratch:
-            files = {file.relative: file.path for file in Sources(job.logs.path, Path(scratch)).listed()}
-        digests = {name: _digest(path) for name, path in files.items()}
+            paths = {file.relative: file.path for file in Sources(location, Path(scratch)).listed()}
+        digests = {name: _digest(path) for name, path in paths.items()}
         # Addressed by content, and apart from the deployment's own logs.
         prefix = S3Uri(bucket, f"uploads/{hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32]}/")
-        objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in files.items())
-        logs, job = Selection(prefix, "*", objects), job.with_logs(path=str(prefix))
+        objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in paths.items())
+        selections[channel] = Selection(prefix, "*", objects)
+        files.update({S3Uri(bucket, prefix.key + name): path for name, path in paths.items()})
+        return str(prefix)
+
+    # A fault is cheaper to find here than in every trial. Only a simulator's trial knows its actions.
+    if job.has_logs:
+        if "://" not in job.logs.path and (job.actions or not job.simulator):
+            read_logs(job).require_usable()
+        job = job.with_logs(path=on_s3(TRAIN_CHANNEL, job.logs.path))
+    if job.simulator and (data := job.simulator.data):
+        if not any("://" in path for path in data.values()):
+            open_world(job.simulator)
+        job = job.with_simulator(data={name: on_s3(data_channel(name), path) for name, path in data.items()})
     document = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     code = {}
     if job.simulator and job.simulator.path and "://" not in job.simulator.path:
         code = _python_in(Path(document["simulator"].pop("path")))
-    return Submission(tomlkit.dumps(document).encode(), logs, list(files.values()), code)
+    return Submission(tomlkit.dumps(document).encode(), selections, files, code)
 
 
 def _python_in(folder: Path) -> dict[str, bytes]:

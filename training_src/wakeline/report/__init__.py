@@ -3,16 +3,18 @@
 import jinja2
 
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import Actor, Assessment
+from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import can_rank
 from wakeline.report import charts
+from wakeline.report.drawing import MOST_PANELS
+from wakeline_core.policy import Actor
 from wakeline_core.result import STOP_REASONS, Result
 
 MOST_CANDIDATES = 10
 
 HEADLINES = {
-    "better": "Better than the logged controller",
-    "worse": "Worse than the logged controller",
+    "better": "Better than {}",
+    "worse": "Worse than {}",
     "cannot_tell": "Cannot tell whether it is better",
 }
 LEARNERS = {"cql": "CQL", "td3bc": "TD3+BC", "iql": "IQL", "bc": "Cloning", "dqn": "DQN", "ppo": "PPO"}
@@ -27,22 +29,25 @@ DOUBTS = {
 }
 
 
-def _render(name: str, result: Result, **values: object) -> str:
-    loader = jinja2.PackageLoader(__name__, "")
+def _render(template: str, result: Result, **values: object) -> str:
+    loader = jinja2.PackageLoader("wakeline", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"number": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"}
-    return environment.get_template(f"{name}.html.jinja").render(
+    against = result.yardstick.against
+    return environment.get_template(template).render(
         result=result,
-        headline="Measured in the simulator" if result.logged_return is None else HEADLINES[result.verdict],
+        headline="Measured in the simulator"
+        if result.cause == "no_logs"
+        else HEADLINES[result.verdict].format(against),
         learners=LEARNERS,
-        gain_chart=charts.gain(result.gain) if result.gain else None,
+        gain_chart=charts.gain(result.gain, against) if result.gain else None,
         **values,
     )
 
 
-def render_measured_report(result: Result) -> str:
+def render_measured_report(result: Result, template: str, shown: dict[str, object]) -> str:
     chart = charts.learning(result.online, result.logged_return) if result.online else None
-    return _render("measured", result, stops=STOP_REASONS, learning_chart=chart)
+    return _render(template, result, stops=STOP_REASONS, learning_chart=chart, **shown)
 
 
 def render_report(result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> str:
@@ -52,7 +57,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
     best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
     shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
     return _render(
-        "modelled",
+        "report/modelled.html.jinja",
         result,
         doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
         candidates=shown,
@@ -60,7 +65,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
         beyond_share=assessment.beyond_share,
         can_rank=can_rank(evidence),
         checks=evidence.checks,
-        most_panels=charts.MOST_PANELS if evidence.log.dataset.present_states > charts.MOST_PANELS else None,
+        most_panels=MOST_PANELS if evidence.log.dataset.present_states > MOST_PANELS else None,
         curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
         actions_chart=charts.actions(evidence.log, actor),
         forecasts_chart=charts.forecasts(evidence),

@@ -1,74 +1,31 @@
-"""The report's charts, each as the address of an inline SVG image."""
+"""The charts of a verdict."""
 
-import base64
-import io
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import Actor, Assessment
+from wakeline.judge.interval import Assessment
+from wakeline.report.drawing import LOGGED, MODEL, POLICY, WIDTH_INCHES, image, panels_for, styled
 from wakeline.scaled_log import ScaledLog
+from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, OnlineRecord, Result
 
-LOGGED, POLICY, MODEL = "#8a94a0", "#0b66c3", "#c2570c"
 LEARNER_COLOURS = {"cql": POLICY, "td3bc": MODEL, "iql": "#7a4fc0", "bc": "#18825a", "dqn": POLICY}
-MOST_PANELS, COLUMNS = 12, 3
-WIDTH_INCHES = 9
-_STYLE = {
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlesize": 10,
-    "font.size": 9,
-    "legend.frameon": False,
-    "svg.fonttype": "none",  # The browser's fonts cover more scripts than matplotlib's.
-    "svg.hashsalt": "wakeline",
-    "text.parse_math": False,  # A dollar in a column's name is a dollar.
-}
-styled = matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
-
-
-def _image(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # About those missing glyphs.
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _panels(titles: Sequence[str], height: float = 2.0) -> tuple[Figure, list[Axes]]:
-    """With fixed margins: a computed layout takes longer than all the drawing."""
-    titles = titles[:MOST_PANELS]
-    columns = min(COLUMNS, max(2, len(titles)))
-    rows = -(-len(titles) // columns)
-    figure = Figure((WIDTH_INCHES, rows * height + 0.4))
-    inch = 1 / figure.get_figheight()
-    grid = figure.add_gridspec(
-        rows, columns, left=0.08, right=0.98, top=1 - 0.3 * inch, bottom=0.5 * inch, wspace=0.3, hspace=0.55
-    )
-    panels = [figure.add_subplot(grid[index]) for index in range(len(titles))]
-    for panel, title in zip(panels, titles, strict=True):
-        panel.set_title("".join(filter(str.isprintable, title))[:36], loc="left")
-        panel.xaxis.set_major_locator(MaxNLocator(4))
-        panel.yaxis.set_major_locator(MaxNLocator(3))
-    return figure, panels
 
 
 @styled
-def gain(interval: Gain) -> str:
+def gain(interval: Gain, against: str) -> str:
     figure = Figure((WIDTH_INCHES, 1.1))
     axes = figure.add_axes((0.03, 0.28, 0.94, 0.48), ylim=(-1, 1), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.axvline(0, color="#333")
-    axes.annotate("logged controller", (0, 1), xytext=(0, 4), textcoords="offset points", ha="center")
+    axes.annotate(against.removeprefix("the "), (0, 1), xytext=(0, 4), textcoords="offset points", ha="center")
     axes.plot([interval.low, interval.high], [0, 0], color=POLICY, linewidth=10, alpha=0.35, solid_capstyle="butt")
     axes.plot(interval.estimate, 0, "o", color=POLICY)
     axes.margins(x=0.12)
-    return _image(figure)
+    return image(figure)
 
 
 @styled
@@ -99,13 +56,16 @@ def curves(result: Result, names: Mapping[str, str]) -> str:
     span = max(abs((result.estimated_return or 0) - result.logged_return), 0.2 * abs(best), 1e-9)
     axes.set_ylim(max(axes.get_ylim()[0], best - 2.5 * span), best + 0.15 * span)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
-    return _image(figure)
+    return image(figure)
 
 
 @styled
 def learning(online: OnlineRecord, logged_return: float | None) -> str:
-    figure, (validation, training) = _panels(["Validation, by simulator step", "Training, by episode"], height=2.6)
+    figure, (validation, training) = panels_for(["Validation, by simulator step", "Training, by episode"], height=2.6)
     steps, means = np.transpose(online.validations)
+    if not online.steps:
+        figure, (validation,) = panels_for(["Validation, by iteration"], height=2.6)
+        steps = np.arange(1, len(means) + 1)
     validation.plot(steps, means, ".-", color=POLICY)
     validation.plot(steps[means.argmax()], means.max(), "k*", markersize=13)
     if logged_return is not None:
@@ -117,7 +77,7 @@ def learning(online: OnlineRecord, logged_return: float | None) -> str:
         smoothed = np.convolve(returns, np.ones(window) / window, "valid")
         training.plot(episodes[window - 1 :], smoothed, color=POLICY, label=f"mean of {window}")
         training.legend()
-    return _image(figure)
+    return image(figure)
 
 
 @styled
@@ -125,7 +85,7 @@ def actions(log: ScaledLog, actor: Actor) -> str:
     dataset, random = log.dataset, np.random.default_rng(0)
     rows = random.permutation(np.flatnonzero(log.held_out))[:400]
     logged, chosen = dataset.transitions.action[rows], actor(dataset.transitions.state[rows])
-    figure, panels = _panels(dataset.action_names, height=2.5)
+    figure, panels = panels_for(dataset.action_names, height=2.5)
     for column, panel in enumerate(panels):
         limits = np.array([dataset.action_min[column], dataset.action_max[column]])
         # Discrete actions would all fall on the same few dots.
@@ -133,7 +93,7 @@ def actions(log: ScaledLog, actor: Actor) -> str:
         panel.plot(limits, limits, color=LOGGED)
         panel.plot(logged[:, column] + jitter[0], chosen[:, column] + jitter[1], ".", color=POLICY, alpha=0.35)
         panel.set(xlabel="logged", ylabel="policy")
-    return _image(figure)
+    return image(figure)
 
 
 @styled
@@ -144,19 +104,19 @@ def forecasts(evidence: Evidence) -> str:
         np.flatnonzero(~evidence.simulation.external.numpy()[: evidence.log.dataset.present_states]),
     )
     modelled = modelled if len(modelled) else np.arange(start.shape[1])
-    figure, panels = _panels([evidence.log.dataset.state_names[column] for column in modelled])
+    figure, panels = panels_for([evidence.log.dataset.state_names[column] for column in modelled])
     for series, style, colour in ((logged, "-", LOGGED), (predicted, "--", MODEL)):
         states = scaling.logged_states(np.concatenate([start[None, :4], series[:, :4]]))
         for column, panel in zip(modelled, panels, strict=False):
             panel.plot(states[..., column], style, color=colour, linewidth=3 if colour == LOGGED else 1.2)
             panel.set_xlabel("steps ahead")
-    return _image(figure)
+    return image(figure)
 
 
 @styled
 def coverage(log: ScaledLog, assessment: Assessment) -> str:
     logged, visited = log.dataset.transitions.state, log.scaling.logged_states(assessment.states.numpy())
-    figure, panels = _panels(log.dataset.state_names[: log.dataset.present_states], height=1.7)
+    figure, panels = panels_for(log.dataset.state_names[: log.dataset.present_states], height=1.7)
     for column, panel in enumerate(panels):
         both = np.concatenate([logged[:, column], visited[:, column]])
         padding = 1e-6 * np.abs(both).max() or 1  # For a column that is constant, or is but for rounding.
@@ -166,4 +126,4 @@ def coverage(log: ScaledLog, assessment: Assessment) -> str:
             panel.stairs(shares, edges, color=colour, fill=fill, alpha=0.5 if fill else 1, linewidth=1.5)
         panel.set_yticks([])
         panel.spines["left"].set_visible(False)
-    return _image(figure)
+    return image(figure)

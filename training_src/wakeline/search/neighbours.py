@@ -13,7 +13,7 @@ def population_around(job: Job) -> list[Outcome]:
     first = Outcome.untrained(job, 0, job.train.algorithm, {})
     given = first.candidate.settings
     spans = {}
-    for name, span in job.ranges.items():
+    for name, span in job.tune.ranges.items():
         if name in given and (low := max(span.min, given[name] / REACH)) < (high := min(span.max, given[name] * REACH)):
             spans[name] = low, high
     others = (job.train.population or 1) - 1

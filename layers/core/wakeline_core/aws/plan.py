@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass, field, replace
+import posixpath
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ from wakeline_core.aws.trial import (
     SERVING_CHANNEL,
     SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
+    data_channel,
     job_from_names,
 )
 from wakeline_core.errors import Refusal
@@ -39,17 +41,17 @@ LARGEST_JOB_FILE_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Submission:
-    """A job file from a laptop, and its logs if they are not on S3 yet."""
+    """A job file from a laptop, and those of its files that are not on S3 yet."""
 
     job_file: bytes
-    logs: Selection | None
-    files: list[Path]  # One for each object of `logs`.
-    code: dict[str, bytes] = field(default_factory=dict)  # The simulator's files, by relative path.
+    selections: dict[str, Selection]  # By channel.
+    files: dict[S3Uri, Path]
+    code: dict[str, bytes]  # The simulator's files, by relative path.
 
     def upload(self, s3: Any) -> None:
-        for item, path in zip(self.logs.objects if self.logs else (), self.files, strict=True):
+        for uri, path in self.files.items():
             try:
-                s3.upload_file(str(path), self.logs and self.logs.prefix.bucket, item.key)
+                s3.upload_file(str(path), uri.bucket, uri.key)
             except (Boto3Error, OSError) as error:
                 raise Refusal(f"Cannot upload {path}: {error}. It needs s3:PutObject under uploads/.") from None
 
@@ -93,8 +95,15 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
 
+    _require_in_the_image(job, settings, str(job_uri))
+
+    def selected(channel: str, location: str, what: str) -> Selection:
+        return (submission and submission.selections.get(channel)) or storage.select(s3, S3Uri.parse(location), what)
+
     location = job.logs.path if "://" in job.logs.path else settings.data_location
-    logs = ((submission and submission.logs) or storage.select(s3, S3Uri.parse(location))) if job.has_logs else None
+    logs = selected(TRAIN_CHANNEL, location, "logs") if job.has_logs else None
+    named = job.simulator.data if job.simulator else {}
+    data = {name: selected(data_channel(name), _beside(str(job_uri), path), name) for name, path in named.items()}
     model_etag = _head(s3, S3Uri.parse(event.input_model_uri))["ETag"] if event.input_model_uri else None
     bucket = S3Uri(settings.bucket, "")
     with storage.explained(bucket):
@@ -103,6 +112,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo")
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
+    channels |= {data_channel(name): str(selection.prefix) for name, selection in data.items()}
     if submission and submission.code:
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in submission.code.items()}
         folder = _staged(settings, json.dumps(digests).encode(), "")
@@ -138,6 +148,8 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     }
     if logs and logs.pattern != "*":
         static["logs_pattern"] = json.dumps(logs.pattern)  # Bare, a file named 2026 would parse as a number.
+    if data:
+        static["data_patterns"] = {name: own.pattern for name, own in data.items() if own.pattern != "*"}
     if settings.group:  # Always, since a parent job must have had the same hyperparameters.
         static["cold_if_unfit"] = not event.input_model_uri
     if job_file is None:
@@ -148,6 +160,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds"})
     contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
     contents += [channels[SIMULATOR_CHANNEL]] if SIMULATOR_CHANNEL in channels else []
+    contents += [repr(data)] if data else []
     run = Run(
         name=_name(iterations, [settings.bucket, event.id] if event.id else contents),
         logs_at=str(logs.prefix) if logs else "",
@@ -159,6 +172,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         group=settings.group,
         notes=notes,
         hosts=hosts,
+        data={name: (str(own.prefix), list(own.objects)) for name, own in data.items()},
     )
     if hosts > 1:
         static["ray_token_parameter"] = parameter_name(run.name)
@@ -189,6 +203,23 @@ def _job_from_settings(settings: Settings) -> Job:
             f"The launcher's settings: {missing} is missing. Set it to names with commas between, or give a job file."
         )
     return job_from_names(settings.data_location, settings.states, settings.actions)
+
+
+def _require_in_the_image(job: Job, settings: Settings, origin: str) -> None:
+    task = job.simulator and job.simulator.task
+    if task and task.extra and not (settings.image or settings.is_local):
+        raise Refusal(
+            f"{origin}: this simulator needs the {task.extra} extra, which cannot be installed in SageMaker's image. "
+            "Launch the job that wakeline collect writes with its logs, or name your own image in TRAINING_IMAGE_URI."
+        )
+
+
+def _beside(job_uri: str, path: str) -> str:
+    """A path in a job file on S3 is relative to that file, as on a disk."""
+    if "://" in path:
+        return path
+    job = S3Uri.parse(job_uri)
+    return str(S3Uri(job.bucket, posixpath.normpath(posixpath.join(posixpath.dirname(job.key), path))))
 
 
 def _head(s3: Any, uri: S3Uri) -> dict[str, Any]:

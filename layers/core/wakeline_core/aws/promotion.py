@@ -17,10 +17,10 @@ from wakeline_core.aws.deployment import ACTIVE, Deployment, score
 from wakeline_core.aws.records import APPROVALS, Approvals, Outcome, Run, error_code, outcome_key, run_key
 from wakeline_core.aws.registry import APPROVED, PENDING, REJECTED, Registry
 from wakeline_core.errors import Refusal
-from wakeline_core.result import REPORT_FILE, Result, gain_text
+from wakeline_core.result import REPORT_FILE, Result
 
 MOST_ARTIFACTS_TRIED = 10
-_CONTENT_TYPES = {"onnx": "application/octet-stream", "json": "application/json", "html": "text/html; charset=utf-8"}
+_CONTENT_TYPES = {"json": "application/json", "html": "text/html; charset=utf-8"}
 _STATUS_WORDS = {APPROVED: "is approved", PENDING: "waits for approval", REJECTED: "is rejected"}
 
 
@@ -157,7 +157,8 @@ class _Promotion:
 
         store, verdicts = self.deployment.store, _verdicts(artifact.result)
         for file, content in artifact.files.items():
-            store.put(run_key(self.name, file), content, ContentType=_CONTENT_TYPES[file.rpartition(".")[2]])
+            kind = _CONTENT_TYPES.get(file.rpartition(".")[2], "application/octet-stream")
+            store.put(run_key(self.name, file), content, ContentType=kind)
         image = job["TrainingJobDefinition"]["AlgorithmSpecification"]["TrainingImage"]
         version = self.registry.register(self.name, artifact, image, status, " ".join(verdicts))
         subject = f"version {version.number} {_STATUS_WORDS[version.status]}"
@@ -195,7 +196,7 @@ class _Promotion:
 
 
 def _verdicts(result: Result) -> list[str]:
-    lines = [f"Against the logged controller: {result.verdict}, {gain_text(result.gain)}. {result.reason}"]
+    lines = [f"Against {result.yardstick.against}: {result.verdict}, {result.gain_text}. {result.reason}"]
     if rival := result.versus_serving:
-        lines.append(f"Against version {rival.version}: {rival.verdict}, {gain_text(rival.gain)}. {rival.reason}")
+        lines.append(f"Against version {rival.version}: {rival.verdict}, {rival.gain_text}. {rival.reason}")
     return lines

@@ -30,6 +30,14 @@ class Run(Record):
     group: str | None  # The model package group that its winner goes to.
     notes: list[str] = []
     hosts: int = 1
+    data: dict[str, tuple[str, list[S3Object]]] = {}  # The same as for the logs, for each of `[simulator.data]`.
+
+    def reads_nothing_new(self, earlier: "Run") -> bool:
+        ours, theirs = ({"": (run.logs_at, run.logs)} | run.data for run in (self, earlier))
+        return ours.keys() == theirs.keys() and all(
+            prefix == theirs[name][0] and set(objects) <= set(theirs[name][1])
+            for name, (prefix, objects) in ours.items()
+        )
 
 
 class Entry(BaseModel):

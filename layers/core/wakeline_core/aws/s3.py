@@ -83,7 +83,7 @@ def relative_key(key: str, prefix: S3Uri) -> str:
     return key[prefix.key.rfind("/") + 1 :]
 
 
-def select(s3: Any, uri: S3Uri) -> Selection:
+def select(s3: Any, uri: S3Uri, what: str = "logs") -> Selection:
     """One object, else a folder, else a glob or plain prefix. So `logs` does not take `logs-old/`."""
     stem = _WILDCARD.split(uri.key)[0]
     found = [item for item in list_objects(s3, S3Uri(uri.bucket, stem)) if item.size]
@@ -97,7 +97,7 @@ def select(s3: Any, uri: S3Uri) -> Selection:
         pattern = "*" if stem == uri.key else relative_key(uri.key, prefix)
         objects = [item for item in found if _matches(relative_key(item.key, prefix), pattern)]
     if not objects:
-        raise Refusal(f"There are no logs at {uri}. Upload them, or correct the address.")
+        raise Refusal(f"There are no {what} at {uri}. Upload them, or correct the address.")
     return Selection(prefix, pattern, tuple(objects))
 
 

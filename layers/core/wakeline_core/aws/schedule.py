@@ -65,9 +65,7 @@ class Schedule:
             if earlier and entry.routine and (outcome or job):
                 ended.append((earlier, bool(outcome and outcome.version is None)))
 
-        same_logs = [
-            (old, failed) for old, failed in ended if old.logs_at == run.logs_at and set(run.logs) <= set(old.logs)
-        ]
+        same_logs = [(old, failed) for old, failed in ended if run.reads_nothing_new(old)]
         # A failure may have been SageMaker's, or may have been mended since.
         failures = [old for old, failed in same_logs if failed and (old.job_file, old.code) == (run.job_file, run.code)]
         succeeded = [old for old, failed in same_logs if not failed]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from wakeline_core.job import Job, Names, Objective, TrainSpec
+from wakeline_core.job import Job, Objective, TrainSpec
+from wakeline_core.strict import Names
 
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
 # The list of the run's logs; the policy that serves; and, in a comparison, the run's winner.
@@ -22,11 +23,17 @@ class Hyperparameters(TrainSpec):
     state_names: Names | None = None
     action_names: Names | None = None
     logs_pattern: str | None = None
+    data_patterns: dict[str, str] = Field(default_factory=dict)
     objective: Objective | None = None
     model_updates: int | None = Field(None, ge=1)
     cold_if_unfit: bool = False
     serving_version: int | None = Field(None, ge=1)
     ray_token_parameter: str | None = None
+
+
+def data_channel(name: str) -> str:
+    """For one of `[simulator.data]`."""
+    return f"data_{name}"
 
 
 def channel_folder(environment: Mapping[str, str], name: str) -> Path | None:

@@ -15,7 +15,7 @@ from wakeline.logs.files.table import loosely, require_few_enough_columns
 from wakeline.logs.files.text import Text
 from wakeline.logs.files.timestamps import is_timestamp
 from wakeline_core.errors import Refusal
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 MOST_TITLE_LINES = 100
 _SNIFFED_LINES, _SURELY_DATA = 30, 4

@@ -18,7 +18,7 @@ from wakeline.logs.files.table import Table
 from wakeline.logs.files.text import Text
 from wakeline.logs.files.workbook import sheets
 from wakeline_core.errors import Refusal
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 _UNREAD = {
     (b"\xd0\xcf\x11\xe0",): "an old Excel file, or one with a password. Save it as .xlsx or CSV",

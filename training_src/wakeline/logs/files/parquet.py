@@ -13,7 +13,7 @@ from wakeline.logs.files.sources import LogFile
 from wakeline.logs.files.sql_table import Source, SqlTable, identifier
 from wakeline.logs.files.table import Table, require_few_enough_columns, require_few_enough_values
 from wakeline_core.errors import Refusal
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 _ARRAY_COLUMNS = ("obs", "new_obs", "actions")
 

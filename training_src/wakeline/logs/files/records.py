@@ -11,7 +11,7 @@ from wakeline.logs.files.sql_table import DAMAGED, WHOLE, Source, SqlTable, iden
 from wakeline.logs.files.table import Table
 from wakeline.logs.files.text import Text
 from wakeline_core.errors import Refusal
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 LONGEST_FIRST_LINE = 2**28
 _RECORDS_FOR_KEYS = 200

@@ -1,4 +1,4 @@
-"""RLlib's SampleBatch JSON: each line holds one step, or columns for several."""
+"""RLlib's SampleBatch JSON: each line holds one step, or columns for several, of one agent or many."""
 
 import json
 import re
@@ -41,11 +41,20 @@ def objects_in(text: str) -> Iterator[tuple[dict[str, Any], int]]:
         yield record, end
 
 
+def _batches(record: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
+    """A MultiAgentBatch holds one for each policy. None for one that is damaged."""
+    if record.get("type") != "MultiAgentBatch":
+        yield record
+        return
+    batches = record.get("policy_batches")
+    for policy, batch in batches.items() if isinstance(batches, dict) else [("", None)]:
+        yield {"agent_index": policy} | batch if isinstance(batch, dict) else None
+
+
 class SampleBatchTable:
     def __init__(self, file: LogFile, first_record: dict[str, Any]) -> None:
-        if first_record.get("type") == "MultiAgentBatch":
-            raise Refusal(f"{file.name} holds multi-agent batches. Export one agent's SampleBatch instead.")
-        self.name, self._path, self.columns = file.name, file.path, list(first_record)
+        self.name, self._path = file.name, file.path
+        self.columns = list(next(filter(None, _batches(first_record)), first_record))
         self.optional = False
 
     def sample(self) -> dict[str, list[str]]:
@@ -85,7 +94,7 @@ class SampleBatchTable:
                 read_to = 0
                 for record, end in objects_in(line):
                     read_to = end
-                    yield number, record
+                    yield from ((number, batch) for batch in _batches(record))
                 if line[read_to:].strip(" \t\n,[]"):
                     yield number, None
 

@@ -26,7 +26,7 @@ from wakeline.logs.files.table import (
 )
 from wakeline.logs.files.timestamps import holds_timestamps, timestamp_sql
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job import LogsSpec
+from wakeline_core.logs_job import LogsSpec
 
 SAMPLE_ROWS = 500
 DEEPEST_LIST = 8
