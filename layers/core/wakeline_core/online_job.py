@@ -71,7 +71,7 @@ class DemonstrationsSpec(StrictModel):
     """Logs that one of the simulator's rules writes before training."""
 
     rule: Name
-    episodes: int = Field(100, ge=1, le=1_000_000)
+    episodes: int | None = Field(None, ge=1, le=1_000_000)
     epsilon: float = Field(0.0, ge=0, le=1)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wakeline.logs import long_format
+from wakeline.logs.files.date_order import settle_dates
 from wakeline.logs.files.formats import open_tables
 from wakeline.logs.files.numerals import is_number
 from wakeline.logs.files.table import Cells, Column, Kind, Table, column_in, is_bad, require_few_enough_values, spelling
@@ -41,7 +42,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     if skipped:
         notes.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
     layout, parts = files.layout, files.parts
-    _settle_dates(files)
+    settle_dates(files.names, parts)
     written = {(file, *place): text for file, part in enumerate(parts) for place, text in part.written.items()}
     file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
     line, damaged = (np.concatenate([getattr(part, name) for part in parts]) for name in ("line", "damaged"))
@@ -138,37 +139,6 @@ def _unchanging(table: Table) -> dict[str, str]:
 def _shape(layout: Layout, cells: Cells) -> tuple[object, ...]:
     widths = [(column.kind, column.kind is Kind.NUMBER and array.shape[1]) for column, array in cells.arrays.items()]
     return layout.states, layout.actions, layout.terminal_may_be_time_limit, widths
-
-
-def _settle_dates(files: _Files) -> None:
-    """A file whose own dates do not show the order of day and month follows the others, if they agree."""
-    open_: list[tuple[str, Cells, Column]] = []
-    shown: set[int] = set()
-    for name, part in zip(files.names, files.parts, strict=True):
-        for column, both in part.arrays.items():
-            if column.kind not in (Kind.TIME, Kind.CLOCK) or both.shape[1] == 1:
-                continue
-            failed = np.isnan(both)
-            fits = [order for order in (0, 1) if (failed[:, 1 - order] & ~failed[:, order]).any()]
-            if len(fits) == 2:
-                raise _open_dates(name, part, column, "holds dates with the day first and with the month first")
-            shown.update(fits)
-            if fits or np.array_equal(both[:, 0], both[:, 1], equal_nan=True):
-                part.arrays[column] = both[:, fits or [0]]
-            else:
-                open_.append((name, part, column))
-    for name, part, column in open_:
-        if len(shown) != 1:
-            raise _open_dates(name, part, column, "holds dates such as 03/04/2026, which read both ways")
-        part.arrays[column] = part.arrays[column][:, list(shown)]
-
-
-def _open_dates(file: str, part: Cells, column: Column, problem: str) -> Refusal:
-    first = np.flatnonzero(np.not_equal(*part.arrays[column].T))[0]
-    return Refusal(
-        f"{file}, from row {part.line[first]}: {quoted(column.name)} {problem}. The order of day and month is "
-        'ambiguous. Set [logs] date_order to "dmy" or "mdy".'
-    )
 
 
 def _unplaceable(

@@ -74,11 +74,10 @@ def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
     digest = hashlib.sha256(repr([identity, world.sources]).encode()).hexdigest()[:16]
     file = folder / "demonstrations" / digest / "episodes.npz"
     if not file.exists():
-        logger.info("Recording %d episodes of the rule %s in %s.", asked.episodes, asked.rule, file.parent)
+        episodes = asked.episodes or world.usual_demonstrations
+        logger.info("Recording %d episodes of the rule %s in %s.", episodes, asked.rule, file.parent)
         _, dataset, simulator = matched(job, world=world)
-        games = recorded(
-            simulator, dataset, asked.rule, Purpose.COLLECTION, asked.episodes, job.train.seed, asked.epsilon
-        )
+        games = recorded(simulator, dataset, asked.rule, Purpose.COLLECTION, episodes, job.train.seed, asked.epsilon)
         _write(file, joined(games), world, job.train.seed, dataset)
     return job.model_copy(update={"logs": LogsSpec(path=str(file), time_limit=False), "demonstrations": None})
 

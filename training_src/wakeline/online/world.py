@@ -89,6 +89,7 @@ class World(ABC):
     teacher: str | None = None  # The rule that a learner can be taught by.
     probe_rule: str | None = None  # Plays the episodes that set the scaling. Otherwise they are random.
     probe_steps = 1000
+    usual_demonstrations = 100  # Episodes.
     findings: Sequence[Finding] = ()
     sources: Mapping[str, list[LogFileDigest]] = {}
 

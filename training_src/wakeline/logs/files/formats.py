@@ -35,16 +35,19 @@ _UNREAD = {
 
 @contextmanager
 def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[Iterator[Table], Sources]]:
-    """The tables at `spec.path`, each readable until the next, and the files that they come from.
-
-    The `wanted` column names help to find a header below a title.
-    """
-    with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, connect() as connection:
-        sources, opener = Sources(spec.path, Path(scratch)), _Opener(connection, Path(scratch), spec, wanted)
+    """The tables at `spec.path`, each readable until the next, and the files that they come from."""
+    with opened(spec, wanted) as (sources, opener):
         yield (table for file in sources for table in opener.tables(file)), sources
 
 
-class _Opener:
+@contextmanager
+def opened(spec: LogsSpec, wanted: Collection[str]) -> Iterator[tuple[Sources, "Opener"]]:
+    """The `wanted` column names help to find a header below a title."""
+    with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, connect() as connection:
+        yield Sources(spec.path, Path(scratch)), Opener(connection, Path(scratch), spec, wanted)
+
+
+class Opener:
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, scratch: Path, spec: LogsSpec, wanted: Collection[str]
     ) -> None:

@@ -99,6 +99,13 @@ class SqlTable:
             text.strip() for text in self.source.texts([self.cells[column_in(self, name)]], tail)[0] if text.strip()
         ]
 
+    def labels(self, name: str) -> dict[int, str]:
+        """The text behind each of a column's labels."""
+        (label,) = self._elements(Column(name, Kind.LABEL), name, [], ".", unusual=False)
+        selected = f"{label} AS label, coalesce(min({self.cells[name]}::VARCHAR), '') AS text"
+        found = self.source.query(selected, f"WHERE {self.row_kind} = {WHOLE} GROUP BY 1")
+        return dict(zip(found["label"].tolist(), found["text"].tolist(), strict=True))
+
     @cached_property
     def _head(self) -> dict[str, list[str]]:
         return self._sampled(self.columns, "true")

@@ -40,6 +40,12 @@ def is_time_of_day(cells: Sequence[str]) -> bool:
     )
 
 
+def zones_in(cells: Sequence[str]) -> set[str]:
+    """As they are written, such as Z or -05:00."""
+    matches = (_STAMP.fullmatch(" ".join(cell.split())) for cell in cells)
+    return {match["zone"].strip().upper() for match in matches if match and match["zone"]}
+
+
 def _date_format(date: str, order: str) -> str:
     if date.isdigit():
         return "%Y%m%d"

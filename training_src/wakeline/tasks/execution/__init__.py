@@ -1,0 +1,1 @@
+"""Order execution: trading an order through one day of minute bars."""

@@ -1,0 +1,94 @@
+"""The market and its orders as a simulator."""
+
+import gymnasium as gym
+import numpy as np
+
+from wakeline.logs import Dataset
+from wakeline.logs.files.table import MOST_ELEMENTS
+from wakeline.logs.notes import Notes
+from wakeline.online.simulator import Simulator
+from wakeline.online.world import Exam, Examinee, Game, Purpose, World
+from wakeline.tasks.execution.bars import described, read_bars
+from wakeline.tasks.execution.generated import generated
+from wakeline.tasks.execution.market import BAR_FEATURES, Market, date_of
+from wakeline.tasks.execution.orders import Orders, made_orders, read_orders, split, with_fills
+from wakeline.tasks.execution.schedules import Schedules
+from wakeline.tasks.execution.trading import OWN_FEATURES, SHARES, Trading
+from wakeline_core.errors import Refusal
+from wakeline_core.online_job import SimulatorSpec
+from wakeline_core.result import LogFileDigest
+from wakeline_core.task_specs import ExecutionArguments
+
+
+class Execution(World):
+    actions, values, action_name = gym.spaces.Discrete(len(SHARES)), SHARES, "share"
+    teacher, probe_rule, probe_steps = "hindsight", "twap", 20_000
+
+    def __init__(self, spec: SimulatorSpec) -> None:
+        super().__init__(spec)
+        arguments, data, notes = spec.task_arguments(), spec.data, Notes()
+        assert isinstance(arguments, ExecutionArguments)
+        sources: dict[str, list[LogFileDigest]] = {}
+        if arguments.generate:
+            bars = generated(arguments.generate)
+        else:
+            bars, sources["bars"] = read_bars(data["bars"], arguments, notes)
+        self._shape_states(len(bars.minutes), arguments)
+        self.market = market = Market(bars, arguments.decision_minutes, arguments.observed_bars)
+        if "orders" in data:
+            orders, sources["orders"] = read_orders(data["orders"], market, arguments, notes)
+        else:
+            orders = made_orders(market, arguments.order_size)
+        if "fills" in data:
+            orders, sources["fills"] = with_fills(orders, data["fills"], market, arguments, notes)
+        self.arguments, self.splits = arguments, split(orders, market, arguments)
+        self.usual_demonstrations = len(self.splits.training.row)
+        self._schedules = Schedules(market, arguments, self.splits.training)
+
+        notes.info("market", f"The {'generated ' * bool(arguments.generate)}market has {described(bars)}.")
+        parts = (
+            f"{len(own.row):,} for {name} from {date_of(market.day[own.row].min())}"
+            for name, own in self.splits._asdict().items()
+        )
+        notes.info("orders", f"The orders are split by date: {', '.join(parts)}.")
+        self.findings, self.sources = notes.findings, sources
+
+    def _shape_states(self, minutes: int, arguments: ExecutionArguments) -> None:
+        self.step_limit = -(-minutes // arguments.decision_minutes)
+        bars = min(arguments.observed_bars, arguments.decision_minutes, minutes)
+        if (states := self.step_limit * (bars * BAR_FEATURES + OWN_FEATURES)) > MOST_ELEMENTS:
+            raise Refusal(
+                f"With {self.step_limit} decisions a day, a state has {states:,} numbers; at most {MOST_ELEMENTS:,} "
+                "are allowed. Raise [simulator.arguments] decision_minutes, or lower observed_bars."
+            )
+        self.observations = gym.spaces.Box(-np.inf, np.inf, (states,))
+        self.history = (self.step_limit, bars, BAR_FEATURES, OWN_FEATURES) if self.step_limit > 1 else None
+
+    def open(self, rule: str | None = None, observe: bool = True) -> Game:
+        planner = self._schedules.planner(rule) if rule else None
+        return Trading(self.market, self.arguments, self.orders_for, planner, observe)
+
+    def orders_for(self, purpose: Purpose, seed: int, numbers: range) -> Orders:
+        orders = self._orders(purpose)
+        if purpose == Purpose.TRAINING:
+            return orders.take(
+                np.random.default_rng([seed, numbers.start]).integers(len(orders.row), size=len(numbers))
+            )
+        return orders.take(np.arange(numbers.start, numbers.stop) % len(orders.row))
+
+    def _orders(self, purpose: Purpose) -> Orders:
+        if purpose in (Purpose.TEST, Purpose.COMPARISON):
+            return self.splits.test
+        return self.splits.validation if purpose == Purpose.VALIDATION else self.splits.training
+
+    def episodes(self, purpose: Purpose, asked: int) -> int:
+        orders = self._orders(purpose)
+        return asked if orders is self.splits.training else min(asked, len(orders.row))
+
+    def groups(self, purpose: Purpose, count: int) -> np.ndarray:
+        return self.market.day[self._orders(purpose).row[:count]]
+
+    def examine(self, simulator: Simulator, policy: Examinee, logs: Dataset | None) -> Exam:
+        from wakeline.tasks.execution.exam import examined  # PPO's workers draw no charts.
+
+        return examined(simulator, policy.act, self.market, self.arguments, self.splits.test)
