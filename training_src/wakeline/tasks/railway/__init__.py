@@ -1,0 +1,1 @@
+"""Railway dispatching in Flatland. It needs the flatland extra."""
