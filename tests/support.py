@@ -12,8 +12,9 @@ from pathlib import Path
 import lz4.frame
 import numpy as np
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
-from wakeline import Refusal, load_job, read_logs
+from wakeline import Refusal, load_job, read_logs, train
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SAMPLE_LOGS", ROOT.parent / "shared/data"))
@@ -41,6 +42,7 @@ threads = 1
 model_updates = 300
 """
 STEPS = 20
+CLOCK = {"iterations_since_restore": 0, "time_total_s": 0, "steps_per_second": 0}
 
 
 def sample(name):
@@ -144,6 +146,25 @@ def refusal(function, *args, **kwargs):
 def wakeline(*args, **kwargs):
     command = [sys.executable, "-m", "wakeline", *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **kwargs)
+
+
+def run(job, out, *overrides, **options):
+    lines = []
+    train(load_job(job, overrides), out, on_metrics=lines.append, **options)
+    return lines
+
+
+def events_in(folder):
+    """Each tag's steps."""
+    tags = {}
+    for file in (folder / "tensorboard").iterdir():
+        content = file.read_bytes()
+        while content:
+            size = int.from_bytes(content[:8], "little")
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            for value in event.summary.value:
+                tags.setdefault(value.tag, []).append(event.step)
+    return tags
 
 
 def metric_lines(output):

@@ -5,49 +5,31 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
 
 from support import (
+    CLOCK,
     ROOT,
     RUN_QUICKLY,
     TANK_SIMULATOR,
     corridor_job,
+    events_in,
     read,
     refusal,
     result_in,
+    run,
     tank_job,
     tank_return,
     wakeline,
 )
-from wakeline import Policy, collect, evaluate, load_job, train, tune
+from wakeline import Policy, collect, evaluate, load_job, tune
 from wakeline.simulators import PLANTS
 from wakeline_core.metrics import BUFFER_METRICS, metric_definitions, metric_line
 
 CELLS = np.eye(3)
-CLOCK = {"iterations_since_restore": 0, "time_total_s": 0, "steps_per_second": 0}
-
-
-def run(job, out, *overrides, **options):
-    lines = []
-    train(load_job(job, overrides), out, on_metrics=lines.append, **options)
-    return lines
 
 
 def tank_with_simulator(folder):
     return tank_job(folder, RUN_QUICKLY + TANK_SIMULATOR + "[online]\nrounds = 2\nsteps_per_round = 50\n")
-
-
-def events_in(folder):
-    """Each tag's steps."""
-    tags = {}
-    for file in (folder / "tensorboard").iterdir():
-        content = file.read_bytes()
-        while content:
-            size = int.from_bytes(content[:8], "little")
-            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-            for value in event.summary.value:
-                tags.setdefault(value.tag, []).append(event.step)
-    return tags
 
 
 @pytest.mark.parametrize("dueling", ["false", "true"])

@@ -58,10 +58,16 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Say what was read from the logs, and what is wrong with it."""
+    """Say what was read from the logs, or from a simulator's data, and what is wrong with it."""
     from wakeline import audit_logs, load_job, read_logs, terminal
 
-    dataset = read_logs(load_job(job, overrides or ()))
+    spec = load_job(job, overrides or ())
+    if spec.simulator and spec.simulator.task and spec.simulator.task.data and not spec.has_logs:
+        from wakeline.online.world import open_world
+
+        print(terminal.findings_text(open_world(spec.simulator).findings, as_json))
+        return
+    dataset = read_logs(spec)
     report = audit_logs(dataset)
     print(report.model_dump_json(indent=2) if as_json else terminal.audit_text(report))
     dataset.require_usable()

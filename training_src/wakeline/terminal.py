@@ -1,15 +1,16 @@
 """What the commands print. Results go to standard output; notes and progress go to standard error."""
 
+import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.result import REPORT_FILE, Result, Yardstick
+from wakeline_core.result import REPORT_FILE, Finding, Result, Yardstick
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -74,9 +75,15 @@ def audit_text(audit: "Audit") -> str:
         f"States       {listed(audit.states)}",
         f"Actions      {actions}",
         *(f"{'' if row else 'First':<12} {preview}" for row, preview in enumerate(audit.preview)),
-        *(f"{finding.severity.capitalize():<12} {finding.message}" for finding in audit.findings),
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join([*map(printable, lines), findings_text(audit.findings)]).rstrip()
+
+
+def findings_text(findings: Sequence[Finding], as_json: bool = False) -> str:
+    if as_json:
+        nothing = {"format_version": 1, "episodes": 0, "transitions": 0, "mean_return": None}
+        return json.dumps(nothing | {"findings": [finding.model_dump() for finding in findings]}, indent=2)
+    return "\n".join(printable(f"{finding.severity.capitalize():<12} {finding.message}") for finding in findings)
 
 
 def result_text(result: Result, out: Path) -> str:

@@ -39,7 +39,7 @@ _WITH_A_SIMULATOR = (
 )
 BUFFER_METRICS = (*_WITH_A_SIMULATOR, "td_mse", "mean_q", "exploration", "learning_rate", "buffer_size")
 PPO_METRICS = (*_WITH_A_SIMULATOR, "kl_divergence", "entropy", "rollout_hosts")
-_PRINTED = dict.fromkeys([*METRICS, *BUFFER_METRICS, *PPO_METRICS])
+_PRINTED = dict.fromkeys([*METRICS, *BUFFER_METRICS, *PPO_METRICS, "teacher_loss"])
 
 OBJECTIVE_DIRECTIONS = {"estimated_return": "Maximize", "mean_return": "Maximize"}
 OBJECTIVE_DIRECTIONS |= {"td_mse": "Minimize", "validation_actor_loss": "Minimize"}
