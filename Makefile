@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
+FLATLAND := .cache/flatland/bin
 PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed
 d3rlpy_REQUIREMENT := d3rlpy==2.8.1
 rllib_REQUIREMENT := ray[rllib]==2.61.*
@@ -10,17 +11,23 @@ sb3_REQUIREMENT := stable-baselines3
 TORCH := torch==2.13.0
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
-.PHONY: install demo test-setup test test-slow lint build peers speed gpu benchmark
+.PHONY: install demo flatland test-setup test test-flatland test-slow lint build peers speed gpu benchmark
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/wakeline demo
 
+flatland: .cache/flatland/installed
+	$(FLATLAND)/wakeline train examples/flatland/job.toml --out runs/flatland
+
 test-setup: .venv/installed-dev .cache/wheels/downloaded
 
 test: test-setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-flatland: .cache/flatland/installed
+	$(FLATLAND)/python -m pytest tests/test_railway.py
 
 test-slow: test-setup
 	$(BIN)/python -m pytest -m slow
@@ -72,10 +79,16 @@ benchmark: .venv/installed-dev speed
 	$(PIP) --no-compile --editable '.[aws,ray,dev]'
 	touch $@ .venv/installed
 
-# SAM and the peers pin their dependencies, so each gets an environment of its own.
+# SAM, Flatland and the peers pin their dependencies, so each gets an environment of its own.
 $(SAM):
 	$(PYTHON) -m venv .cache/sam
 	.cache/sam/bin/python -m pip install --quiet --no-compile aws-sam-cli==1.170.0
+
+.cache/flatland/installed: pyproject.toml
+	$(PYTHON) -m venv .cache/flatland
+	$(FLATLAND)/python -m pip install --quiet --no-compile $(TORCH)
+	$(FLATLAND)/python -m pip install --quiet --no-compile --editable '.[flatland]' hypothesis pytest
+	touch $@
 
 .cache/%/installed:
 	$(PYTHON) -m venv .cache/$*

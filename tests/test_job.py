@@ -5,7 +5,9 @@ import pytest
 from support import ROOT, TANK_JOB, refusal
 from wakeline import load_job
 from wakeline_core.job import Job, Range
-from wakeline_core.online_job import SimulatorSpec
+from wakeline_core.job_checks import conflicts, idle_keys
+from wakeline_core.online_job import DemonstrationsSpec, SimulatorSpec
+from wakeline_core.task_specs import ExecutionArguments, GeneratedMarket, RailwayArguments
 
 
 @pytest.fixture
@@ -66,14 +68,36 @@ def test_broken_toml_is_refused_with_its_line(job):
     assert "missing.toml" in refusal(load_job, job.with_name("missing.toml"))
 
 
-def test_the_manual_lists_every_key_with_its_default():
-    manual = (ROOT / "docs/job-file.md").read_text()
-    for section in ("logs", "train", "tune", "judge", "simulator", "online", "cluster"):
-        table = manual.split(f"## `[{section}]`")[1].split("\n## ")[0]
-        documented = dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE))
-        fields = (SimulatorSpec if section == "simulator" else Job.model_fields[section].annotation).model_fields
-        assert set(documented) == set(fields)
-        for key, field in fields.items():
-            if not field.is_required() and field.default is not None and not field.default_factory:
-                default = [field.default.min, field.default.max] if isinstance(field.default, Range) else field.default
-                assert documented[key].strip(" `") == str(default).lower()
+SECTIONS = {
+    name: field.annotation for name, field in Job.model_fields.items() if name not in ("format_version", "actions")
+}
+TABLES = {
+    **{("job-file", f"`[{name}]`"): model for name, model in SECTIONS.items()},
+    ("job-file", "`[simulator]`"): SimulatorSpec,
+    ("job-file", "`[demonstrations]`"): DemonstrationsSpec,
+    ("order-execution", "Arguments"): ExecutionArguments,
+    ("order-execution", "The generated market"): GeneratedMarket,
+    ("railway", "Arguments"): RailwayArguments,
+}
+
+
+@pytest.mark.parametrize(("page", "heading"), TABLES)
+def test_the_manual_lists_every_key_with_its_default(page, heading):
+    table = (ROOT / f"docs/{page}.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    documented, fields = (
+        dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE)),
+        TABLES[page, heading].model_fields,
+    )
+    assert set(documented) == set(fields)
+    for key, field in fields.items():
+        if not field.is_required() and field.default is not None and not field.default_factory:
+            default = [field.default.min, field.default.max] if isinstance(field.default, Range) else field.default
+            assert documented[key].strip(" `") == str(default).lower()
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("examples/*/*.toml")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_every_example_is_a_job_that_can_be_trained(example):
+    job = load_job(example)
+    assert not list(conflicts(job)) and not idle_keys(job)

@@ -8,15 +8,18 @@ import zipfile
 
 import boto3
 import botocore.client
+import numpy as np
 import pytest
 from botocore.exceptions import ClientError
 from moto.s3.models import s3_backends
 from typer.testing import CliRunner
 
+from markets import market_job
 from stack import allows
-from support import ROOT, TANK_JOB, tank_job
-from wakeline import load_job
+from support import ROOT, TANK_JOB, metric_lines, result_in, tank_job
+from wakeline import Policy, load_job
 from wakeline.cli import app
+from wakeline.container import run_trial
 from wakeline.remote.submit import submit
 from wakeline_core.aws.limits import violations
 
@@ -373,3 +376,56 @@ def test_ppo_on_several_hosts_gets_its_own_search_ray_encryption_and_a_secret_to
     dqn = launcher.put("dqn.toml", job.replace("ppo", "dqn").partition("[tune]")[0].encode())
     assert "only ppo can use several hosts" in launcher(event | {"job_uri": dqn})[1]["message"]
     assert set(ranges(launcher.request({"job_uri": dqn}))) == {"critic_learning_rate"}
+
+
+def run_its_trial(launcher, request, base, **tuned):
+    """In this process, with each channel fetched as SageMaker does."""
+    variables = {"SAGEMAKER_BASE_DIR": str(base)}
+    for name, uri in channels(request).items():
+        variables[f"SM_CHANNEL_{name.upper()}"] = str(base / name)
+        (base / name).mkdir(parents=True)
+        for item in launcher.s3.list_objects_v2(Bucket="plant", Prefix=uri.removeprefix("s3://plant/"))["Contents"]:
+            (base / name / item["Key"].rpartition("/")[2]).write_bytes(launcher.get(f"s3://plant/{item['Key']}"))
+    static = request["TrainingJobDefinition"]["StaticHyperParameters"]
+    given = {
+        name: json.loads(text) if text[0] in '{"' else text for name, text in static.items() if "sagem" not in name
+    }
+    assert run_trial(variables | {"SM_HPS": json.dumps(given | tuned)}) == 0
+    return result_in(base / "model")
+
+
+def test_order_execution_gets_its_files_as_channels_from_a_job_on_s3_or_a_laptop(launcher, tmp_path):
+    job = market_job(tmp_path)
+    job.write_text(job.read_text() + '[train]\nalgorithm = "dqn"\n[online]\nrounds = 1\nsteps_per_round = 300')
+    event = {"job_uri": launcher.put("desk/job.toml", job.read_bytes())}
+    launcher.put("desk/bars.csv", (tmp_path / "bars.csv").read_bytes())
+    assert "no orders at s3://plant/desk/orders.csv" in str(launcher(event))
+    launcher.put("desk/orders.csv", (tmp_path / "orders.csv").read_bytes())
+    from_s3 = launcher.request(event)
+    submit(load_job(job), SETTINGS, {}, dry_run=False)
+    from_laptop = [params for operation, params in launcher.calls if operation == CREATE][-1]
+    for name, request in {"s3": from_s3, "laptop": from_laptop}.items():
+        assert set(channels(request)) == {"job", "data_bars", "data_orders"}
+        result = run_its_trial(launcher, request, tmp_path / name, critic_learning_rate=0.002)
+        assert result["provenance"]["data"]["bars"][0]["name"] == "bars.csv" and result["measured"]["episodes"] == 3
+        assert json.loads((tmp_path / name / "model/res.json").read_text())["FFR"] == 1
+
+
+def test_cloning_is_launched_from_exported_demonstrations_and_the_railway_itself_is_not(launcher, tmp_path, capsys):
+    railway, clone = ((ROOT / f"examples/flatland/{name}.toml").read_bytes() for name in ("job", "clone"))
+    assert "wakeline collect" in str(launcher({"job_uri": launcher.put("railway.toml", railway)}))
+    # Five trains on each of twelve maps, which stop when their first number is high.
+    state = np.random.default_rng(0).random((600, 3))
+    actions, lane = np.where(state[:, :1] > 0.5, 4, 2), np.arange(600) // 10
+    columns = {"eps_id": lane // 5, "agent_index": lane % 5, "obs": state, "new_obs": state, "actions": actions}
+    np.savez(tmp_path / "episodes.npz", **columns, rewards=state[:, 1], terminateds=np.arange(600) % 10 == 9)
+    launcher.put("expert/episodes.npz", (tmp_path / "episodes.npz").read_bytes())
+    request = launcher.request({"job_uri": launcher.put("clone.toml", clone)}, DATA_LOCATION="s3://plant/expert/")
+    objective = request["HyperParameterTuningJobConfig"]["HyperParameterTuningJobObjective"]
+    assert objective == {"Type": "Minimize", "MetricName": "validation_actor_loss"}
+    assert list(ranges(request)) == ["actor_learning_rate"]
+    quick = {"training_iterations": 2, "updates_per_iteration": 50, "hidden_units": 32, "model_updates": 50}
+    result = run_its_trial(launcher, request, tmp_path, actor_learning_rate=0.01, **quick)
+    printed = metric_lines(capsys.readouterr().out)[-1]["validation_actor_loss"]
+    assert result["candidates"][0]["validation_actor_loss"] == printed < 0.2
+    assert Policy(tmp_path / "model").act([[0.9, 0.5, 0.5], [0.1, 0.5, 0.5]]).tolist() == [[4], [2]]

@@ -16,6 +16,7 @@ import pytest
 import requests
 
 from environments import without_wakeline
+from markets import GENERATED_JOB
 from service import (
     BUCKET,
     SAM,
@@ -208,3 +209,15 @@ def test_a_job_with_a_simulator_is_launched_trained_compared_and_registered(buil
     assert json.loads(stand_in.get(f"runs/{name}/result.json"))["measured"] == result["measured"]
     assert b"How it learned" in stand_in.get(f"runs/{name}/report.html")
     assert not boto3.client("ssm", endpoint_url=stand_in.endpoint).describe_parameters()["Parameters"]
+
+
+@pytest.mark.slow
+def test_order_execution_is_launched_judged_against_twap_and_approved(built, stand_in, tmp_path):
+    with lambda_emulator(built, "LaunchFunction", stand_in.settings, tmp_path) as launch:
+        name = launch(stand_in.job_event(GENERATED_JOB) | {"max_tuning_jobs": 1})["TuningJobName"]
+    stand_in.finished(name)
+    promote(tuning_ended(name), stand_in.settings)
+    stand_in.compared(name)
+    promote(comparison_ended(name), stand_in.settings)
+    assert json.loads(stand_in.get(f"runs/{name}/res.json"))["edge"]["low"] > 0
+    assert stand_in.versions() == {1: "Approved"}

@@ -235,3 +235,8 @@ def test_without_the_ray_extra_ppo_names_it(tmp_path):
     command = [sys.executable, "-c", hidden, "train", ROOT / "examples/ppo-cartpole/job.toml", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "ray extra" in done.stderr
+
+
+def test_without_the_flatland_extra_the_railway_names_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "flatland", None)
+    assert "needs the flatland extra" in refusal(run, ROOT / "examples/flatland/job.toml", tmp_path)

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from markets import market_job, traded
 from support import RUN_QUICKLY, result_in, tank_job, tank_rows
 from wakeline import load_job, train
 
@@ -39,3 +40,20 @@ def test_a_columns_name_stays_text(page, tmp_path):
     assert page.inner_text("h1") == "Cannot tell whether it is better"
     assert HOSTILE in page.inner_text("body")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+
+
+def test_an_execution_report_shows_the_rules_and_the_fills(page, tmp_path):
+    traded(market_job(tmp_path))
+    page.goto((tmp_path / "out/report.html").as_uri())
+    assert "+416.67" in page.inner_text("#gain") and "Fills move no prices" in page.inner_text("header")
+    assert page.inner_text("#rules .picked").split() == [
+        "The",
+        "policy",
+        "+378.79",
+        "+312.50",
+        "1.45",
+        "100.0%",
+        "7.281",
+    ]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400

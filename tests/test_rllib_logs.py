@@ -145,3 +145,17 @@ def test_ids_that_start_again_in_each_file_do_not_hide_the_time_limit(tmp_path):
     audit = audit_logs(read_rllib(tmp_path, "day-*"))
     assert (audit.episodes, audit.transitions, audit.terminals) == (9, 180, 0)
     assert "used whole" in refusal(read_rllib, tmp_path, "day-*", 'logs.states=["obs[1]", "obs[0]"]')
+
+
+def test_a_multi_agent_batch_gives_one_trajectory_for_each_agent(tmp_path):
+    def line(episode):
+        # Two agents of one policy take turns, and a third has a policy of its own.
+        turns = batch([[0]] * 5, eps_id=[episode] * 4, agent_index=[0, 1, 0, 1], t=[0, 0, 1, 1], rewards=[1, 10, 2, 20])
+        turns |= {"obs": [[1], [11], [2], [12]], "new_obs": [[2], [12], [3], [13]], "dones": [0, 0, 1, 0]}
+        alone = batch([[21], [22]], eps_id=[episode], agent_index=[2], t=[0], rewards=[100], dones=[1])
+        return {"type": "MultiAgentBatch", "count": 2, "policy_batches": {"shared": turns, "own": alone}}
+
+    dataset = read_records(tmp_path, [line(7), line(8)], "logs.time_limit=false")
+    assert (dataset.returns.tolist(), dataset.teams.tolist()) == ([3, 30, 100] * 2, [0, 0, 0, 1, 1, 1])
+    assert dataset.transitions.state[:5, 0].tolist() == [1, 2, 11, 12, 21]
+    assert dataset.transitions.terminal[:5].tolist() == [False, True, False, False, True]

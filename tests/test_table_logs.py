@@ -207,3 +207,9 @@ def test_nothing_is_learned_between_runs_that_share_an_id(tmp_path, timed, one_f
 def test_a_terminal_flag_that_stays_on_is_pointed_out(tmp_path):
     job = small_log(tmp_path, TWO_RUNS.replace("20,false", "20,true"), 'episode = "run"\nterminal = "done"')
     assert any("stays true for 1 rows" in finding.message for finding in read(job).findings)
+
+
+def test_an_agent_column_parts_the_rows_of_one_episode(tmp_path):
+    rows = "run,train,s,a,reward 1,red,0,1,1 1,blue,5,2,10 1,red,1,3,2 1,blue,6,4,20 2,red,8,5,4 2,red,9,6,4"
+    dataset = read(small_log(tmp_path, rows, 'episode = "run"\nagent = "train"'))
+    assert steps_of(dataset) == [(0, 1, 1), (5, 10, 6), (8, 4, 9)] and dataset.teams.tolist() == [0, 0, 1]

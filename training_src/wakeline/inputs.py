@@ -97,9 +97,11 @@ def _with_its_simulator(job: Job, dataset: Dataset | None, record_in: Path | Non
 
     assert job.simulator
     require_supported(job, world := open_world(job.simulator))
-    if job.demonstrations and record_in:
-        job = with_demonstrations(job, world, record_in)
-    return matched(job, dataset, world)
+    if not (job.demonstrations and record_in):
+        return matched(job, dataset, world)
+    job, dataset, simulator = matched(with_demonstrations(job, world, record_in), dataset, world)
+    dataset.findings.clear()  # They are advice on sensors and exports, and these logs came from neither.
+    return job, dataset, simulator
 
 
 def _fitting_model(path: Path, job: Job, dataset: Dataset, cold_if_unfit: bool) -> SavedModel | None:

@@ -42,6 +42,5 @@ def _draw(panel: Axes, journeys: Journeys) -> None:
             panel.plot(column, row, "o-", color=colour, linewidth=1.3, markersize=5, markevery=[0])
             if journeys.deadlocked[number]:
                 panel.plot(column[-1], row[-1], "X", color=colour, markersize=10, markeredgecolor="black")
-    panel.set(aspect="equal", anchor="NW")
-    panel.invert_yaxis()
+    panel.set(aspect="equal", xlim=(-1, journeys.grid.shape[1]), ylim=(journeys.grid.shape[0], -1))
     panel.set_axis_off()

@@ -7,21 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from flatland.core.env_observation_builder import DummyObservationBuilder
 from flatland.env_generation.env_generator import env_generator
-from flatland.envs.observations import Node, TreeObsForRailEnv
-from flatland.envs.predictions import ShortestPathPredictorForRailEnv
 from flatland.envs.rail_env import RailEnv
 from flatland.envs.step_utils.states import TrainState
 from flatland_baselines.deadlock_avoidance_heuristic.policy.deadlock_avoidance_policy import DeadLockAvoidancePolicy
 
-from wakeline.tasks.railway import trees
+from wakeline.tasks.railway.trees import Cell, Trees
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.task_specs import RailwayArguments
 
 DO_NOTHING, LEFT, FORWARD, RIGHT, STOP = ACTIONS = range(5)
 HEADINGS = ((-1, 0), (0, 1), (1, 0), (0, -1))  # North, east, south and west, as rows and columns.
 MOST_TRIES = 20
-
-Cell = tuple[int, int]
 
 
 class Journeys(NamedTuple):
@@ -35,20 +31,10 @@ class Journeys(NamedTuple):
     score: float
 
 
-class _Trees(TreeObsForRailEnv):
-    """Only for the trains that are asked about. Building them takes most of a step."""
-
-    wanted: tuple[int, ...] = ()
-
-    def get(self, handle: int = 0) -> Node | None:
-        return super().get(handle) if handle in self.wanted else None
-
-
 class Network:
     def __init__(self, arguments: RailwayArguments, seed: int, rule: str | None) -> None:
-        self._env, self._depth, self._rule = _generated(arguments, seed), arguments.tree_depth, rule
-        self._trees = _Trees(arguments.tree_depth, ShortestPathPredictorForRailEnv(arguments.prediction_steps))
-        self._trees.reset(self._env)
+        self._env, self._rule = _generated(arguments, seed), rule
+        self._trees = Trees(self._env, arguments.tree_depth, arguments.prediction_steps)
         # It keeps the paths of the first map that it sees.
         self._expert = DeadLockAvoidancePolicy(seed=seed) if rule == "expert" else None
         self._random, self._trains = np.random.default_rng(seed), self._env.agents
@@ -83,14 +69,7 @@ class Network:
             self.advice = self._advised()
 
     def states(self, trains: np.ndarray) -> np.ndarray:
-        """Zeros for a train that has arrived."""
-        self._trees.wanted = tuple(trains.tolist())
-        roots = self._trees.get_many(list(range(len(self._trains))))
-        states = np.zeros((len(trains), trees.nodes(self._depth) * trees.FEATURES), np.float32)
-        for row, train in enumerate(self._trains[number] for number in trains):
-            if train.state != TrainState.DONE:
-                states[row] = trees.flattened(roots[train.handle], self._depth, train.state.is_off_map_state())
-        return states
+        return self._trees.states(trains.tolist())
 
     def _advised(self) -> np.ndarray:
         count = len(self._trains)
