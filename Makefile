@@ -50,12 +50,15 @@ gpu:
 	PYTHONPATH=training_src:layers/core:tests $(PYTHON) -m unittest test_fast_modes.TestOnGpu
 	$(PYTHON) benchmarks/update_speed.py --device cuda
 
-benchmark: .venv/installed-dev speed
+benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/time_to_policy.py
 	$(BIN)/python benchmarks/online_speed.py
 	$(BIN)/python benchmarks/warm_start.py
 	$(BIN)/python benchmarks/cartpole.py
+	$(BIN)/python benchmarks/execution_speed.py
+	$(BIN)/python benchmarks/execution.py
+	$(FLATLAND)/python benchmarks/railway.py
 	$(BIN)/python benchmarks/pendulum.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py

@@ -2,19 +2,15 @@
 mean return over 100 other episodes, played with Gymnasium and onnxruntime alone."""
 
 import json
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import onnxruntime
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-SEEDS, EPISODES = range(1, 6), 100
+from seeds import SEEDS, spread, trained
+
+EPISODES = 100
 
 
 def mean_return(policy: Path) -> float:
@@ -27,20 +23,16 @@ def mean_return(policy: Path) -> float:
 
 
 def run(example: str, seed: int) -> tuple[float, int, float]:
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "wakeline", "train", str(EXAMPLES / example / "job.toml"), "--out", out]
-        started = time.monotonic()
-        subprocess.run([*command, f"--set=train.seed={seed}"], check=True, capture_output=True)
-        seconds, result = time.monotonic() - started, json.loads(Path(out, "result.json").read_text())
-        return seconds, result["online"]["steps"], mean_return(Path(out, "policy.onnx"))
+    with trained(f"{example}/job.toml", [f"train.seed={seed}"]) as (out, seconds):
+        steps = json.loads((out / "result.json").read_text())["online"]["steps"]
+        return seconds, steps, mean_return(out / "policy.onnx")
 
 
 def main() -> None:
     print("| Example | Seconds | Steps | Return |\n|---|---|---|---|")
     for example in ("dqn-cartpole", "ppo-cartpole"):
         columns = zip(*(run(example, seed) for seed in SEEDS), strict=True)
-        spreads = (f"{statistics.median(c):,.0f} ({min(c):,.0f} to {max(c):,.0f}) |" for c in columns)
-        print(f"| {example} |", *spreads, flush=True)
+        print(f"| {example} |", *(f"{spread(column, ',.0f')} |" for column in columns), flush=True)
 
 
 if __name__ == "__main__":

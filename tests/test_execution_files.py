@@ -61,6 +61,12 @@ def test_parquet_a_file_for_each_symbol_and_signed_amounts(tmp_path):
     assert (orders["price"], orders["side"]) == (CLEAN_PRICES, ["buy", "sell", "sell"])
 
 
+def test_a_row_of_totals_is_no_order(tmp_path):
+    total = {"symbol": "Total", "date": "", "side": "", "amount": 1350}
+    assert traded(market_job(tmp_path, orders=[*order_rows(), total]))[1]["price"] == CLEAN_PRICES
+    assert "row 11 has no date and no side" in (tmp_path / "out/report.html").read_text()
+
+
 def test_leans_zips_are_read_in_dollars_without_quotes_or_bars_before_the_open(tmp_path):
     job = market_job(tmp_path)
     for day in (day.replace("-", "") for day in DAYS):

@@ -125,7 +125,9 @@ def _breakdown(scores: Scores, value: np.ndarray, chosen: np.ndarray) -> dict[st
 def _judged(
     edge: Gain | None, margins: dict[str, Gain | None], orders: int, days: int, all_days: int, shortfall: float
 ) -> Judgement:
-    said = f"The policy traded {orders:,} orders on {days:,} day{'s' * (days > 1)} after those it was trained on."
+    said = (
+        f"The policy traded {orders:,} orders on {days:,} day{'s' * (days > 1)}, later than the job's training dates."
+    )
 
     def verdict(word: str, finding: str, next_step: str, cause: str | None = None) -> Judgement:
         told = {"verdict": word, "reason": f"{said} {finding} {NO_IMPACT}", "next_step": next_step, "cause": cause}

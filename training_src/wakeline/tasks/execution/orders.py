@@ -113,6 +113,11 @@ def _read(
 ) -> tuple[Records, np.ndarray, np.ndarray, np.ndarray]:
     """Each record's row in the market or -1, its side and its size."""
     records = Reader(key, (size,), ("side",), arguments, notes).read(location)
+    other = np.isnan(records.values["time"]) & ~np.isfinite(records.values["side"])  # Units, or totals.
+    if other.any() and not other.all():
+        message = f"{records.where(int(other.argmax()))} has no date and no side, and is left out."
+        notes.warning("damaged_rows", message + more_rows(int(other.sum())))
+        records.keep(~other)
     values, amount = records.values, records.values[size]
     if (unsaid := np.isposinf(values["side"])).any() and not (amount[unsaid] < 0).any():
         raise Refusal(

@@ -1,6 +1,7 @@
 """From files of bars, orders or fills to columns of numbers, with each row's symbol and time."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -59,15 +60,19 @@ class Records:
 
     def __init__(self, parts: list[Part], symbols: list[str], sources: list[LogFileDigest]) -> None:
         self.symbols, self.sources, self._parts = symbols, sources, parts
-        self._starts = np.cumsum([0, *(len(part.line) for part in parts)])
+        self._file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
+        self._line = np.concatenate([part.line for part in parts])
         self.values = {
             name: np.concatenate([part.values.pop(name) for part in parts]) for name in list(parts[0].values)
         }
         self.only_lean = not any(part.names for part in parts)
 
+    def keep(self, rows: np.ndarray) -> None:
+        self._file, self._line = self._file[rows], self._line[rows]
+        self.values = {name: values[rows] for name, values in self.values.items()}
+
     def _place(self, row: int) -> tuple[Part, int]:
-        file = int(np.searchsorted(self._starts, row, "right")) - 1
-        return self._parts[file], int(self._parts[file].line[row - self._starts[file]])
+        return self._parts[self._file[row]], int(self._line[row])
 
     def where(self, row: int) -> str:
         part, line = self._place(row)
@@ -123,7 +128,7 @@ class Reader:
         return Records(parts, list(self._symbols), sources.digests)
 
     def _symbol(self, text: str) -> float:
-        return self._symbols.setdefault(text.strip().upper(), len(self._symbols))
+        return self._symbols.setdefault(unicodedata.normalize("NFKC", text).strip("\0 \t").upper(), len(self._symbols))
 
     def _from_lean(self, name: str, values: dict[str, np.ndarray], named: re.Match[str]) -> Part:
         count = len(values["time"])
