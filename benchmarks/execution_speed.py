@@ -4,9 +4,9 @@ import time
 
 from seeds import EXAMPLES, spread
 from wakeline import load_job
-from wakeline.online.matching import matched
-from wakeline.online.simulator import scores_of
-from wakeline.online.world import Purpose
+from wakeline.worlds.matching import matched
+from wakeline.worlds.simulator import scores_of
+from wakeline.worlds.world import Purpose
 
 ROUNDS = 5
 

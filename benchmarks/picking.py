@@ -14,13 +14,13 @@ import torch
 
 from ground_truth import UNSEEN_PLANTS, Log
 from wakeline import Policy, load_job
-from wakeline.inputs import read_inputs
 from wakeline.learners.capture import Captured
 from wakeline.learners.networks import flatten, forward, initial_layers, views
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import act
-from wakeline.results import exported, pick
-from wakeline.run import Outcome
+from wakeline.loop.inputs import read_inputs
+from wakeline.loop.results import exported, pick
+from wakeline.loop.run import Outcome
 from wakeline.scaled_log import ScaledLog
 from wakeline.search.tuning import search
 

@@ -18,9 +18,9 @@ from ground_truth import HARD_PLANTS, UNSEEN_PLANTS, Log
 from wakeline import Policy, load_job, read_logs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.verdict import judge
-from wakeline.problem import Problem, prepare
-from wakeline.results import exported
-from wakeline.run import Outcome, Run
+from wakeline.loop.problem import Problem, prepare
+from wakeline.loop.results import exported
+from wakeline.loop.run import Outcome, Run
 from wakeline.scaled_log import ScaledLog
 from wakeline.simulators import PLANTS
 from wakeline_core.job import Job

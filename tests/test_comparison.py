@@ -9,7 +9,7 @@ import pytest
 from support import RUN_QUICKLY, read, result_in, tank_job, tank_return, tank_rows, write_csv
 from wakeline import Policy, load_job, train
 from wakeline.container import run_trial
-from wakeline.inputs import read_inputs
+from wakeline.loop.inputs import read_inputs
 from wakeline.scaled_log import ScaledLog
 
 MORE = [row | {"run": row["run"] + 40} for row in tank_rows(seed=1)]

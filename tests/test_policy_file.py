@@ -9,13 +9,13 @@ import torch
 
 from support import refusal, tank_rows, wakeline
 from wakeline import Policy
-from wakeline.export import policy_onnx
 from wakeline.learners import CQL, DiscreteCQL
 from wakeline.learners.discrete_cql import q_values
 from wakeline.learners.networks import forward
 from wakeline.learners.population import Config, act
 from wakeline.learners.scaling import Scaling
 from wakeline.learners.td3bc import normalised_relu
+from wakeline.policy_files.export import policy_onnx
 from wakeline_core.policy import PolicyInfo
 
 LOW, HIGH = np.array([-0.1, 1000.0]), np.array([0.1, 3000.0])

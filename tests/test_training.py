@@ -7,8 +7,8 @@ import torch
 
 from support import RUN_QUICKLY, STEPS, refusal, result_in, tank_job, tank_return, tank_rows, write_csv
 from wakeline import Policy, load_job, train
-from wakeline.inputs import read_inputs
-from wakeline.problem import prepare
+from wakeline.loop.inputs import read_inputs
+from wakeline.loop.problem import prepare
 from wakeline_core.errors import WakelineError
 
 STATES = np.array([[490, 505], [500, 500], [512, 495], [503, 506]])

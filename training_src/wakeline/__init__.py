@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from wakeline.drafting import draft_job
     from wakeline.evaluation import evaluate
     from wakeline.logs import audit_logs, read_logs
-    from wakeline.online.collecting import collect
     from wakeline.search.tuning import tune
     from wakeline.training import train
+    from wakeline.worlds.collecting import collect
     from wakeline_core.errors import Refusal
     from wakeline_core.job_file import load_job
     from wakeline_core.policy import Policy
@@ -35,7 +35,7 @@ _HOMES = {
     "Policy": "wakeline_core.policy",
     "Refusal": "wakeline_core.errors",
     "audit_logs": "wakeline.logs",
-    "collect": "wakeline.online.collecting",
+    "collect": "wakeline.worlds.collecting",
     "draft_job": "wakeline.drafting",
     "evaluate": "wakeline.evaluation",
     "load_job": "wakeline_core.job_file",

@@ -63,7 +63,7 @@ def audit(
 
     spec = load_job(job, overrides or ())
     if spec.simulator and spec.simulator.task and spec.simulator.task.data and not spec.has_logs:
-        from wakeline.online.world import open_world
+        from wakeline.worlds.world import open_world
 
         print(terminal.findings_text(open_world(spec.simulator).findings, as_json))
         return

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from wakeline.inputs import PathLike, announce, read_inputs
-from wakeline.judging import judged
 from wakeline.logs.dataset import Dataset
-from wakeline.model_files import read_policy, require_same_columns
-from wakeline.results import result_of, write_files
+from wakeline.loop.inputs import PathLike, announce, read_inputs
+from wakeline.loop.judging import judged
+from wakeline.loop.results import result_of, write_files
+from wakeline.policy_files.reading import read_policy, require_same_columns
 from wakeline.scaled_log import ScaledLog
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job

@@ -7,16 +7,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from wakeline import checkpoint
 from wakeline.cluster.connection import require_ray
 from wakeline.cores import available_cores
-from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.learners.device import prepare_cpu
 from wakeline.logs import Dataset
-from wakeline.problem import on_device, prepare
-from wakeline.results import exported, pick, write_training
-from wakeline.run import Outcome, Run
+from wakeline.loop import checkpoint
+from wakeline.loop.inputs import Inputs, PathLike, announce, read_inputs
+from wakeline.loop.problem import on_device, prepare
+from wakeline.loop.results import exported, pick, write_training
+from wakeline.loop.run import Outcome, Run
 from wakeline.search.neighbours import population_around
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically

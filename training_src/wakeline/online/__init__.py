@@ -1,1 +1,1 @@
-"""All that a job gains from a simulator: online rounds, validation episodes and a measured return."""
+"""Training in a simulator: rounds with a buffer or with RLlib's PPO, validation, and stopping early."""

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from wakeline.inputs import Inputs
-from wakeline.judging import judged
 from wakeline.learners.device import prepare_cpu
 from wakeline.learners.networks import forward
+from wakeline.loop.inputs import Inputs
+from wakeline.loop.judging import judged
+from wakeline.loop.problem import on_device
+from wakeline.loop.results import exported, pick, training_result, write_files
+from wakeline.loop.run import Outcome
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
-from wakeline.online.simulator import Simulator
-from wakeline.problem import on_device
-from wakeline.results import exported, pick, training_result, write_files
-from wakeline.run import Outcome
+from wakeline.worlds.simulator import Simulator
 from wakeline_core.policy import Actor, Policy
 from wakeline_core.result import STOP_REASONS, Result
 

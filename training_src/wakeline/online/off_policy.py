@@ -7,10 +7,10 @@ import torch
 
 from wakeline.learners.buffer import Buffer
 from wakeline.learners.population import Learner, State
-from wakeline.online.playing import Moves, Playing
 from wakeline.online.problem import SimulatedProblem, greedy_actor
 from wakeline.online.progress import Progress
-from wakeline.online.world import Purpose, seed_for
+from wakeline.worlds.playing import Moves, Playing
+from wakeline.worlds.world import Purpose, seed_for
 from wakeline_core.job import Job
 
 # Where exploration starts. Acting at random would hide what a warm policy knows.

@@ -18,7 +18,7 @@ from wakeline.online import ppo_module
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Progress
 from wakeline.online.scaled_environment import ScaledEnvironment
-from wakeline.online.world import Purpose, seed_for
+from wakeline.worlds.world import Purpose, seed_for
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
 

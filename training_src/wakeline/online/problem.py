@@ -9,11 +9,11 @@ import torch
 from wakeline.learners.capture import Captured
 from wakeline.learners.population import Learner, Metrics, act
 from wakeline.learners.recurrent import History
-from wakeline.online.simulator import Simulator, scores_of
-from wakeline.online.world import Purpose
-from wakeline.problem import Material, config_of
+from wakeline.loop.problem import Material, config_of
+from wakeline.policy_files.warm_start import SavedModel
 from wakeline.scaled_log import ScaledLog
-from wakeline.warm_start import SavedModel
+from wakeline.worlds.simulator import Simulator, scores_of
+from wakeline.worlds.world import Purpose
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Actor

@@ -13,11 +13,11 @@ import torch
 from wakeline.learners import DiscreteCQL
 from wakeline.learners.population import State
 from wakeline.learners.scaling import Scaling
+from wakeline.loop.run import Outcome, Run
 from wakeline.online.off_policy import OffPolicy
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Coach, Progress
 from wakeline.online.scalars import Scalars
-from wakeline.run import Outcome, Run
 from wakeline_core.job import Job
 
 _FITTED = ("state_mean", "state_scale", "reward_shift", "reward_scale")

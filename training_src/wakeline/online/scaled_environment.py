@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from wakeline.learners.scaling import Scaling
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import Purpose, Turn
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import Purpose, Turn
 from wakeline_core.errors import Refusal
 
 HOST_VARIABLE = "SM_CURRENT_HOST"

@@ -10,7 +10,7 @@ import tomlkit
 
 from wakeline.logs import read_logs
 from wakeline.logs.files.sources import Sources
-from wakeline.online.world import open_world
+from wakeline.worlds.world import open_world
 from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.plan import Submission
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection

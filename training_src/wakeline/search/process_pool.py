@@ -16,7 +16,7 @@ import torch
 
 from wakeline.cores import available_cores
 from wakeline.learners.device import prepare_cpu
-from wakeline.problem import Problem, on_device
+from wakeline.loop.problem import Problem, on_device
 from wakeline.search.worker import perform
 from wakeline_core.job import Job
 

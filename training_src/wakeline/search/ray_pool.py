@@ -22,7 +22,7 @@ import wakeline
 import wakeline_core
 from wakeline.cluster.connection import connected
 from wakeline.learners.device import prepare_cpu
-from wakeline.problem import Problem, on_device
+from wakeline.loop.problem import Problem, on_device
 from wakeline.search.worker import perform
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job

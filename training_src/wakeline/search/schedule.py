@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from wakeline.run import Outcome
+from wakeline.loop.run import Outcome
 from wakeline.search.space import Space
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate

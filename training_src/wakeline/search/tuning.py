@@ -15,13 +15,13 @@ from typing import Protocol
 import torch
 
 from wakeline.cluster.connection import require_reachable
-from wakeline.inputs import Inputs, PathLike, announce, read_inputs
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline.learners.device import population_size
-from wakeline.problem import Problem, prepare
-from wakeline.results import write_training
-from wakeline.run import Outcome
+from wakeline.loop.inputs import Inputs, PathLike, announce, read_inputs
+from wakeline.loop.problem import Problem, prepare
+from wakeline.loop.results import write_training
+from wakeline.loop.run import Outcome
 from wakeline.search.process_pool import ProcessPool
 from wakeline.search.schedule import Schedule, Task
 from wakeline_core.errors import Refusal, WakelineError

@@ -5,9 +5,9 @@ import pickle
 import time
 from collections.abc import Callable
 
-from wakeline.problem import Problem
-from wakeline.refinement import refine
-from wakeline.run import Run
+from wakeline.loop.problem import Problem
+from wakeline.loop.run import Run
+from wakeline.search.refinement import refine
 from wakeline_core.job import Job
 
 ASSESSMENTS = 5  # In a full training. Judging costs about as much as thirty updates.

@@ -6,12 +6,12 @@ import time
 import numpy as np
 
 from wakeline.intervals import grouped_interval
-from wakeline.online.playing import Playing
-from wakeline.online.simulator import Scores, Simulator, scores_of
-from wakeline.online.world import Exam, Purpose
 from wakeline.tasks.execution import charts, ledgers
 from wakeline.tasks.execution.market import Market, date_of
 from wakeline.tasks.execution.orders import BUY, SELL, Orders
+from wakeline.worlds.playing import Playing
+from wakeline.worlds.simulator import Scores, Simulator, scores_of
+from wakeline.worlds.world import Exam, Purpose
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Yardstick
 from wakeline_core.task_specs import ExecutionArguments

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from wakeline.logs.files.sql_table import connect
-from wakeline.online.simulator import Scores
 from wakeline.tasks.execution.market import Market, date_of
 from wakeline.tasks.execution.orders import SELL, Orders
 from wakeline.tasks.execution.trading import BASIS_POINTS, Interval, trade
+from wakeline.worlds.simulator import Scores
 from wakeline_core.task_specs import ExecutionArguments
 
 MOST_LISTED_MINUTES = 4_000_000

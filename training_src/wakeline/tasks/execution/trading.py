@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.world import Game, Purpose, Turn
 from wakeline.tasks.execution.market import BAR_FEATURES, Market
 from wakeline.tasks.execution.orders import Orders
+from wakeline.worlds.world import Game, Purpose, Turn
 from wakeline_core.task_specs import ExecutionArguments
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)

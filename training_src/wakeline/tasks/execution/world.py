@@ -6,14 +6,14 @@ import numpy as np
 from wakeline.logs import Dataset
 from wakeline.logs.files.table import MOST_ELEMENTS
 from wakeline.logs.notes import Notes
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import Exam, Examinee, Game, Purpose, World
 from wakeline.tasks.execution.bars import described, read_bars
 from wakeline.tasks.execution.generated import generated
 from wakeline.tasks.execution.market import BAR_FEATURES, Market, date_of
 from wakeline.tasks.execution.orders import Orders, made_orders, read_orders, split, with_fills
 from wakeline.tasks.execution.schedules import Schedules
 from wakeline.tasks.execution.trading import OWN_FEATURES, SHARES, Trading
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import Exam, Examinee, Game, Purpose, World
 from wakeline_core.errors import Refusal
 from wakeline_core.online_job import SimulatorSpec
 from wakeline_core.result import LogFileDigest

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from wakeline.online.world import Game, Purpose, Turn, seed_for
 from wakeline.tasks.railway.network import Journeys, Network
+from wakeline.worlds.world import Game, Purpose, Turn, seed_for
 from wakeline_core.task_specs import RailwayArguments
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.intervals import mean_interval
-from wakeline.online.playing import Moves, Playing
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import Exam, Examinee, Purpose
 from wakeline.tasks.railway import charts, trees
 from wakeline.tasks.railway.dispatching import Dispatching
 from wakeline.tasks.railway.network import DO_NOTHING, STOP, Journeys
+from wakeline.worlds.playing import Moves, Playing
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import Exam, Examinee, Purpose
 from wakeline_core.result import Gain, Judgement, Yardstick
 
 FEWEST_MAPS = 10

@@ -4,12 +4,12 @@ import gymnasium as gym
 import numpy as np
 
 from wakeline.logs import Dataset
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import Exam, Examinee, Game, World
 from wakeline.tasks.railway import trees
 from wakeline.tasks.railway.dispatching import Dispatching
 from wakeline.tasks.railway.exam import examined
 from wakeline.tasks.railway.network import ACTIONS
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import Exam, Examinee, Game, World
 from wakeline_core.online_job import SimulatorSpec
 from wakeline_core.task_specs import RailwayArguments
 

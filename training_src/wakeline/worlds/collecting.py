@@ -10,11 +10,11 @@ import numpy as np
 import tomlkit
 
 from wakeline.logs import Dataset
-from wakeline.model_files import read_policy, require_same_columns
-from wakeline.online.matching import matched
-from wakeline.online.playing import Moves
-from wakeline.online.recording import joined, recorded
-from wakeline.online.world import Purpose, World
+from wakeline.policy_files.reading import read_policy, require_same_columns
+from wakeline.worlds.matching import matched
+from wakeline.worlds.playing import Moves
+from wakeline.worlds.recording import joined, recorded
+from wakeline.worlds.world import Purpose, World
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder, write_atomically
 from wakeline_core.job import Job

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from wakeline import terminal
-from wakeline.comparison import compare
-from wakeline.inputs import read_inputs
+from wakeline.container.comparison import compare
 from wakeline.learners.device import population_size
 from wakeline.logs import Dataset
 from wakeline.logs.usual_names import with_usual_names
-from wakeline.model_files import read_policy
-from wakeline.problem import config_of
+from wakeline.loop.inputs import read_inputs
+from wakeline.loop.problem import config_of
+from wakeline.policy_files.reading import read_policy
 from wakeline.training import train_on
 from wakeline_core.aws.records import RUN_FILE, Run
 from wakeline_core.aws.s3 import S3Object, S3Uri, relative_key

@@ -7,7 +7,7 @@ import torch
 
 from wakeline.learners import learner_for
 from wakeline.learners.population import Member, Metrics, State, Weights
-from wakeline.problem import Material
+from wakeline.loop.problem import Material
 from wakeline_core.job import Job
 from wakeline_core.metrics import OBJECTIVE_DIRECTIONS
 from wakeline_core.result import Candidate

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from wakeline.inputs import Inputs
 from wakeline.judge.duel import duel
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.picking import picking_simulation
 from wakeline.judge.verdict import judge
 from wakeline.learners.device import prepare_cpu
+from wakeline.loop.inputs import Inputs
 from wakeline.report import render_measured_report, render_report
 from wakeline_core.policy import Actor
 from wakeline_core.result import Judgement, Measured, Result
@@ -25,8 +25,8 @@ class Judged(NamedTuple):
 
 def judged(inputs: Inputs, actor: Actor, chances: Actor | None = None) -> Judged:
     if simulator := inputs.simulator:
-        from wakeline.online.measuring import measure_against, summary
-        from wakeline.online.world import Examinee
+        from wakeline.worlds.measuring import measure_against, summary
+        from wakeline.worlds.world import Examinee
 
         logs = inputs.log.dataset if inputs.job.has_logs else None
         exam = simulator.world.examine(simulator, Examinee(actor, chances), logs)

@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 
 from wakeline.logs import Dataset
-from wakeline.online.environment import Environment
-from wakeline.online.measuring import against_the_logs
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import Exam, Examinee, Game, Purpose, Turn, World, seed_for
+from wakeline.worlds.environment import Environment
+from wakeline.worlds.measuring import against_the_logs
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import Exam, Examinee, Game, Purpose, Turn, World, seed_for
 from wakeline_core.online_job import SimulatorSpec
 
 

@@ -18,7 +18,7 @@ from wakeline_core.policy import Actor
 from wakeline_core.result import Finding, Judgement, LogFileDigest
 
 if TYPE_CHECKING:
-    from wakeline.online.simulator import Simulator
+    from wakeline.worlds.simulator import Simulator
 
 
 class Purpose(IntEnum):
@@ -131,7 +131,7 @@ class World(ABC):
 
 
 def open_world(spec: SimulatorSpec) -> World:
-    name = spec.task.world if spec.task else "wakeline.online.gym_world:GymWorld"
+    name = spec.task.world if spec.task else "wakeline.worlds.gym_world:GymWorld"
     try:
         kind = pkgutil.resolve_name(name)
     except ModuleNotFoundError:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from wakeline.inputs import announce, read_inputs
-from wakeline.judging import judged
-from wakeline.model_files import from_archive, read_policy, require_same_columns
-from wakeline.results import write_files
+from wakeline.loop.inputs import announce, read_inputs
+from wakeline.loop.judging import judged
+from wakeline.loop.results import write_files
+from wakeline.policy_files.reading import from_archive, read_policy, require_same_columns
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Policy

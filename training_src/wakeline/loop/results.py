@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from wakeline.export import policy_onnx
-from wakeline.inputs import Inputs
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.verdict import can_rank, judge
+from wakeline.loop.inputs import Inputs
+from wakeline.loop.run import Outcome
+from wakeline.policy_files.export import policy_onnx
 from wakeline.report import render_report
-from wakeline.run import Outcome
 from wakeline.scaled_log import ScaledLog
 from wakeline_core import __version__
 from wakeline_core.errors import WakelineError

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.playing import Playing
-from wakeline.online.world import Purpose, World
+from wakeline.worlds.playing import Playing
+from wakeline.worlds.world import Purpose, World
 from wakeline_core.online_job import SimulatorSpec
 from wakeline_core.policy import Actor
 

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from wakeline.inputs import Inputs
 from wakeline.learners.population import Weights
-from wakeline.run import Outcome
+from wakeline.loop.inputs import Inputs
+from wakeline.loop.run import Outcome
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.result import Candidate

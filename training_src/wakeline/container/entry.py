@@ -57,7 +57,7 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
         hosts.serve()
         return
     with hosts.lead() if hosts else nullcontext() as ray:
-        from wakeline.trial import work  # A host that only serves does not wait for torch.
+        from wakeline.container.trial import work  # A host that only serves does not wait for torch.
 
         work(job, given, environment, base, ray)
 

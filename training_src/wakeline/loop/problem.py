@@ -15,8 +15,8 @@ from wakeline.learners.device import prepare_cpu
 from wakeline.learners.population import Config, Learner, Metrics, act
 from wakeline.learners.replay import Batch, Replay
 from wakeline.learners.scaling import Scaling
+from wakeline.policy_files.warm_start import SavedModel, Start
 from wakeline.scaled_log import ScaledLog
-from wakeline.warm_start import SavedModel, Start
 from wakeline_core.job import Job
 
 T = TypeVar("T")

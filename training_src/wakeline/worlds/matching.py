@@ -8,9 +8,9 @@ import numpy as np
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.dataset import Transitions
 from wakeline.logs.declarations import MOST_CHOICES
-from wakeline.online.recording import probed
-from wakeline.online.simulator import Simulator
-from wakeline.online.world import World, open_world
+from wakeline.worlds.recording import probed
+from wakeline.worlds.simulator import Simulator
+from wakeline.worlds.world import World, open_world
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import Job
 from wakeline_core.logs_job import ActionSpec

@@ -14,8 +14,8 @@ import torch
 from wakeline.learners.device import freest_gpu
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.marks import MARKS_KEY, NO_MARKS, decoded
+from wakeline.policy_files.warm_start import SavedModel
 from wakeline.scaled_log import ScaledLog
-from wakeline.warm_start import SavedModel
 from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
@@ -23,7 +23,7 @@ from wakeline_core.job import Job
 from wakeline_core.result import Finding, Provenance
 
 if TYPE_CHECKING:
-    from wakeline.online.simulator import Simulator
+    from wakeline.worlds.simulator import Simulator
 
 PathLike = str | os.PathLike[str]
 
@@ -91,9 +91,9 @@ def read_inputs(
 
 
 def _with_its_simulator(job: Job, dataset: Dataset | None, record_in: Path | None) -> tuple[Job, Dataset, "Simulator"]:
-    from wakeline.online.collecting import with_demonstrations
-    from wakeline.online.matching import matched, require_supported
-    from wakeline.online.world import open_world
+    from wakeline.worlds.collecting import with_demonstrations
+    from wakeline.worlds.matching import matched, require_supported
+    from wakeline.worlds.world import open_world
 
     assert job.simulator
     require_supported(job, world := open_world(job.simulator))

@@ -11,14 +11,14 @@ import torch
 from google.protobuf.message import DecodeError
 from torch import Tensor
 
-from wakeline.export import TRAINING_KEY
 from wakeline.learners.networks import Layers, split_encoder
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import Config, Weights, act
 from wakeline.learners.replay import Replay
 from wakeline.learners.scaling import Scaling
 from wakeline.logs.dataset import Dataset
-from wakeline.model_files import read_policy, require_same_columns
+from wakeline.policy_files.export import TRAINING_KEY
+from wakeline.policy_files.reading import read_policy, require_same_columns
 from wakeline_core.errors import Refusal
 from wakeline_core.job import TrainSpec
 from wakeline_core.policy import POLICY_FILE, PolicyInfo

@@ -4,8 +4,8 @@ import numpy as np
 
 from wakeline.intervals import mean_interval
 from wakeline.logs import Dataset
-from wakeline.online.simulator import Simulator, scores_of
-from wakeline.online.world import Exam, Purpose
+from wakeline.worlds.simulator import Simulator, scores_of
+from wakeline.worlds.world import Exam, Purpose
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Measured
 

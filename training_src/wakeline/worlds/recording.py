@@ -8,9 +8,9 @@ import numpy as np
 
 from wakeline.logs import Dataset
 from wakeline.logs.dataset import Transitions
-from wakeline.online.playing import Moves, Playing
-from wakeline.online.simulator import Games, Simulator
-from wakeline.online.world import Purpose
+from wakeline.worlds.playing import Moves, Playing
+from wakeline.worlds.simulator import Games, Simulator
+from wakeline.worlds.world import Purpose
 from wakeline_core.policy import Actor
 
 FEWEST_PROBE_EPISODES = 4

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.world import Game, Purpose, Turn, World
+from wakeline.worlds.world import Game, Purpose, Turn, World
 
 
 class Moves(NamedTuple):

@@ -11,8 +11,8 @@ from wakeline.learners.capture import Captured
 from wakeline.learners.networks import Layers, forward
 from wakeline.learners.optimiser import FlatAdam
 from wakeline.learners.population import act
-from wakeline.problem import Problem
-from wakeline.run import Outcome
+from wakeline.loop.problem import Problem
+from wakeline.loop.run import Outcome
 from wakeline_core.job import Job
 
 HORIZON, ROLLOUTS_PER_NETWORK = 25, 24
