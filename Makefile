@@ -9,6 +9,8 @@ d3rlpy_REQUIREMENT := d3rlpy==2.8.1
 rllib_REQUIREMENT := ray[rllib]==2.61.*
 sb3_REQUIREMENT := stable-baselines3
 TORCH := torch==2.13.0
+# The pip that comes with Python 3.11 takes several times as long to resolve these.
+environment = $(PYTHON) -m venv $(1) && $(1)/bin/python -m pip install --quiet --upgrade pip
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
 .PHONY: install demo flatland test-setup test test-flatland test-slow lint build peers speed gpu benchmark
@@ -70,7 +72,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 
 # torch goes first, at the version of the SageMaker image; a bare range would take the newest build.
 .venv/torch:
-	$(PYTHON) -m venv .venv
+	$(call environment,.venv)
 	$(PIP) $(TORCH)
 	touch $@
 
@@ -85,17 +87,17 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 
 # SAM, Flatland and the peers pin their dependencies, so each gets an environment of its own.
 $(SAM):
-	$(PYTHON) -m venv .cache/sam
+	$(call environment,.cache/sam)
 	.cache/sam/bin/python -m pip install --quiet --no-compile aws-sam-cli==1.170.0
 
 .cache/flatland/installed: pyproject.toml
-	$(PYTHON) -m venv .cache/flatland
+	$(call environment,.cache/flatland)
 	$(FLATLAND)/python -m pip install --quiet --no-compile $(TORCH)
 	$(FLATLAND)/python -m pip install --quiet --no-compile --editable '.[flatland]' hypothesis pytest
 	touch $@
 
 .cache/%/installed:
-	$(PYTHON) -m venv .cache/$*
+	$(call environment,.cache/$*)
 	.cache/$*/bin/python -m pip install --quiet $(TORCH)
 	.cache/$*/bin/python -m pip install --quiet '$($*_REQUIREMENT)'
 	touch $@

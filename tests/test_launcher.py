@@ -133,7 +133,7 @@ def test_the_samples_settings_alone_start_a_tuning_job(launcher):
     assert (static["training_iterations"], static["number_of_state_variables"]) == ("1000", "2")
     assert json.loads(static["state_names"]) == ["level", "target"]
     with tarfile.open(fileobj=io.BytesIO(launcher.get(static["sagemaker_submit_directory"]))) as bundle:
-        assert {static["sagemaker_program"], "requirements.txt", "wakeline/run.py", "wakeline_core/job.py"} <= set(
+        assert {static["sagemaker_program"], "requirements.txt", "wakeline/cli.py", "wakeline_core/job.py"} <= set(
             bundle.getnames()
         )
 
