@@ -122,9 +122,9 @@ class StandIn:
 
 
 @contextlib.contextmanager
-def wakeline_local(folder, job, python):
+def wakeline_local(folder, job, python, *more):
     options = ["--endpoint", "http://127.0.0.1:0", "--logs", folder / "logs.csv", "--out", folder / "trials"]
-    command = [sys.executable, "-m", "wakeline", "local", *options, "--job", job, "--python", python]
+    command = [sys.executable, "-m", "wakeline", "local", *options, "--job", job, "--python", python, *more]
     with running(command, folder / "server.log") as process:
         yield StandIn(folder, process)
 

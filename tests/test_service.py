@@ -5,6 +5,7 @@ import os
 import runpy
 import shutil
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 
@@ -109,6 +110,12 @@ def service(tmp_path, trained, monkeypatch):
     python.chmod(0o755)
     with wakeline_local(tmp_path, tank_job(tmp_path), python) as stand_in:
         yield Service(stand_in, tmp_path, monkeypatch)
+
+
+def test_the_stand_in_keeps_the_job_file_with_its_overrides(tmp_path):
+    with wakeline_local(tmp_path, tank_job(tmp_path), "/bin/true", "--set", "train.seed=7") as stand_in:
+        kept = tomllib.loads(stand_in.s3.get_object(Bucket=BUCKET, Key="jobs/job.toml")["Body"].read().decode())
+    assert kept["train"]["seed"] == 7 and kept["logs"]["path"] == "logs.csv"
 
 
 def test_events_that_are_repeated_early_late_or_lost_give_one_job_and_one_version(service):

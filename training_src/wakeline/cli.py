@@ -231,13 +231,14 @@ def local(
     python: Annotated[
         Path | None, typer.Option(metavar="PATH", help="The Python that trials run in. Default: this one.")
     ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Run a stand-in for SageMaker and S3 on this machine."""
     from wakeline import terminal
     from wakeline.local import serve
 
     with terminal.notes():
-        serve(endpoint, out, python or Path(sys.executable), logs, job)
+        serve(endpoint, out, python or Path(sys.executable), logs, job, overrides or ())
 
 
 @app.command()

@@ -182,6 +182,10 @@ class Job(StrictModel):
                 raise ValueError(f"[logs] external has {quoted(name)}, which is no state. {suggestion(name, states)}")
         return self
 
+    def document(self) -> dict[str, Any]:
+        """The keys that were set, as a job file holds them."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
     def with_logs(self, **changes: object) -> Self:
         return self.model_copy(update={"logs": self.logs.model_copy(update=changes)})
 

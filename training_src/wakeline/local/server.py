@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import tomlkit
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
@@ -23,20 +24,21 @@ from wakeline_core.aws.session import LocalSession
 from wakeline_core.aws.settings import LOCAL_SETTINGS
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder
-from wakeline_core.job_file import load_job
+from wakeline_core.job_file import load_job, parse_job
 
 BUCKET = LOCAL_SETTINGS["SAGEMAKER_TRAINING_BUCKET"]
 
 log = logging.getLogger(__name__)
 
 
-def run(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path | None) -> None:
+def run(
+    endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path | None, overrides: Sequence[str]
+) -> None:
     require_writable_folder(folder)
     _require_toolkit(python)
     if logs and not logs.exists():
         raise Refusal(f"There is nothing at {logs}. Give --logs a file or a folder.")
-    if job:
-        load_job(job)
+    content = _job_file(job, overrides)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -52,7 +54,7 @@ def run(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path 
         server = make_server(host, port, _Router(service), threaded=True, fd=listener.fileno())
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            _fill_bucket(s3, session.region_name, logs, job)
+            _fill_bucket(s3, session.region_name, logs, content)
             session.client("sagemaker").create_model_package_group(
                 ModelPackageGroupName=LOCAL_SETTINGS["MODEL_PACKAGE_GROUP"]
             )
@@ -61,6 +63,17 @@ def run(endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path 
         finally:
             service.close()
             server.shutdown()
+
+
+def _job_file(job: Path | None, overrides: Sequence[str]) -> bytes | None:
+    if not job:
+        if overrides:
+            raise Refusal("--set changes the job file, and there is none. Name one with --job.")
+        return None
+    load_job(job, overrides)
+    if not overrides:
+        return job.read_bytes()
+    return tomlkit.dumps(parse_job(job.read_bytes(), str(job), overrides).document()).encode()
 
 
 def _require_toolkit(python: Path) -> None:
@@ -84,11 +97,11 @@ def _listen(endpoint: str) -> socket.socket:
         raise Refusal(f"Cannot listen at {endpoint}: {error.strerror}. Choose another --endpoint.") from None
 
 
-def _fill_bucket(s3: Any, region: str, logs: Path | None, job: Path | None) -> None:
+def _fill_bucket(s3: Any, region: str, logs: Path | None, job: bytes | None) -> None:
     where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
     s3.create_bucket(Bucket=BUCKET, **where)
     if job:
-        s3.upload_file(str(job), BUCKET, "jobs/job.toml")
+        s3.put_object(Bucket=BUCKET, Key="jobs/job.toml", Body=job)
     if logs:
         root = logs if logs.is_dir() else logs.parent
         for file in filter(Path.is_file, logs.rglob("*") if logs.is_dir() else [logs]):

@@ -62,7 +62,7 @@ def _submission(job: Job, bucket: str) -> Submission:
         if not any("://" in path for path in data.values()):
             open_world(job.simulator)
         job = job.with_simulator(data={name: on_s3(data_channel(name), path) for name, path in data.items()})
-    document = job.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    document = job.document()
     code = {}
     if job.simulator and job.simulator.path and "://" not in job.simulator.path:
         code = _python_in(Path(document["simulator"].pop("path")))
