@@ -81,7 +81,7 @@ def traded(job, *overrides, share=0.25, states=STATES):
     with (out / "test-orders.csv").open() as file:
         names, *rows = csv.reader(file)
     table = {
-        name: list(cells) if name in ("symbol", "date", "side") else [float(cell) for cell in cells]
+        name: list(cells) if name in ("symbol", "date", "start", "end", "side") else [float(cell) for cell in cells]
         for name, cells in zip(names, zip(*rows, strict=True), strict=True)
     }
     return json.loads((out / "res.json").read_text()), table

@@ -34,6 +34,11 @@ def with_time(write):
         (with_time(lambda text: int(in_utc(text).timestamp() * 1e9)), {"time_zone": "America/New_York"}),
         (with_time(lambda text: text), {"time_zone": "Asia/Tokyo"}),
         (with_time(lambda text: f"{datetime.fromisoformat(text):%m/%d/%Y %I:%M %p}"), {"date_order": "mdy"}),
+        (with_time(lambda text: f"{datetime.fromisoformat(text):%Y%m%d-%H:%M:%S}.000"), {}),
+        (with_time(lambda text: datetime.fromisoformat(text) + timedelta(minutes=1)), {"bar_time": "end"}),
+        (lambda b: b | {"date": b["time"][:10].replace("-", ""), "time": f"093{b['time'][-1]}00"}, {}),
+        (lambda b: b | {"date": b["time"][:10], "time": f"93{b['time'][-1]}"}, {}),
+        (lambda b: b | {"date": b["time"][:10], "time": f"14:3{b['time'][-1]}:00Z"}, {"time_zone": "EST"}),
     ],
 )
 def test_bars_as_vendors_write_them_give_the_same_fills(tmp_path, change, settings):
@@ -90,6 +95,59 @@ def test_a_fill_is_at_the_bars_vwap_but_never_at_a_running_one(tmp_path):
     assert "odd_vwap" in {finding["kind"] for finding in result_in(tmp_path / "out")["findings"]}
 
 
+def kinds_in(folder):
+    return {own["kind"] for own in result_in(folder / "out")["findings"] if own["severity"] == "warning"}
+
+
+def test_with_no_range_a_vwap_is_held_to_the_usual_move(tmp_path):
+    closes = 100 + np.arange(60) / 10
+
+    def price(vwaps):
+        bars = [
+            {"symbol": "AAA", "time": f"{day} 10:{minute:02}", "close": close, "vwap": vwap, "volume": 1}
+            for day in DAYS
+            for minute, (close, vwap) in enumerate(zip(closes, vwaps, strict=True))
+        ]
+        job = market_job(tmp_path, bars, order_rows()[::3])
+        return traded(job, *arguments(decision_minutes=20, observed_bars=2))[1]["twap"]
+
+    assert price(closes - 0.05) == pytest.approx([closes.mean() - 0.05])
+    assert price(closes.cumsum() / np.arange(1, 61)) == pytest.approx([closes.mean()])
+    assert "odd_vwap" in kinds_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "cells", [{"open": 0.01}, {"close": 999999.99, "high": 999999.99}, {"low": 1e-320}, {"low": 1}]
+)
+def test_a_bad_tick_trades_nothing(tmp_path, cells):
+    bars = [bar | dict.fromkeys(("open", "high", "low"), bar["close"]) for bar in bar_rows()]
+    without = traded(market_job(tmp_path / "clean", bars[:24] + bars[25:]))[1]
+    assert traded(market_job(tmp_path, [*bars[:24], bars[24] | cells, *bars[25:]]))[1] == without
+    assert "bad_bars" in kinds_in(tmp_path)
+
+
+def test_a_print_out_of_hours_is_no_part_of_the_session(tmp_path):
+    late = bar_rows()[0] | {"time": f"{DAYS[2]} 19:59", "volume": 1}
+    assert traded(market_job(tmp_path, [*bar_rows(), late]))[1]["price"] == CLEAN_PRICES
+    assert "outside_the_session" in kinds_in(tmp_path)
+
+
+def test_what_looks_misread_is_pointed_out(tmp_path):
+    job = market_job(tmp_path, orders=[order | {"placed": "09:33"} for order in order_rows()])
+    traded(job, *arguments(session="09:29-09:35"))
+    assert kinds_in(tmp_path) == {"unused_times", "outside_the_session"}
+    assert "bar_time" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["{}.csv", "symbol={}/part-0.csv"])
+def test_a_symbol_with_a_dot_is_taken_from_the_path(tmp_path, name):
+    job = market_job(tmp_path, orders=[order | {"symbol": f"{order['symbol']}.B"} for order in order_rows()])
+    for symbol in PRICES:
+        (file := tmp_path / "bars" / name.format(f"{symbol}.B")).parent.mkdir(parents=True, exist_ok=True)
+        write_csv(file, [{"time": bar["time"]} | rest(bar) for bar in bar_rows() if bar["symbol"] == symbol])
+    assert traded(job, "simulator.data.bars=bars")[1]["price"] == CLEAN_PRICES
+
+
 def test_a_symbol_stays_text_in_the_table_and_the_report(tmp_path):
     name = "=1+<B>"
     bars, orders = (
@@ -128,6 +186,10 @@ def changed(rows, **cells):
         ({}, {"test_from": "2027-01-01"}, "No order is left for test"),
         ({}, {"time_zone": "New_York"}, "America/New_York"),
         ({}, {"columns": {"close": "Schluss"}}, 'no column "Schluss"'),
+        ({}, {"columns": {"time": "Zeit"}}, 'no column "Zeit"'),
+        ({"orders": changed([o | {"end": "09:34"} for o in order_rows()], end="noon")}, {}, 'row 3: "end" is "noon"'),
+        ({"orders": [o | {"time": "16:00"} for o in order_rows()]}, {}, "no traded bar within that order's times"),
+        ({}, {"order_size": 0.5}, "order_size sizes made orders"),
         ({}, {"volume_cap": 10}, "volume_cap"),
         ({}, {"session": "00:00-24:00"}, "Raise [simulator.arguments] decision_minutes"),
     ],

@@ -126,6 +126,28 @@ def test_orders_on_a_day_without_bars_are_named_and_left_out(tmp_path):
     assert "No order is left" in refusal(traded, market_job(tmp_path, orders=strays))
 
 
+def test_an_order_trades_and_is_measured_within_its_own_times(tmp_path):
+    times = [("09:30:20", "09:35"), ("09:32", ""), ("08:00", "09:32")]
+    orders = [o | {"start_time": a, "end_time": b} for o in order_rows()[1::3] for a, b in times]
+    summary, table = traded(job := market_job(tmp_path, orders=orders))
+    assert (table["start"], table["end"]) == (["09:30", "09:31", "09:32"], ["09:32", "09:35", "09:36"])
+    assert (table["open"], table["twap"]) == ([10, 12, 11], [11, 11.25, 10.25])
+    assert table["price"] == [
+        0.125 * 10 + 0.875 * 12,
+        0.25 * 12 + 0.25 * 12 + 0.5 * 9,
+        0.25 * 12 + 0.125 * 9 + 0.625 * 8,
+    ]
+    assert summary["baselines"]["twap"]["edge"] == approx(0, abs=1e-9)
+    assert all(own["FFR"] == 1 for own in summary["baselines"].values())
+    gone = logged(job)["obs"][:, -2]
+    assert sorted(gone) == approx([-0.5, 0, 0, 0, 1 / 3, 0.5, 2 / 3])
+
+
+def test_an_order_from_the_evening_before_has_its_whole_trade_date(tmp_path):
+    orders = [order | {"timestamp": f"{np.datetime64(order['date']) - 1} 18:00"} for order in order_rows()]
+    assert traded(market_job(tmp_path, orders=orders))[1] == traded(market_job(tmp_path / "clean"))[1]
+
+
 def test_made_orders_go_both_ways_and_are_sized_from_earlier_days(tmp_path):
     bars = bar_rows() + [bar | {"time": f"2026-03-05 {bar['time'][-5:]}", "volume": 1e6} for bar in bar_rows()[:6]]
     orders = traded(market_job(tmp_path, bars), 'simulator.data={ bars = "bars.csv" }', *arguments(order_size=0.05))[1]
@@ -144,6 +166,23 @@ def test_logged_fills_are_a_rule_to_learn_from_and_to_beat(tmp_path):
     assert traded(job, fills)[0]["baselines"]["logged"]["edge"] == approx(1e4 * (0.25 * 11 + 0.75 * 12 - 10.5) / 10)
     write_csv(tmp_path / "fills.csv", rows + rows)
     assert "200% of what was ordered" in refusal(traded, job, fills)
+    write_csv(tmp_path / "fills.csv", [row | {"time": row["time"].replace(" 09", " 14")} for row in rows])
+    assert "outside the session" in refusal(traded, job, fills)
+    write_csv(tmp_path / "fills.csv", [row | {"fill_qty": row["qty"] / 5} for row in rows])
+    assert traded(job, fills)[1]["amount"] == [60]
+    assert "partial_fills" in {finding["kind"] for finding in result_in(tmp_path / "out")["findings"]}
+
+
+def test_a_fill_goes_to_the_order_that_was_open(tmp_path):
+    times = [("09:30", "09:32", 10), ("09:32", "09:36", 40)]
+    job = market_job(
+        tmp_path, orders=[o | {"start": a, "end": b, "amount": n} for o in order_rows()[1::3] for a, b, n in times]
+    )
+    fills = [{"symbol": "AAA", "time": f"{day} 09:3{at}", "qty": -n} for day in DAYS for at, n in ((1, 10), (2, 40))]
+    write_csv(tmp_path / "fills.csv", fills)
+    summary, table = traded(job, "simulator.data.fills=fills.csv")
+    assert table["amount"] == [10, 40]
+    assert summary["baselines"]["logged"]["edge"] == approx((0 + 1e4 * (12 - 10.25) / 11) / 2)
 
 
 def test_without_a_signal_pa_is_biased_and_the_edge_is_not(tmp_path):

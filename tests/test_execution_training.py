@@ -1,11 +1,13 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 
-from markets import generated_job
+from markets import arguments, generated_job, market_job, order_rows
 from support import CLOCK, events_in, metric_lines, refusal, result_in, run, wakeline
-from wakeline import Policy, evaluate, load_job
+from wakeline import Policy, evaluate, load_job, train
+from wakeline.worlds.world import open_world
 
 OFFLINE = ["train.algorithm=cql", "train.conservative_weight=0.05", "train.training_iterations=4", "online.rounds=0"]
 OFFLINE += ["demonstrations={ rule = 'twap', epsilon = 0.3, episodes = 4000 }"]
@@ -56,6 +58,24 @@ def test_a_taught_recurrent_learner_resumes_exactly_and_exports_what_it_learned(
     np.testing.assert_allclose(after, before, atol=1e-3)
 
 
+def test_dates_that_a_policy_or_its_start_has_seen_prove_nothing(tmp_path):
+    job, short = generated_job(tmp_path), ["online={ rounds = 1, steps_per_round = 256 }"]
+    earlier = arguments(validation_from="2020-02-03", test_from="2020-03-02")
+    run(job, tmp_path / "first", *short)
+    assert result_in(tmp_path / "first")["cause"] != "seen_dates"
+    assert evaluate(load_job(job, earlier), tmp_path / "first", tmp_path / "again").cause == "seen_dates"
+    assert train(load_job(job, short + earlier), tmp_path / "next", start_from=tmp_path / "first").cause == "seen_dates"
+    other = [*earlier, "simulator.arguments.generate.seed=1", *arguments(decision_minutes=31)]
+    result = evaluate(load_job(job, other), tmp_path / "first", tmp_path / "other")
+    assert result.cause != "seen_dates" and "decision_minutes = 30" in result.findings[-1].message
+
+
+def test_a_worker_that_finds_other_files_does_not_train_on_them(tmp_path):
+    sent = pickle.dumps(open_world(load_job(market_job(tmp_path)).simulator))
+    market_job(tmp_path, orders=order_rows()[1:])
+    assert "changed while the job was starting" in refusal(pickle.loads, sent)
+
+
 def test_a_strong_teacher_is_followed(tmp_path):
     # Under such a penalty, hindsight never trades more than a quarter at once.
     settings = ["simulator.arguments.penalty=1e6", "simulator.arguments.reward=sparse", "online.rounds=1"]
@@ -80,12 +100,27 @@ def test_ppo_trains_a_recurrent_network_with_a_teacher(tmp_path):
     assert second["teacher_loss"] < first["teacher_loss"] < np.log(5) and summary_in(tmp_path)["FFR"] == 1
 
 
+@pytest.mark.slow
+def test_ppos_own_settings_each_change_what_it_learns(tmp_path):
+    usual = ["train.algorithm=ppo", "train.passes=3", "online={ rounds = 1, steps_per_round = 1024 }"]
+    losses = set()
+    for number, own in enumerate(["seed=1", "value_clip=0.01", "weight_decay=1", "clip_range=0.001", "gae_lambda=0"]):
+        changes = (f"--set={change}" for change in [*usual, f"train.{own}"])
+        (line,) = metric_lines(
+            wakeline("train", generated_job(tmp_path), "--out", tmp_path / str(number), *changes).stdout
+        )
+        losses.add((line["actor_loss"], line["critic_loss"]))
+    assert len(losses) == 5
+
+
 @pytest.mark.parametrize(
     ("override", "words"),
     [
         ("simulator.arguments.generate={ symbols = 1000, days = 10000 }", "Use fewer symbols or days"),
         ("simulator.data.bars=bars.csv", "give either"),
         ("simulator.arguments.volumecap=0.1", 'Did you mean "volume_cap"'),
+        ("simulator.arguments.session=09:30-10:00", "a generated market has its own"),
+        ("simulator.test_seed=3", "no use for test_seed"),
         ("demonstrations.rule=TWAP!", 'Did you mean "twap"'),
         ("demonstrations.rule=logged", "has no rule"),
         ("simulator.max_episode_steps=3", "no use for max_episode_steps"),

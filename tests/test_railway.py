@@ -34,11 +34,16 @@ def test_a_clone_drives_alone_beats_the_naive_rules_and_resumes_exactly(tmp_path
         all(words in report for words in ("Arrivals", "Deadlocks", "The trains' paths")) and result["episodes"] == 125
     )
 
+    few = [*SHORT, "simulator.test_episodes=2"]
+    again = evaluate(load_job(JOB, [*few, "simulator.test_seed=1"]), tmp_path, tmp_path / "again").measured.figures
+    assert 0 < again["imitation_loss"] < np.log(5) / 2
+
     (checkpoint,) = (tmp_path / "checkpoints").iterdir()
     checkpoint.unlink()
     run(JOB, tmp_path, *SHORT, "train.training_iterations=1", "simulator.test_episodes=2")
     (resumed,) = run(JOB, tmp_path, *SHORT, "simulator.test_episodes=2")
     assert resumed | CLOCK == whole[-1] | CLOCK and result_in(tmp_path)["policy_sha256"] == result["policy_sha256"]
+    assert result_in(tmp_path)["measured"]["figures"]["expert_score"] != again["expert_score"]
 
 
 def test_trains_that_never_depart_never_arrive_though_time_ends_every_run(tmp_path):

@@ -31,7 +31,7 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
         actions = _actions(model, states, dataset, file)
         return np.clip(actions, dataset.action_min, dataset.action_max)
 
-    verdict = judged(inputs, actor)
+    verdict = judged(inputs, actor, content)
     result = result_of(inputs, verdict.judgement, verdict.evidence, content)
     result.measured = verdict.measured
     return write_files(Path(out), result, lambda: verdict.report(result), others=verdict.files)

@@ -110,7 +110,9 @@ def train_on(
                 write_training(out, job, course.inputs, run.outcomes, evidence=None)
                 written = best.weights
             if job.online.keep_rounds:
-                latest = exported(Outcome(best.candidate, run.learner.weights(0)), course.inputs.log, job.logs, False)
+                latest = exported(
+                    Outcome(best.candidate, run.learner.weights(0)), course.inputs.log, job.logs, inputs.lineage
+                )
                 write_atomically(out / "rounds" / f"{iteration}.onnx", latest)
             on_metrics(metrics)
         return course.conclude(out)

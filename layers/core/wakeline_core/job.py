@@ -44,6 +44,8 @@ class TrainSpec(StrictModel):
     gae_lambda: float = Field(0.95, ge=0, le=1)
     clip_range: float = Field(0.2, gt=0, le=1)
     gradient_clip: float | None = Field(None, gt=0)
+    value_clip: float | None = Field(None, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
     teacher_weight: float = Field(0.0, ge=0)
     discount: float = Field(0.97, ge=0, lt=1)
     target_update_rate: float = Field(0.02, gt=0, le=1)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from wakeline_core.job import Job
 
 _PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
+_PPO_KEYS |= {"value_clip", "weight_decay"}
 _BUFFER_KEYS = {"updates_per_step", "buffer_capacity", "offline_share", "learning_rate_decay", "conservative_weight"}
 _BUFFER_KEYS |= {"exploration_start", "exploration_end", "exploration_steps"}
 _CONTINUOUS_KEYS = {"sampled_actions", "lagrange_gap", "expectile"}

@@ -22,6 +22,7 @@ class SimulatorSpec(StrictModel):
     copies: int = Field(8, ge=1, le=4096)
     validation_episodes: int = Field(20, ge=1, le=100_000)
     test_episodes: int = Field(100, ge=2, le=100_000)
+    test_seed: int = Field(0, ge=0, lt=2**32)
 
     @model_validator(mode="before")
     @classmethod
@@ -43,7 +44,8 @@ class SimulatorSpec(StrictModel):
             if key not in self.task.data:
                 advice = suggestion(key, self.task.data) if self.task.data else "It reads no files."
                 raise ValueError(f"data has the unknown key {quoted(key)}. {advice}")
-        if idle := [key for key in ("path", "max_episode_steps") if getattr(self, key)]:
+        unused = ["path", "max_episode_steps", *["test_seed"] * bool(self.task.data)]  # Data is replayed, not drawn.
+        if idle := [key for key in unused if getattr(self, key)]:
             raise ValueError(f"{self.environment} has no use for {idle[0]}. Remove it.")
         try:
             problem = self.task_arguments().data_problem(self.data)

@@ -18,6 +18,13 @@ METADATA_KEY = "wakeline"
 Actor = Callable[[np.ndarray], np.ndarray]
 
 
+class Lineage(BaseModel):
+    """What a policy knows of the simulator that it was trained in."""
+
+    state_arguments: dict[str, JsonValue] = {}  # Those that give a state its meaning.
+    seen_until: dict[str, str] = {}  # For each source of dated data: the last date that it learned or was picked on.
+
+
 class PolicyInfo(BaseModel):
     """Stored as JSON in the ONNX file's metadata."""
 
@@ -33,6 +40,7 @@ class PolicyInfo(BaseModel):
     control_period: float | None = None  # In the unit of the log's time column; seconds, for timestamps.
     state_min: list[float] = []  # The range of each state in the log.
     state_max: list[float] = []
+    lineage: Lineage | None = None
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], origin: object) -> Self:

@@ -15,7 +15,7 @@ from wakeline_core.strict import Names, StrictModel
 
 MOST_MARKET_MINUTES = 10**8  # Symbols times days times the minutes of a session.
 MarketColumn = Literal[
-    "symbol", "date", "time", "open", "high", "low", "close", "vwap", "volume", "side", "amount", "quantity"
+    "symbol", "date", "time", "open", "high", "low", "close", "vwap", "volume", "side", "amount", "quantity", "end"
 ]
 
 
@@ -65,6 +65,7 @@ class ExecutionArguments(TaskArguments, FileSpelling):
     columns: dict[MarketColumn, str] = Field(default_factory=dict)
     time_zone: Annotated[str, AfterValidator(_is_time_zone)] | None = None
     session: Annotated[Names, AfterValidator(_is_session)] | None = Field(None, min_length=1)
+    bar_time: Literal["start", "end"] = "start"
     decision_minutes: int = Field(30, ge=1, le=1440)
     observed_bars: int = Field(3, ge=1, le=60)
     remainder: Literal["last_minute", "last_interval"] = "last_minute"
@@ -85,7 +86,12 @@ class ExecutionArguments(TaskArguments, FileSpelling):
     def data_problem(self, data: Mapping[str, str]) -> str | None:
         if ("bars" in data) == bool(self.generate):
             return "give either [simulator.data] bars, or [simulator.arguments] generate for a made-up market."
-        about_files = {"columns", "time_zone", *FileSpelling.model_fields} & set(self.model_dump(exclude_defaults=True))
+        changed = set(self.model_dump(exclude_defaults=True))
+        if self.generate and (idle := changed & {"session", "bar_time"}):
+            return f"{min(idle)} describes bars, and a generated market has its own. Remove it."
+        if "order_size" in changed and "orders" in data:
+            return "order_size sizes made orders, and [simulator.data] orders gives their amounts. Remove it."
+        about_files = changed & {"columns", "time_zone", *FileSpelling.model_fields}
         if about_files and not data:
             return f"{min(about_files)} describes files, and [simulator.data] names none. Remove it."
         if "fills" in data and "orders" not in data:

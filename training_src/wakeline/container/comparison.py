@@ -20,7 +20,7 @@ def compare(job: Job, candidate: Path, serving: tuple[int, Path] | None, out: Pa
     inputs = read_inputs(job, out, rivals=[policy, *filter(None, [holder])])
     announce(inputs)
     dataset = inputs.log.dataset
-    verdict = judged(inputs, policy.act)
+    verdict = judged(inputs, policy.act, content)
 
     versus = None
     if serving and holder:

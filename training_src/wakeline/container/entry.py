@@ -12,10 +12,13 @@ from typing import Any
 from wakeline import terminal
 from wakeline.cluster.connection import require_ray
 from wakeline.cluster.hosts import Hosts
+from wakeline_core.aws.records import RUN_FILE, Run
+from wakeline_core.aws.s3 import S3Uri, relative_key
 from wakeline_core.aws.trial import (
     CANDIDATE_CHANNEL,
     JOB_CHANNEL,
     JOB_FILE,
+    RUN_CHANNEL,
     SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
     Hyperparameters,
@@ -50,7 +53,7 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
     given = Hyperparameters.checked(_json(environment, "SM_HPS", {}), "The hyperparameters")
     job = _job(given, environment)
-    hosts = _hosts(job, given, environment)
+    run, hosts = _as_launched(environment), _hosts(job, given, environment)
     if job.train.algorithm == "ppo" and not hosts:
         require_ray("PPO", alone=True)
     if hosts and not hosts.is_head:
@@ -59,7 +62,22 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     with hosts.lead() if hosts else nullcontext() as ray:
         from wakeline.container.trial import work  # A host that only serves does not wait for torch.
 
-        work(job, given, environment, base, ray)
+        work(job, given, run, environment, base, ray)
+
+
+def _as_launched(environment: Mapping[str, str]) -> Run | None:
+    """A channel is each host's own copy of a prefix as it is now. Files that came after the launch are removed."""
+    if not (listing := channel_folder(environment, RUN_CHANNEL)):
+        return None
+    run = Run.model_validate_json((listing / RUN_FILE).read_bytes())
+    channels = {TRAIN_CHANNEL: (run.logs_at, run.logs)} | {data_channel(name): own for name, own in run.data.items()}
+    for channel, (prefix, objects) in channels.items():
+        if folder := channel_folder(environment, channel):
+            listed = {relative_key(item.key, S3Uri.parse(prefix)) for item in objects}
+            for path in list(folder.rglob("*")):
+                if path.is_file() and path.relative_to(folder).as_posix() not in listed:
+                    path.unlink()
+    return run
 
 
 def _json(environment: Mapping[str, str], name: str, default: object) -> Any:

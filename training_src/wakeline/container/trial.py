@@ -13,34 +13,28 @@ from wakeline.loop.inputs import read_inputs
 from wakeline.loop.problem import config_of
 from wakeline.policy_files.reading import read_policy
 from wakeline.training import train_on
-from wakeline_core.aws.records import RUN_FILE, Run
-from wakeline_core.aws.s3 import S3Object, S3Uri, relative_key
+from wakeline_core.aws.records import Run
 from wakeline_core.aws.trial import (
     CANDIDATE_CHANNEL,
     JOB_CHANNEL,
     MODEL_CHANNEL,
-    RUN_CHANNEL,
     SERVING_CHANNEL,
-    TRAIN_CHANNEL,
     Hyperparameters,
     channel_folder,
-    data_channel,
 )
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Policy
 
 
-def work(job: Job, given: Hyperparameters, environment: Mapping[str, str], base: Path, ray: str | None) -> None:
-    listing, model, serving, candidate = (
-        channel_folder(environment, name) for name in (RUN_CHANNEL, MODEL_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL)
+def work(
+    job: Job, given: Hyperparameters, run: Run | None, environment: Mapping[str, str], base: Path, ray: str | None
+) -> None:
+    model, serving, candidate = (
+        channel_folder(environment, name) for name in (MODEL_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL)
     )
     if not channel_folder(environment, JOB_CHANNEL):
         job = with_usual_names(job)
-    if run := Run.model_validate_json((listing / RUN_FILE).read_bytes()) if listing else None:
-        _drop_later_files(channel_folder(environment, TRAIN_CHANNEL), run.logs_at, run.logs)
-        for name, (prefix, objects) in run.data.items():
-            _drop_later_files(channel_folder(environment, data_channel(name)), prefix, objects)
     out = Path(environment.get("SM_MODEL_DIR", base / "model"))
     if candidate:
         compare(job, candidate, (given.serving_version, serving) if serving and given.serving_version else None, out)
@@ -67,16 +61,6 @@ def work(job: Job, given: Hyperparameters, environment: Mapping[str, str], base:
         size = population_size(config_of(job, inputs.log), inputs.device)
         inputs = replace(inputs, job=job.with_train(population=size))
     train_on(inputs, out, terminal.print_metrics, checkpoints, save_as_it_goes=True)
-
-
-def _drop_later_files(folder: Path | None, prefix: str, objects: list[S3Object]) -> None:
-    """A channel is this job's own copy of the prefix as it is now."""
-    if not folder:
-        return
-    listed = {relative_key(item.key, S3Uri.parse(prefix)) for item in objects}
-    for path in list(folder.rglob("*")):
-        if path.is_file() and path.relative_to(folder).as_posix() not in listed:
-            path.unlink()
 
 
 def _require_counts(given: Hyperparameters, dataset: Dataset) -> None:

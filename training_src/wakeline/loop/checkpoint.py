@@ -48,10 +48,10 @@ _ONLINE_IDENTITY: dict[str, Any] = {
         "simulator": True,
         "online": True,
         "train": {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
-        | {"network", "teacher_weight"},
+        | {"value_clip", "weight_decay", "network", "teacher_weight"},
     },
     "exclude": {
-        "simulator": {"path", "data", "test_episodes"},
+        "simulator": {"path", "data", "test_episodes", "test_seed"},
         "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"}
         | {"keep_rounds"},
     },

@@ -20,6 +20,7 @@ from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job import Job
+from wakeline_core.policy import Lineage
 from wakeline_core.result import Finding, Provenance
 
 if TYPE_CHECKING:
@@ -38,6 +39,11 @@ class Inputs:
     device: torch.device
     provenance: Provenance
     simulator: "Simulator | None" = None
+
+    @property
+    def lineage(self) -> Lineage | None:
+        """Of the policy that these train."""
+        return self.simulator.world.lineage(self.model.info.lineage if self.model else None) if self.simulator else None
 
 
 class Described(Protocol):
@@ -80,6 +86,7 @@ def read_inputs(
     )
     if simulator:
         log.audit.findings = [*simulator.world.findings, *log.audit.findings]
+        log.audit.findings += simulator.world.doubts_about(model.info.lineage if model else None)
     provenance = Provenance(
         logs=dataset.sources,
         data=dict(simulator.world.sources) if simulator else {},

@@ -18,25 +18,14 @@ from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
 from wakeline_core.job import Job
 from wakeline_core.logs_job import LogsSpec
-from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
+from wakeline_core.policy import POLICY_FILE, Lineage, Policy, PolicyInfo
 from wakeline_core.result import REPORT_FILE, RESULT_FILE, Judgement, Result
 
 logger = logging.getLogger(__name__)
 
 # What `predict` needs to build the policy's inputs from raw rows. How a file is spelled may differ by then.
-_ROW_KEYS = {
-    "episode",
-    "agent",
-    "episode_period",
-    "time",
-    "terminal",
-    "missing",
-    "hold",
-    "max_gap",
-    "period",
-    "history",
-}
-_ROW_KEYS |= {"columns", "tag", "value"}
+_ROW_KEYS = {"episode", "agent", "episode_period", "time", "terminal", "missing", "hold", "max_gap", "period"}
+_ROW_KEYS |= {"history", "columns", "tag", "value"}
 UNJUDGED = Judgement(
     verdict="cannot_tell",
     cause="not_judged",
@@ -62,8 +51,8 @@ def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None
     return best
 
 
-def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, with_ranges: bool = True) -> bytes:
-    """A policy that trained in a simulator has seen more than the log's ranges."""
+def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, lineage: Lineage | None = None) -> bytes:
+    """A policy that trained in a simulator has a `lineage`, and has seen more than the log's ranges."""
     assert outcome.weights
     choices = () if log.dataset.choices is None else zip(log.dataset.action_names, log.dataset.choices.T, strict=True)
     info = PolicyInfo(
@@ -75,8 +64,9 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, wit
         logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
         action_values={name: sorted(set(values.tolist())) for name, values in choices},
         control_period=log.dataset.control_period,
-        state_min=log.dataset.transitions.state.min(axis=0).tolist() if with_ranges else [],
-        state_max=log.dataset.transitions.state.max(axis=0).tolist() if with_ranges else [],
+        state_min=log.dataset.transitions.state.min(axis=0).tolist() if not lineage else [],
+        state_max=log.dataset.transitions.state.max(axis=0).tolist() if not lineage else [],
+        lineage=lineage,
     )
     return policy_onnx(outcome.weights, log.scaling, info, log.marks)
 
@@ -88,7 +78,7 @@ def write_training(
     best = pick(job, outcomes, evidence)
     if best is not pick(job, outcomes):
         logger.info("No model of this log can rank policies, so the pick is the clone of the logged controller.")
-    policy = exported(best, inputs.log, job.logs, with_ranges=not job.simulator)
+    policy = exported(best, inputs.log, job.logs, inputs.lineage)
     if not evidence:
         return write_files(out, training_result(job, inputs, outcomes, best, UNJUDGED, None, policy), None, policy)
     actor = Policy(policy).act

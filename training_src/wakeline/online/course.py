@@ -4,11 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from wakeline.learners.device import prepare_cpu
-from wakeline.learners.networks import forward
 from wakeline.loop.inputs import Inputs
 from wakeline.loop.judging import judged
 from wakeline.loop.problem import on_device
@@ -17,7 +13,7 @@ from wakeline.loop.run import Outcome
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.worlds.simulator import Simulator
-from wakeline_core.policy import Actor, Policy
+from wakeline_core.policy import Policy
 from wakeline_core.result import STOP_REASONS, Result
 
 logger = logging.getLogger(__name__)
@@ -38,25 +34,13 @@ class WithSimulator:
             logger.info(STOP_REASONS[run.stopped])
         logger.info("Testing the best policy in the simulator.")
         best = pick(job, run.outcomes)
-        policy = exported(best, inputs.log, job.logs, with_ranges=False)
-        verdict = judged(inputs, Policy(policy).act, self._chances(best))
+        policy = exported(best, inputs.log, job.logs, inputs.lineage)
+        verdict = judged(inputs, Policy(policy).act, policy)
         assert verdict.measured
         run.scalars.write_test(verdict.measured, run.progress.steps)
         result = training_result(job, inputs, run.outcomes, best, verdict.judgement, None, policy)
         result.measured, result.online = verdict.measured, run.progress.record(run.stopped)
         return write_files(out, result, lambda: verdict.report(result), policy, verdict.files)
-
-    def _chances(self, best: Outcome) -> Actor | None:
-        """Only a clone's scores, and PPO's, are those of a distribution."""
-        scaling, weights = self.inputs.log.scaling, best.weights
-        if not weights or scaling.choices is None or best.candidate.algorithm not in ("bc", "ppo"):
-            return None
-
-        def chances(states: np.ndarray) -> np.ndarray:
-            scores = forward(weights.actor, torch.from_numpy(scaling.states(states)).float()[None])
-            return scores[0].double().softmax(-1).numpy()
-
-        return chances
 
     def close(self) -> None:
         self.run.close()

@@ -45,6 +45,7 @@ class Ppo:
             self._algorithm = _Algorithm(_config(job, problem, workers, seed, learner.device))
             stack.callback(self._algorithm.stop)
             self._own: Any = self._algorithm.learner_group._learner
+            self._own.get_optimizer().param_groups[0]["weight_decay"] = job.train.weight_decay
             self._restore(saved)
             self._stack = stack.pop_all()
 
@@ -142,7 +143,8 @@ def _config(job: Job, problem: SimulatedProblem, workers: int, seed: int, device
             lambda_=train.gae_lambda,
             clip_param=train.clip_range,
             grad_clip=train.gradient_clip,
-            vf_clip_param=math.inf,  # RLlib's 10 stops the value network learning whenever it is far off.
+            # RLlib's own 10 stops the value network learning whenever it is far off.
+            vf_clip_param=train.value_clip or math.inf,
         )
         .rl_module(rl_module_spec=module)
         .fault_tolerance(restart_failed_env_runners=False)

@@ -17,7 +17,7 @@ from wakeline.learners.recurrent import Encoder
 from wakeline.learners.scaling import Scaling
 from wakeline.logs.marks import MARKS_KEY, NO_MARKS, encoded
 from wakeline_core import __version__
-from wakeline_core.policy import METADATA_KEY, PolicyInfo
+from wakeline_core.policy import METADATA_KEY, POLICY_FILE, Actor, OnnxPolicy, PolicyInfo
 
 OPSET, IR_VERSION = 17, 8  # Old enough for every onnxruntime since 1.13.
 TRAINING_KEY = "wakeline.log_temperature"
@@ -155,6 +155,18 @@ def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.
         model, {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature, MARKS_KEY: encoded(marks)}
     )
     return model.SerializeToString()
+
+
+def chances_of(policy: bytes, info: PolicyInfo) -> Actor | None:
+    """Of each discrete choice. Only a clone's scores, and PPO's, are those of a distribution."""
+    graph = (model := onnx.load_model_from_string(policy)).graph
+    scores = [node.input[0] for node in graph.node if node.op_type == "ArgMax"]
+    if not scores or info.algorithm not in ("bc", "ppo"):
+        return None
+    graph.node.append(helper.make_node("Softmax", scores[:1], ["chances"]))
+    graph.output.append(helper.make_tensor_value_info("chances", TensorProto.FLOAT, None))
+    extended = OnnxPolicy(model.SerializeToString(), POLICY_FILE)
+    return lambda states: extended.run(states.astype(np.float32), ["chances"])["chances"].astype(float)
 
 
 def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

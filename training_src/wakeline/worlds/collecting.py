@@ -69,7 +69,7 @@ def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
     identity = job.model_dump(
         mode="json",
         include={"demonstrations": True, "actions": True, "train": {"seed"}, "simulator": True},
-        exclude={"simulator": {"data", "validation_episodes", "test_episodes"}},
+        exclude={"simulator": {"data", "validation_episodes", "test_episodes", "test_seed"}},
     )
     digest = hashlib.sha256(repr([identity, world.sources]).encode()).hexdigest()[:16]
     file = folder / "demonstrations" / digest / "episodes.npz"

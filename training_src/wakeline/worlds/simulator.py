@@ -89,6 +89,7 @@ class Simulator:
         observe: bool,
     ) -> Games:
         count = self.world.episodes(purpose, count)
+        seed += self.spec.test_seed * (purpose in (Purpose.TEST, Purpose.COMPARISON))
         with closing(self.world.open(rule, observe)) as game:
             for first in range(0, count, self.spec.copies):
                 playing = Playing(self.world, game, purpose, seed, range(first, min(count, first + self.spec.copies)))

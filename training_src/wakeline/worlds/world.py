@@ -14,7 +14,7 @@ import numpy as np
 from wakeline.logs import Dataset
 from wakeline_core.errors import Refusal
 from wakeline_core.online_job import SimulatorSpec
-from wakeline_core.policy import Actor
+from wakeline_core.policy import Actor, Lineage
 from wakeline_core.result import Finding, Judgement, LogFileDigest
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ class Game(ABC):
 class Examinee(NamedTuple):
     act: Actor
     chances: Actor | None = None  # Of each discrete choice, for a policy that has them.
+    lineage: Lineage | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class World(ABC):
     probe_rule: str | None = None  # Plays the episodes that set the scaling. Otherwise they are random.
     probe_steps = 1000
     usual_demonstrations = 100  # Episodes.
+    state_arguments: tuple[str, ...] = ()  # Those that give a state its meaning.
+    seen_until: Mapping[str, str] = {}  # As in `Lineage`, for a policy that trains here.
     findings: Sequence[Finding] = ()
     sources: Mapping[str, list[LogFileDigest]] = {}
 
@@ -110,6 +113,26 @@ class World(ABC):
     @property
     def training_copies(self) -> int:
         return self.spec.copies
+
+    def lineage(self, start: Lineage | None = None) -> Lineage:
+        """Of a policy that trains here. It also knows what its starting policy had seen."""
+        seen = dict(sorted([*self.seen_until.items(), *(start.seen_until.items() if start else ())]))
+        return Lineage(
+            state_arguments=self.spec.task_arguments().model_dump(include=set(self.state_arguments)), seen_until=seen
+        )
+
+    def doubts_about(self, policy: Lineage | None) -> list[Finding]:
+        ours, theirs = self.lineage().state_arguments, policy.state_arguments if policy else {}
+        return [
+            Finding(
+                severity="warning",
+                kind="other_states",
+                message=f"The policy was trained with {key} = {theirs[key]}, and this job has {value}, so its states "
+                "mean something else. Set it as it was, in [simulator.arguments].",
+            )
+            for key, value in ours.items()
+            if theirs.get(key, value) != value
+        ]
 
     def for_probing(self) -> "World":
         return self
@@ -146,4 +169,7 @@ def open_world(spec: SimulatorSpec) -> World:
 
 @functools.lru_cache(maxsize=1)
 def _reopened(spec: str, sources: str) -> World:
-    return open_world(SimulatorSpec.model_validate_json(spec))
+    world = open_world(SimulatorSpec.model_validate_json(spec))
+    if repr(world.sources) != sources:  # It would split its dates elsewhere, and train on those that validate.
+        raise Refusal("The files of [simulator.data] changed while the job was starting. Run it again.")
+    return world

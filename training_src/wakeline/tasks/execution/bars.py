@@ -4,37 +4,33 @@ import numpy as np
 
 from wakeline.logs.notes import Notes, rows_are
 from wakeline.tasks.execution import lean
+from wakeline.tasks.execution.clock import DAY
 from wakeline.tasks.execution.market import Bars, date_of, require_small_enough
-from wakeline.tasks.execution.tables import DAY, Reader, Records
+from wakeline.tasks.execution.session import session_for, spans
+from wakeline.tasks.execution.tables import Files, Records
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.result import LogFileDigest
-from wakeline_core.task_specs import ExecutionArguments, session_minutes
 
 _PRICES = ("open", "high", "low", "close")
-SHORTEST_BREAK_MINUTES = 30
-RANGE_SLACK, MOST_ODD_SHARE = 5e-4, 0.1
+RANGE_SLACK, MOST_ODD_SHARE, MOST_USUAL_MOVES = 5e-4, 0.1, 4
+LEAST_PRICE, MOST_PRICE_FACTOR = 1e-30, 3
 
 
-def read_bars(location: str, arguments: ExecutionArguments, notes: Notes) -> tuple[Bars, list[LogFileDigest]]:
-    records = Reader("bars", ("close", "volume"), ("open", "high", "low", "vwap"), arguments, notes).read(location)
+def read_bars(files: Files) -> Bars:
+    records = files.read("bars", ("close", "volume"), ("open", "high", "low", "vwap"))
+    location, notes = files.locations["bars"], files.notes
     values = records.values
+    ranged = ~np.isposinf(values["high"]) & ~np.isposinf(values["low"])
     _fill_absent_columns(values)
     rows = np.flatnonzero(_usable(records, notes))
     if not len(rows):
         cause = notes.findings[-1].message if notes.findings else "None has any volume."
         raise Refusal(f"No bar at {location} can be used. {cause}")
     minute = (values["time"][rows] % DAY // 60).astype(int)
-    spans = arguments.session or (lean.SESSION if records.only_lean else None)
-    session = np.array(session_minutes(spans)) if spans else _session_of(minute)
-    if (inside := np.isin(minute, session)).sum() < 2 or len(session) < 2:
-        raise Refusal(
-            f"The bars at {location} run over {_spans(_session_of(minute))}, and the session is {_spans(session)}. "
-            "They must be minute bars, within it. Check [simulator.arguments] session and time_zone."
-        )
-    if outside := int((~inside).sum()):
-        notes.info("outside_the_session", f"{outside:,} bars lie outside the session, and are left out.")
+    declared = files.arguments.session or (lean.SESSION if records.only_lean else None)
+    session = session_for(minute, values["volume"][rows], declared, location, notes)
+    inside = np.isin(minute, session)
     rows, minute = rows[inside], np.searchsorted(session, minute[inside])
-    values["vwap"] = _fill_prices(records, rows, notes)
+    values["vwap"] = _fill_prices(records, rows, ranged, notes)
     bars = _arranged(records, rows, minute, session, location)
     if (traded := np.count_nonzero(bars.volume) / bars.volume.size) < 1:
         message = f"{bars.volume.size - np.count_nonzero(bars.volume):,} of the sessions' {bars.volume.size:,} minutes "
@@ -43,14 +39,14 @@ def read_bars(location: str, arguments: ExecutionArguments, notes: Notes) -> tup
             notes.warning("idle_minutes", f"{message} Check [simulator.arguments] session, and the bars' length.")
         else:
             notes.info("idle_minutes", message)
-    return bars, records.sources
+    return bars
 
 
 def described(bars: Bars) -> str:
     days = np.unique(bars.day)
     return (
         f"{len(bars.symbols):,} symbols on {len(days):,} days, from {date_of(days[0])} to {date_of(days[-1])}, "
-        f"with the session {_spans(bars.minutes)}"
+        f"with the session {spans(bars.minutes)}"
     )
 
 
@@ -68,24 +64,58 @@ def _usable(records: Records, notes: Notes) -> np.ndarray:
         ("time", "a date and time", np.isfinite(values["time"])),
         ("symbol", "a symbol", np.isfinite(values["symbol"])),
         ("volume", "a number from 0 up", values["volume"] >= 0),
-        *((name, "a price above 0", values[name] > 0) for name in _PRICES),
-        ("high", "the bar's highest price", values["high"] * (1 + RANGE_SLACK) >= values["close"]),
-        ("low", "the bar's lowest price", values["low"] * (1 - RANGE_SLACK) <= values["close"]),
+        *((name, "a price above 0", values[name] > LEAST_PRICE) for name in _PRICES),
+        (
+            "high",
+            "the bar's highest price",
+            values["high"] * (1 + RANGE_SLACK) >= np.maximum(values["open"], values["close"]),
+        ),
+        (
+            "low",
+            "the bar's lowest price",
+            values["low"] * (1 - RANGE_SLACK) <= np.minimum(values["open"], values["close"]),
+        ),
     ]
     usable = values["volume"] != 0
-    for name, wanted, sound in tests:
+
+    def keep(name: str, wanted: str, sound: np.ndarray) -> None:
         if len(bad := np.flatnonzero(usable & ~sound)):
             fault = f"{records.fault(bad[0], name, wanted)} {rows_are(len(bad))} left out for this."
             notes.warning("bad_bars", f"{fault} Correct them to keep them.")
-        usable &= sound
+        usable[~sound] = False
+
+    for test in tests:
+        keep(*test)
+    near = f"within a factor of {MOST_PRICE_FACTOR} of"
+    keep("close", f"{near} the bars beside it", ~_spikes(values, usable))
+    keep("high", f"{near} the close", values["high"] <= values["close"] * MOST_PRICE_FACTOR)
+    keep("low", f"{near} the close", values["low"] >= values["close"] / MOST_PRICE_FACTOR)
     return usable
 
 
-def _fill_prices(records: Records, rows: np.ndarray, notes: Notes) -> np.ndarray:
+def _spikes(values: dict[str, np.ndarray], usable: np.ndarray) -> np.ndarray:
+    """Lone closes far from their neighbours. A move that lasts is kept, so later prices never unmake earlier bars."""
+    rows, spikes = np.flatnonzero(usable), np.zeros(len(usable), bool)
+    keys, day = np.unique(values["symbol"][rows] * 2**32 + values["time"][rows] // DAY, return_inverse=True)
+    high, low = np.zeros(len(keys)), np.full(len(keys), np.inf)
+    np.maximum.at(high, day, values["close"][rows])
+    np.minimum.at(low, day, values["close"][rows])
+    if (wide := (high > MOST_PRICE_FACTOR * low)[day]).any():  # Only those days need sorting.
+        order = np.lexsort([values["time"][rows[wide]], day[wide]])
+        rows, day = rows[wide][order], day[wide][order]
+        apart = (abs(np.diff(np.log(values["close"][rows]))) > np.log(MOST_PRICE_FACTOR)) | (np.diff(day) != 0)
+        spikes[rows] = np.r_[True, apart] & np.r_[apart, True]
+    return spikes
+
+
+def _fill_prices(records: Records, rows: np.ndarray, ranged: np.ndarray, notes: Notes) -> np.ndarray:
     """The bar's VWAP; or else the mean of its high, low and close."""
     high, low, close, vwap = (records.values[name] for name in ("high", "low", "close", "vwap"))
-    # Without a range to hold it to, a VWAP is taken as it is.
-    slack = RANGE_SLACK if (high[rows] > np.maximum(records.values["open"], close)[rows]).any() else 0.05
+    slack = np.full(len(close), RANGE_SLACK)
+    if len(bare := rows[~ranged[rows] & ~np.isnan(vwap[rows])]) > 1:  # With no range, a few usual moves stand in.
+        closes = close[bare[np.lexsort([records.values[name][bare] for name in ("time", "symbol")])]]
+        moves = abs(np.diff(np.log(closes)))
+        slack[bare] += MOST_USUAL_MOVES * np.median(moves[moves > 0]) if moves.any() else 0
     odd = (vwap > high * (1 + slack)) | (vwap < low * (1 - slack))
     if odd[rows].any():
         fault = records.fault(rows[odd[rows].argmax()], "vwap", "that one bar's, between its low and high")
@@ -113,18 +143,3 @@ def _arranged(records: Records, rows: np.ndarray, minute: np.ndarray, session: n
                 f"{quoted(names[symbol[lost[0]]])} in one minute. Give one bar a minute, and name each one's symbol."
             )
     return Bars(sorted(names), keys // len(days), days[keys % len(days)], session, *parts)
-
-
-def _session_of(minute: np.ndarray) -> np.ndarray:
-    """From the earliest bar to the latest, but for long breaks in which no day has one."""
-    return np.concatenate([np.arange(run[0], run[-1] + 1) for run in _runs(np.unique(minute), SHORTEST_BREAK_MINUTES)])
-
-
-def _runs(minutes: np.ndarray, longest_step: int) -> list[np.ndarray]:
-    return np.split(minutes, np.flatnonzero(np.diff(minutes) > longest_step) + 1)
-
-
-def _spans(session: np.ndarray) -> str:
-    return ", ".join(
-        "-".join(f"{at // 60:02}:{at % 60:02}" for at in (run[0], run[-1] + 1)) for run in _runs(session, 1)
-    )

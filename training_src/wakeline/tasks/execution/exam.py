@@ -28,7 +28,14 @@ RIVALS = {
 }
 
 
-def examined(simulator: Simulator, actor: Actor, market: Market, arguments: ExecutionArguments, test: Orders) -> Exam:
+def examined(
+    simulator: Simulator,
+    actor: Actor,
+    market: Market,
+    arguments: ExecutionArguments,
+    test: Orders,
+    seen_until: str | None,
+) -> Exam:
     count = simulator.world.episodes(Purpose.TEST, simulator.spec.test_episodes)
     orders, started = test.take(slice(count)), time.perf_counter()
     ours, shares = _played(simulator, actor, count, market.decisions)
@@ -60,7 +67,16 @@ def examined(simulator: Simulator, actor: Actor, market: Market, arguments: Exec
     hardest = {rule: interval(margins[rule]) for rule in rules if rule in ("best-fixed", "logged")}
     shortfall = rivals["twap"].means["FFR"] - ours.means["FFR"]
     judgement = _judged(interval(edge), hardest, count, len(days), len(np.unique(market.day)), shortfall)
-    if arguments.generate:
+    if seen_until and seen_until >= date_of(days[0]):
+        judgement = Judgement(
+            verdict="cannot_tell",
+            cause="seen_dates",
+            reason=f"The test begins on {date_of(days[0])}, and this policy, or one that it was started from, was "
+            f"trained or picked on dates up to {seen_until}. So its figures prove nothing. {NO_IMPACT}",
+            next_step=f"Set [simulator.arguments] test_from to a date after {seen_until}.",
+            yardstick=YARDSTICK,
+        )
+    elif arguments.generate:
         judgement.next_step = "This market is made up, and says nothing about a real one. Run the job on real bars."
     return Exam(
         judgement,
@@ -143,7 +159,8 @@ def _judged(
         return verdict("worse", "Its prices are worse than TWAP.", "Keep to TWAP.")
     if shortfall > MOST_FILL_SHORTFALL:
         finding = f"It leaves {shortfall:.0%} more of each order unfilled than TWAP, so its prices are not comparable."
-        return verdict("cannot_tell", finding, "Raise [simulator.arguments] penalty, and train again.", "unfilled")
+        next_step = "Train again with a higher [simulator.arguments] penalty, and a reward that is not sparse."
+        return verdict("cannot_tell", finding, next_step, "unfilled")
     if edge.low <= 1e-6:
         finding = "It has no edge over TWAP that chance would not explain."
         return verdict("cannot_tell", finding, "Keep to TWAP. More days would show a smaller edge.", "no_edge")

@@ -10,7 +10,8 @@ import numpy as np
 from wakeline.logs.files.sql_table import connect
 from wakeline.tasks.execution.market import Market, date_of
 from wakeline.tasks.execution.orders import SELL, Orders
-from wakeline.tasks.execution.trading import BASIS_POINTS, Interval, trade
+from wakeline.tasks.execution.session import on_the_clock
+from wakeline.tasks.execution.trading import BASIS_POINTS, DUST, Interval, trade
 from wakeline.worlds.simulator import Scores
 from wakeline_core.task_specs import ExecutionArguments
 
@@ -21,7 +22,7 @@ def replayed(market: Market, rules: ExecutionArguments, orders: Orders, shares: 
     """The whole day: [orders, the session's minutes]."""
     left, day = np.ones(len(shares)), np.zeros((3, len(shares), market.decisions, market.interval))
     for decision in range(market.decisions):
-        live = (left > 1e-9) & (market.last_minute[orders.row] >= decision * market.interval)
+        live = (left > DUST) & (market.last_minute[orders.row] >= decision * market.interval)
         interval = trade(market, rules, orders.take(live), decision, shares[live, decision], left[live])
         day[:, live, decision] = np.broadcast_arrays(*interval)
         left[live] -= interval.filled.sum(axis=1)
@@ -36,6 +37,8 @@ def by_order(market: Market, orders: Orders, scores: Scores) -> bytes:
         "order": np.arange(len(row)),
         "symbol": symbols[market.symbol[row]],
         "date": np.array([date_of(day) for day in market.day[row]]),
+        "start": np.array([on_the_clock(minute) for minute in market.minutes[orders.window[:, 0]]]),
+        "end": np.array([on_the_clock(minute + 1) for minute in market.minutes[orders.window[:, 1] - 1]]),
         "side": np.where(orders.side == SELL, "sell", "buy"),
         "amount": orders.amount,
         "filled": orders.amount * figures["FFR"],
@@ -46,7 +49,7 @@ def by_order(market: Market, orders: Orders, scores: Scores) -> bytes:
         **figures,
         "reward": scores.returns,
     }
-    order, text = np.lexsort([orders.side, row]), io.StringIO()
+    order, text = np.lexsort([row, orders.side, market.day[row], market.symbol[row]]), io.StringIO()
     cells = (np.char.mod("%.10g", own) if own.dtype.kind == "f" else own for own in columns.values())
     csv.writer(text).writerows([list(columns), *zip(*(own[order] for own in cells), strict=True)])
     return text.getvalue().encode()

@@ -1,5 +1,6 @@
 """Minute bars, arranged for trading: by symbol-day, interval and minute."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from wakeline_core.task_specs import MOST_MARKET_MINUTES
 TRAILING_DAYS = 20
 BAR_FEATURES = 6  # Open, high, low, close, VWAP, volume.
 LARGEST_MOVE_PERCENT = 25  # That an observation shows. A share split would otherwise swamp it.
+_TRADED = ("open", "close", "price", "volume")
 
 
 class Bars(NamedTuple):
@@ -42,27 +44,61 @@ def date_of(day: int | np.integer) -> str:
 class Market:
     def __init__(self, bars: Bars, decision_minutes: int, observed_bars: int) -> None:
         self.symbols, self.symbol, self.day, self.minutes = bars[:4]
-        rows, trades = np.arange(len(bars.day)), bars.volume > 0
         self.interval = min(decision_minutes, len(bars.minutes))
         self.decisions = -(-len(bars.minutes) // self.interval)
         self.observed_bars = min(observed_bars, self.interval)
+        self.window = np.tile([0, len(bars.minutes)], (len(bars.day), 1))
+        close = self._trade_in(bars)
+        self.earlier_days = np.minimum(np.arange(len(close)) - np.searchsorted(bars.symbol, bars.symbol), TRAILING_DAYS)
+        self.usual_volume = self._trailing_mean(self.volume.sum(axis=2))  # [rows, decisions]
+        before_today = np.where(self.earlier_days > 0, np.roll(close[:, -1], 1), self.opening)
+        self.seen = self._observed(bars, np.where(np.isnan(close), before_today[:, None], close), before_today)
+
+    def narrowed(self, bars: Bars, row: np.ndarray, window: np.ndarray) -> "Market":
+        """With a row for each window, outside which nothing trades. The whole day's past is still seen."""
+        require_small_enough(len(row), len(self.minutes), "With one for each order's own times, the market")
+        minute, own = np.arange(len(self.minutes)), copy.copy(self)
+        inside = (minute >= window[:, :1]) & (minute < window[:, 1:])
+        own.symbol, own.day, own.seen, own.window = self.symbol[row], self.day[row], self.seen[row], window
+        own.earlier_days = self.earlier_days[row]
+        own.usual_volume = self.usual_volume[row] * self._by_interval(inside).sum(axis=2) / self._lengths
+        own._trade_in(bars._replace(**{name: getattr(bars, name)[row] * inside for name in _TRADED}))
+        return own
+
+    def _trade_in(self, bars: Bars) -> np.ndarray:
+        """Returns the last close at each minute, and NaN before the first."""
+        rows, trades = np.arange(len(bars.volume)), bars.volume > 0
         self.price, self.volume = self._by_interval(bars.price), self._by_interval(bars.volume)
         self.traded = np.count_nonzero(self.volume, axis=2)  # [rows, decisions]: minutes.
-
         latest = np.maximum.accumulate(np.where(trades, np.arange(trades.shape[1], dtype=np.int16), -1), axis=1)
         self.last_minute = latest[:, -1].astype(int)
         self.opening, self.last_price = bars.open[rows, trades.argmax(axis=1)], bars.price[rows, self.last_minute]
         self.twap = bars.price.sum(axis=1) / trades.sum(axis=1)
         self.vwap = np.einsum("rm,rm->r", bars.price, bars.volume) / bars.volume.sum(axis=1)
-        self.earlier_days = np.minimum(rows - np.searchsorted(bars.symbol, bars.symbol), TRAILING_DAYS)
-        self.usual_volume = self._trailing_mean(self.volume.sum(axis=2))  # [rows, decisions]
-
-        close = np.take_along_axis(bars.close, latest, axis=1)
-        before_today = np.where(self.earlier_days > 0, np.roll(close[:, -1], 1), self.opening)
-        marks = np.where(latest >= 0, close, self.opening[:, None])[:, self.interval - 1 : -1 : self.interval]
+        close = np.where(latest >= 0, np.take_along_axis(bars.close, latest, axis=1), np.nan)
+        marks = close[:, self.interval - 1 : -1 : self.interval]
+        marks = np.where(np.isnan(marks), self.opening[:, None], marks)
         # [rows, decisions + 1]: the last price known at each decision, and at the end.
         self.marks = np.column_stack([self.opening, marks, self.last_price])
-        self.seen = self._observed(bars, np.where(latest >= 0, close, before_today[:, None]), before_today)
+        return close
+
+    @property
+    def _lengths(self) -> np.ndarray:
+        return np.bincount(np.arange(len(self.minutes)) // self.interval)
+
+    def trades_in(self, row: np.ndarray, window: np.ndarray) -> np.ndarray:
+        trades = np.flatnonzero(self.volume)
+        first, end = np.searchsorted(trades, window + row[:, None] * self.decisions * self.interval).T
+        return first < end
+
+    def decisions_in(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first, and the one after the last."""
+        return window[:, 0] // self.interval, -(-window[:, 1] // self.interval)
+
+    def time_gone(self, row: np.ndarray) -> np.ndarray:
+        """[rows, decisions]: the share of the window that is past, after each interval."""
+        first, end = self.window[row].T[..., None]
+        return ((self._lengths.cumsum() - first) / (end - first)).clip(0, 1)
 
     def _by_interval(self, values: np.ndarray) -> np.ndarray:
         padding = self.decisions * self.interval - values.shape[1]

@@ -1,15 +1,14 @@
-"""The orders: read or made, with any logged fills, and split by date."""
+"""The orders: read or made, and split by date."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from wakeline.logs.files.table import more_rows
-from wakeline.logs.notes import Notes
+from wakeline.tasks.execution.clock import DAY
 from wakeline.tasks.execution.market import Market, date_of
-from wakeline.tasks.execution.tables import DAY, Reader, Records
+from wakeline.tasks.execution.tables import Files, Records
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.result import LogFileDigest
 from wakeline_core.task_specs import ExecutionArguments
 
 SELL, BUY = 1.0, -1.0  # What a higher price is worth to each.
@@ -20,6 +19,7 @@ class Orders(NamedTuple):
     row: np.ndarray  # The market's symbol-day.
     side: np.ndarray
     amount: np.ndarray
+    window: np.ndarray  # [orders, 2]: its first minute of the session, and the one after its last.
     logged: np.ndarray  # [orders, decisions]: the fraction that its fills had left after each interval. Or no columns.
 
     def take(self, chosen: np.ndarray | slice) -> "Orders":
@@ -36,50 +36,34 @@ def made_orders(market: Market, size: float) -> Orders:
     """A buy and a sell for each symbol-day, sized from earlier days alone."""
     row = np.repeat(np.flatnonzero(market.earlier_days), 2)
     amount = size * market.usual_volume[row].sum(axis=1)
-    return Orders(row, np.resize([BUY, SELL], len(row)), amount, np.zeros((len(row), 0)))
+    window = np.tile([0, len(market.minutes)], (len(row), 1))
+    return Orders(row, np.resize([BUY, SELL], len(row)), amount, window, np.zeros((len(row), 0)))
 
 
-def read_orders(
-    location: str, market: Market, arguments: ExecutionArguments, notes: Notes
-) -> tuple[Orders, list[LogFileDigest]]:
-    records, row, side, amount = _read("orders", "amount", location, market, arguments, notes)
-    if len(lost := np.flatnonzero(row < 0)):
-        symbol, time = (records.values[name][lost[0]] for name in ("symbol", "time"))
-        message = f"{records.where(lost[0])}: {quoted(records.symbols[int(symbol)])} has no traded bar on "
-        message += f"{date_of(time // DAY)}.{more_rows(len(lost))}"
+def read_orders(files: Files, market: Market) -> Orders:
+    """An order may trade in the minutes of its date that begin from its time on, and before its end."""
+    records, row, side, amount = read_trades(files, "orders", "amount", market, "date", "end")
+    values = records.values
+    midnight = values["date"] // DAY * DAY
+    end = np.where(np.isnan(values["end"]) | (values["end"] == midnight), np.inf, values["end"])
+    if len(
+        bad := [at for at in np.flatnonzero(np.isnan(values["end"])).tolist() if records.written(at, "end").strip()]
+    ):
+        raise Refusal(f"{records.fault(bad[0], 'end', 'a time')}{more_rows(len(bad))} Correct it.")
+    window = np.searchsorted(60 * market.minutes, np.column_stack([values["time"], end]) - midnight[:, None])
+    if len(lost := np.flatnonzero(untraded := (row < 0) | ~market.trades_in(row, window))):
+        first = lost[0]
+        message = f"{records.where(first)}: {quoted(records.symbols[int(values['symbol'][first])])} has no traded bar "
+        message += "within that order's times " * int(row[first] >= 0) + f"on {date_of(midnight[first] // DAY)}."
+        message += more_rows(len(lost))
         if len(lost) == len(row):
-            raise Refusal(f"{message} No order is left. Check the symbols and dates against those of the bars.")
-        notes.warning("orders_without_bars", f"{message} Such orders are left out of every figure.")
-    orders = Orders(row, side, amount, np.zeros((len(row), 0))).take(np.lexsort([amount, side, row]))
-    return orders.take(orders.row >= 0), records.sources
-
-
-def with_fills(
-    orders: Orders, location: str, market: Market, arguments: ExecutionArguments, notes: Notes
-) -> tuple[Orders, list[LogFileDigest]]:
-    """Fills belong to the orders of their symbol, day and side, and are shared among several by size."""
-    records, row, side, quantity = _read("fills", "quantity", location, market, arguments, notes)
-    if not (time_of_day := records.values["time"] % DAY).any():
-        raise Refusal(f"The fills at {location} have dates, but no time of day. Add a time column.")
-    keys, group = np.unique(2 * orders.row + (orders.side == SELL), return_inverse=True)
-    own = _places(keys, 2 * row + (side == SELL))
-    if len(stray := np.flatnonzero(own < 0)):
-        message = f"{records.where(stray[0])} is a fill of no order that has bars.{more_rows(len(stray))}"
-        if len(stray) == len(own):
-            raise Refusal(f"{message} Check the fills' symbols, dates and sides against the orders.")
-        notes.warning("fills_without_orders", f"{message} Such fills are left out.")
-    minute = np.searchsorted(market.minutes, time_of_day // 60).clip(max=len(market.minutes) - 1)
-    filled = np.zeros((len(keys), market.decisions))
-    np.add.at(filled, (own[own >= 0], minute[own >= 0] // market.interval), quantity[own >= 0])
-    done = filled.cumsum(axis=1) / np.bincount(group, orders.amount)[:, None]
-    if len(over := np.flatnonzero(done[:, -1] > 1.01)):
-        raise Refusal(
-            f"{records.where(int(np.argmax(own == over[0])))}: the fills of this symbol, day and side come to "
-            f"{done[over[0], -1]:.0%} of what was ordered. Give each fill once, with its own quantity."
-        )
-    if unfilled := int((done[group, -1] == 0).sum()):
-        notes.warning("orders_without_fills", f"{unfilled:,} orders have no logged fill, and are left out.")
-    return orders._replace(logged=(1 - done[group]).clip(0)).take(done[group, -1] > 0), records.sources
+            raise Refusal(f"{message} No order is left. Check the symbols, dates and times against those of the bars.")
+        files.notes.warning("orders_without_bars", f"{message} Such orders are left out of every figure.")
+    if len(long := np.flatnonzero(np.isfinite(end) & (end >= midnight + DAY))):
+        message = f"{records.where(long[0])} ends on a later day.{more_rows(len(long))}"
+        files.notes.warning("long_orders", f"{message} Such orders are traded on their first day alone.")
+    orders = Orders(row, side, amount, window, np.zeros((len(row), 0))).take(~untraded)
+    return orders.take(np.lexsort([orders.amount, *orders.window.T, orders.side, orders.row]))
 
 
 def split(orders: Orders, market: Market, arguments: ExecutionArguments) -> Splits:
@@ -108,11 +92,11 @@ def split(orders: Orders, market: Market, arguments: ExecutionArguments) -> Spli
     return Splits(*(orders.take(shuffled(np.flatnonzero(part == number))) for number in range(3)))
 
 
-def _read(
-    key: str, size: str, location: str, market: Market, arguments: ExecutionArguments, notes: Notes
+def read_trades(
+    files: Files, key: str, size: str, market: Market, dated_by: str, *optional: str
 ) -> tuple[Records, np.ndarray, np.ndarray, np.ndarray]:
-    """Each record's row in the market or -1, its side and its size."""
-    records = Reader(key, (size,), ("side",), arguments, notes).read(location)
+    """Of orders or fills: each record's row in the market or -1, its side and its size."""
+    records, location, notes = files.read(key, (size,), ("side", *optional)), files.locations[key], files.notes
     other = np.isnan(records.values["time"]) & ~np.isfinite(records.values["side"])  # Units, or totals.
     if other.any() and not other.all():
         message = f"{records.where(int(other.argmax()))} has no date and no side, and is left out."
@@ -125,21 +109,22 @@ def _read(
         )
     side = np.where(unsaid, np.where(amount < 0, SELL, BUY), values["side"])
     for name, wanted, sound in (
-        ("time", "a date", np.isfinite(values["time"])),
+        ("date", "a date", np.isfinite(values["date"])),
+        ("time", "a time", np.isfinite(values["time"])),
         ("symbol", "a symbol", np.isfinite(values["symbol"])),
         ("side", "buy or sell", np.isfinite(side)),
         (size, "a number above 0", np.where(side == SELL, abs(amount), amount) > 0),
     ):
         if len(bad := np.flatnonzero(~sound)):
             raise Refusal(f"{records.fault(bad[0], name, wanted)}{more_rows(len(bad))} Correct it.")
-    places = {name: place for place, name in enumerate(market.symbols)}
-    symbol = np.array([places.get(name, -1) for name in records.symbols])[values["symbol"].astype(int)]
+    known = {name: place for place, name in enumerate(market.symbols)}
+    symbol = np.array([known.get(name, -1) for name in records.symbols])[values["symbol"].astype(int)]
     span = 2**32  # Of days, in a key.
-    row = _places(market.symbol * span + market.day, symbol * span + (values["time"] // DAY).astype(int))
+    row = places(market.symbol * span + market.day, symbol * span + (values[dated_by] // DAY).astype(int))
     return records, row, side, abs(amount)
 
 
-def _places(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def places(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """In the sorted `known`, or -1."""
     place = np.searchsorted(known, keys).clip(max=len(known) - 1)
     return np.where(known[place] == keys, place, -1)

@@ -16,7 +16,6 @@ _SHARES, _PARTS = np.array(SHARES), len(SHARES) - 1
 class Schedules:
     def __init__(self, market: Market, rules: ExecutionArguments, training: Orders) -> None:
         self._market, self._rules, self._training = market, rules, training
-        self._time = np.minimum(np.arange(1, market.decisions + 1) * market.interval / len(market.minutes), 1)
 
     def planner(self, rule: str) -> Callable[[Orders], Plan]:
         planners: dict[str, Callable[[Orders], Plan]] = {
@@ -30,15 +29,13 @@ class Schedules:
         return planners[rule]
 
     def _by_usual_volume(self, orders: Orders) -> Plan:
-        usual = self._market.usual_volume[orders.row]
-        return _following(
-            _left_after(np.where(usual.any(axis=1, keepdims=True), usual, np.diff(self._time, prepend=0)))
-        )
+        usual, even = self._market.usual_volume[orders.row], np.diff(self._market.time_gone(orders.row), prepend=0)
+        return _following(_left_after(np.where(usual.any(axis=1, keepdims=True), usual, even)))
 
     def _almgren_chriss(self, orders: Orders) -> Plan:
         """Almgren and Chriss 2000, eq. 17, with `urgency` for kappa T."""
-        left = np.sinh(self._rules.urgency * (1 - self._time)) / np.sinh(self._rules.urgency)
-        return _following(np.broadcast_to(left, (len(orders.row), len(left))))
+        urgency, time = self._rules.urgency, self._market.time_gone(orders.row)
+        return _following(np.sinh(urgency * (1 - time)) / np.sinh(urgency))
 
     @cached_property
     def _best_fixed(self) -> np.ndarray:

@@ -4,9 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import PurePath
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -14,16 +12,15 @@ from wakeline.logs.files.date_order import settle_dates
 from wakeline.logs.files.formats import opened
 from wakeline.logs.files.sql_table import SqlTable
 from wakeline.logs.files.table import Cells, Column, Kind, Table, is_bad, loosely, require_few_enough_values, spelling
-from wakeline.logs.files.timestamps import holds_timestamps, is_time_of_day, zones_in
+from wakeline.logs.files.timestamps import holds_timestamps
 from wakeline.logs.notes import Notes
-from wakeline.tasks.execution import lean
+from wakeline.tasks.execution import clock, lean
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.file_spelling import FileSpelling
 from wakeline_core.logs_job import LogsSpec
 from wakeline_core.result import LogFileDigest
 from wakeline_core.task_specs import ExecutionArguments
 
-DAY = 86_400
 # The first that a file has is taken.
 USUAL_NAMES = {
     "symbol": ("symbol", "ticker", "instrument", "sym", "code", "ts_code", "stock", "security"),
@@ -37,11 +34,16 @@ USUAL_NAMES = {
     "volume": ("volume", "vol", "v"),
     "side": ("side", "direction", "order_type"),
     "amount": ("quantity", "qty", "shares", "amount", "size"),
-    "quantity": ("filled", "filled_qty", "quantity", "qty", "shares", "amount", "size"),
+    "quantity": ("last_qty", "last_shares", "fill_qty", "filled_qty", "filled_quantity", "exec_qty", "filled"),
+    "end": ("end_time", "end", "deadline", "expire_time"),
 }
+USUAL_NAMES["quantity"] += ("executed", *USUAL_NAMES["amount"])
+USUAL_NAMES["time"] += ("transact_time", "created_at")
+_OWN_TIMES = {"orders": ("start_time", "start", "arrival_time", "order_time"), "fills": ("fill_time", "exec_time")}
 _SIDES = dict.fromkeys(("sell", "s", "sold", "sld", "sellshort", "shortsell", "short"), 1.0)
 _SIDES |= dict.fromkeys(("buy", "b", "bought", "bot", "buytocover", "cover"), -1.0)
-_EPOCH_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2100: narrow enough to tell seconds from their thousandths.
+_SYMBOL_FOLDER = re.compile(rf"(?:^|/)(?:{'|'.join(USUAL_NAMES['symbol'])})=([^/]+)/", re.IGNORECASE)
+_EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|parquet|pq|xlsx|json|jsonl|gz|zip))+\b.*", re.IGNORECASE)
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Part:
 
     name: str
     line: np.ndarray
-    values: dict[str, np.ndarray]  # By part, with `time` in seconds on the exchange's clock.
+    values: dict[str, np.ndarray]  # By part, with times in seconds on the exchange's clock.
     names: Mapping[str, str] = field(default_factory=dict)  # Of the parts' columns.
     written: Mapping[tuple[int, str], str] = field(default_factory=dict)
 
@@ -58,8 +60,8 @@ class Part:
 class Records:
     """All the files' rows. `symbol` is a place in `symbols`, and `side` is 1 for a sell and -1 for a buy."""
 
-    def __init__(self, parts: list[Part], symbols: list[str], sources: list[LogFileDigest]) -> None:
-        self.symbols, self.sources, self._parts = symbols, sources, parts
+    def __init__(self, parts: list[Part], symbols: list[str]) -> None:
+        self.symbols, self._parts = symbols, parts
         self._file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
         self._line = np.concatenate([part.line for part in parts])
         self.values = {
@@ -78,35 +80,52 @@ class Records:
         part, line = self._place(row)
         return f"{part.name}, row {line}"
 
-    def fault(self, row: int, name: str, wanted: str) -> str:
+    def _column(self, row: int, name: str) -> str:
+        names = self._place(row)[0].names
+        return names.get(name) or names.get({"time": "date", "date": "time"}.get(name, name), name)
+
+    def written(self, row: int, name: str) -> str:
         (part, line), value = self._place(row), self.values[name][row]
-        column = part.names.get(name) or part.names.get("date", name) if name == "time" else part.names.get(name, name)
-        text = part.written.get((line, column), "" if np.isnan(value) else f"{value:g}")
-        found = f"is {quoted(text)}" if text.strip() else "is empty, or its row is damaged"
-        return f"{self.where(row)}: {quoted(column)} {found}, but should be {wanted}."
+        return part.written.get((line, self._column(row, name)), "" if np.isnan(value) else f"{value:g}")
+
+    def fault(self, row: int, name: str, wanted: str) -> str:
+        found = f"is {quoted(text)}" if (text := self.written(row, name)).strip() else "is empty, or its row is damaged"
+        return f"{self.where(row)}: {quoted(self._column(row, name))} {found}, but should be {wanted}."
 
 
-class Reader:
-    """Of one of `[simulator.data]`. Every file must have the `needed` parts."""
+class Files:
+    """Those of `[simulator.data]`, and what reading them has found."""
 
-    def __init__(
-        self, key: str, needed: Sequence[str], optional: Sequence[str], arguments: ExecutionArguments, notes: Notes
-    ) -> None:
-        self._key, self._needed, self._arguments, self._notes = key, needed, arguments, notes
-        self._parts = ["symbol", "date", "time", *needed, *optional]
-        self._symbols: dict[str, int] = {}
-        self._read: list[tuple[Part, Cells, dict[str, Column]]] = []
-        self._in_utc: set[str] = set()
+    def __init__(self, locations: Mapping[str, str], arguments: ExecutionArguments) -> None:
+        self.locations, self.arguments, self.notes = locations, arguments, Notes()
+        self.sources: dict[str, list[LogFileDigest]] = {}
+        self.declared = {str(part): name for part, name in arguments.columns.items()}
+        self.unfound = dict(self.declared)
 
-    def read(self, location: str) -> Records:
+    def read(self, key: str, needed: Sequence[str], optional: Sequence[str]) -> Records:
+        """Every file must have the `needed` parts."""
         try:
-            return self._records(location)
+            return _Reading(self, key, needed, optional).records()
         except Refusal as refusal:  # The readers of tables are those of logs, and advise as such.
             raise Refusal(str(refusal).replace("[logs]", "[simulator.arguments]")) from None
 
-    def _records(self, location: str) -> Records:
-        spec = LogsSpec(path=location, **self._arguments.model_dump(include=set(FileSpelling.model_fields)))
-        wanted = [self._arguments.columns.get(part, part) for part in self._parts]  # type: ignore[call-overload]
+    def require_declared_columns(self) -> None:
+        for part, name in self.unfound.items():
+            raise Refusal(f"The files have no column {quoted(name)}. Correct {part} in [simulator.arguments] columns.")
+
+
+class _Reading:
+    def __init__(self, files: Files, key: str, needed: Sequence[str], optional: Sequence[str]) -> None:
+        self._files, self._key, self._needed = files, key, needed
+        self._parts = ["symbol", "date", "time", *needed, *optional]
+        self._clock = clock.Clock(files.arguments.time_zone, files.notes)
+        self._symbols: dict[str, int] = {}
+        self._read: list[tuple[Part, Cells, dict[str, Column]]] = []
+
+    def records(self) -> Records:
+        location, arguments = self._files.locations[self._key], self._files.arguments
+        spec = LogsSpec(path=location, **arguments.model_dump(include=set(FileSpelling.model_fields)))
+        wanted = [self._files.declared.get(part, part) for part in self._parts]
         parts, size = [], 0
         with opened(spec, wanted) as (sources, opener):
             for file in sources:
@@ -123,9 +142,13 @@ class Reader:
             raise Refusal(f"There are no {self._key} at {location}. Check [simulator.data] {self._key}.")
         settle_dates([part.name for part, _, _ in self._read], [cells for _, cells, _ in self._read])
         for part, cells, columns in self._read:
-            part.values["time"] = self._time(part, {name: cells.arrays[own][:, 0] for name, own in columns.items()})
-            part.values["time"][cells.damaged] = np.nan
-        return Records(parts, list(self._symbols), sources.digests)
+            moments = self._clock.moments(part.name, columns, cells.arrays)
+            moments["time"][cells.damaged] = np.nan
+            if self._key == "bars":
+                moments = {"time": moments["time"] - 0.5 * (arguments.bar_time == "end")}
+            part.values |= moments
+        self._files.sources[self._key] = sources.digests
+        return Records(parts, list(self._symbols))
 
     def _symbol(self, text: str) -> float:
         return self._symbols.setdefault(unicodedata.normalize("NFKC", text).strip("\0 \t").upper(), len(self._symbols))
@@ -147,30 +170,43 @@ class Reader:
                 f"{table.name} has no {missing[0]} column among {listed(table.columns)}. It needs a header. Give "
                 f'any other name in [simulator.arguments], as in columns = {{ {missing[0]} = "..." }}.'
             )
-        clock = {part: self._clock_column(table, part, names[part]) for part in names if part in ("date", "time")}
+        if not self._read:
+            self._say_what_is_read(table, names)
+        times = {part: self._clock.column(table, names[part]) for part in names if part in clock.PARTS}
         kinds = {"symbol": Kind.LABEL, "side": Kind.LABEL}
-        others = {part: Column(name, kinds.get(part, Kind.NUMBER)) for part, name in names.items() if part not in clock}
-        cells = table.read(list(dict.fromkeys([*clock.values(), *others.values()])))
+        others = {part: Column(name, kinds.get(part, Kind.NUMBER)) for part, name in names.items() if part not in times}
+        cells = table.read(list(dict.fromkeys([*times.values(), *others.values()])))
         part = Part(table.name, cells.line, {}, names, dict(cells.written))
-        for name in ("symbol", *self._parts[3:]):
+        for name in (own for own in self._parts if own not in clock.PARTS):
             if name not in others:
                 part.values[name] = self._stand_in(name, table.name, len(cells.line))
             elif others[name].kind is Kind.LABEL:
                 part.values[name] = self._labels(table, part, name, cells.arrays[others[name]][:, 0])
             else:
                 part.values[name] = np.where(is_bad(numbers := cells.arrays[others[name]][:, 0]), np.nan, numbers)
-        cells.arrays = {column: cells.arrays[column] for column in clock.values()}
-        self._read.append((part, cells, clock))
+        cells.arrays = {column: cells.arrays[column] for column in times.values()}
+        self._read.append((part, cells, times))
         return part
+
+    def _say_what_is_read(self, table: SqlTable, names: Mapping[str, str]) -> None:
+        notes = self._files.notes
+        if others := [f"{part} from {quoted(name)}" for part, name in names.items() if loosely(name) != part]:
+            notes.info("columns", f"The {self._key} take their {', '.join(others)}.")
+        for name, cells in table.sample().items() if self._key == "orders" and "time" not in names else ():
+            if name not in names.values() and ":" in "".join(cells) and holds_timestamps(cells):
+                message = (
+                    f"{table.name}: {quoted(name)} holds times, and is not read, so orders trade from the open. That "
+                    'flatters any that were placed later. If it is their start, set columns = { time = "..." }.'
+                )
+                notes.warning("unused_times", message)
 
     def _column(self, table: Table, part: str) -> str | None:
         bare = {name.strip("$<>"): name for name in table.columns}  # As Qlib and MetaStock write them.
-        declared = self._arguments.columns.get(part)  # type: ignore[call-overload]
-        if declared and (found := spelling(declared, table.columns)):
+        declared = self._files.declared.get(part)
+        if declared and (found := spelling(declared, table.columns)):  # It may be meant for another kind of file.
+            self._files.unfound.pop(part, None)
             return found
-        if declared and part not in ("symbol", "date", "time"):  # Those may differ between bars and orders.
-            raise Refusal(f"{table.name} has no column {quoted(declared)}. It has {listed(table.columns)}.")
-        for usual in USUAL_NAMES[part]:
+        for usual in (*_OWN_TIMES.get(self._key, ()) * (part == "time"), *USUAL_NAMES[part]):
             alike = [name for name in bare if loosely(re.sub(r" \(column \d+\)$", "", name)) == loosely(usual)]
             if len(alike) > 1:
                 raise Refusal(f"{table.name} has {len(alike)} columns named {quoted(usual)}. Keep one.")
@@ -178,20 +214,13 @@ class Reader:
                 return bare[alike[0]]
         return None
 
-    def _clock_column(self, table: SqlTable, part: str, name: str) -> Column:
-        table.types.pop(name, None)  # As text, 20260304 is seen to be a date.
-        sample = table.sample()[name]
-        counted = not holds_timestamps(sample) and not is_time_of_day(sample)
-        zones = zones_in(sample)
-        if counted or (zones and (self._arguments.time_zone or not re.search("[1-9]", "".join(zones)))):
-            self._in_utc.add(f"{table.name}:{part}")
-            return Column(name, Kind.NUMBER if counted else Kind.TIME)
-        return Column(name, Kind.CLOCK)
-
     def _stand_in(self, part: str, table: str, count: int) -> np.ndarray:
-        """A file with no symbol column is one symbol's, and is named for it."""
+        """A file with no symbol column is one symbol's, and is named for it, or lies in a folder like symbol=AAA."""
         if part == "symbol":
-            return np.full(count, self._symbol(PurePath(table).name.split(".")[0]), float)
+            folder = _SYMBOL_FOLDER.search(table)
+            return np.full(
+                count, self._symbol(folder[1] if folder else _EXTENSIONS.sub("", PurePath(table).name)), float
+            )
         return np.full(count, np.inf)
 
     def _labels(self, table: SqlTable, part: Part, name: str, labels: np.ndarray) -> np.ndarray:
@@ -205,40 +234,3 @@ class Reader:
         if name == "side":
             return np.array([_SIDES.get(loosely(word), np.nan) for word in words], float)[place]
         return np.array([self._symbol(word) if word else np.nan for word in words], float)[place]
-
-    def _time(self, part: Part, columns: dict[str, np.ndarray]) -> np.ndarray:
-        """From a timestamp in either column, or a date and a time of day."""
-        in_utc = {name for name in columns if f"{part.name}:{name}" in self._in_utc}
-        time = columns.get("time")
-        if time is not None and "time" not in in_utc and not (time >= DAY).any():
-            if "date" not in columns:
-                raise Refusal(f"{part.name}: {quoted(part.names['time'])} has no dates. Add a date column.")
-            return self._on_the_clock(part, "date", columns["date"], in_utc) // DAY * DAY + time
-        name = "date" if time is None else "time"
-        return self._on_the_clock(part, name, columns[name], in_utc)
-
-    def _on_the_clock(self, part: Part, name: str, seconds: np.ndarray, in_utc: set[str]) -> np.ndarray:
-        if name not in in_utc or not len(seconds):
-            return seconds.copy()
-        usual = np.median(np.nan_to_num(seconds))
-        unit = next((unit for unit in (1, 1e3, 1e6, 1e9) if _EPOCH_SECONDS[0] < usual / unit < _EPOCH_SECONDS[1]), None)
-        if not unit:
-            raise Refusal(
-                f"{part.name}: {quoted(part.names[name])} holds no dates or times that can be read. Write them as in "
-                "2026-03-04 09:30, or as the time since 1970."
-            )
-        seconds = np.where((seconds > 0) & (seconds / unit < _EPOCH_SECONDS[1]), np.round(seconds / unit, 3), np.nan)
-        if not (seconds % DAY > 0).any():  # Dates alone are the same in every zone.
-            return seconds
-        if not self._arguments.time_zone:
-            if not any(finding.kind == "times_in_utc" for finding in self._notes.findings):
-                message = (
-                    f"The times in {part.name} are in UTC, in which a session can shift with summer time or cross "
-                    'midnight. Set [simulator.arguments] time_zone to the exchange\'s, as in "America/New_York".'
-                )
-                self._notes.warning("times_in_utc", message)
-            return seconds
-        quarters, place = np.unique(np.nan_to_num(seconds) // 900, return_inverse=True)
-        zone = ZoneInfo(self._arguments.time_zone)
-        offsets = [datetime.fromtimestamp(900 * quarter, zone).utcoffset() for quarter in quarters.tolist()]
-        return seconds + np.array([offset.total_seconds() if offset else 0 for offset in offsets])[place]

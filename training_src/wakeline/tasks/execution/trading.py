@@ -13,7 +13,7 @@ from wakeline_core.task_specs import ExecutionArguments
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 OWN_FEATURES = 3  # The fraction left, the time gone, the side.
 BASIS_POINTS, REWARD_UNIT = 1e4, 100
-_DUST = 1e-9  # What rounding leaves of an order.
+DUST = 1e-9  # What rounding leaves of an order.
 
 # For some orders: from the decision, the lanes and what each has left, to their shares.
 Plan = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
@@ -70,14 +70,14 @@ class Trading(Game):
         filled = trade(market, self._rules, orders, decision, actions[:, 0], held).filled
         paid = np.einsum("om,om->o", filled, market.price[orders.row, decision])
         left = held - filled.sum(axis=1)
-        left[left < _DUST] = 0
+        left[left < DUST] = 0
         self._decision += 1
         self._left[lanes], self._length[lanes] = left, self._decision
         self._paid[lanes] += paid
         ended = (left == 0) | (market.last_minute[orders.row] < self._decision * market.interval)
         if self._rules.reward == "sparse":
-            ratio = (self._paid[lanes] / (1 - left).clip(_DUST) / market.twap[orders.row]).clip(_DUST) ** orders.side
-            return self._turn(ended * (np.digitize(ratio, [1 - _DUST, 1.1]) - 1.0), ended)
+            ratio = (self._paid[lanes] / (1 - left).clip(DUST) / market.twap[orders.row]).clip(DUST) ** orders.side
+            return self._turn(ended * (np.digitize(ratio, [1 - DUST, 1.1]) - 1.0), ended)
         # What the cap leaves unfilled counts as traded at the last price, all in one minute.
         unfilled = ended * left
         paid += unfilled * market.last_price[orders.row]
@@ -100,7 +100,8 @@ class Trading(Game):
         if self._width:
             side, seen = self._orders.side[lanes], market.seen[self._orders.row[lanes], now]
             seen[..., :-1] *= side[:, None, None]  # So that what is learned from sells also serves buys.
-            own = [left, np.full(len(lanes), decision / market.decisions), side]
+            first, end = market.decisions_in(self._orders.window[lanes])
+            own = [left, ((decision - first) / (end - first)).clip(-1), side]
             self._history[lanes, market.decisions - 1 + decision] = np.column_stack(
                 [seen.reshape(len(lanes), -1), *own]
             )
@@ -110,8 +111,8 @@ class Trading(Game):
         return Turn(lanes, state, reward, ended, np.zeros(len(lanes), bool), advice)
 
     def figures(self) -> dict[str, np.ndarray]:
-        market, (row, side, _, _), filled = self._market, self._orders, 1 - self._left
-        price = np.divide(self._paid, filled, out=market.last_price[row], where=filled > _DUST)
+        market, (row, side, *_), filled = self._market, self._orders, 1 - self._left
+        price = np.divide(self._paid, filled, out=market.last_price[row], where=filled > DUST)
         whole = self._paid + self._left * market.last_price[row]
         return {
             "PA": side * BASIS_POINTS * (price / market.twap[row] - 1),

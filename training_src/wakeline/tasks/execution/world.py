@@ -5,42 +5,43 @@ import numpy as np
 
 from wakeline.logs import Dataset
 from wakeline.logs.files.table import MOST_ELEMENTS
-from wakeline.logs.notes import Notes
 from wakeline.tasks.execution.bars import described, read_bars
+from wakeline.tasks.execution.fills import with_fills
 from wakeline.tasks.execution.generated import generated
 from wakeline.tasks.execution.market import BAR_FEATURES, Market, date_of
-from wakeline.tasks.execution.orders import Orders, made_orders, read_orders, split, with_fills
+from wakeline.tasks.execution.orders import Orders, made_orders, read_orders, split
 from wakeline.tasks.execution.schedules import Schedules
+from wakeline.tasks.execution.tables import Files
 from wakeline.tasks.execution.trading import OWN_FEATURES, SHARES, Trading
 from wakeline.worlds.simulator import Simulator
 from wakeline.worlds.world import Exam, Examinee, Game, Purpose, World
 from wakeline_core.errors import Refusal
 from wakeline_core.online_job import SimulatorSpec
-from wakeline_core.result import LogFileDigest
 from wakeline_core.task_specs import ExecutionArguments
 
 
 class Execution(World):
     actions, values, action_name = gym.spaces.Discrete(len(SHARES)), SHARES, "share"
     teacher, probe_rule, probe_steps = "hindsight", "twap", 20_000
+    state_arguments = ("decision_minutes", "observed_bars")
 
     def __init__(self, spec: SimulatorSpec) -> None:
         super().__init__(spec)
-        arguments, data, notes = spec.task_arguments(), spec.data, Notes()
+        arguments = spec.task_arguments()
         assert isinstance(arguments, ExecutionArguments)
-        sources: dict[str, list[LogFileDigest]] = {}
-        if arguments.generate:
-            bars = generated(arguments.generate)
-        else:
-            bars, sources["bars"] = read_bars(data["bars"], arguments, notes)
+        files = Files(spec.data, arguments)
+        bars = generated(arguments.generate) if arguments.generate else read_bars(files)
         self._shape_states(len(bars.minutes), arguments)
-        self.market = market = Market(bars, arguments.decision_minutes, arguments.observed_bars)
-        if "orders" in data:
-            orders, sources["orders"] = read_orders(data["orders"], market, arguments, notes)
-        else:
-            orders = made_orders(market, arguments.order_size)
-        if "fills" in data:
-            orders, sources["fills"] = with_fills(orders, data["fills"], market, arguments, notes)
+        market, notes = Market(bars, arguments.decision_minutes, arguments.observed_bars), files.notes
+        orders = read_orders(files, market) if "orders" in spec.data else made_orders(market, arguments.order_size)
+        if "fills" in spec.data:
+            orders = with_fills(orders, files, market)
+        files.require_declared_columns()
+        if timed := np.count_nonzero((orders.window != market.window[0]).any(axis=1)):
+            notes.info("timed_orders", f"{timed:,} orders trade only within their own times, and are measured there.")
+            windows, row = np.unique(np.column_stack([orders.row, orders.window]), axis=0, return_inverse=True)
+            market, orders = market.narrowed(bars, windows[:, 0], windows[:, 1:]), orders._replace(row=row.ravel())
+        self.market = market
         self.arguments, self.splits = arguments, split(orders, market, arguments)
         self.usual_demonstrations = len(self.splits.training.row)
         self._schedules = Schedules(market, arguments, self.splits.training)
@@ -51,7 +52,10 @@ class Execution(World):
             for name, own in self.splits._asdict().items()
         )
         notes.info("orders", f"The orders are split by date: {', '.join(parts)}.")
-        self.findings, self.sources = notes.findings, sources
+        self.findings, self.sources = notes.findings, files.sources
+        # The days of all real symbols share their luck, so files count as one market.
+        self._name = arguments.generate.model_dump_json() if arguments.generate else "real"
+        self.seen_until = {self._name: date_of(market.day[self.splits.validation.row].max())}
 
     def _shape_states(self, minutes: int, arguments: ExecutionArguments) -> None:
         self.step_limit = -(-minutes // arguments.decision_minutes)
@@ -91,4 +95,5 @@ class Execution(World):
     def examine(self, simulator: Simulator, policy: Examinee, logs: Dataset | None) -> Exam:
         from wakeline.tasks.execution.exam import examined  # PPO's workers draw no charts.
 
-        return examined(simulator, policy.act, self.market, self.arguments, self.splits.test)
+        seen_until = policy.lineage.seen_until.get(self._name) if policy.lineage else None
+        return examined(simulator, policy.act, self.market, self.arguments, self.splits.test, seen_until)

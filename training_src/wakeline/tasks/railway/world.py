@@ -16,6 +16,7 @@ from wakeline_core.task_specs import RailwayArguments
 
 class Railway(World):
     actions, probe_rule = gym.spaces.Discrete(len(ACTIONS)), "expert"
+    state_arguments = ("prediction_steps",)
 
     def __init__(self, spec: SimulatorSpec) -> None:
         super().__init__(spec)
