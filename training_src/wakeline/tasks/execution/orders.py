@@ -46,9 +46,8 @@ def read_orders(files: Files, market: Market) -> Orders:
     values = records.values
     midnight = values["date"] // DAY * DAY
     end = np.where(np.isnan(values["end"]) | (values["end"] == midnight), np.inf, values["end"])
-    if len(
-        bad := [at for at in np.flatnonzero(np.isnan(values["end"])).tolist() if records.written(at, "end").strip()]
-    ):
+    unread = np.flatnonzero(np.isnan(values["end"])).tolist()
+    if bad := [at for at in unread if records.written(at, "end").strip()]:
         raise Refusal(f"{records.fault(bad[0], 'end', 'a time')}{more_rows(len(bad))} Correct it.")
     window = np.searchsorted(60 * market.minutes, np.column_stack([values["time"], end]) - midnight[:, None])
     if len(lost := np.flatnonzero(untraded := (row < 0) | ~market.trades_in(row, window))):
