@@ -1,6 +1,12 @@
 """The order-execution examples' edge on later dates. Each seed has a market and a training of its own."""
 
-from seeds import SEEDS, spread, written
+import numpy as np
+
+from seeds import EXAMPLES, SEEDS, spread, written
+from wakeline import load_job
+from wakeline.intervals import grouped_interval
+from wakeline.worlds.simulator import Simulator, scores_of
+from wakeline.worlds.world import Purpose, open_world
 
 ARMS = {
     "DQN": ("job.toml", []),
@@ -8,6 +14,26 @@ ARMS = {
     "Offline CQL": ("offline.toml", []),
     "DQN, no signal": ("job.toml", ["simulator.arguments.generate.signal=0"]),
 }
+EMPTY_MARKETS = 300
+
+
+def momentum(states: np.ndarray) -> np.ndarray:
+    """Half of the order, if the price went against it within the last interval."""
+    return np.where(states[:, -6:-5] < states[:, -21:-20], 0.5, 0)
+
+
+def false_edges() -> tuple[int, int]:
+    """How many intervals lie above zero, and how many below, where there is no signal."""
+    above = below = 0
+    for seed in range(EMPTY_MARKETS):
+        settings = f'{{ generate = {{ symbols = 3, days = 330, seed = {seed} }}, test_from = "2020-02-01" }}'
+        job = load_job(EXAMPLES / "order-execution/job.toml", [f"simulator.arguments={settings}"])
+        world = open_world(job.simulator)
+        games = Simulator(world, np.ones(1), np.zeros(1)).play(momentum, Purpose.TEST, job.simulator.test_episodes)
+        edge = scores_of(games).figures["edge"]
+        gain = grouped_interval(edge, world.groups(Purpose.TEST, len(edge)), 0.95)
+        above, below = above + (gain.low > 0), below + (gain.high < 0)
+    return above, below
 
 
 def main() -> None:
@@ -21,6 +47,7 @@ def main() -> None:
             cells.append(spread([gain["estimate"] for gain in gains], "+.1f"))
             cells.append(f"{sum(gain['low'] > 0 for gain in gains)} of {len(gains)}")
         print(f"| {' | '.join(cells)} |", flush=True)
+    print("\nOf {} markets with no signal, {} showed an edge and {} a loss.".format(EMPTY_MARKETS, *false_edges()))
 
 
 if __name__ == "__main__":
