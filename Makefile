@@ -13,6 +13,9 @@ TORCH := torch==2.13.0
 environment = $(PYTHON) -m venv $(1) && $(1)/bin/python -m pip install --quiet --upgrade pip
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
 
+# Most packages are installed without bytecode. Where this is set, each of the tests' processes would compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo flatland test-setup test test-flatland test-slow lint build peers speed gpu benchmark
 
 install: .venv/installed

@@ -92,6 +92,7 @@ def test_a_strong_teacher_is_followed(tmp_path):
     assert (taught[:, :2].min(axis=1) - taught[:, 2:].max(axis=1) > 3 * np.ptp(alone, axis=1)).all()
 
 
+@pytest.mark.slow
 def test_ppo_trains_a_recurrent_network_with_a_teacher(tmp_path):
     settings = ["train.algorithm=ppo", "train.network=recurrent", "train.teacher_weight=1", "train.hidden_units=16"]
     settings += ["train.passes=4", "train.actor_learning_rate=0.01", "online={ rounds = 2, steps_per_round = 1024 }"]
