@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 
 import pytest
 
@@ -51,6 +52,16 @@ def test_a_refusal_is_one_line_and_leaves_earlier_results_alone(
     assert (exited.value.code, printed.out, printed.err.count("\n")) == (2, "", 1), printed.err
     assert words in printed.err
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [("policy.onnx", "earlier")]
+
+
+def test_predict_warns_of_a_state_outside_the_log(trained):
+    usual, mistyped = (wakeline("predict", trained / "out", "--state", state) for state in ("500,500", "5000,500"))
+    assert usual.stderr == "" and '"level" is outside its logged range' in mistyped.stderr
+    assert json.loads(mistyped.stdout).keys() == json.loads(usual.stdout).keys()
+
+
+def test_the_version_is_the_packages():
+    assert wakeline("--version").stdout == f"wakeline {version('wakeline')}\n"
 
 
 def test_reading_logs_and_launching_import_no_torch_and_the_base_needs_no_extra(trained):

@@ -189,6 +189,7 @@ def changed(rows, **cells):
         ({}, {"columns": {"time": "Zeit"}}, 'no column "Zeit"'),
         ({"orders": changed([o | {"end": "09:34"} for o in order_rows()], end="noon")}, {}, 'row 3: "end" is "noon"'),
         ({"orders": [o | {"time": "16:00"} for o in order_rows()]}, {}, "no traded bar within that order's times"),
+        ({"orders": [o | {"time": "09:34", "end": "09:32"} for o in order_rows()]}, {}, "row 2 ends before it starts"),
         ({}, {"order_size": 0.5}, "order_size sizes made orders"),
         ({}, {"volume_cap": 10}, "volume_cap"),
         ({}, {"session": "00:00-24:00"}, "Raise [simulator.arguments] decision_minutes"),

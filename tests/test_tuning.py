@@ -135,6 +135,8 @@ def test_the_time_limit_stops_a_training_that_would_take_days(tmp_path):
     result = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, "tune.minutes=0.1", *endless)
     assert all(0 < candidate["updates"] < 1_000_000 for candidate in result["candidates"])
     assert Policy(tmp_path).act([[500, 500]]).shape == (1, 1)
+    assert result["findings"][-1]["kind"] == "out_of_time"
+    assert result["verdict"] == "better" or result["next_step"].startswith("Raise [tune] minutes")
 
 
 def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):

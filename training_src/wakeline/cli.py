@@ -8,12 +8,14 @@ from typing import Annotated
 
 import typer
 
+from wakeline_core import __version__
 from wakeline_core.errors import WakelineError
 
 STARTED = time.monotonic()
 
 app = typer.Typer(
-    help="From a controller's logs to a tuned offline-RL policy.",
+    help="From a controller's logs, or a simulator, to a tuned policy and an honest verdict on it.",
+    context_settings={"help_option_names": ["--help", "-h"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,7 +25,12 @@ app = typer.Typer(
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job's TOML file.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the results go.")]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a key of the job file.")
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="SECTION.KEY=VALUE",
+        help="Override a key of the job file. A path starts at that file's folder.",
+    ),
 ]
 StartFrom = Annotated[
     Path | None,
@@ -36,6 +43,21 @@ Stack = Annotated[
     ),
 ]
 Local = Annotated[bool, typer.Option("--local", help="Use `wakeline local` instead of AWS.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"wakeline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -58,7 +80,7 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Say what was read from the logs, or from a simulator's data, and what is wrong with it."""
+    """Say what was read, and what is wrong with it."""
     from wakeline import audit_logs, load_job, read_logs, terminal
 
     spec = load_job(job, overrides or ())
@@ -96,7 +118,7 @@ def tune(
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT, or auto.")
     ] = None,
 ) -> None:
-    """Train many candidates on every core, pick the best, and judge it."""
+    """Train many candidates, pick the best, and judge it."""
     from wakeline import load_job, terminal
 
     spec = load_job(job, overrides or ())
@@ -110,11 +132,13 @@ def tune(
 @app.command()
 def evaluate(
     job: JobFile,
-    policy: Annotated[Path, typer.Option(metavar="FILE.onnx", help="Any model that takes `state` and gives `action`.")],
+    policy: Annotated[
+        Path, typer.Option(metavar="POLICY", help="An ONNX model from `state` to `action`, or its folder.")
+    ],
     out: Out,
     overrides: Overrides = None,
 ) -> None:
-    """Say whether a policy beats the logged controller."""
+    """Judge any policy, by the logs or in the job's simulator."""
     from wakeline import load_job, terminal
 
     spec = load_job(job, overrides or ())
@@ -129,7 +153,9 @@ def evaluate(
 def collect(
     job: JobFile,
     out: Out,
-    policy: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="Default: random actions.")] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="POLICY", help="A policy.onnx, or its folder. Default: random actions.")
+    ] = None,
     rule: Annotated[
         str | None, typer.Option(metavar="NAME", help="Or a built-in simulator's own rule, such as expert or twap.")
     ] = None,
@@ -140,7 +166,7 @@ def collect(
     epsilon: Annotated[float, typer.Option(metavar="SHARE", help="The share of steps with a random action.")] = 0.0,
     overrides: Overrides = None,
 ) -> None:
-    """Write a policy's episodes in the job's simulator as logs, with a job file that reads them."""
+    """Write episodes in the job's simulator as logs. A job file beside them reads them."""
     from wakeline import collect, load_job, terminal
 
     returns = collect(load_job(job, overrides or ()), out, policy, episodes, epsilon, rule, form)
@@ -155,7 +181,7 @@ def collect(
 @app.command()
 def predict(
     policy: Annotated[Path, typer.Argument(metavar="POLICY", help="A policy.onnx, or its folder.")],
-    rows: Annotated[str | None, typer.Argument(metavar="[ROWS]", help="A log with the state columns.")] = None,
+    rows: Annotated[str | None, typer.Argument(metavar="ROWS", help="A log with the state columns.")] = None,
     state: Annotated[
         list[str] | None, typer.Option(metavar="X,Y,...", help="One state, in the policy's order. Repeatable.")
     ] = None,
@@ -186,7 +212,7 @@ def submit(
     local: Local = False,
     overrides: Overrides = None,
 ) -> None:
-    """Start a job as a SageMaker tuning job, uploading its logs if they are not on S3."""
+    """Start a SageMaker tuning job. Its logs are uploaded if they are not on S3."""
     from wakeline import load_job
     from wakeline.remote.connection import connected
 
@@ -200,7 +226,7 @@ def submit(
 
 @app.command()
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A tuning job. Default: the latest.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="RUN", help="A tuning job. Default: the latest.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the policy, result and report here.")] = None,
     stack: Stack = None,
     local: Local = False,
@@ -243,7 +269,7 @@ def local(
 
 @app.command()
 def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
-    """Log a poor cart-pole controller, tune on the log, and test the policy."""
+    """Log a poor controller, tune on the log, and test the policy."""
     from wakeline import Policy, terminal
     from wakeline.demo import MINUTES, true_return, write_demo_job
     from wakeline_core.result import RESULT_FILE, Result

@@ -1,6 +1,7 @@
 """`wakeline predict`: states from the command line or from raw rows, answered as JSON lines."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 from wakeline.logs.policy_inputs import inputs_from_rows
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.policy import Policy
+
+logger = logging.getLogger(__name__)
 
 
 def answers(
@@ -23,6 +26,12 @@ def answers(
     else:
         states, labels = np.array([_typed(text, info.states) for text in typed_states]), [{}] * len(typed_states)
     outputs = policy.predict(states)
+    if info.state_min and (outside := (states < info.state_min) | (states > info.state_max)).any():
+        names = [info.states[column] for column in np.flatnonzero(outside.any(axis=0))]
+        logger.warning(
+            "Warning: in %d of %d rows, %s is outside its logged range. The policy has not learned what to do there.",
+            *(outside.any(axis=1).sum(), len(states), listed(names)),
+        )
     for label, *row in zip(labels, *(values.tolist() for values in outputs.values()), strict=True):
         answer = {
             name: {"value": values[0], "q_values": values}[name]

@@ -66,10 +66,11 @@ def print_metrics(metrics: Mapping[str, float]) -> None:
 def audit_text(audit: "Audit") -> str:
     actions = ", ".join(f"{quoted(name)} from {low:g} to {high:g}" for name, (low, high) in audit.actions.items())
     dropped = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in audit.dropped_rows.items())
+    cut = ", the others were cut" * (audit.terminals < audit.episodes)
     lines = [
         f"Files        {audit.files:,}",
         f"Rows         {audit.rows:,}" + (f" (left out: {dropped})" if dropped else ""),
-        f"Episodes     {audit.episodes:,} ({audit.terminals:,} really ended, the others were cut)",
+        f"Episodes     {audit.episodes:,} ({audit.terminals:,} really ended{cut})",
         f"Transitions  {audit.transitions:,}",
         f"Mean return  {audit.mean_return:.6g}",
         f"States       {listed(audit.states)}",

@@ -175,7 +175,7 @@ def _why_undecided(dataset: Dataset, assessment: Assessment, strays: bool) -> Ca
     if largest == "sampling":
         return Cause(
             "too_few_episodes",
-            "The policy is too close to the logged controller to tell them apart on this few episodes.",
+            "The policy is too close to the logged controller to tell them apart on so few episodes.",
             "Log more episodes: four times as many halve the interval.",
         )
     return Cause(

@@ -12,7 +12,7 @@ def serve(
 ) -> None:
     """Run until interrupted."""
     if not all(importlib.util.find_spec(module) for module in ("moto", "flask")):
-        raise Refusal("wakeline local needs moto and the training toolkit. Install Wakeline with its aws extra.")
+        raise Refusal("wakeline local needs moto and the training toolkit. Install the aws extra: pip install '.[aws]'")
     from wakeline.local import server
 
     server.run(endpoint, folder, python, logs, job, overrides)

@@ -115,7 +115,7 @@ def _read(
     if files is None and other:
         raise Refusal(f"{other.name} has none of the job's columns. It has {listed(other.columns)}.")
     if files is None:
-        raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path.")
+        raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path, which starts at the job file.")
     return files
 
 

@@ -72,9 +72,9 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, lin
 
 
 def write_training(
-    out: Path, job: Job, inputs: Inputs, outcomes: Sequence[Outcome], evidence: Evidence | None
+    out: Path, job: Job, inputs: Inputs, outcomes: Sequence[Outcome], evidence: Evidence | None, first_step: str = ""
 ) -> Result:
-    """With no evidence, the policy is saved unjudged and without a report."""
+    """With no evidence, the policy is saved unjudged and without a report. `first_step` precedes the judge's advice."""
     best = pick(job, outcomes, evidence)
     if best is not pick(job, outcomes):
         logger.info("No model of this log can rank policies, so the pick is the clone of the logged controller.")
@@ -83,6 +83,8 @@ def write_training(
         return write_files(out, training_result(job, inputs, outcomes, best, UNJUDGED, None, policy), None, policy)
     actor = Policy(policy).act
     judgement, assessment = judge(evidence, actor)
+    if first_step and judgement.verdict != "better":
+        judgement.next_step = f"{first_step} If that does not help: {judgement.next_step}"
     result = training_result(job, inputs, outcomes, best, judgement, evidence, policy)
     return write_files(out, result, lambda: render_report(result, evidence, assessment, actor), policy)
 

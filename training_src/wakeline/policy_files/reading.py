@@ -31,6 +31,11 @@ def require_same_columns(info: PolicyInfo, dataset: Dataset, origin: str) -> Non
         ("actions", info.actions, dataset.action_names),
     ):
         unnamed = all(map(_UNNAMED.fullmatch, old)) or all(map(_UNNAMED.fullmatch, new))
+        if len(old) != len(new) and all(map(_UNNAMED.fullmatch, [*old, *new])):
+            raise Refusal(
+                f"The model {origin} has another shape: it has {len(old)} {part}, and this job has {len(new)}. Use "
+                "logs like those that it was trained on, or a simulator with the same arguments and length of day."
+            )
         if len(old) != len(new) or (old != new and not unnamed):
             raise Refusal(
                 f"The model {origin} has another shape: it has {len(old)} {part} ({listed(old)}), and this "

@@ -15,7 +15,7 @@ DEFAULT_STACK = "wakeline"
 def connected(stack: str | None, local: bool) -> Iterator[dict[str, str]]:
     """Gives the launcher's environment, and puts AWS's errors into one message."""
     if not all(map(importlib.util.find_spec, ("boto3", "sagemaker"))):
-        raise Refusal("This command needs boto3 and the SageMaker SDK. Install Wakeline with its aws extra.")
+        raise Refusal("This command needs boto3 and the SageMaker SDK. Install the aws extra: pip install '.[aws]'")
     from botocore.exceptions import BotoCoreError, ClientError
 
     if local and stack:

@@ -26,11 +26,12 @@ from wakeline.search.process_pool import ProcessPool
 from wakeline.search.schedule import Schedule, Task
 from wakeline_core.errors import Refusal, WakelineError
 from wakeline_core.job import Job
-from wakeline_core.result import Candidate, Result
+from wakeline_core.result import Candidate, Finding, Result
 
 MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
 TRANSITIONS_PER_MINUTE = 500_000  # More than a candidate draws in that time.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
+LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
 # To stop the workers, judge the pick, draw the report and exit.
 CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.002
 
@@ -96,7 +97,13 @@ def tune_on(
 ) -> Result:
     announce(inputs)
     outcomes, evidence = search(job, inputs, time.monotonic() if started is None else started, on_progress, ray)
-    return write_training(out, job, inputs, outcomes, evidence)
+    most, first_step = max((outcome.candidate.updates for outcome in outcomes), default=0), ""
+    full = job.train.training_iterations * job.train.updates_per_iteration
+    if job.tune.time_limit_minutes and most < LEAST_TRAINED_SHARE * full:
+        first_step = f"Raise [tune] minutes: time ran out with at most {most:,} of a training's {full:,} updates made."
+        logger.warning("Warning: %s", first_step)
+        inputs.log.audit.findings.append(Finding(severity="warning", message=first_step, kind="out_of_time"))
+    return write_training(out, job, inputs, outcomes, evidence, first_step)
 
 
 def search(

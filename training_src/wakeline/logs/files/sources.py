@@ -81,7 +81,7 @@ class Sources:
         try:
             import boto3
         except ImportError:
-            raise Refusal(f"Reading {uri} needs boto3. Install Wakeline with its aws extra.") from None
+            raise Refusal(f"Reading {uri} needs boto3. Install the aws extra: pip install '.[aws]'") from None
         client, folder = boto3.client("s3"), self._new_folder()
         selection = s3.select(client, uri)
         s3.download(client, selection.prefix, selection.objects, folder)

@@ -8,7 +8,7 @@ import numpy as np
 from wakeline.intervals import grouped_interval
 from wakeline.tasks.execution import charts, ledgers
 from wakeline.tasks.execution.market import Market, date_of
-from wakeline.tasks.execution.orders import BUY, SELL, Orders
+from wakeline.tasks.execution.orders import BUY, HELD_OUT_SHARE, SELL, Orders
 from wakeline.worlds.playing import Playing
 from wakeline.worlds.simulator import Scores, Simulator, scores_of
 from wakeline.worlds.world import Exam, Purpose
@@ -154,7 +154,10 @@ def _judged(
             f"{all_days:,} days of bars prove nothing, with so few of them to test on: the orders of one day share "
             "their luck."
         )
-        return verdict("cannot_tell", finding, f"Give it {FEWEST_TEST_DAYS} test days or more.", "too_few_days")
+        wanted = (
+            f"{FEWEST_TEST_DAYS} test days or more: by the usual split, {FEWEST_TEST_DAYS / HELD_OUT_SHARE:.0f} in all"
+        )
+        return verdict("cannot_tell", finding, f"Give it {wanted}.", "too_few_days")
     if edge.high < 0:
         return verdict("worse", "Its prices are worse than TWAP.", "Keep to TWAP.")
     if shortfall > MOST_FILL_SHORTFALL:

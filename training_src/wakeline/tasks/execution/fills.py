@@ -45,6 +45,7 @@ def with_fills(orders: Orders, files: Files, market: Market) -> Orders:
         notes.warning("orders_without_fills", f"{unfilled:,} orders have no logged fill, and are left out.")
     if partial := int((traded & (share[group] < 1 - ROUNDING)).sum()):
         notes.warning("partial_fills", f"{partial:,} orders were filled in part, and are cut to what was filled.")
+    notes.info("fills", f"{(own >= 0).sum():,} fills belong to {traded.sum():,} orders.")
     done = done[traded]
     return orders.take(traded)._replace(amount=done[:, -1], logged=1 - done / done[:, -1:])
 

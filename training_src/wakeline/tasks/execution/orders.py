@@ -49,6 +49,8 @@ def read_orders(files: Files, market: Market) -> Orders:
     unread = np.flatnonzero(np.isnan(values["end"])).tolist()
     if bad := [at for at in unread if records.written(at, "end").strip()]:
         raise Refusal(f"{records.fault(bad[0], 'end', 'a time')}{more_rows(len(bad))} Correct it.")
+    if len(backwards := np.flatnonzero(end < values["time"])):
+        raise Refusal(f"{records.where(backwards[0])} ends before it starts.{more_rows(len(backwards))} Correct it.")
     window = np.searchsorted(60 * market.minutes, np.column_stack([values["time"], end]) - midnight[:, None])
     if len(lost := np.flatnonzero(untraded := (row < 0) | ~market.trades_in(row, window))):
         first = lost[0]

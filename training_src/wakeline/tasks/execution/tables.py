@@ -139,7 +139,9 @@ class _Reading:
                 size += sum(len(part.line) for part in own) * len(self._parts)
                 require_few_enough_values(size, location)
         if not size:
-            raise Refusal(f"There are no {self._key} at {location}. Check [simulator.data] {self._key}.")
+            raise Refusal(
+                f"There are no {self._key} at {location}. Check [simulator.data], whose paths start at the job file."
+            )
         settle_dates([part.name for part, _, _ in self._read], [cells for _, cells, _ in self._read])
         for part, cells, columns in self._read:
             moments = self._clock.moments(part.name, columns, cells.arrays)
