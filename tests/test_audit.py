@@ -123,6 +123,7 @@ def test_a_job_that_uses_the_solar_plants_dead_columns_is_warned():
 
 
 @pytest.mark.parametrize(("name", "episodes"), [("solar-thermal", 8), ("batch-dryer", 71)])
+@pytest.mark.slow
 def test_the_real_plants_are_tuned_to_a_report(tmp_path, name, episodes):
     tune(load_job(ROOT / "examples" / name / "job.toml", [f"logs.path={sample(name)}", *QUICK_TUNE]), tmp_path)
     assert result_in(tmp_path)["episodes"] == episodes and "<h1>" in (tmp_path / "report.html").read_text()
@@ -144,6 +145,7 @@ def test_the_unclipped_pendulums_actions_are_flagged_with_or_without_limits():
     )
 
 
+@pytest.mark.slow
 def test_the_replay_files_time_limits_are_not_terminals():
     dataset = example("pendulum-replay", "rllib-pendulum/pendulum_replay_v1.1.0.zip")
     assert (len(dataset.returns), dataset.transitions.terminal.sum()) == (500, 0)

@@ -56,6 +56,7 @@ def test_published_logs_have_their_known_counts(tmp_path, name, steps, episodes,
     assert audit.mean_return == pytest.approx(mean_return, abs=0.05)
 
 
+@pytest.mark.slow
 def test_every_transition_of_the_replay_file_obeys_the_pendulum_equation(tmp_path):
     data = read_rllib(tmp_path, sample("rllib-pendulum/pendulum_replay_v1.1.0.zip")).transitions
     speed = np.clip(data.state[:, 2] + 0.05 * (15 * data.state[:, 1] + 3 * data.action[:, 0]), -8, 8)

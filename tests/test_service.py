@@ -176,6 +176,7 @@ def test_a_call_that_is_throttled_or_loses_its_reply_is_made_good_by_a_retry(ser
     assert service.serving() == 1
 
 
+@pytest.mark.slow
 def test_the_best_whole_trial_of_over_a_hundred_wins(service, monkeypatch):
     monkeypatch.setenv("MAX_TUNING_JOBS", "105")
     monkeypatch.setenv("MAX_PARALLEL_JOBS", "2")

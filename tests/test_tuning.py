@@ -52,6 +52,7 @@ def test_one_seed_gives_one_result_and_train_reproduces_the_pick(tmp_path):
     assert alone.estimated_return == pytest.approx(picked["estimated_return"], abs=3)
 
 
+@pytest.mark.slow
 def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_never_shows(tmp_path):
     plant = PLANTS["reactor"]
     logged = plant.controller(0.3, 0.4)
