@@ -26,6 +26,11 @@ def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: flo
     return Gain(estimate=mean, low=mean - reach, high=mean + reach)
 
 
+def group_means(sample: np.ndarray, group: np.ndarray) -> np.ndarray:
+    place = np.unique(group, return_inverse=True)[1]
+    return np.bincount(place, sample) / np.bincount(place)
+
+
 def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Gain:
     """For a mean, by resampling whole groups, of which there must be two.
 

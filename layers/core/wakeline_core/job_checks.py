@@ -10,8 +10,8 @@ from wakeline_core.errors import listed
 if TYPE_CHECKING:
     from wakeline_core.job import Job
 
-_PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
-_PPO_KEYS |= {"value_clip", "weight_decay"}
+PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
+PPO_KEYS |= {"value_clip", "weight_decay"}
 _BUFFER_KEYS = {"updates_per_step", "buffer_capacity", "offline_share", "learning_rate_decay", "conservative_weight"}
 _BUFFER_KEYS |= {"exploration_start", "exploration_end", "exploration_steps"}
 _CONTINUOUS_KEYS = {"sampled_actions", "lagrange_gap", "expectile"}
@@ -26,9 +26,9 @@ def conflicts(job: "Job") -> Iterator[str]:
     """Each as a message for the user."""
     yield from _of_actions(job)
     algorithm = job.train.algorithm
-    if algorithm != "ppo" and (keys := _PPO_KEYS & _changed(job.train)):
+    if algorithm != "ppo" and (keys := PPO_KEYS & _changed(job.train)):
         yield f"[train] {listed(sorted(keys))} is only for ppo. Remove it."
-    if algorithm != "ppo" and (keys := set(job.tune.ranges) & {"discount", *_PPO_KEYS}):
+    if algorithm != "ppo" and (keys := set(job.tune.ranges) & {"discount", *PPO_KEYS}):
         yield f"[tune] searches {listed(sorted(keys))} only for ppo. Set one value in [train] instead."
     if algorithm != "dqn" and "dqn" in job.algorithms:
         yield 'DQN has defaults of its own, so [tune] algorithms can list it only if [train] algorithm is "dqn".'

@@ -70,8 +70,7 @@ def _as_launched(environment: Mapping[str, str]) -> Run | None:
     if not (listing := channel_folder(environment, RUN_CHANNEL)):
         return None
     run = Run.model_validate_json((listing / RUN_FILE).read_bytes())
-    channels = {TRAIN_CHANNEL: (run.logs_at, run.logs)} | {data_channel(name): own for name, own in run.data.items()}
-    for channel, (prefix, objects) in channels.items():
+    for channel, (prefix, objects) in run.channels.items():
         if folder := channel_folder(environment, channel):
             listed = {relative_key(item.key, S3Uri.parse(prefix)) for item in objects}
             for path in list(folder.rglob("*")):

@@ -18,6 +18,7 @@ from wakeline.loop.inputs import Inputs
 from wakeline.loop.run import Outcome
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
+from wakeline_core.job_checks import PPO_KEYS
 from wakeline_core.result import Candidate
 
 FORMAT_VERSION = 2
@@ -47,8 +48,7 @@ _ONLINE_IDENTITY: dict[str, Any] = {
     "include": {
         "simulator": True,
         "online": True,
-        "train": {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
-        | {"value_clip", "weight_decay", "network", "teacher_weight"},
+        "train": PPO_KEYS | {"network", "teacher_weight"},
     },
     "exclude": {
         "simulator": {"path", "data", "test_episodes", "test_seed"},

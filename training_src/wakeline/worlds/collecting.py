@@ -11,7 +11,7 @@ import tomlkit
 
 from wakeline.logs import Dataset
 from wakeline.policy_files.reading import read_policy, require_same_columns
-from wakeline.worlds.matching import matched
+from wakeline.worlds.matching import paired
 from wakeline.worlds.playing import Moves
 from wakeline.worlds.recording import joined, recorded
 from wakeline.worlds.world import Purpose, World
@@ -50,7 +50,7 @@ def collect(
     require_writable_folder(folder := Path(out))
     if taken := [name for name in (f"episodes.{form}", JOB_FILE) if (folder / name).exists()]:
         raise Refusal(f"{folder / taken[0]} is there already, and would be lost. Collect into another folder.")
-    _, dataset, simulator = matched(job)
+    _, dataset, simulator = paired(job)
     player: Actor | str | None = rule
     if policy:
         file, content = read_policy(Path(policy))
@@ -76,7 +76,7 @@ def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
     if not file.exists():
         episodes = asked.episodes or world.usual_demonstrations
         logger.info("Recording %d episodes of the rule %s in %s.", episodes, asked.rule, file.parent)
-        _, dataset, simulator = matched(job, world=world)
+        _, dataset, simulator = paired(job, world=world)
         games = recorded(simulator, dataset, asked.rule, Purpose.COLLECTION, episodes, job.train.seed, asked.epsilon)
         _write(file, joined(games), world, job.train.seed, dataset)
     return job.model_copy(update={"logs": LogsSpec(path=str(file), time_limit=False), "demonstrations": None})

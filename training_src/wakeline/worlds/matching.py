@@ -21,6 +21,12 @@ MOST_OUTSIDE_SHARE = 0.05
 
 def matched(job: Job, dataset: Dataset | None = None, world: World | None = None) -> tuple[Job, Dataset, Simulator]:
     """The job with its actions declared. With no logs, the dataset is a few episodes that set the scaling."""
+    job, found, simulator = paired(job, dataset, world)
+    return job, found if job.has_logs else dataset or probed(found, simulator), simulator
+
+
+def paired(job: Job, dataset: Dataset | None = None, world: World | None = None) -> tuple[Job, Dataset, Simulator]:
+    """As `matched`, but nothing is played: with no logs, the dataset has only names and limits."""
     spec = job.simulator
     assert spec
     world = world or open_world(spec)
@@ -44,8 +50,7 @@ def matched(job: Job, dataset: Dataset | None = None, world: World | None = None
             dataset = _with_the_simulators_limits(dataset, _described(job, world), spec)
         return job, dataset, _simulator(job, dataset, world)
     described = _described(job, world)
-    simulator = _simulator(job, described, world)
-    return job, dataset or probed(described, simulator), simulator
+    return job, described, _simulator(job, described, world)
 
 
 def require_supported(job: Job, world: World) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wakeline.intervals import mean_interval
+from wakeline.intervals import group_means, mean_interval
 from wakeline.logs import Dataset
 from wakeline.worlds.simulator import Simulator, scores_of
 from wakeline.worlds.world import Exam, Purpose
@@ -63,8 +63,7 @@ def measure_against(simulator: Simulator, actor: Actor, rival: Actor) -> Judgeme
 
 
 def _group_means(simulator: Simulator, purpose: Purpose, values: np.ndarray) -> np.ndarray:
-    place = np.unique(simulator.world.groups(purpose, len(values)), return_inverse=True)[1]
-    return np.bincount(place, values) / np.bincount(place)
+    return group_means(values, simulator.world.groups(purpose, len(values)))
 
 
 def _judged(gain: Gain, said: str, rival: str) -> Judgement:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from wakeline_core.aws.s3 import S3Object
+from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
 from wakeline_core.errors import WakelineError
 
 LEDGER, APPROVALS = "runs/ledger.json", "runs/approvals.json"
@@ -32,8 +33,13 @@ class Run(Record):
     hosts: int = 1
     data: dict[str, tuple[str, list[S3Object]]] = {}  # The same as for the logs, for each of `[simulator.data]`.
 
+    @property
+    def channels(self) -> dict[str, tuple[str, list[S3Object]]]:
+        """The prefix and the objects of each channel that holds logs or data."""
+        return {TRAIN_CHANNEL: (self.logs_at, self.logs)} | {data_channel(name): own for name, own in self.data.items()}
+
     def reads_nothing_new(self, earlier: "Run") -> bool:
-        ours, theirs = ({"": (run.logs_at, run.logs)} | run.data for run in (self, earlier))
+        ours, theirs = self.channels, earlier.channels
         return ours.keys() == theirs.keys() and all(
             prefix == theirs[name][0] and set(objects) <= set(theirs[name][1])
             for name, (prefix, objects) in ours.items()

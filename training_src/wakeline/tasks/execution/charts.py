@@ -3,10 +3,12 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from wakeline.intervals import group_means
 from wakeline.report.drawing import LOGGED, POLICY, WIDTH_INCHES, image, panels_for, styled
 from wakeline.tasks.execution.ledgers import replayed
 from wakeline.tasks.execution.market import Market, date_of
 from wakeline.tasks.execution.orders import SELL, Orders
+from wakeline.tasks.execution.trading import DUST
 from wakeline_core.task_specs import ExecutionArguments
 
 SHOWN_ORDERS = 6
@@ -30,7 +32,7 @@ def fills(market: Market, rules: ExecutionArguments, orders: Orders, shares: np.
         minutes = np.flatnonzero(price)
         panel.plot(minutes, price[minutes], color=LOGGED, linewidth=1)
         panel.axhline(market.twap[row], color="#333", linestyle="--", linewidth=0.8)
-        minutes = np.flatnonzero(own > 1e-9)
+        minutes = np.flatnonzero(own > DUST)
         panel.scatter(minutes, price[minutes], 4 + 250 * own[minutes], color=POLICY, alpha=0.6, linewidths=0, zorder=3)
         panel.set_xlabel("minute of the session")
     return image(figure)
@@ -38,8 +40,7 @@ def fills(market: Market, rules: ExecutionArguments, orders: Orders, shares: np.
 
 @styled
 def by_day(day: np.ndarray, edge: np.ndarray) -> str:
-    place = np.unique(day, return_inverse=True)[1]
-    means = np.bincount(place, edge) / np.bincount(place)
+    means = group_means(edge, day)
     figure = Figure((WIDTH_INCHES, 2))
     axes = figure.add_axes((0.08, 0.22, 0.9, 0.73), xlabel="test day", ylabel="basis points")
     axes.stairs(means, np.arange(len(means) + 1) + 0.5, color=POLICY, fill=True)

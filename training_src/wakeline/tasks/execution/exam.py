@@ -47,26 +47,28 @@ def examined(
     def interval(values: np.ndarray) -> Gain | None:
         return grouped_interval(values, day, YARDSTICK.level) if len(days) > 1 else None
 
-    def stated(values: np.ndarray) -> dict[str, float | None]:
-        gain = interval(values)
+    def stated(values: np.ndarray, gain: Gain | None) -> dict[str, float | None]:
         return gain.model_dump() if gain else {"estimate": values.mean(), "low": None, "high": None}
 
     edge, value = ours.figures["edge"], orders.amount * market.opening[orders.row]
     margins = {rule: edge - theirs.figures["edge"] for rule, theirs in rivals.items()}
+    edge_gain, gains = interval(edge), {rule: interval(own) for rule, own in margins.items()}
     sides = {"overall": np.ones(count, bool), "buy": orders.side == BUY, "sell": orders.side == SELL}
     summary = {
         **_headline(ours),
-        "edge": stated(edge),
+        "edge": stated(edge, edge_gain),
         **{name: _breakdown(ours, value, own) for name, own in sides.items()},
-        "baselines": {rule: _headline(own) | {"margin": stated(margins[rule])} for rule, own in rivals.items()},
+        "baselines": {
+            rule: _headline(own) | {"margin": stated(margins[rule], gains[rule])} for rule, own in rivals.items()
+        },
         "test": {"orders": count, "days": len(days), "from": date_of(days[0]), "to": date_of(days[-1])},
         "orders_per_second": round(rate),
         "note": NO_IMPACT,
         "format_version": 1,
     }
-    hardest = {rule: interval(margins[rule]) for rule in rules if rule in ("best-fixed", "logged")}
+    hardest = {rule: gains[rule] for rule in rules if rule in ("best-fixed", "logged")}
     shortfall = rivals["twap"].means["FFR"] - ours.means["FFR"]
-    judgement = _judged(interval(edge), hardest, count, len(days), len(np.unique(market.day)), shortfall)
+    judgement = _judged(edge_gain, hardest, count, len(days), len(np.unique(market.day)), shortfall)
     if seen_until and seen_until >= date_of(days[0]):
         judgement = Judgement(
             verdict="cannot_tell",

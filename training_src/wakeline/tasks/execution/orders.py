@@ -36,8 +36,7 @@ def made_orders(market: Market, size: float) -> Orders:
     """A buy and a sell for each symbol-day, sized from earlier days alone."""
     row = np.repeat(np.flatnonzero(market.earlier_days), 2)
     amount = size * market.usual_volume[row].sum(axis=1)
-    window = np.tile([0, len(market.minutes)], (len(row), 1))
-    return Orders(row, np.resize([BUY, SELL], len(row)), amount, window, np.zeros((len(row), 0)))
+    return Orders(row, np.resize([BUY, SELL], len(row)), amount, market.window[row], np.zeros((len(row), 0)))
 
 
 def read_orders(files: Files, market: Market) -> Orders:
