@@ -1,20 +1,40 @@
-"""What version 0.1.0 wrote still opens. `stored/` is the output of its `wakeline train` on the tank's log."""
+"""What version 0.1.0 wrote still opens, and means the same. Never write the files in `stored/` anew.
 
+Each folder there is the output of its job file, with the policy's answers for some states in outputs.json.
+The top one has a version 1 checkpoint; `offline` and `online` have version 2.
+"""
+
+import json
 import shutil
 
+import numpy as np
 import pytest
 
-from support import ROOT, tank_rows, write_csv
-from wakeline import Policy, load_job, train
+from support import ROOT, run, tank_rows, write_csv
+from wakeline import Policy, evaluate, load_job, train
 from wakeline.predict import answers
+from wakeline_core.aws import records
 from wakeline_core.result import Result
+
+STORED = ROOT / "tests/stored"
+RUNS = [".", "offline", "discrete", "history", "tuned", "online", "recurrent"]
 
 
 @pytest.fixture
 def stored(tmp_path):
-    shutil.copytree(ROOT / "tests/stored", tmp_path, dirs_exist_ok=True)
-    write_csv(tmp_path / "logs.csv", tank_rows())
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    for name in (".", "offline", "history"):
+        write_csv(tmp_path / name / "logs.csv", tank_rows())
     return tmp_path
+
+
+def kept(written, now):
+    """`now` without the keys that have been added since."""
+    if isinstance(written, dict) and isinstance(now, dict):
+        return {key: kept(written[key], now[key]) for key in written if key in now}
+    if isinstance(written, list) and isinstance(now, list) and len(written) == len(now):
+        return list(map(kept, written, now))
+    return now
 
 
 def test_a_stored_result_and_policy_open(stored):
@@ -28,3 +48,53 @@ def test_a_stored_checkpoint_is_resumed(stored):
     lines = []
     train(load_job(stored / "job.toml", ["train.training_iterations=2"]), stored, on_metrics=lines.append)
     assert [(line["training_iteration"], line["iterations_since_restore"]) for line in lines] == [(2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "longer"), [("offline", "train.training_iterations=2"), ("online", "online.rounds=2")]
+)
+def test_a_version_2_checkpoint_is_resumed(stored, name, longer):
+    lines = run(stored / name / "job.toml", stored / name, longer)
+    assert [(line["training_iteration"], line["iterations_since_restore"]) for line in lines] == [(2, 1)]
+    assert name == "offline" or lines[0]["timesteps_total"] == lines[0]["buffer_size"] == 200
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_policy_gives_the_same_answers(name):
+    pinned = json.loads((STORED / name / "outputs.json").read_text())
+    answer = Policy(STORED / name).predict(pinned.pop("states"))
+    for output, values in pinned.items():
+        np.testing.assert_allclose(answer[output], values, rtol=1e-4, atol=1e-4)
+
+
+def test_a_stored_policy_with_a_history_builds_it_from_raw_rows(stored):
+    assert len(Policy(stored / "history").info.states) == 2 + 2 * 3
+    assert list(answers(stored / "history", str(stored / "history/logs.csv"), []))
+
+
+@pytest.mark.parametrize("name", RUNS[1:])
+def test_a_stored_result_loses_nothing_in_reading(name):
+    written = json.loads(text := (STORED / name / "result.json").read_text())
+    assert kept(written, Result.model_validate_json(text).model_dump(mode="json")) == written
+
+
+def test_a_stored_execution_policy_gets_the_same_summary(tmp_path):
+    evaluate(load_job(STORED / "recurrent/job.toml"), STORED / "recurrent", tmp_path)
+    written, now = (
+        json.loads((folder / "res.json").read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))
+        | {"orders_per_second": 0}
+        for folder in (STORED / "recurrent", tmp_path)
+    )
+    assert kept(written, now) == written
+
+
+@pytest.mark.parametrize("kind", [records.Run, records.Ledger, records.Outcome, records.Approvals])
+def test_a_stored_record_of_the_service_loses_nothing_in_reading(kind):
+    content = (STORED / f"aws/{kind.__name__.lower()}.json").read_bytes()
+    record = records.Store(None, "plant").parse("a key", records.Stored(content, ""), kind)
+    assert kept(json.loads(content), record.model_dump(mode="json")) == json.loads(content)
+
+
+def test_the_services_records_keep_their_places():
+    assert (records.LEDGER, records.APPROVALS) == ("runs/ledger.json", "runs/approvals.json")
+    assert (records.run_key("a"), records.outcome_key("a")) == ("runs/a/run.json", "runs/a/outcome.json")
