@@ -32,7 +32,7 @@ test: test-setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-flatland: .cache/flatland/installed
-	$(FLATLAND)/python -m pytest tests/test_railway.py
+	$(FLATLAND)/python -m pytest tests/simulators/test_railway.py
 
 test-slow: test-setup
 	$(BIN)/python -m pytest -m slow
@@ -53,7 +53,7 @@ speed: .venv/installed $(PEERS)
 
 # Installs nothing: PYTHON needs only torch and numpy.
 gpu:
-	PYTHONPATH=training_src:layers/core:tests $(PYTHON) -m unittest test_fast_modes.TestOnGpu
+	PYTHONPATH=training_src:layers/core:tests:tests/compute $(PYTHON) -m unittest test_fast_modes.TestOnGpu
 	$(PYTHON) benchmarks/update_speed.py --device cuda
 
 benchmark: .venv/installed-dev .cache/flatland/installed speed

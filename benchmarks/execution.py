@@ -4,9 +4,9 @@ import numpy as np
 
 from seeds import EXAMPLES, SEEDS, spread, written
 from wakeline import load_job
-from wakeline.intervals import grouped_interval
-from wakeline.worlds.simulator import Simulator, scores_of
-from wakeline.worlds.world import Purpose, open_world
+from wakeline.judge.statistics import grouped_interval
+from wakeline.online.tasks.simulator import Simulator, scores_of
+from wakeline.online.tasks.world import Purpose, open_world
 
 ARMS = {
     "DQN": ("job.toml", []),

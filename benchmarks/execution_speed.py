@@ -4,9 +4,9 @@ import time
 
 from seeds import EXAMPLES, spread
 from wakeline import load_job
-from wakeline.worlds.matching import matched
-from wakeline.worlds.simulator import scores_of
-from wakeline.worlds.world import Purpose
+from wakeline.online.tasks.matching import matched
+from wakeline.online.tasks.simulator import scores_of
+from wakeline.online.tasks.world import Purpose
 
 ROUNDS = 5
 

@@ -14,15 +14,15 @@ import torch
 
 from ground_truth import UNSEEN_PLANTS, Log
 from wakeline import Policy, load_job
-from wakeline.learners.capture import Captured
-from wakeline.learners.networks import flatten, forward, initial_layers, views
-from wakeline.learners.optimiser import FlatAdam
-from wakeline.learners.population import act
-from wakeline.loop.inputs import read_inputs
-from wakeline.loop.results import exported, pick
-from wakeline.loop.run import Outcome
-from wakeline.scaled_log import ScaledLog
-from wakeline.search.tuning import search
+from wakeline.compute.capture import Captured
+from wakeline.compute.networks import flatten, forward, initial_layers, views
+from wakeline.compute.optimiser import FlatAdam
+from wakeline.plant.scaled_log import ScaledLog
+from wakeline.policies.learners.population import act
+from wakeline.training.inputs import read_inputs
+from wakeline.training.results import exported, pick
+from wakeline.training.run import Outcome
+from wakeline.training.search.tuning import search
 
 PLANTS = ("cart-pole", "room", "reactor", "warehouse", *UNSEEN_PLANTS)
 SKILL, NOISE, EPISODES = 0.3, 0.4, 150

@@ -51,7 +51,7 @@ class Contestant:
 
 
 def works(device: str) -> list[tuple[str, Sizes, list[Contestant]]]:
-    from wakeline.learners.precision import has_bfloat16
+    from wakeline.compute.precision import has_bfloat16
 
     def ours(**settings: object) -> Contestant:
         return Contestant("wakeline", **{"precision": "auto" if device == "cuda" else "float32"} | settings)
@@ -80,10 +80,10 @@ def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Cal
         return d3rlpy_trainer(algorithm, sizes, log, device, lean=True).update
     if who.library == "rllib":
         return rllib_trainer(sizes, log, device, lean=True).update
-    from wakeline.learners import CONTINUOUS
-    from wakeline.learners.device import prepare_cpu
-    from wakeline.learners.population import Config, Member
-    from wakeline.learners.replay import Replay
+    from wakeline.compute.device import prepare_cpu
+    from wakeline.compute.transition_table import Replay
+    from wakeline.policies.learners import CONTINUOUS
+    from wakeline.policies.learners.population import Config, Member
 
     prepare_cpu(torch.get_num_threads())
     replay = Replay.from_arrays(log.state, log.action, log.reward, log.next_state, np.zeros(ROWS), log.action)

@@ -18,11 +18,11 @@ from ground_truth import HARD_PLANTS, UNSEEN_PLANTS, Log
 from wakeline import Policy, load_job, read_logs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.verdict import judge
-from wakeline.loop.problem import Problem, prepare
-from wakeline.loop.results import exported
-from wakeline.loop.run import Outcome, Run
-from wakeline.scaled_log import ScaledLog
+from wakeline.plant.scaled_log import ScaledLog
 from wakeline.simulators import PLANTS
+from wakeline.training.problem import Problem, prepare
+from wakeline.training.results import exported
+from wakeline.training.run import Outcome, Run
 from wakeline_core.job import Job
 
 # Skill, share of random actions, and episodes.

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
-from wakeline.learners import CONTINUOUS, CQL, DISCRETE, DiscreteCQL
-from wakeline.learners.networks import flatten
-from wakeline.learners.population import Config, Member
-from wakeline.learners.replay import Replay
+from wakeline.compute.networks import flatten
+from wakeline.compute.transition_table import Replay
+from wakeline.policies.learners import CONTINUOUS, CQL, DISCRETE, DiscreteCQL
+from wakeline.policies.learners.population import Config, Member
 
 CPU = torch.device("cpu")
 SMALL = Config(states=3, actions=2, hidden_units=16, batch_size=32)

@@ -11,7 +11,7 @@ import wakeline
 from wakeline.cli import app
 from wakeline.logs import Dataset
 from wakeline_core.job import Job
-from wakeline_core.task_specs import TASKS
+from wakeline_core.job.tasks import TASKS
 
 
 def promises():

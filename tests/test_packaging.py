@@ -29,7 +29,9 @@ def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path,
     pack = "import sys; from wakeline_core.aws.bundle import source_bundle; sys.stdout.buffer.write(source_bundle())"
     bundle = subprocess.run([python, "-c", pack], check=True, cwd=tmp_path, capture_output=True).stdout
     names = subprocess.run(["tar", "-tz"], input=bundle, check=True, capture_output=True).stdout.decode().split()
-    assert {"train.py", "requirements.txt", "wakeline/container/entry.py", "wakeline_core/job.py"} <= set(names)
+    assert {"train.py", "requirements.txt", "wakeline/cloud/container/entry.py", "wakeline_core/job/spec.py"} <= set(
+        names
+    )
 
 
 def test_the_bundles_requirements_cover_what_a_trial_imports(tmp_path):

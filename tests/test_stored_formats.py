@@ -12,7 +12,7 @@ import pytest
 
 from support import ROOT, run, tank_rows, write_csv
 from wakeline import Policy, evaluate, load_job, train
-from wakeline.predict import answers
+from wakeline.commands.predict import answers
 from wakeline_core.aws import records
 from wakeline_core.result import Result
 

@@ -1,9 +1,9 @@
-"""The script that SageMaker runs in each trial. `wakeline.container` holds the container's contract."""
+"""The script that SageMaker runs in each trial. `wakeline.cloud.container` holds the container's contract."""
 
 import os
 import sys
 
-from wakeline.container import run_trial
+from wakeline.cloud.container import run_trial
 
 if __name__ == "__main__":
     sys.exit(run_trial(os.environ))

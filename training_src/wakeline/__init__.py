@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from wakeline_core import __version__
 
 if TYPE_CHECKING:
-    from wakeline.drafting import draft_job
-    from wakeline.evaluation import evaluate
+    from wakeline.commands.evaluate import evaluate
+    from wakeline.commands.train import train
+    from wakeline.commands.tune import tune
     from wakeline.logs import audit_logs, read_logs
-    from wakeline.search.tuning import tune
-    from wakeline.training import train
-    from wakeline.worlds.collecting import collect
+    from wakeline.logs.drafting import draft_job
+    from wakeline.online.tasks.collecting import collect
     from wakeline_core.errors import Refusal
-    from wakeline_core.job_file import load_job
+    from wakeline_core.job.file import load_job
     from wakeline_core.policy import Policy
 
 __all__ = [
@@ -35,13 +35,13 @@ _HOMES = {
     "Policy": "wakeline_core.policy",
     "Refusal": "wakeline_core.errors",
     "audit_logs": "wakeline.logs",
-    "collect": "wakeline.worlds.collecting",
-    "draft_job": "wakeline.drafting",
-    "evaluate": "wakeline.evaluation",
-    "load_job": "wakeline_core.job_file",
+    "collect": "wakeline.online.tasks.collecting",
+    "draft_job": "wakeline.logs.drafting",
+    "evaluate": "wakeline.commands.evaluate",
+    "load_job": "wakeline_core.job.file",
     "read_logs": "wakeline.logs",
-    "train": "wakeline.training",
-    "tune": "wakeline.search.tuning",
+    "train": "wakeline.commands.train",
+    "tune": "wakeline.commands.tune",
 }
 
 

@@ -67,7 +67,8 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Draft a job file from the logs' columns, and mark each guess."""
-    from wakeline import draft_job, terminal
+    from wakeline import draft_job
+    from wakeline.report import terminal
 
     text = draft_job(logs, out, overrides or ())
     print(text, end="")
@@ -81,30 +82,23 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Say what was read, and what is wrong with it."""
-    from wakeline import audit_logs, load_job, read_logs, terminal
+    from wakeline import load_job
+    from wakeline.commands import audit as command
 
-    spec = load_job(job, overrides or ())
-    if spec.simulator and spec.simulator.task and spec.simulator.task.data and not spec.has_logs:
-        from wakeline.worlds.world import open_world
-
-        print(terminal.findings_text(open_world(spec.simulator).findings, as_json))
-        return
-    dataset = read_logs(spec)
-    report = audit_logs(dataset)
-    print(report.model_dump_json(indent=2) if as_json else terminal.audit_text(report))
-    dataset.require_usable()
+    command.audit(load_job(job, overrides or ()), as_json)
 
 
 @app.command()
 def train(job: JobFile, out: Out, start_from: StartFrom = None, overrides: Overrides = None) -> None:
     """Train one configuration, offline and then in any simulator. It resumes from its checkpoint."""
-    from wakeline import load_job, terminal
+    from wakeline import load_job
+    from wakeline.report import terminal
 
     spec = load_job(job, overrides or ())
-    from wakeline import training
+    from wakeline.commands import train as command
 
     with terminal.notes():
-        result = training.train(spec, out, start_from=start_from, on_metrics=terminal.print_metrics)
+        result = command.train(spec, out, start_from=start_from, on_metrics=terminal.print_metrics)
     print(terminal.result_text(result, out))
 
 
@@ -119,13 +113,14 @@ def tune(
     ] = None,
 ) -> None:
     """Train many candidates, pick the best, and judge it."""
-    from wakeline import load_job, terminal
+    from wakeline import load_job
+    from wakeline.report import terminal
 
     spec = load_job(job, overrides or ())
-    from wakeline.search import tuning
+    from wakeline.commands import tune as command
 
     with terminal.notes(), terminal.progress("Tuning") as advance:
-        result = tuning.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED, ray=ray)
+        result = command.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED, ray=ray)
     print(terminal.result_text(result, out))
 
 
@@ -139,13 +134,14 @@ def evaluate(
     overrides: Overrides = None,
 ) -> None:
     """Judge any policy, by the logs or in the job's simulator."""
-    from wakeline import load_job, terminal
+    from wakeline import load_job
+    from wakeline.report import terminal
 
     spec = load_job(job, overrides or ())
-    from wakeline import evaluation
+    from wakeline.commands import evaluate as command
 
     with terminal.notes():
-        result = evaluation.evaluate(spec, policy, out)
+        result = command.evaluate(spec, policy, out)
     print(terminal.result_text(result, out))
 
 
@@ -167,7 +163,8 @@ def collect(
     overrides: Overrides = None,
 ) -> None:
     """Write episodes in the job's simulator as logs. A job file beside them reads them."""
-    from wakeline import collect, load_job, terminal
+    from wakeline import collect, load_job
+    from wakeline.report import terminal
 
     returns = collect(load_job(job, overrides or ()), out, policy, episodes, epsilon, rule, form)
     mean = sum(returns) / len(returns)
@@ -188,8 +185,8 @@ def predict(
     overrides: Overrides = None,
 ) -> None:
     """Ask a policy for its actions: one JSON line for each state."""
-    from wakeline import terminal
-    from wakeline.predict import answers
+    from wakeline.commands.predict import answers
+    from wakeline.report import terminal
 
     with terminal.notes():
         sys.stdout.writelines(answers(policy, rows, state or [], overrides or ()))
@@ -214,12 +211,12 @@ def submit(
 ) -> None:
     """Start a SageMaker tuning job. Its logs are uploaded if they are not on S3."""
     from wakeline import load_job
-    from wakeline.remote.connection import connected
+    from wakeline.cloud.remote.connection import connected
 
     spec = load_job(job, overrides or ())
     event = {"input_model_uri": start_from, "cold": cold, "id": run_id}
     with connected(stack, local) as environment:
-        from wakeline.remote.submit import submit
+        from wakeline.cloud.remote.submit import submit
 
         print(submit(spec, environment, {key: value for key, value in event.items() if value}, dry_run))
 
@@ -232,11 +229,11 @@ def status(
     local: Local = False,
 ) -> None:
     """Show a run's trials, progress and verdict."""
-    from wakeline.remote.connection import connected
-    from wakeline.terminal import printable
+    from wakeline.cloud.remote.connection import connected
+    from wakeline.report.terminal import printable
 
     with connected(stack, local) as environment:
-        from wakeline.remote.status import status
+        from wakeline.cloud.remote.status import status
 
         for line in status(name, environment, out):
             print(printable(line))
@@ -260,8 +257,8 @@ def local(
     overrides: Overrides = None,
 ) -> None:
     """Run a stand-in for SageMaker and S3 on this machine."""
-    from wakeline import terminal
-    from wakeline.local import serve
+    from wakeline.cloud.local import serve
+    from wakeline.report import terminal
 
     with terminal.notes():
         serve(endpoint, out, python or Path(sys.executable), logs, job, overrides or ())
@@ -270,8 +267,9 @@ def local(
 @app.command()
 def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
     """Log a poor controller, tune on the log, and test the policy."""
-    from wakeline import Policy, terminal
-    from wakeline.demo import MINUTES, true_return, write_demo_job
+    from wakeline import Policy
+    from wakeline.commands.demo import MINUTES, true_return, write_demo_job
+    from wakeline.report import terminal
     from wakeline_core.result import RESULT_FILE, Result
 
     job = write_demo_job(out)
@@ -287,7 +285,7 @@ def main() -> None:
     try:
         app(prog_name="wakeline")
     except WakelineError as error:
-        from wakeline.terminal import printable
+        from wakeline.report.terminal import printable
 
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)

@@ -1,1 +1,1 @@
-"""Telling policies apart without a simulator: one plant model to pick by, and another for the verdict."""
+"""Whether a policy is better, by the log alone: the evidence, its uncertainty and the verdict."""

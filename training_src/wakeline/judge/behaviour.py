@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from wakeline.learners.cloning import Cloning
-from wakeline.learners.networks import Layers, forward
-from wakeline.learners.population import Config, Member, act
-from wakeline.learners.replay import Batch, Replay
+from wakeline.compute.networks import Layers, forward
+from wakeline.compute.transition_table import Batch, Replay
+from wakeline.policies.learners.cloning import Cloning
+from wakeline.policies.learners.population import Config, Member, act
 
 NOTICEABLE = 0.1  # A twentieth of an action's range.
 _NEIGHBOURS = 256

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.transition_table import Batch
 from wakeline.judge.behaviour import Behaviour, fit_behaviour
-from wakeline.judge.plant import NETWORKS, Plant, fit_plant, ridge
-from wakeline.judge.rollouts import Simulation
-from wakeline.judge.scenarios import logged_scenarios
-from wakeline.learners.replay import Batch
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.external import LONGEST_DELAY
-from wakeline.scaled_log import ScaledLog
+from wakeline.logs.episodes.external import LONGEST_DELAY
+from wakeline.plant.model import NETWORKS, Plant, fit_plant, ridge
+from wakeline.plant.rollouts import Simulation
+from wakeline.plant.scaled_log import ScaledLog
+from wakeline.plant.scenarios import logged_scenarios
 
 TEST_ROWS = 4096
 SCENARIO_STEPS = 16_000

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.intervals import t_quantile
 from wakeline.judge.evidence import Evidence, distance_to
-from wakeline.judge.scenarios import Scenarios
+from wakeline.judge.statistics import t_quantile
+from wakeline.plant.scenarios import Scenarios
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain
 

@@ -8,9 +8,9 @@ import numpy as np
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Assessment, assess
-from wakeline.judge.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.splitting import ENOUGH_EPISODES, STRETCH_STEPS
+from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, STRETCH_STEPS
+from wakeline.plant.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline_core.errors import listed
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement

@@ -1,6 +1,6 @@
-"""Files to transitions, and the audit. Nothing here imports torch."""
+"""From files to episodes, with the audit, and with no torch."""
 
-from wakeline.logs.audit import Audit, audit_logs
+from wakeline.logs.audit.summary import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.reading import read_logs
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from wakeline.logs.history import present_count
+from wakeline.logs.episodes.history import present_count
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Finding, LogFileDigest
 

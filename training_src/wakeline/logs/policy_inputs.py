@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from wakeline.logs.expression import Expression
-from wakeline.logs.files.table import Kind, Table, spelling
-from wakeline.logs.history import present_count, with_history
-from wakeline.logs.layout import Layout, known_state, time_columns
-from wakeline.logs.missing import SENTINELS
+from wakeline.logs.episodes.history import present_count, with_history
+from wakeline.logs.episodes.steps import Steps
+from wakeline.logs.formats.table import Kind, Table, spelling
 from wakeline.logs.notes import Notes
 from wakeline.logs.reading import in_periods, read_steps
-from wakeline.logs.rows import Schema
-from wakeline.logs.steps import Steps
-from wakeline.logs.timing import MISSED_STEP
+from wakeline.logs.tables.expression import Expression
+from wakeline.logs.tables.layout import Layout, known_state, time_columns
+from wakeline.logs.tables.missing import SENTINELS
+from wakeline.logs.tables.rows import Schema
+from wakeline.logs.tables.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, listed
-from wakeline_core.job_file import job_from
-from wakeline_core.logs_job import ActionSpec, LogsSpec
+from wakeline_core.job.file import job_from
+from wakeline_core.job.logs import ActionSpec, LogsSpec
 from wakeline_core.policy import PolicyInfo
 
 Label = dict[str, Any]

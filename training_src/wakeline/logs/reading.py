@@ -6,24 +6,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wakeline.logs.checks import check_dataset
+from wakeline.logs.audit.checks import check_dataset
 from wakeline.logs.dataset import Dataset, Origins
-from wakeline.logs.declarations import action_choices, action_limits, require_propensities
-from wakeline.logs.episodes import build_episodes, with_outcomes_moved_up
-from wakeline.logs.expression import Expression
-from wakeline.logs.external import external_states
-from wakeline.logs.gathering import LayoutOf, gather
-from wakeline.logs.history import history_names
-from wakeline.logs.layout import find_layout, time_columns
-from wakeline.logs.missing import mark_missing
+from wakeline.logs.episodes.external import external_states
+from wakeline.logs.episodes.history import history_names
+from wakeline.logs.episodes.resampling import resampled
+from wakeline.logs.episodes.steps import Steps, to_steps
+from wakeline.logs.episodes.transitions import build_episodes, with_outcomes_moved_up
 from wakeline.logs.notes import Notes
-from wakeline.logs.ordering import in_runs
-from wakeline.logs.resampling import resampled
-from wakeline.logs.rows import Schema
-from wakeline.logs.steps import Steps, to_steps
+from wakeline.logs.tables.declarations import action_choices, action_limits, require_propensities
+from wakeline.logs.tables.expression import Expression
+from wakeline.logs.tables.gathering import LayoutOf, gather
+from wakeline.logs.tables.layout import find_layout, time_columns
+from wakeline.logs.tables.missing import mark_missing
+from wakeline.logs.tables.ordering import in_runs
+from wakeline.logs.tables.rows import Schema
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
-from wakeline_core.logs_job import ActionSpec, LogsSpec
+from wakeline_core.job.logs import ActionSpec, LogsSpec
 
 
 def read_logs(job: Job) -> Dataset:

@@ -1,1 +1,1 @@
-"""Training in a simulator: rounds with a buffer or with RLlib's PPO, validation, and stopping early."""
+"""All that needs a simulator: playing episodes in one, training there, and measuring a policy there."""

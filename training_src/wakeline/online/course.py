@@ -4,15 +4,14 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from wakeline.learners.device import prepare_cpu
-from wakeline.loop.inputs import Inputs
-from wakeline.loop.judging import judged
-from wakeline.loop.problem import on_device
-from wakeline.loop.results import exported, pick, training_result, write_files
-from wakeline.loop.run import Outcome
+from wakeline.compute.device import prepare_cpu
+from wakeline.online.inputs import SimulatedInputs
+from wakeline.online.judging import judged_in_simulator
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
-from wakeline.worlds.simulator import Simulator
+from wakeline.training.problem import on_device
+from wakeline.training.results import exported, pick, training_result, write_files
+from wakeline.training.run import Outcome
 from wakeline_core.policy import Policy
 from wakeline_core.result import STOP_REASONS, Result
 
@@ -20,12 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 class WithSimulator:
-    def __init__(self, inputs: Inputs, simulator: Simulator, population: list[Outcome], board: Path) -> None:
+    def __init__(self, inputs: SimulatedInputs, population: list[Outcome], board: Path) -> None:
         if saved := population[0].state:
             inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
         self.inputs, job = inputs, inputs.job
         prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
-        problem = simulated_problem(job, inputs.log, inputs.model, simulator)
+        problem = simulated_problem(job, inputs.log, inputs.model, inputs.simulator)
         self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
 
     def conclude(self, out: Path) -> Result:
@@ -35,7 +34,7 @@ class WithSimulator:
         logger.info("Testing the best policy in the simulator.")
         best = pick(job, run.outcomes)
         policy = exported(best, inputs.log, job.logs, inputs.lineage)
-        verdict = judged(inputs, Policy(policy).act, policy)
+        verdict = judged_in_simulator(inputs, Policy(policy).act, policy)
         assert verdict.measured
         run.scalars.write_test(verdict.measured, run.progress.steps)
         result = training_result(job, inputs, run.outcomes, best, verdict.judgement, None, policy)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import torch
 
-from wakeline.learners.buffer import Buffer
-from wakeline.learners.population import Learner, State
+from wakeline.compute.buffer import Buffer
 from wakeline.online.problem import SimulatedProblem, greedy_actor
 from wakeline.online.progress import Progress
-from wakeline.worlds.playing import Moves, Playing
-from wakeline.worlds.world import Purpose, seed_for
+from wakeline.online.tasks.playing import Moves, Playing
+from wakeline.online.tasks.world import Purpose, seed_for
+from wakeline.policies.learners.population import Learner, State
 from wakeline_core.job import Job
 
 # Where exploration starts. Acting at random would hide what a warm policy knows.

@@ -12,13 +12,13 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from wakeline.cluster.connection import rollout_workers
-from wakeline.learners.population import Learner, State
+from wakeline.compute.ray_connection import rollout_workers
 from wakeline.online import ppo_module
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Progress
 from wakeline.online.scaled_environment import ScaledEnvironment
-from wakeline.worlds.world import Purpose, seed_for
+from wakeline.online.tasks.world import Purpose, seed_for
+from wakeline.policies.learners.population import Learner, State
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
 

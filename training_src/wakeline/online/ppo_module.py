@@ -11,7 +11,7 @@ from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPP
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
 
-from wakeline.learners.recurrent import History, encode, initial_encoder
+from wakeline.compute.recurrent import History, encode, initial_encoder
 
 Batch = dict[str, Any]
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from wakeline.learners.capture import Captured
-from wakeline.learners.population import Learner, Metrics, act
-from wakeline.learners.recurrent import History
-from wakeline.loop.problem import Material, config_of
-from wakeline.policy_files.warm_start import SavedModel
-from wakeline.scaled_log import ScaledLog
-from wakeline.worlds.simulator import Simulator, scores_of
-from wakeline.worlds.world import Purpose
+from wakeline.compute.capture import Captured
+from wakeline.compute.recurrent import History
+from wakeline.online.tasks.simulator import Simulator, scores_of
+from wakeline.online.tasks.world import Purpose
+from wakeline.plant.scaled_log import ScaledLog
+from wakeline.policies.files.warm_start import SavedModel
+from wakeline.policies.learners.population import Learner, Metrics, act
+from wakeline.training.problem import Material, config_of
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Actor

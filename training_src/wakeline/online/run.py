@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from wakeline.learners import DiscreteCQL
-from wakeline.learners.population import State
-from wakeline.learners.scaling import Scaling
-from wakeline.loop.run import Outcome, Run
+from wakeline.compute.scaling import Scaling
 from wakeline.online.off_policy import OffPolicy
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Coach, Progress
 from wakeline.online.scalars import Scalars
+from wakeline.policies.learners import DiscreteCQL
+from wakeline.policies.learners.population import State
+from wakeline.training.run import Outcome, Run
 from wakeline_core.job import Job
 
 _FITTED = ("state_mean", "state_scale", "reward_shift", "reward_scale")

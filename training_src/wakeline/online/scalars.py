@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from tensorboardX import SummaryWriter
 
-from wakeline.learners import DiscreteCQL
-from wakeline.learners.replay import Batch
-from wakeline.learners.scaling import Scaling
+from wakeline.compute.scaling import Scaling
+from wakeline.compute.transition_table import Batch
 from wakeline.online.progress import Progress
+from wakeline.policies.learners import DiscreteCQL
 from wakeline_core.result import Measured
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from wakeline.learners.scaling import Scaling
-from wakeline.worlds.simulator import Simulator
-from wakeline.worlds.world import Purpose, Turn
+from wakeline.compute.scaling import Scaling
+from wakeline.online.tasks.simulator import Simulator
+from wakeline.online.tasks.world import Purpose, Turn
 from wakeline_core.errors import Refusal
 
 HOST_VARIABLE = "SM_CURRENT_HOST"

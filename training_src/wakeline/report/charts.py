@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
+from wakeline.plant.scaled_log import ScaledLog
 from wakeline.report.drawing import LOGGED, MODEL, POLICY, WIDTH_INCHES, image, panels_for, styled
-from wakeline.scaled_log import ScaledLog
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, OnlineRecord, Result
 

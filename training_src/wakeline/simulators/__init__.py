@@ -1,18 +1,5 @@
-"""Small plants whose true returns are known: for the demo, and to test the judge. No job picks with one."""
+"""The built-in simulators: small plants, order execution and railway dispatching."""
 
-from wakeline.simulators.chemical import Reactor, TwoTanks
-from wakeline.simulators.mechanical import GoalCartPole
-from wakeline.simulators.plant import Plant
-from wakeline.simulators.stock import ServerPool, Warehouse
-from wakeline.simulators.thermal import Boiler, Room, Shower
+from wakeline.simulators.plants import PLANTS, Plant
 
-PLANTS: dict[str, Plant] = {
-    "cart-pole": GoalCartPole(),
-    "room": Room(),
-    "reactor": Reactor(),
-    "warehouse": Warehouse(),
-    "shower": Shower(),
-    "boiler": Boiler(),
-    "two-tanks": TwoTanks(),
-    "server-pool": ServerPool(),
-}
+__all__ = ["PLANTS", "Plant"]

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from wakeline_core.aws.settings import MOST_TRIALS, S3Address
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.online_job import MOST_HOSTS
-from wakeline_core.strict import StrictModel
+from wakeline_core.job.online import MOST_HOSTS
+from wakeline_core.job.strict import StrictModel
 
 _ENVELOPE = {"version", "detail-type", "source", "account", "time", "region", "resources", "detail", "replay-name"}
 

@@ -30,8 +30,9 @@ from wakeline_core.aws.trial import (
     job_from_names,
 )
 from wakeline_core.errors import Refusal
-from wakeline_core.job import Job, Range
-from wakeline_core.job_file import parse_job
+from wakeline_core.job import Job
+from wakeline_core.job.file import parse_job
+from wakeline_core.job.spec import Range
 from wakeline_core.metrics import BUFFER_METRICS, METRICS, PPO_METRICS
 
 LONGEST_NAME = 32

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from wakeline_core.aws.s3 import BUCKET_PATTERN, S3Uri
 from wakeline_core.errors import Refusal
-from wakeline_core.job import Objective
-from wakeline_core.strict import StrictModel
+from wakeline_core.job.spec import Objective
+from wakeline_core.job.strict import StrictModel
 
 LOCAL_ENDPOINT = "http://127.0.0.1:5577"
 # What `wakeline local` sets up, and a small job for it.

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from wakeline_core.job import Job, Objective, TrainSpec
-from wakeline_core.strict import Names
+from wakeline_core.job import Job
+from wakeline_core.job.spec import Objective, TrainSpec
+from wakeline_core.job.strict import Names
 
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
 # The list of the run's logs; the policy that serves; and, in a comparison, the run's winner.

@@ -1,0 +1,105 @@
+"""Whether the parts of a job can work together."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from wakeline_core.errors import listed
+
+if TYPE_CHECKING:
+    from wakeline_core.job.spec import Job
+
+PPO_KEYS = {"kl_coefficient", "passes", "entropy_weight", "gae_lambda", "clip_range", "gradient_clip"}
+PPO_KEYS |= {"value_clip", "weight_decay"}
+_BUFFER_KEYS = {"updates_per_step", "buffer_capacity", "offline_share", "learning_rate_decay", "conservative_weight"}
+_BUFFER_KEYS |= {"exploration_start", "exploration_end", "exploration_steps"}
+_CONTINUOUS_KEYS = {"sampled_actions", "lagrange_gap", "expectile"}
+_CRITIC_KEYS = {"critic_learning_rate", "conservative_weight"}
+
+
+def _changed(section: BaseModel) -> set[str]:
+    return set(section.model_dump(exclude_defaults=True))
+
+
+def conflicts(job: "Job") -> Iterator[str]:
+    """Each as a message for the user."""
+    yield from _of_actions(job)
+    algorithm = job.train.algorithm
+    if algorithm != "ppo" and (keys := PPO_KEYS & _changed(job.train)):
+        yield f"[train] {listed(sorted(keys))} is only for ppo. Remove it."
+    if algorithm != "ppo" and (keys := set(job.tune.ranges) & {"discount", *PPO_KEYS}):
+        yield f"[tune] searches {listed(sorted(keys))} only for ppo. Set one value in [train] instead."
+    if algorithm != "dqn" and "dqn" in job.algorithms:
+        yield 'DQN has defaults of its own, so [tune] algorithms can list it only if [train] algorithm is "dqn".'
+    if job.simulator:
+        yield from _with_a_simulator(job)
+    elif "ppo" in (algorithm, *job.algorithms) or _changed(job.online):
+        yield f"{'[online]' if _changed(job.online) else 'ppo'} needs a simulator. Name one in [simulator] environment."
+    elif job.demonstrations or {"network", "teacher_weight"} & _changed(job.train):
+        yield "[demonstrations], and [train] network and teacher_weight, need a [simulator]. Name one, or remove them."
+    if job.tune.objective == "validation_actor_loss" and (algorithm != "bc" or job.tune.algorithms):
+        yield 'Only clones can be ranked by their loss. Set [train] algorithm = "bc", and list no [tune] algorithms.'
+    if algorithm == "bc" and job.tune.objective == "td_mse":
+        yield 'Cloning has no TD error to go by. Set [tune] objective to "estimated_return".'
+
+
+def _of_actions(job: "Job") -> Iterator[str]:
+    named = {job.train.algorithm, *job.algorithms}
+    if job.discrete:
+        if unfit := named & {"td3bc", "iql"}:
+            yield f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql, dqn or bc."
+    elif any(action.values for action in job.actions.values()):
+        yield "[actions] mixes discrete and continuous actions. Give them all values, or all min and max."
+    elif job.actions or not job.simulator:  # Otherwise the simulator has yet to say which they are.
+        if "dqn" in named:
+            yield '"dqn" needs discrete actions. Declare their values in [actions], or use cql.'
+        if job.logs.propensity:
+            yield "[logs] propensity is for discrete actions. Remove it, or declare the actions' values."
+        if not job.train.double_q:
+            yield "[train] double_q is for discrete actions. Remove it."
+
+
+def _with_a_simulator(job: "Job") -> Iterator[str]:
+    algorithm, online = job.train.algorithm, job.online
+    if not job.offline_iterations and not job.online_rounds:
+        yield "There is nothing to train: no [logs] to learn from offline, and no online rounds (cloning has none)."
+    if algorithm == "bc" and online.rounds and "rounds" in _changed(online):
+        yield "Cloning cannot learn online. Set [online] rounds = 0, or choose another algorithm."
+    if job.simulator and job.demonstrations:
+        if job.has_logs:
+            yield "[demonstrations] writes the job's logs, so it cannot go with [logs]. Remove one of them."
+        yield from filter(None, [job.simulator.rule_problem(job.demonstrations.rule)])
+    if job.train.teacher_weight and not (job.online_rounds and algorithm in ("ppo", "dqn", "cql")):
+        yield "A teacher advises in online rounds of ppo, dqn or cql. Remove [train] teacher_weight."
+    if online.offline_share and not (job.has_logs or job.demonstrations):
+        yield "[online] offline_share needs [logs]. Remove it, or name some."
+    if (job.train.population or 1) > 1:
+        yield "With a simulator, one candidate trains at a time. Remove [train] population."
+    if job.tune.objective != "estimated_return":
+        yield "With a simulator, the measured return picks. Remove [tune] objective."
+    if job.tune.algorithms:
+        yield "With a simulator, [train] algorithm is the one learner. Remove [tune] algorithms."
+    if job.logs.history:
+        yield "A simulator gives one step's states. Remove [logs] history, or stack them in the environment."
+    if algorithm == "ppo":
+        if job.train.batch_size > job.steps_per_round:
+            yield "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it."
+        keys = _BUFFER_KEYS & _changed(online) | {"double_q", "target_every"} & _changed(job.train)
+        if keys := keys | _CRITIC_KEYS & _changed(job.tune):
+            yield f"PPO has no use for {listed(sorted(keys))}: it keeps no buffer and no Q network. Remove it."
+    elif online.workers:
+        yield "Only ppo has rollout workers. Remove [online] workers."
+    elif job.cluster.instance_count > 1:
+        yield "With a simulator, only ppo can use several hosts. Set [cluster] instance_count = 1."
+
+
+def idle_keys(job: "Job") -> list[str]:
+    """Offline learners' `[train]` keys that DQN or PPO passes over. They are allowed: a job may serve several."""
+    idle = {
+        "dqn": _CONTINUOUS_KEYS
+        | {"actor_learning_rate"}
+        | (set() if job.offline_iterations else {"conservative_weight"}),
+        "ppo": _CONTINUOUS_KEYS | _CRITIC_KEYS | {"dueling", "target_update_rate"},
+    }
+    return sorted(idle.get(job.train.algorithm, set()) & _changed(job.train))

@@ -1,0 +1,63 @@
+"""From a TOML file and `--set` overrides to a Job."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from wakeline_core.errors import Refusal, quoted
+from wakeline_core.job.spec import Job
+
+
+def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
+    """Read a job file. Its paths come back resolved against the file's folder."""
+    file = Path(path)
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise Refusal(f"Cannot read the job file {file}: {error.strerror}.") from None
+    job = parse_job(content, str(file), overrides)
+
+    def resolved(path: str) -> str:
+        return path if "://" in path else str(file.absolute().parent / os.path.expanduser(path))  # noqa: PTH111
+
+    if job.simulator and (job.simulator.path or ":" in job.simulator.environment):
+        job = job.with_simulator(path=resolved(job.simulator.path or "."))
+    if job.simulator and job.simulator.data:
+        job = job.with_simulator(data={name: resolved(path) for name, path in job.simulator.data.items()})
+    return job.with_logs(path=resolved(job.logs.path)) if job.has_logs else job
+
+
+def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job:
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Refusal(f"{origin} is not UTF-8 text. A job is a TOML file; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write Windows paths with / or in 'single quotes'." if b"\\" in content else ""
+        raise Refusal(f"{origin} is not valid TOML: {error}.{hint}") from None
+    return job_from(document, origin, overrides)
+
+
+def job_from(document: dict[str, Any], origin: str, overrides: Iterable[str] = ()) -> Job:
+    for override in overrides:
+        _apply(document, override)
+    return Job.checked(document, origin)
+
+
+def _apply(document: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    *sections, key = (part.strip() for part in dotted.split("."))
+    if not equals or not key or not (sections or key in Job.model_fields):
+        raise Refusal(f"--set {quoted(override)} is not of the form section.key=value, as in tune.minutes=5.")
+    table = document
+    for section in sections:
+        inner = table.setdefault(section, {})
+        if not isinstance(inner, dict):
+            raise Refusal(f"--set {quoted(override)}: {section} is a value, not a section. Set it whole.")
+        table = inner
+    try:
+        table[key] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        table[key] = text.strip()  # The shell has eaten the quotes of a string.

@@ -1,0 +1,103 @@
+"""The job's sections for the logs and their actions."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from wakeline_core.errors import listed, quoted
+from wakeline_core.job.dialect import FileSpelling
+from wakeline_core.job.strict import Name, Names, StrictModel
+
+
+def _as_items(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
+_SECONDS |= {"day": 86_400, "week": 604_800}
+
+
+def seconds(duration: float | str) -> float:
+    """A number is in the time column's own unit, which for timestamps is the second."""
+    if not isinstance(duration, str):
+        return duration
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+)? ?([a-z]+)", duration.strip().lower())
+    unit = match and (_SECONDS.get(match[2]) or _SECONDS.get(match[2].removesuffix("s")))
+    if not match or not unit:
+        raise ValueError(f'{quoted(duration)} is no duration. Write one as in "30s", "5min", "8h" or "1d".')
+    return float(match[1] or 1) * unit
+
+
+def _is_positive(duration: float | str) -> float | str:
+    if seconds(duration) <= 0:
+        raise ValueError("a duration must be above 0.")
+    return duration
+
+
+Duration = Annotated[float | str, AfterValidator(_is_positive)]
+
+
+class LogsSpec(FileSpelling):
+    """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
+
+    path: Name
+    states: Names | None = Field(None, min_length=1)
+    next_states: Names | None = Field(None, min_length=1)
+    external: Names | None = None
+    reward: Name | None = None
+    reward_row: Literal["same", "next"] = "same"
+    episode: Name | None = None
+    agent: Name | None = None
+    episode_period: Literal["month"] | Duration | None = None
+    time: Name | tuple[Name, Name] | None = None
+    terminal: Name | None = None
+    time_limit: bool | None = None
+    last_row_is_terminal: bool = False
+    propensity: Name | None = None
+    where: Name | None = None
+    missing: Annotated[tuple[float | str, ...], BeforeValidator(_as_items)] | None = None
+    hold: Duration | None = None
+    max_gap: Duration | None = None
+    period: Duration | None = None
+    history: int = Field(0, ge=0, le=100)
+    # For what a file cannot tell.
+    columns: Names | None = None
+    tag: Name | None = None
+    value: Name | None = None
+
+    @model_validator(mode="after")
+    def _states_are_distinct(self) -> Self:
+        repeated = {name for name in self.states or () if (self.states or ()).count(name) > 1}
+        if repeated:
+            raise ValueError(f"states lists {listed(sorted(repeated))} twice; list each column once.")
+        if self.columns and len(set(self.columns)) < len(self.columns):
+            raise ValueError("columns has a name twice; give each column its own.")
+        if self.agent and self.agent == self.episode:
+            raise ValueError("agent and episode name the same column. Remove agent.")
+        if not self.time and (timed := [key for key in ("episode_period", "max_gap", "period") if getattr(self, key)]):
+            raise ValueError(f"{timed[0]} needs time; name the column that holds it.")
+        if self.period and (clash := [key for key in ("next_states", "propensity") if getattr(self, key)]):
+            raise ValueError(f"{clash[0]} describes single rows, so it cannot go with period. Remove one of them.")
+        return self
+
+
+class ActionSpec(StrictModel):
+    """One action column: limits, discrete values, or neither for the logged range."""
+
+    min: float | tuple[float, ...] | None = None
+    max: float | tuple[float, ...] | None = None
+    values: tuple[float, ...] | None = Field(None, min_length=2)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.values is not None and (self.min is not None or self.max is not None):
+            raise ValueError("give either min and max, or values, not both.")
+        if self.min is not None and self.max is not None:
+            lows = self.min if isinstance(self.min, tuple) else (self.min,)
+            highs = self.max if isinstance(self.max, tuple) else (self.max,)
+            if len(lows) == 1 or len(highs) == 1:
+                lows, highs = (max(lows),), (min(highs),)
+            if len(lows) != len(highs) or any(low >= high for low, high in zip(lows, highs, strict=True)):
+                raise ValueError(f"min ({self.min}) must be below max ({self.max}).")
+        return self

@@ -1,0 +1,165 @@
+import hashlib
+
+import pytest
+import torch
+
+from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
+from wakeline import Policy, load_job, train
+from wakeline import tune as run_tune
+from wakeline.simulators import PLANTS
+from wakeline.training.search.schedule import Schedule
+
+
+def tune(job, out, *overrides):
+    run_tune(load_job(job, overrides), out)
+    return result_in(out)
+
+
+def test_one_seed_gives_one_result_and_train_reproduces_the_pick(tmp_path):
+    job = tank_job(tmp_path, RUN_QUICKLY)
+    settings = ["tune.candidates=7", "train.threads=2", "train.updates_per_iteration=150"]
+    result = tune(job, tmp_path / "a", *settings)
+    assert result == tune(job, tmp_path / "b", *settings)
+    assert result["policy_sha256"] == hashlib.sha256((tmp_path / "b/policy.onnx").read_bytes()).hexdigest()
+
+    candidates = result["candidates"]
+    assert len(candidates) == 7 and {candidate["algorithm"] for candidate in candidates} == {
+        "cql",
+        "td3bc",
+        "iql",
+        "bc",
+    }
+    assert len({str(candidate["settings"]) + candidate["algorithm"] for candidate in candidates}) == 7
+    assert {candidate["updates"] for candidate in candidates} == {300, 450, 1200}
+    (picked,) = [candidate for candidate in candidates if candidate["picked"]]
+    assert picked["estimated_return"] == max(candidate["estimated_return"] for candidate in candidates)
+    assert tank_return(Policy(tmp_path / "a")) > -50
+    assert (result["format_version"], result["verdict"]) == (1, "better")
+
+    same = [f"train.{key}={value!r}" for key, value in picked["settings"].items()]
+    alone = train(
+        load_job(
+            job,
+            [
+                *same,
+                "train.updates_per_iteration=150",
+                f"train.algorithm={picked['algorithm']}",
+                f"train.training_iterations={picked['kept_at_update'] // 150}",
+            ],
+        ),
+        tmp_path / "c",
+    )
+    assert alone.estimated_return == pytest.approx(picked["estimated_return"], abs=3)
+
+
+@pytest.mark.slow
+def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_never_shows(tmp_path):
+    plant = PLANTS["reactor"]
+    logged = plant.controller(0.3, 0.4)
+    job = plant.write_job(tmp_path, logged, episodes=100, seed=1)
+    result = tune(
+        job,
+        tmp_path,
+        "tune.candidates=8",
+        "train.training_iterations=2",
+        "train.updates_per_iteration=600",
+        "judge.model_updates=1000",
+        "tune.algorithms=iql",
+        "train.batch_size=32",
+    )
+    (picked,) = [candidate for candidate in result["candidates"] if candidate["picked"]]
+    assert len(result["candidates"]) == 8 and picked["refined_from"] is not None
+    assert plant.policy_return(Policy(tmp_path).act, 200) > plant.mean_return(logged, 200) + 25
+
+
+@pytest.mark.parametrize("refine", ["true", "false"])
+def test_refining_can_be_turned_off(tmp_path, refine):
+    schedule = Schedule(load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"]), population=4)
+    while task := schedule.next_task():
+        for outcome in task.outcomes:
+            outcome.weights, outcome.candidate.estimated_return = "trained", 1
+        schedule.report(task, task.outcomes)
+    refined = [outcome.candidate.refined_from is not None for outcome in schedule.outcomes]
+    assert (len(refined), sum(refined)) == (8, refine == "true")
+
+
+@pytest.mark.parametrize("hurried", [False, True])
+def test_with_little_time_left_refining_does_not_wait_for_every_learner(tmp_path, hurried):
+    schedule = Schedule(load_job(tank_job(tmp_path)), population=4)
+    task = schedule.next_task()
+    for outcome in task.outcomes:
+        outcome.weights, outcome.candidate.estimated_return = "trained", 1
+    schedule.report(task, task.outcomes)
+    assert schedule.next_task(hurried=hurried).refines == hurried
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_tuning_on_a_gpu_learns_the_tank_with_every_step_captured(tmp_path):
+    settings = ["tune.candidates=12", "train.device=cuda", "train.updates_per_iteration=150"]
+    done = wakeline("tune", tank_job(tmp_path, RUN_QUICKLY), "--out", tmp_path, *(f"--set={s}" for s in settings))
+    assert done.returncode == 0 and "could not be captured" not in done.stderr, done.stderr
+    assert tank_return(Policy(tmp_path)) > -50
+
+
+def test_the_clone_is_picked_where_the_log_cannot_show_what_another_action_does(tmp_path):
+    plant = PLANTS["reactor"]
+    job = plant.write_job(tmp_path, plant.controller(0.3, 0), episodes=30, seed=1)
+    result = tune(
+        job,
+        tmp_path,
+        "tune.candidates=2",
+        "train.training_iterations=1",
+        "train.updates_per_iteration=50",
+        "judge.model_updates=600",
+    )
+    assert (result["cause"], Policy(tmp_path).info.algorithm) == ("actions_never_vary", "bc")
+
+
+def test_a_diverged_candidate_is_marked_and_never_picked(tmp_path):
+    ranges = [
+        "tune.critic_learning_rate=[1e-4, 1e6]",
+        "tune.conservative_weight=2",
+        "tune.objective=td_mse",
+        "tune.algorithms=cql",
+    ]
+    candidates = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, "tune.candidates=6", *ranges)["candidates"]
+    candidates = [candidate for candidate in candidates if candidate["algorithm"] != "bc"]
+    wild = [candidate for candidate in candidates if candidate["settings"]["critic_learning_rate"] > 100]
+    assert wild and all(candidate["status"] == "diverged" and not candidate["picked"] for candidate in wild)
+    assert {candidate["settings"]["conservative_weight"] for candidate in candidates} == {2}
+    trained = [candidate for candidate in candidates if candidate["status"] == "trained"]
+    assert min(trained, key=lambda candidate: candidate["td_mse"])["picked"]
+
+
+def test_the_time_limit_stops_a_training_that_would_take_days(tmp_path):
+    endless = ["train.training_iterations=1000", "train.updates_per_iteration=1000000", "judge.model_updates=1000000"]
+    result = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, "tune.minutes=0.1", *endless)
+    assert all(0 < candidate["updates"] < 1_000_000 for candidate in result["candidates"])
+    assert Policy(tmp_path).act([[500, 500]]).shape == (1, 1)
+    assert result["findings"][-1]["kind"] == "out_of_time"
+    assert result["verdict"] == "better" or result["next_step"].startswith("Raise [tune] minutes")
+
+
+def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
+    short = ["tune.candidates=2", "tune.minutes=5", "train.training_iterations=3", "judge.model_updates=400"]
+    done = wakeline("demo", "--out", tmp_path, *(part for override in short for part in ("--set", override)))
+    assert done.returncode == 0, done.stderr
+    logged, tuned = (float(line.split()[-1]) for line in done.stdout.splitlines()[-2:])
+    assert logged == pytest.approx(result_in(tmp_path)["logged_return"], abs=0.1)
+    assert tuned > 2 * logged
+    assert "Tuning: " in done.stderr and "could not be captured" not in done.stderr
+
+
+def test_discrete_actions_are_tuned_and_can_be_warm_started(tmp_path):
+    job = tank_job(tmp_path, RUN_QUICKLY, tank_rows(pumps=[0, 4, 8]))
+    settings = ["actions.pump={ values = [0, 4, 8] }", "train.updates_per_iteration=150", "train.dueling=true"]
+    result = tune(job, tmp_path, "tune.candidates=3", *settings)
+    assert {candidate["algorithm"] for candidate in result["candidates"]} == {"cql", "bc"}
+    states = [[485, 500], [500, 500], [515, 500]]
+    assert Policy(tmp_path).act(states).tolist() == [[8], [4], [0]]
+
+    shifted = tank_job(tmp_path / "new", RUN_QUICKLY, tank_rows(seed=1, around=520, pumps=[0, 4, 8]))
+    train(load_job(shifted, [*settings, "train.critic_learning_rate=1e-9"]), shifted.parent, start_from=tmp_path)
+    assert Policy(shifted.parent).predict(states)["value"] == pytest.approx(
+        Policy(tmp_path).predict(states)["value"], rel=1e-3
+    )

@@ -1,0 +1,5 @@
+"""What runs inside a SageMaker job."""
+
+from wakeline.cloud.container.entry import run_trial
+
+__all__ = ["run_trial"]

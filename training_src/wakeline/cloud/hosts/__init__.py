@@ -1,0 +1,1 @@
+"""Forming a Ray cluster from SageMaker's hosts, with no torch."""

@@ -1,0 +1,17 @@
+"""`wakeline audit`: print what was read from the logs, or from a built-in simulator's data, and what is wrong."""
+
+from wakeline.logs import audit_logs, read_logs
+from wakeline.report import terminal
+from wakeline_core.job import Job
+
+
+def audit(job: Job, as_json: bool) -> None:
+    if job.simulator and job.simulator.task and job.simulator.task.data and not job.has_logs:
+        from wakeline.online.tasks.world import open_world
+
+        print(terminal.findings_text(open_world(job.simulator).findings, as_json))
+        return
+    dataset = read_logs(job)
+    report = audit_logs(dataset)
+    print(report.model_dump_json(indent=2) if as_json else terminal.audit_text(report))
+    dataset.require_usable()

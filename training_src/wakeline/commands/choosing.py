@@ -1,0 +1,50 @@
+"""The choice between logs and a simulator. What a simulator needs is imported only for a job that has one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wakeline.logs import Dataset
+from wakeline.training.inputs import Described, Inputs, PathLike, read_inputs
+from wakeline.training.judging import Judged, judged_by_logs
+from wakeline.training.loop import Course, FromLogs
+from wakeline.training.run import Outcome
+from wakeline_core.job import Job
+from wakeline_core.policy import Actor
+
+
+def inputs_for(
+    job: Job,
+    out: Path,
+    start_from: PathLike | None = None,
+    dataset: Dataset | None = None,
+    rivals: Sequence[Described] = (),
+    cold_if_unfit: bool = False,
+    record_in: Path | None = None,
+) -> Inputs:
+    """A command that trains gives a folder to `record_in`, for the job's demonstrations."""
+    if not job.simulator:
+        return read_inputs(job, out, start_from, dataset, rivals=rivals, cold_if_unfit=cold_if_unfit)
+    from wakeline.online.inputs import read_simulated_inputs
+
+    return read_simulated_inputs(job, out, start_from, dataset, rivals, cold_if_unfit, record_in)
+
+
+def course_for(inputs: Inputs, population: list[Outcome], board: Path) -> Course:
+    if not inputs.job.simulator:
+        return FromLogs(inputs, population)
+    from wakeline.online.course import WithSimulator
+    from wakeline.online.inputs import SimulatedInputs
+
+    assert isinstance(inputs, SimulatedInputs)
+    return WithSimulator(inputs, population, board)
+
+
+def judged(inputs: Inputs, actor: Actor, policy: bytes) -> Judged:
+    """`actor` runs the `policy`."""
+    if not inputs.job.simulator:
+        return judged_by_logs(inputs, actor)
+    from wakeline.online.inputs import SimulatedInputs
+    from wakeline.online.judging import judged_in_simulator
+
+    assert isinstance(inputs, SimulatedInputs)
+    return judged_in_simulator(inputs, actor, policy)

@@ -1,0 +1,44 @@
+"""`wakeline train`, and each SageMaker trial: one configuration and its neighbours."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from wakeline.commands.choosing import course_for, inputs_for
+from wakeline.compute.ray_connection import require_ray
+from wakeline.logs import Dataset
+from wakeline.training.inputs import Inputs, PathLike
+from wakeline.training.loop import run_training
+from wakeline_core.job import Job
+from wakeline_core.result import Result
+
+
+def train(
+    job: Job,
+    out: PathLike,
+    *,
+    start_from: PathLike | None = None,
+    on_metrics: Callable[[dict[str, float]], None] = lambda metrics: None,
+    checkpoints: PathLike | None = None,
+    save_as_it_goes: bool = False,
+    dataset: Dataset | None = None,
+) -> Result:
+    """Train `job.train`, resuming from its checkpoint, then judge the best policy and write it to `out`.
+
+    `save_as_it_goes` is for a run that may be stopped for good: `out` then always holds the policy
+    that the last metrics describe. `dataset` saves reading logs that the caller has read.
+    """
+    if job.train.algorithm == "ppo":  # Before the logs are read.
+        job.require_trainable()
+        require_ray("PPO", alone=True)
+    inputs = inputs_for(job, Path(out), start_from, dataset, record_in=Path(out))
+    return train_on(inputs, Path(out), on_metrics, checkpoints, save_as_it_goes)
+
+
+def train_on(
+    inputs: Inputs,
+    out: Path,
+    on_metrics: Callable[[dict[str, float]], None],
+    checkpoints: PathLike | None,
+    save_as_it_goes: bool,
+) -> Result:
+    return run_training(course_for, inputs, out, on_metrics, checkpoints, save_as_it_goes)

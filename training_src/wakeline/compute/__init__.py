@@ -1,0 +1,1 @@
+"""What makes small networks fast, and the machines that they run on. This file imports nothing, not even torch."""

@@ -1,0 +1,75 @@
+"""Standard layers, arranged as a CPU runs them fastest. Each is tested against torch's own."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wakeline.compute.precision import has_bfloat16
+
+NARROW = 8
+LAYER_NORM_EPSILON = 1e-5
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """In the precision of `x`."""
+    weight, bias = weight.to(x.dtype), bias.to(x.dtype)
+    if x.dtype == torch.bfloat16 and not has_bfloat16(x.device):
+        # The same rounding. torch's own stand-in for the missing instructions is fifty times slower.
+        return torch.baddbmm(bias.float(), x.float(), weight.float()).bfloat16()
+    return torch.baddbmm(bias, x, weight)
+
+
+def narrow_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """For a layer that may have few outputs."""
+    if x.is_cuda or weight.shape[2] >= NARROW:
+        return torch.baddbmm(bias, x, weight)
+    return _Transposed.apply(x, weight, bias)
+
+
+class _Transposed(torch.autograd.Function):
+    """BLAS takes five to ten times as long over a few columns as over a few rows."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        rows = _rows(weight)
+        ctx.save_for_backward(x, rows)
+        return torch.baddbmm(bias.mT, rows, x.mT).mT
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        x, weight_rows = ctx.saved_tensors
+        rows = _rows(gradient)
+        to_x = rows.mT * weight_rows if rows.shape[1] == 1 else torch.bmm(rows.mT, weight_rows)
+        if not ctx.needs_input_grad[1]:
+            return to_x, None, None
+        return to_x, torch.bmm(rows, x).mT, rows.sum(2)[:, None]
+
+
+def _rows(columns: Tensor) -> Tensor:
+    """Transposed, with plain strides even where an axis has one element: BLAS goes by those too."""
+    return columns.mT.contiguous().view(-1).view(len(columns), columns.shape[2], -1)
+
+
+def normalised_relu(x: Tensor) -> Tensor:
+    return (F.layer_norm(x, x.shape[-1:]) if x.is_cuda or x.dtype != torch.float32 else _LayerNorm.apply(x)).relu_()
+
+
+class _LayerNorm(torch.autograd.Function):
+    """torch's forward pass keeps running moments, which for short rows takes twice as long as these passes."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        mean = x.sum(-1, keepdim=True).div_(x.shape[-1])
+        centred = x - mean
+        length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
+        scale = torch.full_like(length, LAYER_NORM_EPSILON).addcmul_(length, length, value=1 / x.shape[-1]).rsqrt_()
+        ctx.save_for_backward(x, mean, scale)
+        return centred.mul_(scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        x, mean, scale = ctx.saved_tensors
+        wanted = [True, False, False]
+        return torch.ops.aten.native_layer_norm_backward(gradient, x, x.shape[-1:], mean, scale, None, None, wanted)[0]

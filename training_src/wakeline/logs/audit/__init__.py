@@ -1,0 +1,1 @@
+"""What was read, and what in it would ruin a policy."""

@@ -1,0 +1,133 @@
+"""CSV and its relatives: where the table starts, what its columns are called, and which rows are whole."""
+
+import csv
+import re
+import statistics
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import duckdb
+
+from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
+from wakeline.logs.formats.table import loosely, require_few_enough_columns
+from wakeline.logs.formats.text import Text
+from wakeline.logs.formats.timestamps import is_timestamp
+from wakeline_core.errors import Refusal
+from wakeline_core.job.logs import LogsSpec
+
+MOST_TITLE_LINES = 100
+_SNIFFED_LINES, _SURELY_DATA = 30, 4
+_SEPARATORS = ",;\t|"
+_UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
+_TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total", "min", "max")
+_FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
+
+
+def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | None) -> int | None:
+    """The line that holds the job's names; or else the fullest line of words above the data."""
+    between = re.compile(rf'\s*[{re.escape(separator or _SEPARATORS)}"]\s*')
+    words = [[word for word in between.split(line.strip()) if word] for line in lines]
+    names = set(map(loosely, wanted))
+    hits = [len(names & set(map(loosely, line))) for line in words[:MOST_TITLE_LINES]]
+    if hits and max(hits) >= max(2, len(names) / 2):
+        return hits.index(max(hits))
+    usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
+    best, data_lines = None, 0
+    for number, line in enumerate(words[:MOST_TITLE_LINES]):
+        if any(is_number(word) or is_timestamp(word) for word in line):
+            data_lines = data_lines + 1 if len(line) >= usual else 0
+            if data_lines >= _SURELY_DATA:
+                break
+        elif 2 * len(line) >= usual and len(line) >= min(2, usual):
+            # Of two that are as full, the upper is a title, unless the lower holds units.
+            units = 2 * sum(bool(_UNIT.fullmatch(word)) for word in line) >= len(line)
+            if best is None or len(line) + (len(line) > 1 and not units and not data_lines) > len(words[best]):
+                best, data_lines = number, 0
+    return best
+
+
+def delimited_table(
+    connection: duckdb.DuckDBPyConnection,
+    text: Text,
+    scratch: Path,
+    spec: LogsSpec,
+    wanted: Collection[str],
+    neighbour: Sequence[str],
+) -> SqlTable:
+    """A file with no header takes `[logs] columns`, or a `neighbour` file's names if it is as wide."""
+    name, lines = text.file.name, next(text.whole_lines(), "").split("\n")[: MOST_TITLE_LINES + SAMPLE_ROWS]
+    header = header_line(lines, wanted, spec.separator)
+    skip = 0 if header is None else header + 1
+    top = [line.replace("\0", " ") for line in lines[header or 0 :] if line.strip()] or ["-"]
+    require_few_enough_columns(max(map(top[0].count, _SEPARATORS)), name)
+    separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
+
+    def fields(line: str) -> list[str]:
+        return next(
+            csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=separator != " ")
+        )
+
+    rows = list(map(fields, top[header is not None :] or top))
+    usual_count = Counter(map(len, rows)).most_common(1)[0][0]
+    if header is not None:
+        names = _distinct(fields(top[0]))
+    elif spec.columns and len(spec.columns) not in (usual_count, usual_count - 1):
+        raise Refusal(f"{name} has {usual_count} columns, but [logs] columns names {len(spec.columns)}. Name each.")
+    else:
+        numbered = [f"column{number + 1}" for number in range(usual_count)]
+        names = list(spec.columns or (neighbour if len(neighbour) == usual_count else numbered))
+
+    count, quotes = text.save_rows(scratch, skip)
+    cells = [f"c{index}" for index in range(max(usual_count, len(names)) + 1)]
+    # Only a field that is absent is NULL, so that short and long rows show.
+    options = "auto_detect = false, strict_mode = false, null_padding = true, nullstr = chr(1), max_line_size = 8388608"
+    reader = f"read_csv(?, {_FIXED}, {options}, delim = ?, columns = ?, parallel = {not quotes})"
+    return SqlTable(
+        Source(connection, name, scratch, reader, [separator, dict.fromkeys(cells, "VARCHAR")]),
+        spec,
+        dict(zip(names, cells, strict=False)),
+        count,
+        first_line=skip + 1,
+        row_kind=_row_kind(cells, len(names), usual_count, rows, separator if quotes else None),
+        usual_mark=None if separator == ";" else ".",
+    )
+
+
+def _sniffed(connection: duckdb.DuckDBPyConnection, name: str, scratch: Path, lines: list[str]) -> str:
+    scratch.write_text("".join(f"{line}\n" for line in lines if line.count('"') % 2 == 0) or "-", encoding="utf-8")
+    sniffer = f"sniff_csv(?, {_FIXED}, all_varchar = true, ignore_errors = true, max_line_size = 8388608)"
+    return str(Source(connection, name, scratch, sniffer).query("Delimiter")["Delimiter"][0])
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """A repeated name is made unusable, so that a job that needs it is told rather than given the first."""
+    header = [header[0].lstrip("# "), *header[1:]] if header[0][:2] == "# " else header
+    header = [name.strip() for name in header]
+    counts = Counter(header)
+    return [f"{name} (column {i})" if counts[name] > 1 or not name else name for i, name in enumerate(header, 1)]
+
+
+def _row_kind(cells: list[str], named: int, usual_count: int, sample: list[list[str]], separator: str | None) -> str:
+    """Given a `separator`, it also finds a quoted cell that holds whole rows."""
+    blank = " AND ".join(f"coalesce(trim({cell}, ' ' || chr(9) || chr(26)), '') = ''" for cell in cells)
+    # Some writers leave off a row's last fields where they are empty, as a column of notes mostly is.
+    needed = usual_count
+    while 1 < needed <= named and 2 * sum(bool("".join(row[needed - 1 : needed]).strip()) for row in sample) < len(
+        sample
+    ):
+        needed -= 1
+    damaged = [f"{cells[needed - 1]} IS NULL", f"{cells[-1]} IS NOT NULL"]
+    damaged += [f"trim({cell}) <> ''" for cell in cells[named:-1]]
+    if any(row and (is_number(row[0]) or is_timestamp(row[0])) for row in sample[:3]):
+        damaged.append(f"(c0 >= 'A' AND lower(c0) IN {_TOTALS})")
+    runs_on = "false"
+    if separator:
+        sign = f"\\x{{{ord(separator):x}}}"
+        row = f"\\n([^{sign}\\n]*{sign}){{{min(usual_count - 1, 50)}}}"
+        runs_on = " OR ".join(f"(contains({cell}, chr(10)) AND regexp_matches({cell}, '{row}'))" for cell in cells)
+    return (
+        f"CASE WHEN {runs_on} THEN {RUNS_ON} WHEN c0 < '!' AND {blank} THEN {BLANK} "
+        f"WHEN {' OR '.join(damaged)} THEN {DAMAGED} ELSE {WHOLE} END"
+    )

@@ -1,0 +1,79 @@
+"""Parquet: plain columns, and what RLlib's recorder packs into them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import msgpack
+import numpy as np
+
+from wakeline.logs.formats.array_table import ArrayTable, episodes_as_table
+from wakeline.logs.formats.packed import is_packed, unpack
+from wakeline.logs.formats.sources import LogFile
+from wakeline.logs.formats.sql_table import Source, SqlTable, identifier
+from wakeline.logs.formats.table import Table, require_few_enough_columns, require_few_enough_values
+from wakeline_core.errors import Refusal
+from wakeline_core.job.logs import LogsSpec
+
+_ARRAY_COLUMNS = ("obs", "new_obs", "actions")
+
+
+def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: LogsSpec) -> Table:
+    source = Source(connection, file.name, file.path, "read_parquet(?, hive_partitioning = false)")
+    described = Source(connection, file.name, file.path, f"(DESCRIBE SELECT * FROM {source.reader})").query("*")
+    types = dict(zip(described["column_name"].tolist(), described["column_type"].tolist(), strict=True))
+    require_few_enough_columns(len(types), file.name)
+    rows = int(source.query("count(*) AS n")["n"][0])
+    require_few_enough_values(rows, file.name)
+    table = SqlTable(
+        source,
+        spec,
+        {name: identifier(name) for name in types},
+        rows,
+        {n: t for n, t in types.items() if t != "VARCHAR"},
+    )
+    try:
+        if types == {"item": "BLOB"}:
+            return episodes_as_table(file.name, [_episode(item) for item in source.query("item")["item"]])
+        if any(
+            types.get(name) == "VARCHAR" and any(map(is_packed, table.sample()[name][:1])) for name in _ARRAY_COLUMNS
+        ):
+            return ArrayTable(file.name, {name: _unpacked(cells) for name, cells in source.query("*").items()})
+    except (ValueError, KeyError, TypeError, IndexError, msgpack.UnpackException) as error:
+        raise Refusal(
+            f"{file.name} cannot be read as RLlib's recording ({str(error)[:200]}). Record it again."
+        ) from None
+    return table
+
+
+def _unpacked(cells: np.ndarray) -> np.ndarray:
+    if np.ma.is_masked(cells):
+        return np.ma.filled(cells.astype(float), np.nan) if cells.dtype.kind in "biuf" else np.empty(len(cells), object)
+    if cells.dtype != object:
+        return np.asarray(cells)
+    if is_packed(cells[0]):
+        return np.stack([unpack(cell) for cell in cells])
+    return np.stack(list(cells)) if isinstance(cells[0], np.ndarray) else cells.astype(str)
+
+
+def _array(item: Mapping[Any, Any]) -> Any:
+    """msgpack-numpy's form of an array or a scalar. Those of objects are pickles, and stay unread."""
+    if b"nd" not in item or item.get(b"kind") in (b"O", b"V"):
+        return item
+    return np.frombuffer(item[b"data"], np.dtype(str(item[b"type"]))).reshape(item.get(b"shape", ()))
+
+
+def _episode(packed: bytes) -> dict[str, np.ndarray]:
+    """From `SingleAgentEpisode.get_state`, whose buffers begin with steps that an earlier chunk holds."""
+    state = msgpack.unpackb(packed, object_hook=_array, strict_map_key=False)
+    episode = {
+        key: np.asarray(state[key]["data"], np.float64)[state[key]["lookback"] :]
+        for key in ("observations", "actions", "rewards")
+    }
+    steps = len(episode["rewards"])
+    last = np.arange(steps) == steps - 1
+    return episode | {
+        "episode_id": np.full(steps, str(state["id_"])),
+        "terminations": last & bool(state["is_terminated"]),
+        "truncations": last & bool(state["is_truncated"]),
+    }

@@ -1,0 +1,73 @@
+"""A text file in any usual encoding, as UTF-8 with one kind of line end."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import chardet
+import numpy as np
+
+from wakeline.logs.formats.sources import LogFile
+from wakeline_core.errors import Refusal
+
+# A log has too few letters to tell one legacy code page from another, so others must be declared.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+HEAD = 2**18
+LONGEST_LINE = 2**21
+
+
+@dataclass(frozen=True)
+class Text:
+    file: LogFile
+    encoding: str
+
+    @classmethod
+    def of(cls, file: LogFile, declared: str | None) -> Self:
+        if declared:
+            return cls(file, declared)
+        with file.path.open("rb") as stream:
+            detected = chardet.detect(stream.read(2**14), include_encodings=ENCODINGS)["encoding"]
+        return cls(file, detected or "utf-8")
+
+    def chunks(self) -> Iterator[str]:
+        """Bytes that are no text stay apart as escapes, so that they spoil one cell and no more."""
+        with self.file.path.open(encoding=self.encoding, errors="backslashreplace") as stream:
+            yield stream.read(HEAD).removeprefix("\ufeff")
+            while chunk := stream.read(HEAD):
+                yield chunk
+
+    def head(self) -> str:
+        return next(self.chunks())
+
+    def whole_lines(self) -> Iterator[str]:
+        """Chunks that end at a line's end."""
+        rest = ""
+        for chunk in self.chunks():
+            lines, end, rest = (rest + chunk).rpartition("\n")
+            if len(rest) > LONGEST_LINE:
+                raise Refusal(f"{self.file.name} has a line of over {LONGEST_LINE >> 20} MiB. Is it a table?")
+            if end:
+                yield lines + end
+        if rest:
+            yield rest + "\n"
+
+    def save_rows(self, path: Path, skip: int) -> tuple[int, bool]:
+        """Write all but the first lines. Returns how many are left, and whether any has a quote."""
+        chunks = self.whole_lines()
+        first = next(chunks, "").split("\n", skip)[-1]
+        count, quotes = 0, False
+        with path.open("wb") as out:
+            for chunk in map(str.encode, itertools.chain([first], chunks)):
+                ends = np.frombuffer(b"\n" + chunk, np.uint8) == ord("\n")
+                # DuckDB skips an empty line, which would put every later row's number out.
+                out.write(re.sub(rb"(?m)^\n", b" \n", chunk) if (ends[1:] & ends[:-1]).any() else chunk)
+                count, quotes = count + int(np.count_nonzero(ends)) - 1, quotes or b'"' in chunk
+        return count, quotes
+
+    def saved(self, path: Path) -> LogFile:
+        with path.open("w", encoding="utf-8", newline="") as out:
+            out.writelines(self.chunks())
+        return LogFile(path, self.file.name)

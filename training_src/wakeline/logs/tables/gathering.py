@@ -1,0 +1,184 @@
+"""From the tables at a location to one set of rows, in file order."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from wakeline.logs.formats.date_order import settle_dates
+from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.opener import open_tables
+from wakeline.logs.formats.table import (
+    Cells,
+    Column,
+    Kind,
+    Table,
+    column_in,
+    is_bad,
+    require_few_enough_values,
+    spelling,
+)
+from wakeline.logs.formats.timestamps import is_time_of_day
+from wakeline.logs.notes import Notes, rows_are
+from wakeline.logs.tables import long_format
+from wakeline.logs.tables.layout import Layout, known_state
+from wakeline.logs.tables.rows import Rows, Schema
+from wakeline.logs.tables.teams import Teams
+from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.job.logs import LogsSpec
+
+_DAY = 86_400
+# From a table, and its columns or the tags that stand for them.
+LayoutOf = Callable[[Table, list[str]], Layout]
+
+
+@dataclass
+class _Files:
+    layout: Layout
+    columns: list[str]
+    long: long_format.Long | None
+    unchanging: dict[str, str]
+    names: list[str] = field(default_factory=list)
+    parts: list[Cells] = field(default_factory=list)
+    teams: Teams = field(default_factory=Teams)
+
+
+def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: Notes) -> tuple[Rows, Schema, int]:
+    """The rows that have a place in time and in an episode, and how many rows the files hold."""
+    with open_tables(spec, wanted) as (tables, sources):
+        files = _read(tables, spec, wanted, layout_of, skipped := sources.skipped)
+    notes.sources = sources.digests
+    if skipped:
+        notes.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
+    layout, parts = files.layout, files.parts
+    settle_dates(files.names, parts)
+    written = {(file, *place): text for file, part in enumerate(parts) for place, text in part.written.items()}
+    file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
+    line, damaged = (np.concatenate([getattr(part, name) for part in parts]) for name in ("line", "damaged"))
+
+    def joined(column: Column) -> np.ndarray:
+        return np.concatenate([part.arrays.pop(column) for part in parts])
+
+    places = {column: joined(column)[:, 0] for column in layout.places() if column in parts[0].arrays}
+
+    def total(kind: Kind, dtype: type) -> np.ndarray:
+        return sum((values for column, values in places.items() if column.kind is kind), np.zeros(len(line), dtype))
+
+    columns = list(parts[0].arrays)
+    ends = np.cumsum([parts[0].arrays[column].shape[1] for column in columns]).tolist()
+    spans = {column: range(start, end) for column, start, end in zip(columns, [0, *ends], ends, strict=False)}
+    values = np.empty((len(line), ends[-1]), order="F")
+    for column, span in spans.items():
+        values[:, span.start : span.stop] = joined(column)
+    label, time, clock = total(Kind.LABEL, np.uint64), total(Kind.TIME, np.float64), total(Kind.CLOCK, np.float64)
+    rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
+
+    lost = _unplaceable(rows, files.names, written, damaged, places, bool(layout.agent), notes)
+    rows = replace(rows, lost_before=np.cumsum(lost, dtype=np.int32)).take(~lost)
+    if not len(rows):
+        raise Refusal(f"No row can be used. {notes.findings[-1].message}")
+    if files.long:
+        rows, spans = files.long.widened(rows, spans, layout, files.names, notes)
+        written = {}  # They are cells of records, which the new rows do not match.
+    return (
+        rows,
+        Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.teams),
+        len(line),
+    )
+
+
+def _read(
+    tables: Iterable[Table], spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, skipped: list[str]
+) -> _Files:
+    files, shape, size, other = None, None, 0, None
+    for table in tables:
+        long = long_format.recognise(table, spec, wanted)
+        if table.optional and not (
+            long or known_state(table.columns) or any(spelling(n, table.columns) for n in wanted)
+        ):
+            skipped.append(table.name)
+            other = other or table
+            continue
+        layout = layout_of(table, [*table.columns, *wanted] if long else table.columns)
+        cells = table.read([*(long.columns(layout) if long else layout.values()), *layout.places()])
+        if not len(cells.line):
+            skipped.append(table.name)
+            continue
+        if len(layout.time) == 1 and layout.timed:
+            _count_midnights(table, cells, layout.time[0])
+        unchanging = _unchanging(table)
+        files = files or _Files(layout, table.columns, long, unchanging)
+        files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
+        files.teams.split(cells, layout)
+        found = _shape(layout, cells)
+        if found != (shape := shape or found):
+            raise Refusal(
+                f"{table.name} does not have the same columns and list lengths as {files.names[0]}. "
+                "Point [logs] path at files of one kind."
+            )
+        require_few_enough_values(size := size + sum(values.size for values in cells.arrays.values()), spec.path)
+        if files.parts:  # RLlib has several names for one part.
+            cells.arrays = dict(zip(files.parts[0].arrays, cells.arrays.values(), strict=True))
+        files.names.append(table.name)
+        files.parts.append(cells)
+    if files is None and other:
+        raise Refusal(f"{other.name} has none of the job's columns. It has {listed(other.columns)}.")
+    if files is None:
+        raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path, which starts at the job file.")
+    return files
+
+
+def _count_midnights(table: Table, cells: Cells, name: str) -> None:
+    """A time of day with no date starts again at midnight. Only the rows' order can show that."""
+    if not is_time_of_day(table.sample().get(column_in(table, name), [])):
+        return
+    for column, values in cells.arrays.items():
+        if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK):
+            known = np.flatnonzero(~np.isnan(values[:, 0]))
+            step = np.sign(np.diff(values[known, 0]))
+            if len(step) and abs(step.sum()) > 0.8 * np.count_nonzero(step) and values[known].max() < _DAY:
+                values[known, 0] = np.unwrap(values[known, 0], period=_DAY)
+
+
+def _unchanging(table: Table) -> dict[str, str]:
+    sample = {name: cells for name, cells in table.sample().items() if len(cells) >= 100 and len(set(cells)) == 1}
+    return {name: cells[0].strip() for name, cells in sample.items() if is_number(cells[0])}
+
+
+def _shape(layout: Layout, cells: Cells) -> tuple[object, ...]:
+    widths = [(column.kind, column.kind is Kind.NUMBER and array.shape[1]) for column, array in cells.arrays.items()]
+    return layout.states, layout.actions, layout.terminal_may_be_time_limit, widths
+
+
+def _unplaceable(
+    rows: Rows,
+    files: Sequence[str],
+    written: dict[tuple[int, int, str], str],
+    damaged: np.ndarray,
+    places: dict[Column, np.ndarray],
+    has_agents: bool,
+    notes: Notes,
+) -> np.ndarray:
+    def where(index: int) -> str:
+        return f"{files[rows.file[index]]}, row {rows.line[index]}"
+
+    if len(found := np.flatnonzero(damaged)):
+        message = (
+            f"{rows_are(len(found))} damaged, or no part of the table, and left out: "
+            f"{'; '.join(map(where, found[:10]))}"
+            f"{' and others' * (len(found) > 10)}. A row needs as many fields as its fellows, and a JSON record must "
+            "be whole. Mend them to keep them."
+        )
+        notes.warning("damaged_rows", message, dropped=len(found))
+    lost = damaged.copy()
+    for column, values in places.items():
+        if len(found := np.flatnonzero(is_bad(values) & ~lost)):
+            text = written.get((rows.file[found[0]], rows.line[found[0]], column.name))
+            either = ", or its agent," * (column.kind is Kind.LABEL and has_agents)
+            message = (
+                f"{where(found[0])}: {quoted(column.name)}{either} is {quoted(text) if text else 'empty'}, but "
+                f"should be {column.kind.value}. {rows_are(len(found))} left out for this. Correct them to keep them."
+            )
+            notes.warning("bad_rows", message, dropped=len(found))
+            lost[found] = True
+    return lost

@@ -1,0 +1,184 @@
+"""Historian exports with one record for each tag and time, turned into one row for each time."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.sql_table import SqlTable
+from wakeline.logs.formats.table import Column, Kind, Table, loosely, require_few_enough_values, spelling
+from wakeline.logs.notes import Notes, rows_are
+from wakeline.logs.tables.layout import Layout
+from wakeline.logs.tables.rows import Rows, alike
+from wakeline.logs.tables.timing import MISSED_STEP, duration
+from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.job.logs import LogsSpec
+
+TAG_NAMES = (
+    "tag",
+    "tagname",
+    "tagid",
+    "name",
+    "variable",
+    "signal",
+    "point",
+    "pointname",
+    "sensor",
+    "metric",
+    "field",
+    "item",
+)
+VALUE_NAMES = ("value", "val", "reading", "tagvalue", "wert", "valeur")
+_BAD_QUALITY = re.compile("bad|invalid|fail|error", re.I)
+
+
+@dataclass(frozen=True)
+class Long:
+    tag: str
+    value: str
+    quality: Column | None  # Matches the texts that mark a bad record.
+    spec: LogsSpec
+
+    def _tags(self, layout: Layout) -> Column:
+        return Column(self.tag, Kind.MATCH, tuple(dict.fromkeys(column.name for column in layout.values())))
+
+    def _value_of(self, column: Column) -> Column:
+        return column._replace(name=self.value)
+
+    def columns(self, layout: Layout) -> list[Column]:
+        if not layout.timed:
+            raise Refusal(f"The log has one record for each {quoted(self.tag)} and time. Declare [logs] time.")
+        quality = [self.quality] if self.quality else []
+        # Tags that are on or off lie among those that are measured.
+        values = [Column(self.value, Kind.FLAG), *map(self._value_of, layout.values())]
+        return [self._tags(layout), *quality, *dict.fromkeys(values)]
+
+    def widened(
+        self, records: Rows, spans: dict[Column, range], layout: Layout, files: Sequence[str], notes: Notes
+    ) -> tuple[Rows, dict[Column, range]]:
+        def read(column: Column) -> np.ndarray:
+            return records.values[:, spans[column].start]
+
+        tags = self._tags(layout)
+        tag = read(tags)
+        if absent := [name for number, name in enumerate(tags.texts) if not (tag == number).any()]:
+            raise Refusal(f"{files[0]}: no record has the {quoted(self.tag)} {listed(absent)}. Check the job's names.")
+        if others := int((~(tag >= 0)).sum()):
+            notes.info("other_tags", f"{rows_are(others)} of tags that the job does not use.", dropped=others)
+
+        used = np.flatnonzero(tag >= 0)
+        used = used[np.lexsort((records.time[used], records.label[used]))]
+        tag, time, label = tag[used], records.time[used], records.label[used]
+        grid, at = self._grid(time, label, np.bincount(tag.astype(int)).max(), len(tags.texts), files[0])
+        rows = Rows(
+            np.empty((len(grid), len(layout.values())), order="F"),
+            label[at],
+            grid,
+            records.clock[used[at]] + grid - time[at],
+            records.file[used[at]],
+            records.line[used[at]],
+            np.zeros(len(grid), np.int32),
+        )
+        for position, column in enumerate(layout.values()):
+            own = np.flatnonzero(tag == tags.texts.index(column.name))
+            source = used[own]
+            values = read(self._value_of(column))[source]
+            if column.kind is Kind.NUMBER and np.isnan(values).all():
+                values = read(Column(self.value, Kind.FLAG))[source]
+            if self.quality:
+                values[read(self.quality)[source] >= 0] = np.nan
+            values[_clashes(column.name, values, time[own], label[own], records.file[source], layout, notes)] = np.nan
+            if layout.reward.is_column and column in layout.reward.columns and 2 * len(own) < len(rows):
+                message = (
+                    f"The reward {quoted(column.name)} has {len(own):,} records for {len(rows):,} rows, and is earned "
+                    "again in each row until its next record. If each counts once, log a 0 after it."
+                )
+                notes.warning("held_reward", message)
+            rows.values[:, position] = self._as_of(rows, at, own, time[own], label[own], values)
+        notes.info("long_format", f"{len(used):,} records of {len(tags.texts)} tags are read as {len(rows):,} rows.")
+        return rows, {column: range(i, i + 1) for i, column in enumerate(layout.values())}
+
+    def _grid(
+        self, time: np.ndarray, label: np.ndarray, busiest: int, width: int, file: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' times, and for each the last record at or before it."""
+        ends_episode = np.append(label[1:] != label[:-1], True)
+        at = np.flatnonzero(ends_episode | np.append(np.diff(time) != 0, True))
+        steps = np.diff(time[at])[~ends_episode[at[:-1]]]
+        together = len(at) <= max(1.5 * busiest, len(time) / 1.5)
+        period = duration(self.spec, "period", time)
+        if not period and not together:
+            raise Refusal(f'{file}: each tag has its own times. Set [logs] period, as in "1min", to line them up.')
+        if not period or (together and np.isclose(steps, np.median(steps) if len(steps) else 0).mean() > 0.9):
+            return time[at], at
+        tick = np.ceil(time / period - 1e-9)
+        at = np.flatnonzero(ends_episode | np.append(np.diff(tick) != 0, True))
+        # Where every tag is silent, either nothing changed or nothing was logged. Only `max_gap` can say.
+        ticks = np.where(ends_episode[at], 1, np.append(np.diff(tick[at]), 1))
+        ticks = np.where(ticks * period <= (duration(self.spec, "max_gap", time) or 0), ticks, 1).astype(np.int64)
+        require_few_enough_values(int(ticks.sum()) * width, file)
+        at, within = np.repeat(at, ticks), np.arange(ticks.sum()) - np.repeat(np.cumsum(ticks) - ticks, ticks)
+        return (tick[at] + within) * period, at
+
+    def _as_of(
+        self, rows: Rows, at: np.ndarray, own: np.ndarray, time: np.ndarray, label: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        """A tag's last value. One that is logged at even steps is missing where a step is; any other holds."""
+        last = np.searchsorted(own, at, side="right") - 1
+        known = (last >= 0) & (label[last] == rows.label)
+        age, steps = rows.time - time[last], np.diff(time)[(label[1:] == label[:-1]) & (np.diff(time) > 0)]
+        if hold := duration(self.spec, "hold", time):
+            known &= age <= hold
+        elif len(steps) >= 10 and (np.abs(steps / (step := np.median(steps)) - 1) < 0.25).mean() > 0.9:
+            until_next = np.append(np.where(label[1:] == label[:-1], np.diff(time), np.inf), np.inf)[last]
+            known &= (age < 0.99 * step) | (until_next <= MISSED_STEP * step)
+        return np.where(known, values[last], np.nan)
+
+
+def _clashes(
+    tag: str, values: np.ndarray, time: np.ndarray, label: np.ndarray, file: np.ndarray, layout: Layout, notes: Notes
+) -> np.ndarray:
+    """Which of a tag's records contradict the one before, at the same time."""
+    again = np.append(False, (np.diff(time) == 0) & (label[1:] == label[:-1]))
+    clash = again & ~alike(values, np.roll(values, 1))
+    switches = np.count_nonzero(np.diff(file[~again]))
+    if clash.any():
+        what = f"{clash.sum():,} of its times have two values, and are taken as missing"
+    elif not layout.episode and switches > max(len(file) / 2, 4 * (file.max() + 1)):
+        what = "it goes back and forth between files"
+    else:
+        return clash
+    advice = "If it is of several plants, read each apart, or set [logs] episode."
+    notes.warning("clashing_rows", f"The tag {quoted(tag)} is in doubt: {what}. {advice}")
+    return clash
+
+
+def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Long | None:
+    """A table is long if the job says so, or if the job's states are not its columns and it has a column of tags."""
+    present = [name for name in wanted if spelling(name, table.columns)]
+    if not spec.tag and (len(present) > max(len(wanted) - 2, 0) or any(name in present for name in spec.states or ())):
+        return None
+    sample, names = table.sample(), set(map(loosely, wanted))
+    holding = [name for name, cells in sample.items() if names & set(map(loosely, set(cells)))]
+    named = [name for name, cells in sample.items() if loosely(name) in TAG_NAMES and not any(map(is_number, cells))]
+    tag = spec.tag or next(iter(holding + named), None)
+    rest = [name for name in table.columns if name != tag and not any(spelling(other, [name]) for other in present)]
+    values = [name for name in rest if loosely(name) in VALUE_NAMES] or (rest if holding or spec.tag else [])
+    if not tag or not (spec.value or values):
+        return None
+    if not spec.value and len(values) > 1:
+        raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
+    return Long(tag, spec.value or values[0], _quality(table, rest), spec)
+
+
+def _quality(table: Table, columns: list[str]) -> Column | None:
+    name = spelling("quality", columns) or spelling("status", columns)
+    if not name or not isinstance(table, SqlTable):
+        return None
+    texts = table.distinct(name, 1000)
+    opc = "192" in texts  # Its code for good. Those below 64 are bad.
+    return Column(
+        name, Kind.MATCH, tuple(t for t in texts if _BAD_QUALITY.match(t) or (opc and t.isdecimal() and int(t) < 64))
+    )

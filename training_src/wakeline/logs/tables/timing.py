@@ -1,0 +1,89 @@
+"""How far apart rows usually are, and where time says that one episode ends and another starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.logs.notes import Notes
+from wakeline.logs.tables.rows import Rows, Schema, some
+from wakeline_core.errors import Refusal, quoted
+from wakeline_core.job.logs import LogsSpec, seconds
+
+MISSED_STEP = 1.5  # Times the usual step: a row is missing.
+LONG_GAP = 10  # The same where steps are uneven: logging stopped.
+_MONDAY = 4 * 86_400  # The first after 1970 began.
+
+
+def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
+    """In the unit of `time`."""
+    declared = getattr(spec, key)
+    if isinstance(declared, str) and len(time) > 1:
+        # Milliseconds since 1970, or a spreadsheet's days since 1900.
+        middle, step = time[len(time) // 2], np.median(np.abs(np.diff(time[:1000])))
+        if middle > 1e11 or (20_000 < middle < 80_000 and 0 < step < 1 and np.ptp(time) < 5000):
+            raise Refusal(
+                f"[logs] {key} is {quoted(declared)}, but times such as {middle:.10g} may not be in seconds. "
+                "Give it as a number, in the time column's own unit."
+            )
+    return None if declared is None else seconds("1d" if declared == "month" else declared)
+
+
+class Pace(NamedTuple):
+    """For each row but the last."""
+
+    step: np.ndarray  # The usual time to the next row, in its file.
+    even: np.ndarray  # Whether that file's rows keep to it.
+
+
+def pace(rows: Rows, same_run: np.ndarray) -> Pace:
+    gap, file = np.diff(rows.time), rows.file[:-1]
+
+    def usual(pairs: np.ndarray) -> tuple[float, bool]:
+        step = float(np.quantile(gap[pairs], 0.5, method="lower")) if len(pairs) else np.inf
+        multiple = gap[pairs] / step
+        return step, len(pairs) >= 5 and ((multiple > 0.6) & (np.abs(multiple - multiple.round()) < 0.3)).mean() > 0.85
+
+    pairs = some(same_run & (gap > 0), 1_000_000)
+    found = [usual(pairs)] * (rows.file.max() + 1)
+    pairs = pairs[np.argsort(file[pairs], kind="stable")]
+    for own in np.split(pairs, np.flatnonzero(np.diff(file[pairs])) + 1):
+        if len(own) >= 20:
+            found[file[own[0]]] = usual(own)
+    return Pace(*(np.array(part)[file] for part in zip(*found, strict=True)))
+
+
+def gaps(rows: Rows, schema: Schema, candidates: np.ndarray, usual: Pace, spec: LogsSpec, notes: Notes) -> np.ndarray:
+    """For each row but the last, whether the next comes too late. Only `candidates` are looked at."""
+    gap, period = np.diff(rows.time), duration(spec, "period", rows.time)
+    longest = duration(spec, "max_gap", rows.time)
+    limit = longest or np.maximum(np.where(usual.even, MISSED_STEP, LONG_GAP) * usual.step, (period or 0) / 2)
+    late = candidates & (gap > limit * (1 + 1e-9))
+    if len(found := np.flatnonzero(late)):
+        first = found[0]
+        (notes.info if longest else notes.warning)(
+            "gaps",
+            f"{schema.where(rows, first + 1)} comes {gap[first]:g} after the row before it, "
+            f"where {usual.step[first]:g} "
+            f"is usual. The episode is cut at {len(found):,} such gap{'s' * (len(found) > 1)} in "
+            f"{quoted(schema.layout.time[0])}; the longest is {gap[found].max():g}."
+            + " To go on across short ones, set [logs] max_gap."
+            * (not longest),
+        )
+    if not period and (candidates & ~usual.even).sum() > 20:
+        low, high = np.quantile(gap[some(candidates & ~usual.even)], [0.05, 0.95])
+        notes.warning(
+            "uneven_steps",
+            f"The steps in {quoted(schema.layout.time[0])} are uneven, mostly from {low:g} to {high:g}, but a policy "
+            "takes them to be alike. Set [logs] period to the time between decisions.",
+        )
+    return late
+
+
+def calendar_turns(rows: Rows, spec: LogsSpec) -> np.ndarray:
+    """For each row but the last, whether the next is in another day, shift, week or month."""
+    length = duration(spec, "episode_period", rows.time) or 1
+    if spec.episode_period == "month":
+        period = rows.clock.astype("datetime64[s]").astype("datetime64[M]")
+    else:
+        period = np.floor((rows.clock - _MONDAY * (length == seconds("week"))) / length + 1e-9)
+    return period[1:] != period[:-1]

@@ -1,1 +1,0 @@
-"""What every way of training shares: checked inputs, the run, checkpoints, the verdict and the result files."""

@@ -1,0 +1,53 @@
+"""What a job with a simulator reads, checked before it trains or writes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wakeline.logs import Dataset
+from wakeline.online.tasks.collecting import with_demonstrations
+from wakeline.online.tasks.matching import matched, require_supported
+from wakeline.online.tasks.simulator import Simulator
+from wakeline.online.tasks.world import open_world
+from wakeline.training.inputs import Described, Inputs, PathLike, inputs_from, ready_device
+from wakeline_core.job import Job
+from wakeline_core.policy import Lineage
+
+
+@dataclass(frozen=True)
+class SimulatedInputs(Inputs):
+    """`job` has the actions that the simulator declares. With no logs, `log` is a few episodes that set the scaling."""
+
+    simulator: Simulator
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.simulator.world.lineage(self.model.info.lineage if self.model else None)
+
+
+def read_simulated_inputs(
+    declared: Job,
+    out: Path,
+    start_from: PathLike | None,
+    dataset: Dataset | None,
+    rivals: Sequence[Described],
+    cold_if_unfit: bool,
+    record_in: Path | None,
+) -> SimulatedInputs:
+    device = ready_device(declared, out)
+    job, dataset, simulator = _with_its_simulator(declared, dataset, record_in)
+    inputs = inputs_from(job, declared, device, dataset, start_from, rivals, cold_if_unfit, hold_out=False)
+    world, audit, model = simulator.world, inputs.log.audit, inputs.model
+    audit.findings = [*world.findings, *audit.findings, *world.doubts_about(model.info.lineage if model else None)]
+    inputs.provenance.data = dict(world.sources)
+    return SimulatedInputs(job, inputs.log, model, device, inputs.provenance, simulator)
+
+
+def _with_its_simulator(job: Job, dataset: Dataset | None, record_in: Path | None) -> tuple[Job, Dataset, Simulator]:
+    assert job.simulator
+    require_supported(job, world := open_world(job.simulator))
+    if not (job.demonstrations and record_in):
+        return matched(job, dataset, world)
+    job, dataset, simulator = matched(with_demonstrations(job, world, record_in), dataset, world)
+    dataset.findings.clear()  # They are advice on sensors and exports, and these logs came from neither.
+    return job, dataset, simulator

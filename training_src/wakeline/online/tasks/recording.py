@@ -1,0 +1,82 @@
+"""Episodes played in order to keep their steps: by a policy, a rule or chance."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from wakeline.logs import Dataset
+from wakeline.logs.dataset import Transitions
+from wakeline.online.tasks.playing import Moves, Playing
+from wakeline.online.tasks.simulator import Games, Simulator
+from wakeline.online.tasks.world import Purpose
+from wakeline_core.policy import Actor
+
+FEWEST_PROBE_EPISODES = 4
+
+
+def recorded(
+    simulator: Simulator,
+    described: Dataset,
+    player: Actor | str | None,
+    purpose: Purpose,
+    episodes: int,
+    seed: int = 0,
+    epsilon: float = 0.0,
+) -> Games:
+    """A `player` that is text names a rule. With none, or with the chance `epsilon`, an action is random."""
+    random, choices = np.random.default_rng(seed), described.choices
+
+    def any_actions(count: int) -> np.ndarray:
+        if choices is not None:
+            return choices[random.integers(len(choices), size=count)]
+        return random.uniform(described.action_min, described.action_max, (count, len(described.action_names)))
+
+    def choose(playing: Playing) -> np.ndarray:
+        if not player:
+            return any_actions(len(playing.states))
+        if isinstance(player, str):
+            assert choices is not None
+            actions = choices[simulator.choices_for(playing.advice, random)]
+        else:
+            actions = player(playing.states).clip(described.action_min, described.action_max)
+        if not epsilon:
+            return actions
+        return np.where(random.random((len(actions), 1)) < epsilon, any_actions(len(actions)), actions)
+
+    return simulator.drive(choose, purpose, episodes, seed, True, player if isinstance(player, str) else None)
+
+
+def joined(games: Iterable[Playing]) -> Moves:
+    """Lane by lane, with the lanes numbered on through the games."""
+    parts = [
+        (moves := game.trajectories())._replace(lane=moves.lane + game.numbers.start * game.agents) for game in games
+    ]
+    return Moves(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def probed(described: Dataset, simulator: Simulator) -> Dataset:
+    """With a few episodes, to set the scaling. They are the same for every seed, so that trials share it."""
+    world, games = simulator.world.for_probing(), []
+    with closing(
+        recorded(replace(simulator, world=world), described, world.probe_rule, Purpose.PROBE, world.probe_steps)
+    ) as played:
+        for game in played:
+            games.append(game)
+            if sum(g.steps.sum() for g in games) >= world.probe_steps and game.numbers.stop >= FEWEST_PROBE_EPISODES:
+                break
+    moves = joined(games)
+    episode = np.unique(moves.lane, return_inverse=True)[1]
+    transitions = Transitions(
+        state=moves.state.astype(float),
+        action=moves.action,
+        reward=moves.reward,
+        next_state=moves.next_state.astype(float),
+        terminal=moves.terminated,
+        episode=episode,
+        propensity=np.zeros(len(episode)),
+    )
+    return replace(
+        described, transitions=transitions, returns=np.bincount(episode, moves.reward), steps=np.bincount(episode)
+    )

@@ -1,0 +1,234 @@
+"""What every learner shares: a population of candidates, trained as one batched computation.
+
+Every tensor has the members on its first axis. They share batches and noise, and no gradient crosses
+between them, so each learns exactly what it would learn alone from the same seed.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wakeline.compute.capture import Captured
+from wakeline.compute.networks import Layers, flatten, forward, initial_layers, views
+from wakeline.compute.optimiser import FlatAdam
+from wakeline.compute.precision import chosen_precision, computing_in
+from wakeline.compute.recurrent import History, initial_encoder
+from wakeline.compute.transition_table import Batch, Replay
+
+INITIAL_TEMPERATURE = 0.2
+MULTIPLIER_LEARNING_RATE = 1e-3
+# The actor's rate is halved at this update and keeps falling. The schedule does not depend on the
+# run's length, so a run that is cut short or extended is the same run.
+ACTOR_HALF_RATE_UPDATES = 2000
+
+# For the log. Each is [members], in standardised reward units, and averaged over twin critics.
+Metrics = dict[str, Tensor]
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Config:
+    """What the members share. Discrete actions are one-hot, and `actions` counts the choices."""
+
+    states: int
+    actions: int
+    discrete: bool = False
+    number_of_layers: int = 2
+    hidden_units: int = 64
+    batch_size: int = 128
+    sampled_actions: int = 2
+    discount: float = 0.97
+    target_update_rate: float = 0.02
+    lagrange_gap: float | None = None
+    expectile: float = 0.8
+    dueling: bool = False
+    double_q: bool = True
+    target_every: int | None = None  # Updates between hard copies, in place of `target_update_rate`.
+    precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
+    history: History | None = None  # For a recurrent network, which only discrete learners have.
+    teacher_weight: float = 0.0
+
+    @property
+    def features(self) -> int:
+        """What the plain layers take."""
+        return 2 * self.hidden_units if self.history else self.states
+
+
+@dataclass(frozen=True)
+class Member:
+    """What may differ between them."""
+
+    actor_learning_rate: float
+    critic_learning_rate: float
+    conservative_weight: float
+
+
+class Weights(NamedTuple):
+    """One member. A continuous actor gives means and log deviations; a discrete one, a score for each choice."""
+
+    actor: Layers
+    critics: Layers  # Empty, or stacked as high as the learner has critics.
+    log_temperature: Tensor  # [1]
+
+
+def act(actor: Layers, state: Tensor, discrete: bool = False) -> Tensor:
+    """The deployed action, without exploration: [members, batch, states] to -1..1, or to one-hot."""
+    head = forward(actor, state)
+    if discrete:
+        return torch.zeros_like(head).scatter_(-1, head.argmax(-1, keepdim=True), 1.0)
+    return head.chunk(2, dim=-1)[0].tanh()
+
+
+def twin_q(
+    critics: Layers, state: Tensor, actions: Tensor, activation: Callable[[Tensor], Tensor] = torch.relu_
+) -> Tensor:
+    """[batch, states] and [members, samples, batch, actions] to [members, 2, samples, batch]."""
+    members, samples, batch, _ = actions.shape
+    twice = actions[:, None].expand(-1, 2, -1, -1, -1)
+    inputs = torch.cat([state.expand(members, 2, samples, -1, -1), twice], dim=-1)
+    return forward(critics, inputs.view(2 * members, samples * batch, -1), activation).view(members, 2, samples, batch)
+
+
+def critic_metrics(q_logged: Tensor, error: Tensor) -> Metrics:
+    """From [members, ...] Q values of the logged actions and their TD errors. Only `td_mse` has a gradient."""
+    q, error = q_logged.detach().flatten(1), error.flatten(1)
+    spread = {"min_q": q.amin(1), "mean_q": q.mean(1), "max_q": q.amax(1)}
+    return {"td_mse": error.square().mean(1), "td_error": error.detach().abs().mean(1), **spread}
+
+
+class Learner(ABC):
+    # The keys of Member that it uses.
+    settings: ClassVar[tuple[str, ...]] = ("actor_learning_rate", "critic_learning_rate", "conservative_weight")
+
+    def __init__(
+        self, config: Config, members: Sequence[Member], seed: int, device: torch.device, start: Weights | None = None
+    ) -> None:
+        """A `start` with no critics gets new ones."""
+        self.config, self.size, self.device = config, len(members), device
+        self.precision = chosen_precision(config.precision, config.hidden_units, device)
+        self.generator = torch.Generator(device).manual_seed(seed)
+        fresh = self.initial_weights(config, seed)
+        start = start._replace(critics=start.critics or fresh.critics) if start else fresh
+        self.weight = torch.tensor([member.conservative_weight for member in members], device=device)
+        # Columns: the log temperature, and the log of the factor by which a Lagrange form scales the weight.
+        multipliers = F.pad(start.log_temperature.cpu(), (0, 1)).repeat(self.size, 1)
+        networks = [
+            layer.cpu().repeat(self.size, 1, 1) for layer in (*start.actor, *self._trained_critics(start.critics))
+        ]
+        self.optimiser = FlatAdam([*networks, multipliers], device)
+
+        depth, parameters = len(start.actor), self.optimiser.parameters
+        self.actor, self.critics, self.multipliers = parameters[:depth], parameters[depth:-1], parameters[-1]
+        self.frozen_critics = [layer.detach() for layer in self.critics]
+        self._targets = self.optimiser.values.clone()
+        targets = views(self._targets, parameters)
+        self.target_actor, self.target_critics = targets[:depth], targets[depth:-1]
+
+        # For each element of the flat vector, the member that it belongs to.
+        self._owner = flatten(
+            [torch.arange(self.size).repeat_interleave(p.numel() // self.size) for p in parameters]
+        ).to(device)
+        actor_end = flatten(self.actor).numel()
+        actor_rates, critic_rates = (
+            torch.tensor([getattr(member, key) for member in members], device=device)[self._owner]
+            for key in (self.settings[0], "critic_learning_rate")
+        )
+        self.optimiser.rates.copy_(critic_rates)[-multipliers.numel() :] = MULTIPLIER_LEARNING_RATE
+        self._first_actor_rates, self._actor_rates = actor_rates[:actor_end], self.optimiser.rates[:actor_end]
+        self._rates_are_held = False
+
+    @classmethod
+    def initial_weights(cls, config: Config, seed: int) -> Weights:
+        generator, hidden = torch.Generator().manual_seed(seed), [config.hidden_units] * config.number_of_layers
+        actor = initial_layers([config.features, *hidden, config.actions * (1 if config.discrete else 2)], 1, generator)
+        if config.history:
+            actor = initial_encoder(config.history, config.hidden_units, generator) + actor
+        inputs, count = cls._critic_shape(config)
+        critics = initial_layers([inputs, *hidden, 1], count, generator) if count else []
+        return Weights(actor, critics, torch.tensor([math.log(INITIAL_TEMPERATURE)]))
+
+    @staticmethod
+    def _critic_shape(config: Config) -> tuple[int, int]:
+        """The inputs of a critic, and how many critics there are."""
+        return config.states + config.actions, 2
+
+    def _trained_critics(self, critics: Layers) -> Layers:
+        """The saved critics, and behind them any that only training needs."""
+        return critics
+
+    @abstractmethod
+    def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
+        """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
+
+    def update(self, replay: Replay) -> Metrics:
+        """One gradient step for every member, with no host sync."""
+        if not self._rates_are_held:
+            self._slow_actor(self.optimiser.steps)
+        with computing_in(self.precision):
+            loss, metrics = self.losses(replay.sample(self.config.batch_size, self.generator), self.generator)
+            self.optimiser.minimise(loss.sum())
+        if self.config.target_every:  # A share of 0 or 1 is exact, and needs no branch.
+            self._targets.lerp_(self.optimiser.values, (self.optimiser.steps % self.config.target_every == 0).float())
+        else:
+            self._targets.lerp_(self.optimiser.values, self.config.target_update_rate)
+        return metrics
+
+    def _slow_actor(self, updates: Tensor | int) -> None:
+        torch.div(self._first_actor_rates, 1 + updates / ACTOR_HALF_RATE_UPDATES, out=self._actor_rates)
+
+    def hold_rates(self, updates: int) -> Tensor:
+        """End the actor's schedule where it stood after `updates`. Returns a copy of every rate then."""
+        self._slow_actor(updates)
+        self._rates_are_held = True
+        return self.optimiser.rates.clone()
+
+    def captured_update(self, replay: Replay) -> Captured[tuple[list[str], Tensor]]:
+        """`update`, fast. It gives the metrics' names, and their values as [metrics, members]."""
+
+        def step() -> tuple[list[str], Tensor]:
+            metrics = self.update(replay)
+            return list(metrics), torch.stack([value.detach() for value in metrics.values()])
+
+        return Captured(step, self.device, [self.generator])
+
+    @torch.no_grad()
+    def validate(self, batch: Batch) -> Metrics:
+        """With fixed noise of its own, so that validating does not change what is learned."""
+        return self.losses(batch, torch.Generator(self.device).manual_seed(0))[1]
+
+    def weights(self, member: int) -> Weights:
+        """A copy, on the CPU, of one member."""
+
+        def copy(stacked: Tensor) -> Tensor:
+            return stacked.detach().chunk(self.size)[member].to("cpu", copy=True)
+
+        critics = [copy(layer)[: self._critic_shape(self.config)[1]] for layer in self.critics]
+        return Weights([*map(copy, self.actor)], critics, copy(self.multipliers[:, 0]))
+
+    def _vectors(self) -> State:
+        optimiser = self.optimiser
+        return {
+            "values": optimiser.values,
+            "mean": optimiser.mean,
+            "square": optimiser.square,
+            "targets": self._targets,
+        }
+
+    def state(self, member: int) -> State:
+        """A copy, on the CPU, of all that one member needs to go on, here or in another population."""
+        own = {name: vector[self._owner == member].cpu() for name, vector in self._vectors().items()}
+        return own | {"steps": self.optimiser.steps.to("cpu", copy=True), "random": self.generator.get_state()}
+
+    def restore(self, states: Sequence[State]) -> None:
+        """One state for each member, all taken after the same number of updates."""
+        for member, state in enumerate(states):
+            for name, vector in self._vectors().items():
+                vector[self._owner == member] = state[name].to(self.device)
+        self.optimiser.steps.copy_(states[0]["steps"])
+        self.generator.set_state(states[0]["random"])

@@ -1,1 +1,0 @@
-"""Searching for the best candidate on one machine."""

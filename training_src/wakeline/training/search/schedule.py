@@ -1,0 +1,142 @@
+"""Where the budget goes: successive halving over learners and settings.
+
+Every candidate gets a short training. The better ones go on to the full one, and the leaders beyond it.
+Now and then the leader is also refined in the plant model.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from wakeline.training.run import Outcome
+from wakeline.training.search.space import Space
+from wakeline_core.job import Job
+from wakeline_core.result import Candidate
+
+STAGES = (0.4, 1.0, 2.5)  # Times `training_iterations`.
+PROMOTED_SHARE = 1 / 3
+OPENING_ROUNDS = 2
+FEWEST_CANDIDATES_TO_REFINE = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    outcomes: list[Outcome]  # Of one algorithm, at one stage.
+    stage: int
+    iterations: int  # To have trained in all, at its end.
+
+    @property
+    def refines(self) -> bool:
+        return self.outcomes[0].candidate.refined_from is not None
+
+
+class Schedule:
+    def __init__(self, job: Job, population: int) -> None:
+        self._job, self._population = job, population
+        self.outcomes: list[Outcome] = []
+        self._room = job.tune.candidates or math.inf
+        refines = job.tune.refine and not job.discrete and job.tune.objective == "estimated_return"
+        # The stages whose leader is still to be refined. A count has room for one of them.
+        self._to_refine = [0, 1, 2] if refines and self._room >= FEWEST_CANDIDATES_TO_REFINE else []
+        if job.tune.candidates and self._to_refine:
+            self._to_refine, self._room = [0], self._room - 1
+        # The job's own algorithm leads, and cloning comes second, so that even a count of two has both.
+        order = [name for name in (job.train.algorithm, "bc") if name in job.algorithms]
+        self._spaces = {name: Space(job, name) for name in dict.fromkeys([*order, *job.algorithms])}
+        self._opening = list(self._spaces) * OPENING_ROUNDS
+        self.iterations = sorted({math.ceil(share * job.train.training_iterations) for share in STAGES})
+        self._scores: list[dict[int, float]] = [{} for _ in self.iterations]
+        self._started: list[set[int]] = [set() for _ in self.iterations]
+        self._later_rounds = 0
+
+    def next_task(self, closing: bool = False, hurried: bool = False) -> Task | None:
+        """When the time is `closing`, a new candidate could not catch up, so only leaders go on.
+
+        When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
+        """
+        if task := self._refinement(closing or hurried):
+            return task
+        if closing:
+            return self._promotion(share=PROMOTED_SHARE) or self._promotion(share=1.0)
+        while self._opening:
+            if task := self._new(self._opening.pop(0)):
+                return task
+        return self._promotion(share=PROMOTED_SHARE) or self._exploration()
+
+    def report(self, task: Task, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            candidate, score = outcome.candidate, outcome.score(self._job.tune.objective)
+            self.outcomes[candidate.id] = outcome
+            if task.refines:
+                continue
+            self._scores[task.stage][candidate.id] = score
+            if task.stage == 0:
+                self._spaces[candidate.algorithm].tell(candidate.id, score)
+
+    def _refinement(self, hurried: bool) -> Task | None:
+        """Of the best that is not yet refined: once every learner has had a turn, then at each later stage."""
+        if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
+            return None
+        reported = {self.outcomes[number].candidate.algorithm for number in self._scores[0]}
+        if len(reported) < len(self._spaces) and not (hurried and reported != {"bc"}):
+            return None
+        done = {outcome.candidate.refined_from for outcome in self.outcomes}
+        fit = [self.outcomes[n] for n in self._scores[stage] if n not in done and self.outcomes[n].weights]
+        if not fit:
+            return None
+        del self._to_refine[0]
+        parent = max(fit, key=lambda outcome: outcome.score("estimated_return"))
+        kept = parent.candidate.model_dump(include={"algorithm", "settings", "status"})
+        candidate = Candidate(**kept, id=len(self.outcomes), refined_from=parent.candidate.id, updates=0)
+        self.outcomes.append(Outcome(candidate))
+        return Task([Outcome(candidate, parent.weights)], stage, iterations=0)
+
+    def _new(self, algorithm: str) -> Task | None:
+        space = self._spaces[algorithm]
+        made: list[Outcome] = []
+        # A small count is shared out, so that each learner gets some of it.
+        waiting = [name for name in {algorithm, *self._opening} if not self._spaces[name].exhausted]
+        size = (
+            min(self._population, self._room // max(1, len(waiting)) or 1)
+            if self._room < math.inf
+            else self._population
+        )
+        while len(made) < size and self._room and not space.exhausted:
+            made.append(Outcome.untrained(self._job, len(self.outcomes), algorithm, space.ask(len(self.outcomes))))
+            self.outcomes.append(made[-1])
+            self._room -= 1
+        return self._task(made, 0) if made else None
+
+    def _exploration(self) -> Task | None:
+        """New candidates: every other time for the leading learner, else for the one least tried."""
+        open_ = [name for name, space in self._spaces.items() if not space.exhausted]
+        if not open_ or not self._room:
+            return None
+        self._later_rounds += 1
+        tried = Counter(outcome.candidate.algorithm for outcome in self.outcomes)
+        if self._later_rounds % 2:
+            own = [o for o in self.outcomes if o.candidate.algorithm in open_ and o.candidate.refined_from is None]
+            return self._new(max(own, key=lambda outcome: outcome.score(self._job.tune.objective)).candidate.algorithm)
+        return self._new(min(open_, key=lambda name: tried[name]))
+
+    def _promotion(self, share: float) -> Task | None:
+        for stage in reversed(range(len(self.iterations) - 1)):
+            scores = self._scores[stage]
+            ranked = sorted((number for number in scores if scores[number] > -math.inf), key=lambda n: -scores[n])
+            if share < 1 and len(scores) < len(self._started[stage]) / 2:
+                continue
+            worthy = set(ranked[: math.ceil(share * len(ranked))])
+            if stage == 0:  # Learners warm up at different speeds, so the best of each goes on.
+                worthy |= set({self.outcomes[n].candidate.algorithm: n for n in reversed(ranked)}.values())
+            due = [self.outcomes[n] for n in ranked if n in worthy and n not in self._started[stage + 1]]
+            # One that the clock cut short is out of step with the others.
+            updates = self.iterations[stage] * self._job.train.updates_per_iteration
+            due = [outcome for outcome in due if outcome.candidate.updates == updates]
+            if due:
+                alike = [outcome for outcome in due if outcome.candidate.algorithm == due[0].candidate.algorithm]
+                return self._task(alike[: self._population], stage + 1)
+        return None
+
+    def _task(self, outcomes: list[Outcome], stage: int) -> Task:
+        self._started[stage].update(outcome.candidate.id for outcome in outcomes)
+        return Task(outcomes, stage, self.iterations[stage])

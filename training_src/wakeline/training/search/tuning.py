@@ -1,0 +1,162 @@
+"""The schedule's tasks on every core, until the time or the count is spent."""
+
+import contextlib
+import logging
+import math
+import pickle
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+
+from wakeline.judge.evidence import Evidence, gather_evidence
+from wakeline.plant.scenarios import MOST_STEPS_WITH_ENDS
+from wakeline.training.inputs import Inputs, announce
+from wakeline.training.population import population_size
+from wakeline.training.problem import Problem, prepare
+from wakeline.training.results import write_training
+from wakeline.training.run import Outcome
+from wakeline.training.search.process_pool import ProcessPool
+from wakeline.training.search.schedule import Schedule, Task
+from wakeline_core.errors import WakelineError
+from wakeline_core.job import Job
+from wakeline_core.result import Candidate, Finding, Result
+
+MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
+LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
+LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
+# To stop the workers, judge the pick, draw the report and exit.
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.002
+
+logger = logging.getLogger(__name__)
+
+
+class Pool(Protocol):
+    """Where tasks run."""
+
+    count: int
+    device: torch.device
+    where: str
+    overtime: float  # Seconds past the deadline after which a task is given up.
+
+    def begin(self, problem: Problem) -> None: ...
+
+    def submit(self, task: bytes) -> Future[bytes]: ...
+
+    def check(self) -> None:
+        """Raises if no result can come any more."""
+
+    def close(self) -> None: ...
+
+
+def tune_on(
+    job: Job,
+    inputs: Inputs,
+    out: Path,
+    started: float | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+    ray: str | None = None,
+) -> Result:
+    announce(inputs)
+    outcomes, evidence = search(job, inputs, time.monotonic() if started is None else started, on_progress, ray)
+    most, first_step = max((outcome.candidate.updates for outcome in outcomes), default=0), ""
+    full = job.train.training_iterations * job.train.updates_per_iteration
+    if job.tune.time_limit_minutes and most < LEAST_TRAINED_SHARE * full:
+        first_step = f"Raise [tune] minutes: time ran out with at most {most:,} of a training's {full:,} updates made."
+        logger.warning("Warning: %s", first_step)
+        inputs.log.audit.findings.append(Finding(severity="warning", message=first_step, kind="out_of_time"))
+    return write_training(out, job, inputs, outcomes, evidence, first_step)
+
+
+def search(
+    job: Job,
+    inputs: Inputs,
+    started: float,
+    on_progress: Callable[[float], None] = lambda share: None,
+    ray: str | None = None,
+) -> tuple[list[Outcome], Evidence]:
+    closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.replay.states, 12)
+    closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), MOST_STEPS_WITH_ENDS)
+    deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
+
+    def model_deadline() -> float:
+        return time.monotonic() + MODEL_SHARE * (deadline - time.monotonic())
+
+    with ThreadPoolExecutor(1) as beside, contextlib.closing(_pool(job, inputs, deadline, ray)) as pool:
+        logger.info("Learning a model of the plant, to rank candidates by.")
+        pool.begin(problem := prepare(job, inputs.log, inputs.model, model_deadline()))
+        evidence = beside.submit(
+            gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
+        )
+        population = job.train.population or population_size(problem.config, pool.device)
+        try:
+            return _Dispatcher(job, started, deadline).run(pool, population, on_progress), evidence.result()
+        except BrokenProcessPool:
+            raise WakelineError(
+                "A worker process died, most likely for lack of memory. Lower [train] threads. "
+                'In a script, call tune() under `if __name__ == "__main__":`.'
+            ) from None
+
+
+def _pool(job: Job, inputs: Inputs, deadline: float, ray: str | None) -> Pool:
+    if not ray:
+        return ProcessPool(job, inputs.device, deadline)
+    from wakeline.training.search.ray_pool import RayPool
+
+    return RayPool(job, ray, deadline)
+
+
+@dataclass
+class _Dispatcher:
+    job: Job
+    started: float
+    deadline: float
+
+    def run(self, pool: Pool, population: int, on_progress: Callable[[float], None]) -> list[Outcome]:
+        logger.info("Training %s on %s.", ", ".join(self.job.algorithms), pool.where)
+        schedule = Schedule(self.job, population)
+        # Given a count, results are taken in the order they were asked for, so that the clock has no say
+        # in what is tried next. A longer queue then keeps the cores busy.
+        in_order = self.job.tune.candidates is not None
+        running: dict[Future[bytes], Task] = {}
+        finished, shown = 0, 0.0
+        while True:
+            while len(running) < pool.count * (1 + in_order) and (task := self._next(schedule)):
+                running[pool.submit(pickle.dumps(task))] = task
+            overdue = time.monotonic() > self.deadline + pool.overtime
+            if not running or (overdue and any(outcome.weights for outcome in schedule.outcomes)):
+                return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
+            pool.check()
+            for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
+                outcomes = pickle.loads(future.result())
+                schedule.report(running.pop(future), outcomes)
+                finished += len(outcomes)
+                logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
+            # Promotions add about two thirds to the count of trainings.
+            by_count = finished / (1.7 * (self.job.tune.candidates or math.inf))
+            on_progress(shown := min(1.0, max(shown, by_count, self._time_spent())))
+
+    def _time_spent(self) -> float:
+        return (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-3)
+
+    def _next(self, schedule: Schedule) -> Task | None:
+        if len(schedule.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in schedule.outcomes):
+            return schedule.next_task()  # However short the time, there is a policy, and cloning beside it.
+        if time.monotonic() > self.deadline - 1:
+            return None
+        return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
+
+
+def _describe(candidates: list[Candidate]) -> str:
+    scores = ", ".join(
+        f"#{c.id} diverged" if c.estimated_return is None else f"#{c.id} {c.estimated_return:.5g}" for c in candidates
+    )
+    first = candidates[0]
+    if first.refined_from is not None:
+        return f"#{first.refined_from} refined in the plant model, estimated return: {scores}"
+    return f"{first.algorithm} after {max(c.updates for c in candidates):,} updates, estimated returns: {scores}"

@@ -1,0 +1,39 @@
+"""One task of the search: training a population, or refining a leader."""
+
+import math
+import pickle
+import time
+from collections.abc import Callable
+
+from wakeline.training.problem import Problem
+from wakeline.training.run import Run
+from wakeline.training.search.refinement import refine
+from wakeline_core.job import Job
+
+ASSESSMENTS = 5  # In a full training. Judging costs about as much as thirty updates.
+_SECONDS_PER_ROLLOUT_STEP = 5e-4  # For one member; a guess, until an assessment has been timed.
+
+
+def perform(job: Job, problem: Problem, pickled_task: bytes, seconds_left: Callable[[], float]) -> bytes:
+    """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
+    task = pickle.loads(pickled_task)
+    batched = 1 if problem.replay.table.is_cuda else len(task.outcomes)
+    assessing_takes = batched * len(problem.simulation.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
+
+    def out_of_time() -> bool:
+        return assessing_takes > seconds_left()
+
+    if task.refines:
+        return pickle.dumps([refine(job, problem, task.outcomes[0], out_of_time)])
+    run = Run(job, problem, task.outcomes)
+    judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
+    for iteration in range(run.updates // job.train.updates_per_iteration + 1, task.iterations + 1):
+        run.train_iteration(out_of_time)
+        stopping = out_of_time() or iteration == task.iterations
+        if stopping or iteration % judged_every == 0:
+            started = time.monotonic()
+            run.assess()
+            assessing_takes = time.monotonic() - started
+            if stopping or run.all_diverged or out_of_time():
+                break
+    return pickle.dumps(run.resumable())
