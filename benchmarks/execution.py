@@ -6,7 +6,7 @@ from seeds import EXAMPLES, SEEDS, spread, written
 from wakeline import load_job
 from wakeline.judge.statistics import grouped_interval
 from wakeline.online.tasks.simulator import Simulator, scores_of
-from wakeline.online.tasks.world import Purpose, open_world
+from wakeline.online.tasks.task import Purpose, open_task
 
 ARMS = {
     "DQN": ("job.toml", []),
@@ -28,10 +28,10 @@ def false_edges() -> tuple[int, int]:
     for seed in range(EMPTY_MARKETS):
         settings = f'{{ generate = {{ symbols = 3, days = 330, seed = {seed} }}, test_from = "2020-02-01" }}'
         job = load_job(EXAMPLES / "order-execution/job.toml", [f"simulator.arguments={settings}"])
-        world = open_world(job.simulator)
-        games = Simulator(world, np.ones(1), np.zeros(1)).play(momentum, Purpose.TEST, job.simulator.test_episodes)
-        edge = scores_of(games).figures["edge"]
-        gain = grouped_interval(edge, world.groups(Purpose.TEST, len(edge)), 0.95)
+        task = open_task(job.simulator)
+        runners = Simulator(task, np.ones(1), np.zeros(1)).play(momentum, Purpose.TEST, job.simulator.test_episodes)
+        edge = scores_of(runners).figures["edge"]
+        gain = grouped_interval(edge, task.groups(Purpose.TEST, len(edge)), 0.95)
         above, below = above + (gain.low > 0), below + (gain.high < 0)
     return above, below
 

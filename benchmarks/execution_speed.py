@@ -6,7 +6,7 @@ from seeds import EXAMPLES, spread
 from wakeline import load_job
 from wakeline.online.tasks.matching import matched
 from wakeline.online.tasks.simulator import scores_of
-from wakeline.online.tasks.world import Purpose
+from wakeline.online.tasks.task import Purpose
 
 ROUNDS = 5
 

@@ -21,7 +21,7 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.learners.population import act
 from wakeline.training.inputs import read_inputs
 from wakeline.training.results import exported, pick
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline.training.search.tuning import search
 
 PLANTS = ("cart-pole", "room", "reactor", "warehouse", *UNSEEN_PLANTS)
@@ -29,12 +29,12 @@ SKILL, NOISE, EPISODES = 0.3, 0.4, 150
 FQE_UPDATES, FQE_BATCH = 1500, 128
 
 
-def fitted_q_values(outcomes: list[Outcome], log: ScaledLog) -> torch.Tensor:
+def fitted_q_values(outcomes: list[CandidateState], log: ScaledLog) -> torch.Tensor:
     """Each candidate's value at the logged starts, by fitted Q evaluation with a 2x64 network."""
-    count, replay, generator = len(outcomes), log.for_learners(~log.held_out), torch.Generator().manual_seed(0)
+    count, transitions, generator = len(outcomes), log.for_learners(~log.held_out), torch.Generator().manual_seed(0)
     actors = [torch.cat(layers) for layers in zip(*(outcome.weights.actor for outcome in outcomes), strict=True)]
     optimiser = FlatAdam(
-        initial_layers([replay.states + replay.actions, 64, 64, 1], count, generator), torch.device("cpu")
+        initial_layers([transitions.states + transitions.actions, 64, 64, 1], count, generator), torch.device("cpu")
     )
     optimiser.rates.fill_(2e-3)
     slow = flatten(optimiser.parameters).detach()
@@ -44,7 +44,7 @@ def fitted_q_values(outcomes: list[Outcome], log: ScaledLog) -> torch.Tensor:
         return forward(critics, torch.cat([state, act(actors, state, log.dataset.choices is not None)], dim=2))[..., 0]
 
     def update() -> None:
-        batch = replay.sample(FQE_BATCH, generator)
+        batch = transitions.sample(FQE_BATCH, generator)
         next_value = own_value(views(slow, optimiser.parameters), batch.next_state)
         target = batch.reward + log.scaling.discount * (1 - batch.terminal) * next_value
         q = forward(optimiser.parameters, torch.cat([batch.state, batch.action], dim=1).expand(count, -1, -1))[..., 0]
@@ -55,7 +55,7 @@ def fitted_q_values(outcomes: list[Outcome], log: ScaledLog) -> torch.Tensor:
     for _ in range(FQE_UPDATES):
         step()
     starts = torch.from_numpy(np.unique(log.dataset.transitions.episode, return_index=True)[1])
-    return own_value(views(slow, optimiser.parameters), log.replay.rows(starts).state).mean(1)
+    return own_value(views(slow, optimiser.parameters), log.transitions.rows(starts).state).mean(1)
 
 
 def scores_of(log: Log, settings: list[str]) -> tuple[str, list[float]]:

@@ -22,7 +22,7 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.simulators import PLANTS
 from wakeline.training.problem import Problem, prepare
 from wakeline.training.results import exported
-from wakeline.training.run import Outcome, Run
+from wakeline.training.run import CandidateState, Run
 from wakeline_core.job import Job
 
 # Skill, share of random actions, and episodes.
@@ -67,7 +67,7 @@ def controllers(log: Log) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
 def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
     for algorithm, weight in LEARNED:
         algorithm, weight = (algorithm, weight) if algorithm in job.algorithms else ("cql", 3.0)
-        run = Run(job, problem, [Outcome.untrained(job, 0, algorithm, {"conservative_weight": weight})])
+        run = Run(job, problem, [CandidateState.untrained(job, 0, algorithm, {"conservative_weight": weight})])
         for _ in range(LEARNED_ITERATIONS):
             run.train_iteration()
         run.assess()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from wakeline.compute.networks import flatten
-from wakeline.compute.transition_table import Replay
+from wakeline.compute.transition_table import TransitionTable
 from wakeline.policies.learners import CONTINUOUS, CQL, DISCRETE, DiscreteCQL
 from wakeline.policies.learners.population import Config, Member
 
@@ -21,12 +21,12 @@ LEARNERS = [
 MEMBERS = [Member(1e-3, 3e-3, 0.1), Member(math.inf, math.inf, 1.0), Member(3e-4, 1e-3, 5.0)]
 
 
-def random_replay(device=CPU, discrete=False):
+def random_transitions(device=CPU, discrete=False):
     table = torch.rand(500, 12, generator=torch.Generator().manual_seed(0)) * 2 - 1
     table[:, 9] = table[:, 9] > 0.8
     if discrete:
         table[:, 3:5] = torch.eye(2)[(table[:, 3] > 0).long()]
-    return Replay(table.to(device), states=3, actions=2)
+    return TransitionTable(table.to(device), states=3, actions=2)
 
 
 def everything(learner, member):
@@ -35,8 +35,8 @@ def everything(learner, member):
 
 
 def trained(learner, updates, captured=False):
-    replay = random_replay(learner.device, learner.config.discrete)
-    update = learner.captured_update(replay) if captured else lambda: learner.update(replay)
+    transitions = random_transitions(learner.device, learner.config.discrete)
+    update = learner.captured_update(transitions) if captured else lambda: learner.update(transitions)
     for _ in range(updates):
         update()
     assert not captured or update.replaying

@@ -21,7 +21,7 @@ from wakeline import Policy, load_job
 from wakeline.cli import app
 from wakeline.cloud.container import run_trial
 from wakeline.cloud.remote.submit import submit
-from wakeline_core.aws.limits import violations
+from wakeline_core.aws.api_limits import violations
 
 SETTINGS = {
     "TRAINING_ITERATIONS": "1000",

@@ -19,8 +19,8 @@ from stack import allows, permissions_for, template
 from support import ROOT, TANK_JOB, read, refusal, tank_job, tank_rows
 from wakeline import Policy
 from wakeline.cli import app
+from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.launch import launch
-from wakeline_core.aws.limits import violations
 
 APPROVAL_CHANGED = state_change("Model Package", ModelPackageGroupName=BUCKET)
 REQUEST = {"inputs": [[490, 500]]}

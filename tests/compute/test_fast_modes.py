@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_replay, trained
+from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_transitions, trained
 from wakeline.compute import kernels, precision
 from wakeline.compute.buffer import Buffer
 from wakeline.compute.capture import Captured
@@ -51,7 +51,7 @@ class OnAnyDevice:
         assert_close(trained(second, 10, True).state(1), whole.state(1), atol=self.tolerance, rtol=self.tolerance)
 
     def test_a_hard_target_stands_still_and_then_equals_the_network_from_logs_and_from_a_buffer(self):
-        logs = random_replay(self.device, discrete=True)
+        logs = random_transitions(self.device, discrete=True)
         buffer = Buffer.around(logs, 600, SMALL.batch_size, offline_share=None)
         buffer.add(logs.table[0].cpu().numpy(), added=0)
         for digits in ("float32", "bfloat16"):
@@ -94,12 +94,12 @@ class OnAnyDevice:
         for kind, config in LEARNERS:
             config = replace(config, hidden_units=128, batch_size=256)
             exact = kind(config, HEALTHY, 7, self.device)
-            wanted = exact.update(random_replay(self.device, config.discrete))
+            wanted = exact.update(random_transitions(self.device, config.discrete))
             for digits in ("bfloat16", "auto"):
                 with self.subTest(f"{kind.__name__} {config} {digits}"):
                     rough = kind(replace(config, precision=digits), HEALTHY, 7, self.device)
                     assert_close(
-                        rough.update(random_replay(self.device, config.discrete)), wanted, atol=0.03, rtol=0.03
+                        rough.update(random_transitions(self.device, config.discrete)), wanted, atol=0.03, rtol=0.03
                     )
                     # After one update, Adam's mean is the gradient.
                     assert F.cosine_similarity(rough.optimiser.mean, exact.optimiser.mean, dim=0) > 0.99
@@ -172,13 +172,13 @@ class TestOnGpu(OnAnyDevice, unittest.TestCase):
 
     def test_the_update_never_waits_for_the_card(self):
         for kind, config in LEARNERS:
-            learner, replay = (
+            learner, transitions = (
                 trained(kind(config, HEALTHY, 0, self.device), 1),
-                random_replay(self.device, config.discrete),
+                random_transitions(self.device, config.discrete),
             )
             torch.cuda.set_sync_debug_mode("error")
             try:
-                learner.update(replay)
+                learner.update(transitions)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
             assert learner.optimiser.steps.item() == 2

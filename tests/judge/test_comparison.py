@@ -47,8 +47,8 @@ def test_episodes_that_idle_alike_are_not_taken_for_each_other(tmp_path):
     idle = {"level": 500, "target": 500, "pump": 4}
     dataset = read(tank_job(tmp_path, rows=[row | idle if row["step"] < 10 else row for row in tank_rows()]))
     first = ScaledLog.of(dataset, 0.97)
-    again = ScaledLog.of(dataset, 0.97, earlier_marks=first.marks)
-    assert again.unseen_stretches == 12 and (again.held_out == first.held_out).all()
+    again = ScaledLog.of(dataset, 0.97, earlier_fingerprints=first.fingerprints)
+    assert again.unseen_segments == 12 and (again.held_out == first.held_out).all()
 
 
 def test_the_gain_over_the_serving_policy_holds_the_truth(tmp_path, trained):

@@ -141,7 +141,7 @@ def test_the_split_holds_out_whole_episodes(tmp_path):
 
 
 @pytest.mark.parametrize("episodes", [400, 1])
-def test_a_sample_of_a_large_log_keeps_whole_stretches_and_the_scale_of_a_return(tmp_path, episodes):
+def test_a_sample_of_a_large_log_keeps_whole_segments_and_the_scale_of_a_return(tmp_path, episodes):
     rows = [
         row | {"run": i // (8000 // episodes), "step": i, "level": i, "reward": 1}
         for i, row in enumerate(tank_rows(400))

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_replay, trained
+from learning import CPU, LEARNERS, MEMBERS, SMALL, everything, random_transitions, trained
 from wakeline.compute.buffer import Buffer
 from wakeline.compute.networks import flatten, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.policies.learners import CQL, IQL, TD3BC, Cloning, DiscreteCQL
 from wakeline.policies.learners.cql import Noise
 from wakeline.policies.learners.population import Config, Member, Weights
@@ -57,7 +57,7 @@ def test_cql_losses_equal_values_worked_by_hand(terminal):
 @pytest.mark.parametrize("kind", [CQL, TD3BC, IQL])
 def test_each_loss_trains_only_its_own_network(kind):
     learner = kind(SMALL, [Member(1e-3, 1e-3, 1.0)], 0, CPU)
-    batch = random_replay().sample(32, learner.generator)
+    batch = random_transitions().sample(32, learner.generator)
     _, losses = learner.losses(batch, learner.generator)
     for loss, other in ((losses["actor_loss"], learner.critics), (losses["critic_loss"], learner.actor)):
         assert set(torch.autograd.grad(loss.sum(), other, allow_unused=True, retain_graph=True)) == {None}
@@ -82,9 +82,9 @@ def test_the_update_never_reads_a_tensor_on_the_host(kind, config):
             seen.add(func)
             return func(*args, **kwargs or {})
 
-    learner, replay = kind(config, MEMBERS, 0, CPU), random_replay(CPU, config.discrete)
+    learner, transitions = kind(config, MEMBERS, 0, CPU), random_transitions(CPU, config.discrete)
     with Recorder():
-        learner.update(replay)
+        learner.update(transitions)
     syncing = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert torch.ops.aten.baddbmm.default in seen
     assert not [operation for operation in seen if syncing & set(operation.tags)]
@@ -119,7 +119,7 @@ def test_without_double_q_the_target_network_also_chooses():
 @pytest.mark.parametrize(("share", "kept"), [(None, {5, 6, 7, 8, 9}), (0.25, {0, 1, 2, 8, 9})])
 def test_a_full_buffer_drops_its_oldest_rows_but_not_logs_that_have_a_share(share, kept):
     rows = torch.arange(10.0)[:, None].repeat(1, 6)
-    buffer, again = (Buffer.around(Replay(rows[:3], 1, 1), 5, 400, share) for _ in range(2))
+    buffer, again = (Buffer.around(TransitionTable(rows[:3], 1, 1), 5, 400, share) for _ in range(2))
     for added, row in enumerate(rows[3:].numpy()):
         buffer.add(row, added)
     again.restore(buffer.online_rows(7), 7)
@@ -150,12 +150,12 @@ def test_td3bc_losses_equal_values_worked_by_hand(logged_next):
 
 @pytest.mark.parametrize(("gap", "direction"), [(-50.0, 1), (50.0, -1)])
 def test_the_lagrange_weight_rises_only_while_the_gap_is_above_its_target(gap, direction):
-    learner, replay = (
+    learner, transitions = (
         CQL(Config(**vars(SMALL) | {"lagrange_gap": gap}), [Member(1e-3, 1e-3, 1.0)], 0, CPU),
-        random_replay(),
+        random_transitions(),
     )
     for _ in range(10):
-        learner.update(replay)
+        learner.update(transitions)
     assert learner.multipliers[0, 1].item() == pytest.approx(direction * 0.01, rel=0.05)
 
 
@@ -164,14 +164,14 @@ def test_the_temperature_rises_only_while_the_entropy_is_too_low(log_std, direct
     start = CQL.initial_weights(SMALL, 0)
     start.actor[-1][..., 2:] = log_std
     learner = CQL(SMALL, [Member(1e-3, 1e-3, 1.0)], 0, CPU, start)
-    learner.update(random_replay())
+    learner.update(random_transitions())
     assert torch.sign(learner.weights(0).log_temperature - start.log_temperature) == direction
 
 
 def test_the_targets_move_a_fixed_share_of_the_way_to_the_critics():
     learner = CQL(SMALL, [Member(1e-3, 0.1, 1.0)], 0, CPU)
     before = flatten(learner.target_critics)
-    learner.update(random_replay())
+    learner.update(random_transitions())
     share = SMALL.target_update_rate
     torch.testing.assert_close(flatten(learner.target_critics), (1 - share) * before + share * flatten(learner.critics))
 

@@ -7,7 +7,7 @@ import pytest
 from markets import arguments, generated_job, market_job, order_rows
 from support import CLOCK, events_in, metric_lines, refusal, result_in, run, wakeline
 from wakeline import Policy, evaluate, load_job, train
-from wakeline.online.tasks.world import open_world
+from wakeline.online.tasks.task import open_task
 
 OFFLINE = ["train.algorithm=cql", "train.conservative_weight=0.05", "train.training_iterations=4", "online.rounds=0"]
 OFFLINE += ["demonstrations={ rule = 'twap', epsilon = 0.3, episodes = 4000 }"]
@@ -71,7 +71,7 @@ def test_dates_that_a_policy_or_its_start_has_seen_prove_nothing(tmp_path):
 
 
 def test_a_worker_that_finds_other_files_does_not_train_on_them(tmp_path):
-    sent = pickle.dumps(open_world(load_job(market_job(tmp_path)).simulator))
+    sent = pickle.dumps(open_task(load_job(market_job(tmp_path)).simulator))
     market_job(tmp_path, orders=order_rows()[1:])
     assert "changed while the job was starting" in refusal(pickle.loads, sent)
 

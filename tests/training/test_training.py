@@ -122,8 +122,8 @@ def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path):
     rate = simulation.rater(driver, members=2)
     for factor in (1, -3):
         gains.mul_(factor)
-        drive = simulation.drive(driver, members=2)
-        by_network = (drive.returns - drive.tolls).mean(2)
+        rollouts = simulation.roll_out(driver, members=2)
+        by_network = (rollouts.returns - rollouts.penalties).mean(2)
         assert torch.equal(rate()[0], by_network.mean(0) - by_network.std(0))
 
 

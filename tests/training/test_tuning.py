@@ -7,7 +7,7 @@ from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wa
 from wakeline import Policy, load_job, train
 from wakeline import tune as run_tune
 from wakeline.simulators import PLANTS
-from wakeline.training.search.schedule import Schedule
+from wakeline.training.search.halving import SuccessiveHalving
 
 
 def tune(job, out, *overrides):
@@ -74,23 +74,25 @@ def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_neve
 
 @pytest.mark.parametrize("refine", ["true", "false"])
 def test_refining_can_be_turned_off(tmp_path, refine):
-    schedule = Schedule(load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"]), population=4)
-    while task := schedule.next_task():
+    halving = SuccessiveHalving(
+        load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"]), population=4
+    )
+    while task := halving.next_task():
         for outcome in task.outcomes:
             outcome.weights, outcome.candidate.estimated_return = "trained", 1
-        schedule.report(task, task.outcomes)
-    refined = [outcome.candidate.refined_from is not None for outcome in schedule.outcomes]
+        halving.report(task, task.outcomes)
+    refined = [outcome.candidate.refined_from is not None for outcome in halving.outcomes]
     assert (len(refined), sum(refined)) == (8, refine == "true")
 
 
 @pytest.mark.parametrize("hurried", [False, True])
 def test_with_little_time_left_refining_does_not_wait_for_every_learner(tmp_path, hurried):
-    schedule = Schedule(load_job(tank_job(tmp_path)), population=4)
-    task = schedule.next_task()
+    halving = SuccessiveHalving(load_job(tank_job(tmp_path)), population=4)
+    task = halving.next_task()
     for outcome in task.outcomes:
         outcome.weights, outcome.candidate.estimated_return = "trained", 1
-    schedule.report(task, task.outcomes)
-    assert schedule.next_task(hurried=hurried).refines == hurried
+    halving.report(task, task.outcomes)
+    assert halving.next_task(hurried=hurried).refines == hurried
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

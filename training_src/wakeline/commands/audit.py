@@ -6,10 +6,10 @@ from wakeline_core.job import Job
 
 
 def audit(job: Job, as_json: bool) -> None:
-    if job.simulator and job.simulator.task and job.simulator.task.data and not job.has_logs:
-        from wakeline.online.tasks.world import open_world
+    if job.simulator and job.simulator.task_spec and job.simulator.task_spec.data and not job.has_logs:
+        from wakeline.online.tasks.task import open_task
 
-        print(terminal.findings_text(open_world(job.simulator).findings, as_json))
+        print(terminal.findings_text(open_task(job.simulator).findings, as_json))
         return
     dataset = read_logs(job)
     report = audit_logs(dataset)

@@ -6,8 +6,8 @@ from pathlib import Path
 from wakeline.logs import Dataset
 from wakeline.training.inputs import Described, Inputs, PathLike, read_inputs
 from wakeline.training.judging import Judged, judged_by_logs
-from wakeline.training.loop import Course, FromLogs
-from wakeline.training.run import Outcome
+from wakeline.training.loop import OfflineTrainer, Trainer
+from wakeline.training.run import CandidateState
 from wakeline_core.job import Job
 from wakeline_core.policy import Actor
 
@@ -29,14 +29,14 @@ def inputs_for(
     return read_simulated_inputs(job, out, start_from, dataset, rivals, cold_if_unfit, record_in)
 
 
-def course_for(inputs: Inputs, population: list[Outcome], board: Path) -> Course:
+def trainer_for(inputs: Inputs, population: list[CandidateState], board: Path) -> Trainer:
     if not inputs.job.simulator:
-        return FromLogs(inputs, population)
-    from wakeline.online.course import WithSimulator
+        return OfflineTrainer(inputs, population)
     from wakeline.online.inputs import SimulatedInputs
+    from wakeline.online.trainer import OnlineTrainer
 
     assert isinstance(inputs, SimulatedInputs)
-    return WithSimulator(inputs, population, board)
+    return OnlineTrainer(inputs, population, board)
 
 
 def judged(inputs: Inputs, actor: Actor, policy: bytes) -> Judged:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from wakeline.commands.choosing import course_for, inputs_for
+from wakeline.commands.choosing import inputs_for, trainer_for
 from wakeline.compute.ray_connection import require_ray
 from wakeline.logs import Dataset
 from wakeline.training.inputs import Inputs, PathLike
@@ -41,4 +41,4 @@ def train_on(
     checkpoints: PathLike | None,
     save_as_it_goes: bool,
 ) -> Result:
-    return run_training(course_for, inputs, out, on_metrics, checkpoints, save_as_it_goes)
+    return run_training(trainer_for, inputs, out, on_metrics, checkpoints, save_as_it_goes)

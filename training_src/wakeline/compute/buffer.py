@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 
 
 @dataclass(frozen=True)
-class Buffer(Replay):
+class Buffer(TransitionTable):
     """Each place in a batch draws from its own span of rows. Those are tensors, so a captured update sees them grow."""
 
     logged: int
@@ -22,7 +22,7 @@ class Buffer(Replay):
 
     @classmethod
     def around(
-        cls, logs: Replay, capacity: int, batch_size: int, offline_share: float | None, advised: bool = False
+        cls, logs: TransitionTable, capacity: int, batch_size: int, offline_share: float | None, advised: bool = False
     ) -> Self:
         table = logs.table.new_empty(capacity, logs.table.shape[1] + advised * logs.actions)
         table[: len(logs)] = F.pad(logs.table, (0, advised * logs.actions))

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Replay:
+class TransitionTable:
     """One table, so that drawing a batch is one gather."""
 
     table: Tensor

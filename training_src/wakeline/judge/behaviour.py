@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.networks import Layers, forward
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.policies.learners.cloning import Cloning
 from wakeline.policies.learners.population import Config, Member, act
 
@@ -25,7 +25,7 @@ class Behaviour:
         """[rows, states] to the mean action, which for discrete ones is each choice's probability."""
         return forward(self.actor, state[None])[0].softmax(-1) if self.discrete else act(self.actor, state[None])[0]
 
-    def departures(self, state: Tensor, action: Tensor) -> Tensor:
+    def excitation(self, state: Tensor, action: Tensor) -> Tensor:
         """For each action column (one for a discrete choice), the share of rows that depart from the usual."""
         usual = self.usual(state)
         if self.discrete:
@@ -48,14 +48,14 @@ class Behaviour:
         return (usual + departure[torch.cdist(state, logged.state[rows]).argmin(1)]).clamp(-1, 1)
 
 
-def fit_behaviour(replay: Replay, discrete: bool, updates: int) -> Behaviour:
-    config = Config(replay.states, replay.actions, discrete, batch_size=256)
+def fit_behaviour(transitions: TransitionTable, discrete: bool, updates: int) -> Behaviour:
+    config = Config(transitions.states, transitions.actions, discrete, batch_size=256)
     clone = Cloning(config, [Member(5e-3, 0, 0)], seed=0, device=torch.device("cpu"))
-    update = clone.captured_update(replay)
+    update = clone.captured_update(transitions)
     for _ in range(updates):
         update()
     # The slow copy has averaged out the last steps' noise.
-    behaviour, logged = Behaviour([layer.clone() for layer in clone.target_actor], discrete), replay.some(4096)
+    behaviour, logged = Behaviour([layer.clone() for layer in clone.target_actor], discrete), transitions.some(4096)
     if discrete:
         return behaviour
     widest = (logged.action - behaviour.usual(logged.state)).abs().quantile(0.995, dim=0)

@@ -14,9 +14,9 @@ from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, no_basis
 from wakeline_core.result import Judgement
 
 
-def duel(evidence: Evidence, challenger: Assessment, holder: Actor) -> Judgement:
-    """The gain is the challenger's over the holder. What the model gets wrong for both alike drops out."""
-    held = assess(evidence, holder)
+def compare_policies(evidence: Evidence, challenger: Assessment, incumbent: Actor) -> Judgement:
+    """The gain is the challenger's over the incumbent. What the model gets wrong for both alike drops out."""
+    held = assess(evidence, incumbent)
     if cause := no_basis(evidence, challenger) or no_basis(evidence, held):
         return Judgement(verdict="cannot_tell", cause=cause.name, reason=cause.reason, next_step=cause.next_step)
     difference = challenger.returns - held.returns

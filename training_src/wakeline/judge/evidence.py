@@ -16,7 +16,7 @@ from wakeline.compute.transition_table import Batch
 from wakeline.judge.behaviour import Behaviour, fit_behaviour
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.episodes.external import LONGEST_DELAY
-from wakeline.plant.model import NETWORKS, Plant, fit_plant, ridge
+from wakeline.plant.model import NETWORKS, PlantModel, fit_plant, ridge
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.plant.scenarios import logged_scenarios
@@ -36,7 +36,7 @@ class Forecasts(NamedTuple):
     reward_error: Tensor  # [forecasts], for a step
 
 
-class Checks(NamedTuple):
+class ModelDiagnostics(NamedTuple):
     variation: Tensor  # For each action, the share of rows in which it departs from the usual.
     typical_departure: float  # The median, for the action that varies most.
     action_effect: float  # The most of any outcome's variance that the action's departure explains.
@@ -59,11 +59,11 @@ class Evidence:
     seen: Tensor  # [rows, states + actions] that the model was fitted to
     reach: float  # 95% of the test rows are within this distance of one of them.
     forecasts: Forecasts
-    checks: Checks
+    diagnostics: ModelDiagnostics
 
 
 def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline: float = math.inf) -> Evidence:
-    held_out, others = log.replay.take(log.held_out), log.replay.take(~log.held_out)
+    held_out, others = log.transitions.take(log.held_out), log.transitions.take(~log.held_out)
     test, external = others.some(TEST_ROWS), picking.external
     plant = fit_plant(
         held_out,
@@ -72,10 +72,10 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
         log.history_change(),
         updates,
         deadline,
-        log.stretch[log.held_out],
+        log.segment[log.held_out],
     )
     scenarios = logged_scenarios(log, log.held_out, SCENARIO_STEPS)
-    simulation = Simulation(plant, scenarios, plant.residuals(test), external, picking.fence)
+    simulation = Simulation(plant, scenarios, plant.residuals(test), external, picking.envelope)
     behaviour = fit_behaviour(others, log.dataset.choices is not None, min(updates, 3000) // 2 + 1)
 
     with torch.no_grad():
@@ -83,8 +83,8 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
         seen = torch.cat([fitted.state, fitted.action], dim=1)
         reach = distance_to(seen, torch.cat([test.state, test.action], dim=1)).quantile(0.95).item()
         on_others = replace(simulation, scenarios=logged_scenarios(log, ~log.held_out, SCENARIO_STEPS))
-        checks = Checks(
-            behaviour.departures(fitted.state, fitted.action),
+        diagnostics = ModelDiagnostics(
+            behaviour.excitation(fitted.state, fitted.action),
             (fitted.action - behaviour.usual(fitted.state)).abs().median(0).values.max().item(),
             *_action_effect(plant, behaviour, test, log.dataset),
             *_skills(plant, test),
@@ -92,7 +92,9 @@ def gather_evidence(log: ScaledLog, picking: Simulation, updates: int, deadline:
             *_logged_return_error(on_others, behaviour, test),
         )
         forecasts = _forecasts(plant, log, external)
-    return Evidence(log, simulation, replace(picking, scenarios=scenarios), behaviour, seen, reach, forecasts, checks)
+    return Evidence(
+        log, simulation, replace(picking, scenarios=scenarios), behaviour, seen, reach, forecasts, diagnostics
+    )
 
 
 def distance_to(rows: Tensor, points: Tensor) -> Tensor:
@@ -102,16 +104,16 @@ def distance_to(rows: Tensor, points: Tensor) -> Tensor:
 def _windows(log: ScaledLog, steps: int, most: int) -> list[Batch]:
     """For each step, a batch: runs of consecutive test rows, as long as `steps` if the episodes allow."""
     for length in range(steps, 0, -1):
-        first = np.arange(max(0, len(log.stretch) - length + 1))
+        first = np.arange(max(0, len(log.segment) - length + 1))
         last = first + length - 1
-        first = first[(log.stretch[first] == log.stretch[last]) & ~log.held_out[last]]
+        first = first[(log.segment[first] == log.segment[last]) & ~log.held_out[last]]
         if len(first):
             break
     first = np.random.default_rng(0).permutation(first)[:most]
-    return [log.replay.rows(torch.from_numpy(first + step)) for step in range(length)]
+    return [log.transitions.rows(torch.from_numpy(first + step)) for step in range(length)]
 
 
-def _forecasts(plant: Plant, log: ScaledLog, external: Tensor) -> Forecasts:
+def _forecasts(plant: PlantModel, log: ScaledLog, external: Tensor) -> Forecasts:
     window = _windows(log, FORECAST_STEPS, FORECASTS)
     state, predicted, errors = window[0].state.expand(NETWORKS, -1, -1), [], []
     for batch in window:
@@ -123,12 +125,12 @@ def _forecasts(plant: Plant, log: ScaledLog, external: Tensor) -> Forecasts:
     return Forecasts(window[0].state, logged, torch.stack(predicted), torch.stack(errors).mean(0))
 
 
-def _squared_errors(plant: Plant, batch: Batch) -> Tensor:
+def _squared_errors(plant: PlantModel, batch: Batch) -> Tensor:
     missed, ending = plant.errors(batch)
     return torch.cat([missed.mean(0).square(), ending.mean(0)[:, None]], dim=1)
 
 
-def _action_effect(plant: Plant, behaviour: Behaviour, test: Batch, dataset: Dataset) -> tuple[float, float]:
+def _action_effect(plant: PlantModel, behaviour: Behaviour, test: Batch, dataset: Dataset) -> tuple[float, float]:
     """How much worse the model predicts when shown another action that the controller might have taken."""
     generator = torch.Generator().manual_seed(0)
     other = behaviour.sample(test.state, test, generator)
@@ -141,7 +143,7 @@ def _action_effect(plant: Plant, behaviour: Behaviour, test: Batch, dataset: Dat
     return worse.mean(0).max().item() / 2, z.max().item()
 
 
-def _skills(plant: Plant, test: Batch) -> tuple[float, float]:
+def _skills(plant: PlantModel, test: Batch) -> tuple[float, float]:
     _, reward, goes_on = plant.step(test.state.expand(NETWORKS, -1, -1), test.action.expand(NETWORKS, -1, -1))
 
     def skill(predicted: Tensor, logged: Tensor) -> float:
@@ -151,10 +153,10 @@ def _skills(plant: Plant, test: Batch) -> tuple[float, float]:
     return skill(reward, test.reward), skill(1 - goes_on, test.terminal)
 
 
-def _hidden_state(plant: Plant, behaviour: Behaviour, log: ScaledLog) -> tuple[float, float, float]:
+def _hidden_state(plant: PlantModel, behaviour: Behaviour, log: ScaledLog) -> tuple[float, float, float]:
     """If the state holds all that matters, the past says nothing about the model's next error."""
-    usual_length = int(np.median(np.bincount(log.stretch)))
-    lags = max(1, min(LONGEST_DELAY, usual_length // 2, MOST_LAGGED_INPUTS // log.replay.actions))
+    usual_length = int(np.median(np.bincount(log.segment)))
+    lags = max(1, min(LONGEST_DELAY, usual_length // 2, MOST_LAGGED_INPUTS // log.transitions.actions))
     *past, now = _windows(log, lags + 1, TEST_ROWS)
     if not past:
         return 0.0, 0.0, 0.0
@@ -183,6 +185,6 @@ def _explained(inputs: Tensor, targets: Tensor) -> float:
 
 def _logged_return_error(simulation: Simulation, behaviour: Behaviour, logged: Batch) -> tuple[float, float]:
     generator = torch.Generator().manual_seed(0)
-    returns = simulation.drive(lambda state: behaviour.sample(state[0], logged, generator)[None]).returns
+    returns = simulation.roll_out(lambda state: behaviour.sample(state[0], logged, generator)[None]).returns
     error = returns.mean((0, 1)).numpy() - simulation.scenarios.logged_return
     return float(error.mean()), float(error.std() / len(error) ** 0.5)

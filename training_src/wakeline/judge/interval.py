@@ -48,18 +48,18 @@ def gain_within(estimate: float, doubts: dict[str, float]) -> Gain:
 
 @torch.no_grad()
 def assess(evidence: Evidence, actor: Actor) -> Assessment:
-    scaling, checks, scenarios = evidence.log.scaling, evidence.checks, evidence.simulation.scenarios
+    scaling, diagnostics, scenarios = evidence.log.scaling, evidence.diagnostics, evidence.simulation.scenarios
 
     def driver(state: Tensor) -> Tensor:
         return torch.from_numpy(scaling.actions(actor(scaling.logged_states(state[0].numpy())))).float()[None]
 
-    drive = evidence.simulation.drive(driver, trace=True)
-    returns = drive.returns[:, 0].numpy()
+    rollouts = evidence.simulation.roll_out(driver, trace=True)
+    returns = rollouts.returns[:, 0].numpy()
     estimate, sampling = _gain_and_its_sampling_error(returns.mean(0), scenarios)
 
-    states, actions, present = (torch.stack(part) for part in zip(*drive.visited, strict=True))
+    states, actions, present = (torch.stack(part) for part in zip(*rollouts.visited, strict=True))
     # In a small log, the logged controller's own held-out episodes set new records too.
-    by_policy, by_chance = (evidence.simulation.fence.passed(x) for x in (states, scenarios.logged))
+    by_policy, by_chance = (evidence.simulation.envelope.passed(x) for x in (states, scenarios.logged))
     beyond = max(0.0, (present * by_policy).amax(0).mean().item() - by_chance.any(0).float().mean().item())
     states, actions, present = (part.flatten(0, 3) for part in (states, actions, present))
     visits = torch.from_numpy(np.random.default_rng(0).choice(len(present), VISITS, p=_shares(present)))
@@ -72,9 +72,9 @@ def assess(evidence: Evidence, actor: Actor) -> Assessment:
     # The model's error over several steps, where this policy spends its time.
     nearest = torch.cdist(states, evidence.forecasts.start).argmin(1)
     forecast_error = evidence.forecasts.reward_error[nearest].mean().item() * scenarios.weight.sum(0).mean().item()
-    unexplained = max(0.0, checks.logged_return_error**2 - checks.logged_return_noise**2) ** 0.5
+    unexplained = max(0.0, diagnostics.logged_return_error**2 - diagnostics.logged_return_noise**2) ** 0.5
     at_stake = abs(estimate) + scenarios.every_logged_return.std()
-    in_rival = evidence.rival.drive(driver).returns.mean().item()
+    in_rival = evidence.rival.roll_out(driver).returns.mean().item()
     doubts = {
         "sampling": sampling,
         "model_spread": SPREAD_FACTOR * returns.mean(1).std(ddof=1),

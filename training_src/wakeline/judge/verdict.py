@@ -9,7 +9,7 @@ from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Assessment, assess
 from wakeline.logs.dataset import Dataset
-from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, STRETCH_STEPS
+from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, SEGMENT_STEPS
 from wakeline.plant.scenarios import MOST_STEPS_WITH_ENDS
 from wakeline_core.errors import listed
 from wakeline_core.policy import Actor
@@ -69,10 +69,12 @@ def judge(evidence: Evidence, actor: Actor) -> tuple[Judgement, Assessment]:
 
 def can_rank(evidence: Evidence) -> bool:
     """False where a model cannot have learned what the actions do, so that its favourite is likely to be harmful."""
-    checks = evidence.checks
-    fixed = bool((checks.variation < LEAST_VARIATION[evidence.behaviour.discrete]).all())
-    delayed = checks.delayed_effect > max(checks.action_effect, checks.hidden_drift, MOST_HIDDEN_VARIANCE)
-    return not (delayed or (fixed and checks.typical_departure < LEAST_TYPICAL_DEPARTURE))
+    diagnostics = evidence.diagnostics
+    fixed = bool((diagnostics.variation < LEAST_VARIATION[evidence.behaviour.discrete]).all())
+    delayed = diagnostics.delayed_effect > max(
+        diagnostics.action_effect, diagnostics.hidden_drift, MOST_HIDDEN_VARIANCE
+    )
+    return not (delayed or (fixed and diagnostics.typical_departure < LEAST_TYPICAL_DEPARTURE))
 
 
 def _second_opinion(evidence: Evidence, actor: Actor) -> Gain | None:
@@ -88,18 +90,18 @@ def _second_opinion(evidence: Evidence, actor: Actor) -> Gain | None:
 
 def no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
     """What, if anything, makes the model's figure meaningless."""
-    checks, dataset, plant = evidence.checks, evidence.log.dataset, evidence.simulation.plant
-    if evidence.log.stretch[-1] + 1 < ENOUGH_EPISODES:
+    diagnostics, dataset, plant = evidence.diagnostics, evidence.log.dataset, evidence.simulation.plant
+    if evidence.log.segment[-1] + 1 < ENOUGH_EPISODES:
         return Cause(
             "too_few_episodes",
             f"The log has too few episodes ({len(dataset.returns)}) to tell a real gain from luck.",
-            f"Log at least {ENOUGH_EPISODES} episodes, or {ENOUGH_EPISODES * STRETCH_STEPS:,} steps of one run.",
+            f"Log at least {ENOUGH_EPISODES} episodes, or {ENOUGH_EPISODES * SEGMENT_STEPS:,} steps of one run.",
         )
 
-    if evidence.log.unseen_stretches < FEWEST_UNSEEN_EPISODES:
+    if evidence.log.unseen_segments < FEWEST_UNSEEN_EPISODES:
         return Cause(
             "too_few_episodes",
-            f"Only {evidence.log.unseen_stretches} episodes are left that no policy in question was trained on.",
+            f"Only {evidence.log.unseen_segments} episodes are left that no policy in question was trained on.",
             "Log more episodes, or start cold.",
         )
 
@@ -111,8 +113,8 @@ def no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
         )
 
     discrete = evidence.behaviour.discrete
-    fixed = (checks.variation < LEAST_VARIATION[discrete]).numpy()
-    changed = (evidence.behaviour.departures(assessment.states, assessment.actions) > 0.1).numpy()
+    fixed = (diagnostics.variation < LEAST_VARIATION[discrete]).numpy()
+    changed = (evidence.behaviour.excitation(assessment.states, assessment.actions) > 0.1).numpy()
     if fixed.all() or (fixed & changed).any():
         names = dataset.action_names if discrete else np.array(dataset.action_names)[fixed]
         return Cause(
@@ -123,11 +125,13 @@ def no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
             "If the limits in [actions] are far wider than the plant needs, narrow them.",
         )
 
-    matters = max(MOST_HIDDEN_SHARE * checks.action_effect, LEAST_HIDDEN_VARIANCE)
+    matters = max(MOST_HIDDEN_SHARE * diagnostics.action_effect, LEAST_HIDDEN_VARIANCE)
     # If the controller reacts to it, even a slight disturbance is mistaken for the actions' effect.
-    confounded = checks.hidden_drift > LEAST_CONFOUNDING_DRIFT and checks.reacts_to_hidden > LEAST_CONFOUNDING_REACTION
-    delayed = checks.delayed_effect > max(min(matters, MOST_HIDDEN_VARIANCE), checks.hidden_drift)
-    if confounded or delayed or checks.hidden_drift > matters:
+    confounded = (
+        diagnostics.hidden_drift > LEAST_CONFOUNDING_DRIFT and diagnostics.reacts_to_hidden > LEAST_CONFOUNDING_REACTION
+    )
+    delayed = diagnostics.delayed_effect > max(min(matters, MOST_HIDDEN_VARIANCE), diagnostics.hidden_drift)
+    if confounded or delayed or diagnostics.hidden_drift > matters:
         culprit = "actions take effect after a delay" if delayed else "something unlogged drives the plant"
         return Cause(
             "model_predicts_badly",
@@ -136,13 +140,17 @@ def no_basis(evidence: Evidence, assessment: Assessment) -> Cause | None:
             if delayed
             else "Log what the operator watches when deciding, or raise [logs] history.",
         )
-    if plant.scale[-1] > 0 and checks.reward_skill < LEAST_REWARD_SKILL and checks.ending_skill < LEAST_REWARD_SKILL:
+    if (
+        plant.scale[-1] > 0
+        and diagnostics.reward_skill < LEAST_REWARD_SKILL
+        and diagnostics.ending_skill < LEAST_REWARD_SKILL
+    ):
         return Cause(
             "model_predicts_badly",
             "The model of the plant predicts badly: given the states and actions, the reward looks like noise.",
             "Check the reward and reward_row, and log the quantities that the reward depends on.",
         )
-    if checks.action_effect_z < LEAST_EFFECT_Z:
+    if diagnostics.action_effect_z < LEAST_EFFECT_Z:
         return Cause(
             "actions_change_nothing",
             "The actions change nothing that the log shows: the model predicts as well without knowing them.",

@@ -9,12 +9,12 @@ import numpy as np
 
 from wakeline.logs.episodes.history import present_count, with_history
 from wakeline.logs.episodes.steps import Steps
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.table import Kind, Table, spelling
-from wakeline.logs.notes import Notes
 from wakeline.logs.reading import in_periods, read_steps
 from wakeline.logs.tables.expression import Expression
-from wakeline.logs.tables.layout import Layout, known_state, time_columns
 from wakeline.logs.tables.missing import SENTINELS
+from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline.logs.tables.rows import Schema
 from wakeline.logs.tables.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, listed
@@ -29,23 +29,23 @@ logger = logging.getLogger(__name__)
 
 def inputs_from_rows(info: PolicyInfo, location: str, overrides: Iterable[str]) -> tuple[np.ndarray, list[Label]]:
     """The labels tell the inputs apart. They are empty where there is simply one input for each row."""
-    spec, notes = _spec(info, location, overrides), Notes()
+    spec, findings = _spec(info, location, overrides), Findings()
     actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if spec.history}
-    steps, schema, count = read_steps(spec, actions, functools.partial(_layout, spec, list(actions)), notes)
+    steps, schema, count = read_steps(spec, actions, functools.partial(_roles, spec, list(actions)), findings)
     found, needed = [*schema.state_names, *(name for _, name in schema.actions)], [*(spec.states or ()), *actions]
     if found != needed:
         raise Refusal(f"{schema.files[0]} has {listed(found)}, but the policy takes {listed(needed)}.")
-    row_by_row = not (spec.history or spec.period or schema.layout.time)
-    for finding in notes.findings:
-        if row_by_row and finding.kind in notes.dropped:
+    row_by_row = not (spec.history or spec.period or schema.roles.time)
+    for finding in findings.entries:
+        if row_by_row and finding.kind in findings.dropped:
             raise Refusal(f"Not every row can be answered. {finding.message}")
         logger.info("%s", finding.message)
     if row_by_row:
-        return schema.part(steps.values, schema.layout.states), [{}] * count
+        return schema.part(steps.values, schema.roles.states), [{}] * count
 
-    steps = in_periods(steps, schema, spec, actions, notes)
-    if spec.history and schema.layout.time:
-        _require_same_pace(steps.usual_step(), info.control_period)
+    steps = in_periods(steps, schema, spec, actions, findings)
+    if spec.history and schema.roles.time:
+        _require_same_period(steps.usual_step(), info.control_period)
     states, padded = _with_padded_history(steps, schema, info, spec.history)
     order = np.arange(len(steps)) if spec.period or schema.long else np.lexsort((steps.line, steps.file))
     places = [{"file": schema.files[steps.file[row]], "row": int(steps.line[row])} for row in order]
@@ -73,7 +73,7 @@ def _impossible_markers(info: PolicyInfo) -> list[float]:
     return SENTINELS[(np.abs(SENTINELS - (low + high) / 2) > high - low).all(axis=0)].tolist()
 
 
-def _require_same_pace(step: float | None, trained: float | None) -> None:
+def _require_same_period(step: float | None, trained: float | None) -> None:
     if step and trained and not 1 / MISSED_STEP < step / trained < MISSED_STEP:
         raise Refusal(
             f"The rows are {step:g} apart, but the policy's history is in steps of {trained:g}. "
@@ -83,7 +83,7 @@ def _require_same_pace(step: float | None, trained: float | None) -> None:
 
 def _with_padded_history(steps: Steps, schema: Schema, info: PolicyInfo, history: int) -> tuple[np.ndarray, np.ndarray]:
     """The inputs, and whether each reaches back before its episode."""
-    state, action = (schema.part(steps.values, part) for part in (schema.layout.states, schema.layout.actions))
+    state, action = (schema.part(steps.values, part) for part in (schema.roles.states, schema.roles.actions))
     starts, rows = np.roll(steps.last, 1), np.arange(len(steps))
     earliest = np.maximum.accumulate(np.where(starts, rows, 0))
     states = with_history(state, action, rows, earliest, history)
@@ -93,7 +93,7 @@ def _with_padded_history(steps: Steps, schema: Schema, info: PolicyInfo, history
     return states, rows - earliest < history
 
 
-def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[str]) -> Layout:
+def _roles(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[str]) -> ColumnRoles:
     """By name, where `obs[2]` is an element of a list column; or RLlib's columns, for names that it leaves out."""
 
     def present(name: str | None) -> str | None:
@@ -108,7 +108,7 @@ def _layout(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[
     in_order = bool(spec.history or spec.period or spec.hold) or columns != table.columns
     time = time_columns(spec) if in_order and (spec.period or all(map(present, time_columns(spec)))) else ()
     terminal = Expression("terminal", spec.terminal, columns, Kind.FLAG) if spec.terminal and in_order else None
-    return Layout(
+    return ColumnRoles(
         states,
         chosen,
         Expression("reward", "0", []),

@@ -13,13 +13,13 @@ from wakeline.logs.episodes.history import history_names
 from wakeline.logs.episodes.resampling import resampled
 from wakeline.logs.episodes.steps import Steps, to_steps
 from wakeline.logs.episodes.transitions import build_episodes, with_outcomes_moved_up
-from wakeline.logs.notes import Notes
+from wakeline.logs.findings import Findings
 from wakeline.logs.tables.declarations import action_choices, action_limits, require_propensities
 from wakeline.logs.tables.expression import Expression
-from wakeline.logs.tables.gathering import LayoutOf, gather
-from wakeline.logs.tables.layout import find_layout, time_columns
+from wakeline.logs.tables.gathering import RolesOf, gather
 from wakeline.logs.tables.missing import mark_missing
 from wakeline.logs.tables.ordering import in_runs
+from wakeline.logs.tables.roles import find_roles, time_columns
 from wakeline.logs.tables.rows import Schema
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
@@ -30,22 +30,22 @@ def read_logs(job: Job) -> Dataset:
     """Raises a Refusal for logs that cannot be read. What is wrong with readable ones is in `findings`."""
     if not job.has_logs:
         raise Refusal("The job has no [logs] to read. wakeline collect can write some from its simulator.")
-    notes = Notes()
-    steps, schema, rows = read_steps(job.logs, job.actions, functools.partial(find_layout, job), notes)
-    low, high = action_limits(job, steps, schema, notes)
+    findings = Findings()
+    steps, schema, rows = read_steps(job.logs, job.actions, functools.partial(find_roles, job), findings)
+    low, high = action_limits(job, steps, schema, findings)
     require_propensities(job, steps, schema)
     if job.logs.reward_row == "next":
         steps = with_outcomes_moved_up(steps, schema)
-    steps = in_periods(steps, schema, job.logs, job.actions, notes)
-    control_period = steps.usual_step() if schema.layout.timed else None
-    teams = steps.team[steps.last] if schema.teams.several else None
+    steps = in_periods(steps, schema, job.logs, job.actions, findings)
+    control_period = steps.usual_step() if schema.roles.timed else None
+    teams = steps.team[steps.last] if schema.agents.several else None
     if teams is not None:
         message = (
             f"{len(np.unique(teams)):,} episodes hold {len(teams):,} trajectories of several agents. Each trajectory "
             "counts as an episode, all teach one policy, and those of one episode are held out together."
         )
-        notes.info("agents", message)
-    episodes = build_episodes(steps, schema, job.logs.history, notes)
+        findings.info("agents", message)
+    episodes = build_episodes(steps, schema, job.logs.history, findings)
     del steps
     actions = [name for _, name in schema.actions]
     dataset = Dataset(
@@ -56,37 +56,39 @@ def read_logs(job: Job) -> Dataset:
         action_names=actions,
         action_min=low,
         action_max=high,
-        external=external_states(job, episodes.transitions, schema.state_names, notes),
+        external=external_states(job, episodes.transitions, schema.state_names, findings),
         external_is_declared=job.logs.external is not None,
         choices=action_choices(job, schema),
         files=len(schema.files),
         rows=rows,
         across_resets=episodes.across_resets,
-        findings=notes.findings,
+        findings=findings.entries,
         history=job.logs.history,
-        dropped=notes.dropped,
+        dropped=findings.dropped,
         control_period=control_period,
-        sources=notes.sources,
+        sources=findings.sources,
         teams=teams,
         origins=Origins(schema.files, episodes.file, episodes.line),
     )
-    check_dataset(dataset, job, schema, notes)
+    check_dataset(dataset, job, schema, findings)
     return dataset
 
 
 def read_steps(
-    spec: LogsSpec, actions: Mapping[str, ActionSpec], layout_of: LayoutOf, notes: Notes
+    spec: LogsSpec, actions: Mapping[str, ActionSpec], roles_of: RolesOf, findings: Findings
 ) -> tuple[Steps, Schema, int]:
     """The good rows in order, and how many rows the files hold."""
-    rows, schema, count = gather(spec, declared_names(spec, actions), layout_of, notes)
-    mark_missing(rows, schema, spec, actions, notes)
-    rows, run = in_runs(rows, schema, spec, notes)
-    return to_steps(rows, run, schema, spec, notes), schema, count
+    rows, schema, count = gather(spec, declared_names(spec, actions), roles_of, findings)
+    mark_missing(rows, schema, spec, actions, findings)
+    rows, run = in_runs(rows, schema, spec, findings)
+    return to_steps(rows, run, schema, spec, findings), schema, count
 
 
-def in_periods(steps: Steps, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], notes: Notes) -> Steps:
+def in_periods(
+    steps: Steps, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], findings: Findings
+) -> Steps:
     choices = [actions.get(key, ActionSpec()).values for key, _ in schema.actions]
-    return resampled(steps, schema, spec, choices, notes) if spec.period else steps
+    return resampled(steps, schema, spec, choices, findings) if spec.period else steps
 
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:

@@ -8,7 +8,7 @@ from wakeline.logs import Dataset
 from wakeline.online.tasks.collecting import with_demonstrations
 from wakeline.online.tasks.matching import matched, require_supported
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import open_world
+from wakeline.online.tasks.task import open_task
 from wakeline.training.inputs import Described, Inputs, PathLike, inputs_from, ready_device
 from wakeline_core.job import Job
 from wakeline_core.policy import Lineage
@@ -22,7 +22,7 @@ class SimulatedInputs(Inputs):
 
     @property
     def lineage(self) -> Lineage:
-        return self.simulator.world.lineage(self.model.info.lineage if self.model else None)
+        return self.simulator.task.lineage(self.model.info.lineage if self.model else None)
 
 
 def read_simulated_inputs(
@@ -37,17 +37,17 @@ def read_simulated_inputs(
     device = ready_device(declared, out)
     job, dataset, simulator = _with_its_simulator(declared, dataset, record_in)
     inputs = inputs_from(job, declared, device, dataset, start_from, rivals, cold_if_unfit, hold_out=False)
-    world, audit, model = simulator.world, inputs.log.audit, inputs.model
-    audit.findings = [*world.findings, *audit.findings, *world.doubts_about(model.info.lineage if model else None)]
-    inputs.provenance.data = dict(world.sources)
+    task, audit, model = simulator.task, inputs.log.audit, inputs.model
+    audit.findings = [*task.findings, *audit.findings, *task.doubts_about(model.info.lineage if model else None)]
+    inputs.provenance.data = dict(task.sources)
     return SimulatedInputs(job, inputs.log, model, device, inputs.provenance, simulator)
 
 
 def _with_its_simulator(job: Job, dataset: Dataset | None, record_in: Path | None) -> tuple[Job, Dataset, Simulator]:
     assert job.simulator
-    require_supported(job, world := open_world(job.simulator))
+    require_supported(job, task := open_task(job.simulator))
     if not (job.demonstrations and record_in):
-        return matched(job, dataset, world)
-    job, dataset, simulator = matched(with_demonstrations(job, world, record_in), dataset, world)
+        return matched(job, dataset, task)
+    job, dataset, simulator = matched(with_demonstrations(job, task, record_in), dataset, task)
     dataset.findings.clear()  # They are advice on sensors and exports, and these logs came from neither.
     return job, dataset, simulator

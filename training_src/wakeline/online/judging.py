@@ -4,7 +4,7 @@ import logging
 
 from wakeline.online.inputs import SimulatedInputs
 from wakeline.online.tasks.measuring import measure_against, summary
-from wakeline.online.tasks.world import Examinee
+from wakeline.online.tasks.task import TestedPolicy
 from wakeline.policies.files.export import chances_of
 from wakeline.report.pages import render_measured_report
 from wakeline.training.judging import Judged
@@ -18,15 +18,15 @@ def judged_in_simulator(inputs: SimulatedInputs, actor: Actor, policy: bytes) ->
     simulator = inputs.simulator
     logs = inputs.log.dataset if inputs.job.has_logs else None
     info = OnnxPolicy(policy, POLICY_FILE).described
-    examinee = Examinee(actor, chances_of(policy, info), info.lineage) if info else Examinee(actor)
-    for doubt in simulator.world.doubts_about(examinee.lineage):
+    tested_policy = TestedPolicy(actor, chances_of(policy, info), info.lineage) if info else TestedPolicy(actor)
+    for doubt in simulator.task.doubts_about(tested_policy.lineage):
         logger.warning("Warning: %s", doubt.message)
         inputs.log.audit.findings.append(doubt)
-    exam = simulator.world.examine(simulator, examinee, logs)
+    test = simulator.task.run_test(simulator, tested_policy, logs)
     return Judged(
-        exam.judgement,
+        test.judgement,
         lambda rival: measure_against(simulator, actor, rival),
-        lambda result: render_measured_report(result, exam.template, exam.draw()),
-        measured=summary(simulator, exam),
-        files=exam.files,
+        lambda result: render_measured_report(result, test.template, test.draw()),
+        measured=summary(simulator, test),
+        files=test.files,
     )

@@ -1,4 +1,4 @@
-"""RLlib's PPO as a coach. The run's learner holds its actor, so rating, checkpoints and export are as for any other."""
+"""RLlib's PPO. The run's learner holds its actor, so rating, checkpoints and export are as for any other algorithm."""
 
 import math
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ from wakeline.online import ppo_module
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Progress
 from wakeline.online.scaled_environment import ScaledEnvironment
-from wakeline.online.tasks.world import Purpose, seed_for
+from wakeline.online.tasks.task import Purpose, seed_for
 from wakeline.policies.learners.population import Learner, State
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
@@ -125,7 +125,7 @@ def _config(job: Job, problem: SimulatedProblem, workers: int, seed: int, device
     # A worker needs a long enough stretch from each of its copies to estimate advantages.
     copies = max(1, min(spec.copies, job.steps_per_round // (32 * max(1, workers))))
     given: dict[str, object] = {"simulator": problem.simulator, "scaling": problem.scaling}
-    given["teacher"] = problem.simulator.world.teacher if train.teacher_weight else None
+    given["teacher"] = problem.simulator.task.teacher if train.teacher_weight else None
     return (
         PPOConfig()
         .environment(ScaledEnvironment, env_config=given, normalize_actions=False, disable_env_checking=True)

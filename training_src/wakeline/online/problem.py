@@ -9,24 +9,24 @@ import torch
 from wakeline.compute.capture import Captured
 from wakeline.compute.recurrent import History
 from wakeline.online.tasks.simulator import Simulator, scores_of
-from wakeline.online.tasks.world import Purpose
+from wakeline.online.tasks.task import Purpose
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.files.warm_start import SavedModel
 from wakeline.policies.learners.population import Learner, Metrics, act
-from wakeline.training.problem import Material, config_of
+from wakeline.training.problem import TrainingProblem, config_of
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Actor
 
 
 @dataclass(frozen=True)
-class SimulatedProblem(Material):
+class SimulatedProblem(TrainingProblem):
     simulator: Simulator
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         """Greedy, and always on the same episodes, so that rounds and trials are comparable."""
         spec = self.simulator.spec
-        greedy = greedy_actor(learner, spec.copies * self.simulator.world.agents)
+        greedy = greedy_actor(learner, spec.copies * self.simulator.task.agents)
 
         def actor(states: np.ndarray) -> np.ndarray:
             return self.scaling.logged_actions(greedy(self.scaling.states(states)))
@@ -54,13 +54,13 @@ def greedy_actor(learner: Learner, most_rows: int) -> Actor:
 
 
 def simulated_problem(job: Job, log: ScaledLog, model: SavedModel | None, simulator: Simulator) -> SimulatedProblem:
-    replay = log.for_learners(~log.held_out)
-    least = max(job.train.batch_size, len(replay) * job.has_logs + 1)
+    transitions = log.for_learners(~log.held_out)
+    least = max(job.train.batch_size, len(transitions) * job.has_logs + 1)
     if job.online_rounds and job.train.algorithm != "ppo" and job.online.buffer_capacity < least:
         raise Refusal(
             f"[online] buffer_capacity must hold a batch, and more than the logs. Raise it to {least:,} or more."
         )
-    start = model.in_units_of(log.scaling, replay) if model else None
-    history = simulator.world.history if job.train.network == "recurrent" else None
+    start = model.in_units_of(log.scaling, transitions) if model else None
+    history = simulator.task.history if job.train.network == "recurrent" else None
     config = replace(config_of(job, log), history=history and History(*history))
-    return SimulatedProblem(config, log.scaling, replay, start, simulator)
+    return SimulatedProblem(config, log.scaling, transitions, start, simulator)

@@ -61,7 +61,7 @@ class Progress:
         )
 
 
-class Coach(Protocol):
+class OnlineAlgorithm(Protocol):
     """Improves the run's learner in the simulator, and notes its steps and episodes in the run's Progress."""
 
     def train_round(self) -> tuple[int, dict[str, float]]:

@@ -13,11 +13,11 @@ import torch
 from wakeline.compute.scaling import Scaling
 from wakeline.online.off_policy import OffPolicy
 from wakeline.online.problem import SimulatedProblem
-from wakeline.online.progress import Coach, Progress
+from wakeline.online.progress import OnlineAlgorithm, Progress
 from wakeline.online.scalars import Scalars
 from wakeline.policies.learners import DiscreteCQL
 from wakeline.policies.learners.population import State
-from wakeline.training.run import Outcome, Run
+from wakeline.training.run import CandidateState, Run
 from wakeline_core.job import Job
 
 _FITTED = ("state_mean", "state_scale", "reward_shift", "reward_scale")
@@ -36,10 +36,10 @@ class OnlineRun(Run):
 
     problem: SimulatedProblem
 
-    def __init__(self, job: Job, problem: SimulatedProblem, outcomes: Sequence[Outcome], board: Path) -> None:
+    def __init__(self, job: Job, problem: SimulatedProblem, outcomes: Sequence[CandidateState], board: Path) -> None:
         self._saved = outcomes[0].state or {}
         self.progress, self.scalars = Progress.restored(self._saved), Scalars(board)
-        self._coach: Coach | None = None
+        self._algorithm: OnlineAlgorithm | None = None
         self._round: dict[str, float] = {}
         self._lost = False
         super().__init__(job, problem, outcomes)
@@ -52,15 +52,15 @@ class OnlineRun(Run):
             each = 1000 * took / self.job.train.updates_per_iteration
             logger.info("Offline: %.2f ms to sample and update, about %.0f s of that left.", each, (left - 1) * took)
         else:
-            self._coach = self._coach or self._hire_coach()
+            self._algorithm = self._algorithm or self._start_algorithm()
             started, before = time.monotonic(), progress.steps
-            updates, self._round = self._coach.train_round()
+            updates, self._round = self._algorithm.train_round()
             self._round |= progress.take_figures()
             self._round["steps_per_second"] = round((progress.steps - before) / (time.monotonic() - started), 1)
             self.updates, self._training = self.updates + updates, {}
         progress.iterations += 1
 
-    def _hire_coach(self) -> Coach:
+    def _start_algorithm(self) -> OnlineAlgorithm:
         if self.job.train.algorithm != "ppo":
             return OffPolicy(self.job, self.problem, self.learner, self.progress, self._saved)
         from wakeline.online.ppo import Ppo
@@ -76,8 +76,8 @@ class OnlineRun(Run):
         self.progress.validations.append((self.progress.steps, metrics["validation_return"]))
         self.scalars.write(metrics, self.progress, self.updates)
         if isinstance(self.learner, DiscreteCQL):
-            replay = self._coach.buffer if isinstance(self._coach, OffPolicy) else self.problem.replay
-            batch = replay.sample(self.job.train.batch_size, torch.Generator(self.learner.device).manual_seed(0))
+            transitions = self._algorithm.buffer if isinstance(self._algorithm, OffPolicy) else self.problem.transitions
+            batch = transitions.sample(self.job.train.batch_size, torch.Generator(self.learner.device).manual_seed(0))
             self.scalars.write_values(self.learner, batch, self.problem.scaling, self.updates)
         return [metrics]
 
@@ -90,14 +90,14 @@ class OnlineRun(Run):
         else:
             super()._record(member, metrics, healthy=False)
 
-    def counters(self, best: Outcome) -> dict[str, float]:
+    def counters(self, best: CandidateState) -> dict[str, float]:
         own = {"num_grad_updates_lifetime": self.updates, "mean_return": best.score("estimated_return")}
         return own | self.progress.counters()
 
-    def resumable(self) -> list[Outcome]:
+    def resumable(self) -> list[CandidateState]:
         (outcome,) = super().resumable()
         assert outcome.state
-        outcome.state |= self.progress.state() | (self._coach.state() if self._coach else {})
+        outcome.state |= self.progress.state() | (self._algorithm.state() if self._algorithm else {})
         for name in _FITTED:
             outcome.state[f"scaling.{name}"] = torch.tensor(getattr(self.problem.scaling, name), dtype=torch.float64)
         return [outcome]
@@ -117,5 +117,5 @@ class OnlineRun(Run):
 
     def close(self) -> None:
         self.scalars.close()
-        if self._coach:
-            self._coach.close()
+        if self._algorithm:
+            self._algorithm.close()

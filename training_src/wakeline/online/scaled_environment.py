@@ -9,7 +9,7 @@ import numpy as np
 
 from wakeline.compute.scaling import Scaling
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import Purpose, Turn
+from wakeline.online.tasks.task import Purpose, TimeStep
 from wakeline_core.errors import Refusal
 
 HOST_VARIABLE = "SM_CURRENT_HOST"
@@ -35,7 +35,7 @@ class ScaledEnvironment(gym.Env):
     def __init__(self, given: dict[str, Any]) -> None:
         self._simulator: Simulator = given["simulator"]
         self._scaling: Scaling = given["scaling"]
-        self._game = self._simulator.world.open(given["teacher"])
+        self._env = self._simulator.task.open(given["teacher"])
         self._tally, self._return = Tally(), 0.0
         self._nothing = np.zeros(len(self._scaling.state_mean) + bool(given["teacher"]), np.float32)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._nothing.shape)
@@ -49,7 +49,7 @@ class ScaledEnvironment(gym.Env):
         self._return = 0.0
         if not self._tally.failure:
             try:
-                return self._seen(self._game.begin(Purpose.TRAINING, int(self.np_random.integers(2**62)), range(1))), {}
+                return self._seen(self._env.begin(Purpose.TRAINING, int(self.np_random.integers(2**62)), range(1))), {}
             except Refusal as refusal:
                 self._tally.failure = str(refusal)
         return self._nothing, {}
@@ -65,21 +65,27 @@ class ScaledEnvironment(gym.Env):
     def _step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         scaling, tally = self._scaling, self._tally
         chosen = scaling.logged_actions(np.tanh(action)) if scaling.choices is None else scaling.choices[action]
-        turn = self._game.step(self._simulator.for_the_world(chosen[None]))
-        terminated, truncated = bool(turn.terminated[0]), bool(turn.truncated[0])
-        tally.steps, self._return = tally.steps + 1, self._return + turn.reward.item()
+        time_step = self._env.step(self._simulator.for_the_task(chosen[None]))
+        terminated, truncated = bool(time_step.terminated[0]), bool(time_step.truncated[0])
+        tally.steps, self._return = tally.steps + 1, self._return + time_step.reward.item()
         if terminated or truncated:
             tally.returns.append(self._return)
-            tally.figures.append(self._game.figures())
-        return self._seen(turn), scaling.rewards(turn.reward, turn.terminated).item(), terminated, truncated, {}
+            tally.figures.append(self._env.figures())
+        return (
+            self._seen(time_step),
+            scaling.rewards(time_step.reward, time_step.terminated).item(),
+            terminated,
+            truncated,
+            {},
+        )
 
-    def _seen(self, turn: Turn) -> np.ndarray:
-        advice = [] if turn.advice is None else [self._simulator.choices_for(turn.advice)]
-        return np.concatenate([self._scaling.states(turn.state[0]), *advice], dtype=np.float32)
+    def _seen(self, time_step: TimeStep) -> np.ndarray:
+        advice = [] if time_step.advice is None else [self._simulator.choices_for(time_step.advice)]
+        return np.concatenate([self._scaling.states(time_step.state[0]), *advice], dtype=np.float32)
 
     def take_tally(self) -> Tally:
         tally, self._tally = self._tally, Tally()
         return tally
 
     def close(self) -> None:
-        self._game.close()
+        self._env.close()

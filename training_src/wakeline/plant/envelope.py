@@ -15,18 +15,18 @@ from wakeline.compute.transition_table import Batch
 
 RARE_SHARE = 0.001
 # In standard deviations. Where the outer hundredth of the rows is thinner than WALL, or the last value is commoner
-# than the one before, they pile up against a natural bound, such as an empty tank. That needs no fence.
+# than the one before, they pile up against a natural bound, such as an empty tank. That needs no envelope.
 WALL, NARROWEST_TAIL = 0.05, 0.25
 MODEL_ERROR = 0.1  # How far a rollout may pass a value by error alone.
 
 
 @dataclass(frozen=True)
-class Fence:
+class OperatingEnvelope:
     """Each tensor is [2, states]: for minus the standardised state, then for the state."""
 
     start: Tensor
     farthest: Tensor  # Of any logged row.
-    slope: Tensor  # 0 where there is no fence.
+    slope: Tensor  # 0 where there is no envelope.
     price: float  # The span of the logged rewards.
 
     @classmethod
@@ -40,7 +40,7 @@ class Fence:
         low, high = np.quantile(logged.reward.numpy(), [0.01, 0.99]).tolist()
         return cls(start, farthest, slope, high - low or abs(high))
 
-    def toll(self, state: Tensor) -> Tensor:
+    def penalty(self, state: Tensor) -> Tensor:
         """[..., states] to a cost in reward units: nothing inside, and `price` about where the log ends."""
         below, above = (-state - self.start[0]).relu(), (state - self.start[1]).relu()
         return self.price * torch.addcmul(below * self.slope[0], above, self.slope[1]).amax(-1)

@@ -12,7 +12,7 @@ from torch import Tensor
 from wakeline.compute.capture import Captured
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 
 NETWORKS = 5
 HIDDEN = (96, 96)
@@ -23,7 +23,7 @@ RANGE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
-class Plant:
+class PlantModel:
     """In standardised states. Rewards are in the log's units."""
 
     layers: Layers  # A linear map, which carries trends beyond the data; then a network, for the rest.
@@ -76,25 +76,27 @@ def _targets(batch: Batch) -> Tensor:
 
 
 def fit_plant(
-    replay: Replay,
+    transitions: TransitionTable,
     validation: Batch,
     external: Tensor,
     history: Tensor | None,
     updates: int,
     deadline: float = math.inf,
-    stretch: np.ndarray | None = None,
-) -> Plant:
+    segment: np.ndarray | None = None,
+) -> PlantModel:
     """Each network is kept where it did best on `validation`. The seed is fixed, so a log gets one judge.
 
-    Given each row's `stretch`, each network weighs the stretches at random (a Bayesian bootstrap), so
+    Given each row's `segment`, each network weighs the segments at random (a Bayesian bootstrap), so
     that their spread shows how much another log would have taught something else.
     """
-    generator = torch.Generator().manual_seed(0 if stretch is None else 1)
-    sizes = [replay.states + replay.actions, *HIDDEN, replay.states + 2]
-    plant = _untrained(replay, validation, external, history)
-    optimiser = FlatAdam([_linear_fit(plant, replay), *initial_layers(sizes, NETWORKS, generator)], torch.device("cpu"))
+    generator = torch.Generator().manual_seed(0 if segment is None else 1)
+    sizes = [transitions.states + transitions.actions, *HIDDEN, transitions.states + 2]
+    plant = _untrained(transitions, validation, external, history)
+    optimiser = FlatAdam(
+        [_linear_fit(plant, transitions), *initial_layers(sizes, NETWORKS, generator)], torch.device("cpu")
+    )
     plant = replace(plant, layers=optimiser.parameters)
-    pools = _pools(len(replay), stretch)
+    pools = _pools(len(transitions), segment)
 
     def loss(batch: Batch) -> Tensor:
         missed, ending = plant.errors(batch)
@@ -102,7 +104,7 @@ def fit_plant(
 
     def learn() -> None:
         rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
-        parts = (x.unflatten(0, rows.shape) for x in replay.rows(rows.flatten()) if x is not None)
+        parts = (x.unflatten(0, rows.shape) for x in transitions.rows(rows.flatten()) if x is not None)
         optimiser.minimise(loss(Batch(*parts)).sum())
 
     step = Captured(learn, torch.device("cpu"))
@@ -125,8 +127,8 @@ def fit_plant(
     return replace(plant, layers=best)
 
 
-def _untrained(replay: Replay, validation: Batch, external: Tensor, history: Tensor | None) -> Plant:
-    pairs = zip(replay.some(200_000), validation, strict=True)
+def _untrained(transitions: TransitionTable, validation: Batch, external: Tensor, history: Tensor | None) -> PlantModel:
+    pairs = zip(transitions.some(200_000), validation, strict=True)
     sample = Batch(*(torch.cat([a, b]) for a, b in pairs if a is not None and b is not None))
     targets = _targets(sample)
     # External states are replayed from the log, and a scale of zero leaves them out of the loss.
@@ -135,12 +137,12 @@ def _untrained(replay: Replay, validation: Batch, external: Tensor, history: Ten
     seen = torch.cat([torch.cat([sample.state, sample.next_state]), sample.reward.repeat(2)[:, None]], dim=1)
     low, high = seen.aminmax(dim=0)
     margin = F.pad(RANGE_MARGIN * (high - low)[:-1], (0, 1))
-    can_end = bool(replay.rows().terminal.any() or validation.terminal.any())
-    return Plant([], targets.mean(0) * learned, scale * learned, low - margin, high + margin, can_end, history)
+    can_end = bool(transitions.rows().terminal.any() or validation.terminal.any())
+    return PlantModel([], targets.mean(0) * learned, scale * learned, low - margin, high + margin, can_end, history)
 
 
-def _linear_fit(plant: Plant, replay: Replay) -> Tensor:
-    batch = replay.some(20_000)
+def _linear_fit(plant: PlantModel, transitions: TransitionTable) -> Tensor:
+    batch = transitions.some(20_000)
     inputs = torch.cat([batch.state, batch.action], dim=1)
     targets = (_targets(batch) - plant.mean) / plant.scale.clamp(min=1e-30) * (plant.scale > 0)
     weight = ridge(inputs, F.pad(targets, (0, 1)))
@@ -153,11 +155,11 @@ def ridge(inputs: Tensor, targets: Tensor) -> Tensor:
     return torch.linalg.solve(inputs.T @ inputs + 1e-3 * len(inputs) * torch.eye(inputs.shape[1]), inputs.T @ targets)
 
 
-def _pools(rows: int, stretch: np.ndarray | None) -> Tensor:
+def _pools(rows: int, segment: np.ndarray | None) -> Tensor:
     """[networks, draws]: the rows that each network samples from, evenly."""
     random, draws = np.random.default_rng(0), min(10 * rows, 1_000_000)
-    if stretch is None:
+    if segment is None:
         return torch.from_numpy(np.stack([np.resize(random.permutation(rows), draws) for _ in range(NETWORKS)]))
-    owner = np.unique(stretch, return_inverse=True)[1]
+    owner = np.unique(segment, return_inverse=True)[1]
     weights = random.exponential(size=(NETWORKS, owner.max() + 1))[:, owner]
     return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))

@@ -8,8 +8,8 @@ from torch import Tensor
 from wakeline.compute.transition_table import Batch
 from wakeline.logs.episodes.external import follows_the_actions
 from wakeline.logs.episodes.splitting import set_aside
-from wakeline.plant.envelope import Fence
-from wakeline.plant.model import NETWORKS, Plant, fit_plant
+from wakeline.plant.envelope import OperatingEnvelope
+from wakeline.plant.model import NETWORKS, PlantModel, fit_plant
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.plant.scenarios import logged_scenarios
@@ -17,13 +17,13 @@ from wakeline.plant.scenarios import logged_scenarios
 VALIDATION_SHARE = 0.12
 VALIDATION_ROWS = 2048
 SCENARIO_STEPS = 10_000
-FENCE_ROWS = 100_000
+ENVELOPE_ROWS = 100_000
 _PUSH_STEPS = 20
 
 
 def picking_simulation(log: ScaledLog, updates: int, deadline: float = math.inf) -> Simulation:
-    training = log.replay.take(~log.held_out)
-    aside = set_aside(log.stretch[~log.held_out], VALIDATION_SHARE)
+    training = log.transitions.take(~log.held_out)
+    aside = set_aside(log.segment[~log.held_out], VALIDATION_SHARE)
     validation = training.take(aside).some(VALIDATION_ROWS)
     external = torch.from_numpy(log.dataset.external)
     present = log.dataset.present_states
@@ -34,12 +34,14 @@ def picking_simulation(log: ScaledLog, updates: int, deadline: float = math.inf)
         unmoved &= ~torch.from_numpy(follows_the_actions(log.dataset.transitions.take(~log.held_out)))
         # If nothing moves, replaying everything would only hide that from the verdict.
         external = external if (external | unmoved)[:present].all() else external | unmoved
-    fence = Fence.around(training.some(FENCE_ROWS), external | (torch.arange(len(external)) >= present))
-    return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external, fence)
+    envelope = OperatingEnvelope.around(
+        training.some(ENVELOPE_ROWS), external | (torch.arange(len(external)) >= present)
+    )
+    return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external, envelope)
 
 
 @torch.no_grad()
-def _unmoved(plant: Plant, batch: Batch, residuals: Tensor) -> Tensor:
+def _unmoved(plant: PlantModel, batch: Batch, residuals: Tensor) -> Tensor:
     """States, such as the weather, that two different actions held for many steps move less than chance does."""
     generator = torch.Generator().manual_seed(0)
     ends = []

@@ -8,31 +8,31 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
-from wakeline.plant.envelope import Fence
-from wakeline.plant.model import NETWORKS, Plant
+from wakeline.plant.envelope import OperatingEnvelope
+from wakeline.plant.model import NETWORKS, PlantModel
 from wakeline.plant.scenarios import Scenarios
 
 # Standardised states [members, batch, states] to scaled actions [members, batch, actions].
 Driver = Callable[[Tensor], Tensor]
 
 
-class Drive(NamedTuple):
+class Rollouts(NamedTuple):
     returns: Tensor  # [networks, members, scenarios]
-    tolls: Tensor  # The same shape: what the fence would take off them.
+    penalties: Tensor  # The same shape: what the envelope would take off them.
     # If asked for, each step's states, actions and chance of still running, shaped like `returns`.
     visited: list[tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Simulation:
-    plant: Plant
+    plant: PlantModel
     scenarios: Scenarios
     residuals: Tensor  # [networks, rows, states], on episodes that the plant was not fitted to
     external: Tensor  # [states]
-    fence: Fence
+    envelope: OperatingEnvelope
 
     def rater(self, driver: Driver, members: int) -> Callable[[], tuple[Tensor, Tensor]]:
-        """Gives what each member is ranked by: its mean return, less tolls and the networks' spread. Then that spread.
+        """Gives each member's rating: its mean return, less penalties and the networks' spread. Then that spread.
 
         The step is captured, so `driver` must be torch alone, and its weights must change in place.
         """
@@ -42,18 +42,18 @@ class Simulation:
         def rate() -> tuple[Tensor, Tensor]:
             for _ in rollout.restart():
                 step()
-            by_network = (rollout.returns - rollout.tolls).mean(2)
+            by_network = (rollout.returns - rollout.penalties).mean(2)
             return by_network.mean(0) - by_network.std(0), by_network.std(0)
 
         return rate
 
-    def drive(self, driver: Driver, members: int = 1, trace: bool = False) -> Drive:
+    def roll_out(self, driver: Driver, members: int = 1, trace: bool = False) -> Rollouts:
         rollout, visited = _Rollout(self, driver, members), []
         for _ in rollout.restart():
             step = rollout.step()
             if trace:
                 visited.append(step)
-        return Drive(rollout.returns, rollout.tolls, visited)
+        return Rollouts(rollout.returns, rollout.penalties, visited)
 
 
 class _Rollout:
@@ -69,13 +69,13 @@ class _Rollout:
         self._now = torch.zeros(1, dtype=torch.long, device=device)
         self._state = torch.empty(NETWORKS, members, count, states, device=device)
         self._running = torch.empty(NETWORKS, members, count, device=device)
-        self.returns, self.tolls = torch.empty(2, NETWORKS, members, count, dtype=torch.float64, device=device)
+        self.returns, self.penalties = torch.empty(2, NETWORKS, members, count, dtype=torch.float64, device=device)
 
     def restart(self) -> range:
         """Returns the steps to take."""
         self._state.copy_(self._simulation.scenarios.logged[0])
         self._running.fill_(1)
-        for counter in (self._now, self.returns, self.tolls):
+        for counter in (self._now, self.returns, self.penalties):
             counter.zero_()
         return range(len(self._draws))
 
@@ -92,7 +92,7 @@ class _Rollout:
         self._state.copy_(after.view_as(state))
         weight, running = self._running * share, self._running * (share > 0)
         self.returns.addcmul_(weight, reward.view_as(weight))
-        self.tolls.addcmul_(weight, simulation.fence.toll(self._state))
+        self.penalties.addcmul_(weight, simulation.envelope.penalty(self._state))
         self._running.mul_(goes_on.view_as(weight))
         self._now.add_(1)
         return state, action, running

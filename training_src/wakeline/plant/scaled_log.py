@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from wakeline.compute.scaling import Scaling
-from wakeline.compute.transition_table import Replay
+from wakeline.compute.transition_table import TransitionTable
 from wakeline.logs.audit.summary import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
+from wakeline.logs.episodes.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
 from wakeline.logs.episodes.history import one_step_on
-from wakeline.logs.episodes.marks import NO_MARKS, marked_rows, marks_of
-from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, set_aside, stretches
+from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, segments, set_aside
 from wakeline_core.result import Finding
 
 
@@ -22,12 +22,12 @@ from wakeline_core.result import Finding
 class ScaledLog:
     dataset: Dataset
     scaling: Scaling
-    replay: Replay  # Every transition, in order, with the log's own rewards.
-    stretch: np.ndarray
+    transitions: TransitionTable  # Every transition, in order, with the log's own rewards.
+    segment: np.ndarray
     held_out: np.ndarray  # No part in training or in the pick.
     audit: Audit  # Of the whole log, where `dataset` may be a sample.
-    earlier_marks: np.ndarray  # Of what the policies that are started from, or judged, were trained on.
-    unseen_stretches: int  # Held out, and without such a mark.
+    earlier_fingerprints: np.ndarray  # Of what the policies that are started from, or judged, were trained on.
+    unseen_segments: int  # Held out, and without such a fingerprint.
 
     @classmethod
     def of(
@@ -35,7 +35,7 @@ class ScaledLog:
         dataset: Dataset,
         discount: float,
         most_transitions: float = math.inf,
-        earlier_marks: np.ndarray = NO_MARKS,
+        earlier_fingerprints: np.ndarray = NO_FINGERPRINTS,
         hold_out: bool = True,
     ) -> Self:
         audit = audit_logs(dataset)
@@ -47,10 +47,10 @@ class ScaledLog:
             )
             audit.findings = [*audit.findings, Finding(severity="info", message=message, kind="sampled")]
         data = dataset.transitions
-        stretch = stretches(data.episode)
-        spoiled = marked_rows(data, stretch, earlier_marks)
-        together = stretch if dataset.teams is None or np.ptp(dataset.teams) < 2 else dataset.teams[data.episode]
-        held_out = set_aside(together, VERDICT_SHARE, spoiled) if hold_out else np.zeros(len(data), bool)
+        segment = segments(data.episode)
+        trained_on = fingerprinted_rows(data, segment, earlier_fingerprints)
+        together = segment if dataset.teams is None or np.ptp(dataset.teams) < 2 else dataset.teams[data.episode]
+        held_out = set_aside(together, VERDICT_SHARE, trained_on) if hold_out else np.zeros(len(data), bool)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
         scaling = Scaling.fit(
             data.state[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices
@@ -58,42 +58,44 @@ class ScaledLog:
         state = scaling.states(data.state).astype(np.float32)
         next_state = np.where(data.terminal[:, None], state, scaling.states(data.next_state).astype(np.float32))
         action = scaling.actions(data.action).astype(np.float32)
-        goes_on = np.append(np.diff(stretch) == 0, False)
+        goes_on = np.append(np.diff(segment) == 0, False)
         next_action = np.where(goes_on[:, None], np.roll(action, -1, axis=0), np.nan)
-        replay = Replay.from_arrays(state, action, data.reward, next_state, data.terminal, next_action)
+        transitions = TransitionTable.from_arrays(state, action, data.reward, next_state, data.terminal, next_action)
         return cls(
             dataset,
             scaling,
-            replay,
-            stretch,
+            transitions,
+            segment,
             held_out,
             audit,
-            earlier_marks,
-            len(np.unique(stretch[held_out & ~spoiled])),
+            earlier_fingerprints,
+            len(np.unique(segment[held_out & ~trained_on])),
         )
 
     @cached_property
-    def marks(self) -> np.ndarray:
+    def fingerprints(self) -> np.ndarray:
         """Of all that a policy trained here has learned from, its forebears included."""
-        return np.union1d(self.earlier_marks, marks_of(self.dataset.transitions, self.stretch, ~self.held_out))
+        return np.union1d(
+            self.earlier_fingerprints, fingerprints_of(self.dataset.transitions, self.segment, ~self.held_out)
+        )
 
     def history_change(self) -> torch.Tensor | None:
         """[states + actions + 1, states]: how the states that are history change, from a step's inputs and 1."""
         if not self.dataset.history:
             return None
-        scaling, states, present = self.scaling, self.replay.states, self.dataset.present_states
+        scaling, states, present = self.scaling, self.transitions.states, self.dataset.present_states
 
         def change(inputs: np.ndarray) -> np.ndarray:
             state, action = scaling.logged_states(inputs[:, :states]), inputs[:, states:]
             action = scaling.logged_actions(action) if scaling.choices is None else action @ scaling.choices
             return (one_step_on(state, action, state[:, :present]) - state) / scaling.state_scale
 
-        basis = np.eye(states + self.replay.actions)
+        basis = np.eye(states + self.transitions.actions)
         at_zero = change(0 * basis[:1])
         return torch.from_numpy(np.concatenate([change(basis) - at_zero, at_zero])).float()
 
-    def for_learners(self, rows: np.ndarray) -> Replay:
+    def for_learners(self, rows: np.ndarray) -> TransitionTable:
         """With standardised rewards."""
-        data, replay = self.dataset.transitions, self.replay.take(rows)
-        replay.rows().reward.numpy()[:] = self.scaling.rewards(data.reward[rows], data.terminal[rows])
-        return replay
+        data, transitions = self.dataset.transitions, self.transitions.take(rows)
+        transitions.rows().reward.numpy()[:] = self.scaling.rewards(data.reward[rows], data.terminal[rows])
+        return transitions

@@ -32,7 +32,7 @@ def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scen
     """
     dataset, data = log.dataset, log.dataset.transitions
     # Where a lone episode is split, the two sides are separate pieces too.
-    parts = np.append(0, np.cumsum((np.diff(log.stretch) != 0) | (np.diff(log.held_out) != 0)))
+    parts = np.append(0, np.cumsum((np.diff(log.segment) != 0) | (np.diff(log.held_out) != 0)))
     can_end = bool(data.terminal.any())
     longest = MOST_STEPS_WITH_ENDS if can_end else MOST_STEPS
     piece = in_pieces(parts, longest, longest)
@@ -52,7 +52,7 @@ def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scen
     length = np.minimum(stands_for, longest)
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(among[first]))[: max(32, most_steps // length.max())]
     step = np.arange(length[chosen].max())[:, None]
-    states = log.replay.rows().state.numpy()
+    states = log.transitions.rows().state.numpy()
     logged = _continued(states, first[chosen], rows[chosen], step, _donors(first, rows, among, len(chosen)))
     weight = (step < length[chosen]) * (share * stands_for / length)[chosen]
     misses_trips = can_end and bool(not closes.all() or dataset.steps.max() > longest)

@@ -64,7 +64,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment, ac
         held_out_rows=int(evidence.log.held_out.sum()),
         beyond_share=assessment.beyond_share,
         can_rank=can_rank(evidence),
-        checks=evidence.checks,
+        diagnostics=evidence.diagnostics,
         most_panels=MOST_PANELS if evidence.log.dataset.present_states > MOST_PANELS else None,
         curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
         actions_chart=charts.actions(evidence.log, actor),

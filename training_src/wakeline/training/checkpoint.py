@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from wakeline.policies.learners.population import Weights
 from wakeline.training.inputs import Inputs
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.job.checks import PPO_KEYS
@@ -68,7 +68,7 @@ class _Record(BaseModel):
     metrics: dict[str, int | float]
 
 
-def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Outcome]) -> Path:
+def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[CandidateState]) -> Path:
     """Named for all that decides what is learned, so that no job resumes from or overwrites another's."""
     job, dataset, model, device = inputs.job, inputs.log.dataset, inputs.model, inputs.device
     identity = [
@@ -94,7 +94,7 @@ def _prefix(candidate: Candidate) -> str:
     return f"neighbour{candidate.id}." if candidate.id else ""
 
 
-def save(path: Path, outcomes: Sequence[Outcome], metrics: dict[str, float]) -> None:
+def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, float]) -> None:
     first, *neighbours = (outcome.candidate for outcome in outcomes)
     record = _Record(candidate=first, neighbours=neighbours, metrics=metrics)
     arrays: dict[str, np.ndarray] = {}
@@ -111,7 +111,7 @@ def save(path: Path, outcomes: Sequence[Outcome], metrics: dict[str, float]) -> 
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path) -> tuple[list[Outcome], dict[str, float]] | None:
+def load(path: Path) -> tuple[list[CandidateState], dict[str, float]] | None:
     """The population as it was and the last metrics, or None if there is no checkpoint to use."""
     if not path.exists():
         return None
@@ -128,13 +128,13 @@ def load(path: Path) -> tuple[list[Outcome], dict[str, float]] | None:
         return None
 
 
-def _outcome(candidate: Candidate, arrays: dict[str, np.ndarray]) -> Outcome:
+def _outcome(candidate: Candidate, arrays: dict[str, np.ndarray]) -> CandidateState:
     if candidate.status == "diverged":
-        return Outcome(candidate)
+        return CandidateState(candidate)
     prefix = _prefix(candidate)
     actor, critics, state = (
         {name.removeprefix(part): torch.from_numpy(array) for name, array in arrays.items() if name.startswith(part)}
         for part in (f"{prefix}actor.", f"{prefix}critics.", f"{prefix}state.")
     )
     log_temperature = torch.from_numpy(arrays[f"{prefix}log_temperature"])
-    return Outcome(candidate, Weights([*actor.values()], [*critics.values()], log_temperature), state)
+    return CandidateState(candidate, Weights([*actor.values()], [*critics.values()], log_temperature), state)

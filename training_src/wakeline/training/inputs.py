@@ -13,7 +13,7 @@ import torch
 
 from wakeline.compute.device import freest_gpu
 from wakeline.logs import Dataset, read_logs
-from wakeline.logs.episodes.marks import MARKS_KEY, NO_MARKS, decoded
+from wakeline.logs.episodes.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, decoded
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.files.warm_start import SavedModel
 from wakeline_core.aws.bundle import code_digest
@@ -87,11 +87,15 @@ def inputs_from(
     dataset.require_usable()
     model = _fitting_model(Path(start_from), job, dataset, cold_if_unfit) if start_from else None
     try:
-        marks = [decoded(policy.metadata.get(MARKS_KEY, "")) for policy in filter(None, [model, *rivals])]
+        fingerprints = [decoded(policy.metadata.get(FINGERPRINTS_KEY, "")) for policy in filter(None, [model, *rivals])]
     except ValueError:
-        raise Refusal(f"The policy's {MARKS_KEY} metadata is damaged. Copy the file again.") from None
+        raise Refusal(f"The policy's {FINGERPRINTS_KEY} metadata is damaged. Copy the file again.") from None
     log = ScaledLog.of(
-        dataset, job.train.discount, most_transitions, np.concatenate([NO_MARKS, *marks]), hold_out=hold_out
+        dataset,
+        job.train.discount,
+        most_transitions,
+        np.concatenate([NO_FINGERPRINTS, *fingerprints]),
+        hold_out=hold_out,
     )
     provenance = Provenance(
         logs=dataset.sources,

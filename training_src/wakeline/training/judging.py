@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from wakeline.compute.device import prepare_cpu
-from wakeline.judge.comparison import duel
+from wakeline.judge.comparison import compare_policies
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.verdict import judge
 from wakeline.plant.picking import picking_simulation
@@ -30,7 +30,7 @@ def judged_by_logs(inputs: Inputs, actor: Actor) -> Judged:
     judgement, assessment = judge(evidence, actor)
     return Judged(
         judgement,
-        lambda rival: duel(evidence, assessment, rival),
+        lambda rival: compare_policies(evidence, assessment, rival),
         lambda result: render_report(result, evidence, assessment, actor),
         evidence,
     )

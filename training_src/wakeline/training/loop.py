@@ -14,7 +14,7 @@ from wakeline.training import checkpoint
 from wakeline.training.inputs import Inputs, PathLike, announce
 from wakeline.training.problem import on_device, prepare
 from wakeline.training.results import exported, pick, write_training
-from wakeline.training.run import Outcome, Run
+from wakeline.training.run import CandidateState, Run
 from wakeline.training.search.neighbours import population_around
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
@@ -28,14 +28,14 @@ logger = logging.getLogger(__name__)
 
 
 def run_training(
-    course_for: Callable[[Inputs, list[Outcome], Path], "Course"],
+    trainer_for: Callable[[Inputs, list[CandidateState], Path], "Trainer"],
     inputs: Inputs,
     out: Path,
     on_metrics: Callable[[dict[str, float]], None],
     checkpoints: PathLike | None,
     save_as_it_goes: bool,
 ) -> Result:
-    """`course_for` gets the population as it was restored, and a folder for TensorBoard."""
+    """`trainer_for` gets the population as it was restored, and a folder for TensorBoard."""
     job = inputs.job
     iterations, population = job.offline_iterations + job.online_rounds, population_around(job)
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
@@ -53,8 +53,8 @@ def run_training(
     if not metrics and not path.exists() and any(folder.glob("checkpoint-*.npz")):
         logger.info("The checkpoints in %s are of other logs or settings, so training starts afresh.", folder)
 
-    with closing(course_for(inputs, population, Path(checkpoints or out) / "tensorboard")) as course:
-        run, started, written = course.run, time.monotonic() - metrics.get("time_total_s", 0), None
+    with closing(trainer_for(inputs, population, Path(checkpoints or out) / "tensorboard")) as trainer:
+        run, started, written = trainer.run, time.monotonic() - metrics.get("time_total_s", 0), None
         next_save = 0.0
         if metrics:
             logger.info("Resuming after iteration %d of %d.", restored_at, iterations)
@@ -84,18 +84,18 @@ def run_training(
                 if len(population) > 1:  # On a GPU, saving one can take longer than an iteration.
                     next_save = now + (time.monotonic() - now) / MOST_SAVING_SHARE
             if save_as_it_goes and best.weights is not written:
-                write_training(out, job, course.inputs, run.outcomes, evidence=None)
+                write_training(out, job, trainer.inputs, run.outcomes, evidence=None)
                 written = best.weights
             if job.online.keep_rounds:
                 latest = exported(
-                    Outcome(best.candidate, run.learner.weights(0)), course.inputs.log, job.logs, inputs.lineage
+                    CandidateState(best.candidate, run.learner.weights(0)), trainer.inputs.log, job.logs, inputs.lineage
                 )
                 write_atomically(out / "rounds" / f"{iteration}.onnx", latest)
             on_metrics(metrics)
-        return course.conclude(out)
+        return trainer.conclude(out)
 
 
-class Course(Protocol):
+class Trainer(Protocol):
     """A run, and the way that its best policy is judged."""
 
     @property
@@ -109,8 +109,8 @@ class Course(Protocol):
     def close(self) -> None: ...
 
 
-class FromLogs:
-    def __init__(self, inputs: Inputs, population: list[Outcome]) -> None:
+class OfflineTrainer:
+    def __init__(self, inputs: Inputs, population: list[CandidateState]) -> None:
         job = inputs.job
         self.inputs, self._problem = inputs, prepare(job, inputs.log, inputs.model)
         prepare_cpu(job.train.threads or available_cores())

@@ -11,7 +11,7 @@ import torch
 
 from wakeline.compute.device import prepare_cpu
 from wakeline.compute.scaling import Scaling
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.plant.picking import VALIDATION_ROWS, picking_simulation
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
@@ -23,12 +23,12 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Material(ABC):
+class TrainingProblem(ABC):
     """What to learn from, and a way to rate what is learned."""
 
     config: Config
     scaling: Scaling
-    replay: Replay
+    transitions: TransitionTable
     start: Start | None
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Material(ABC):
 
 
 @dataclass(frozen=True)
-class Problem(Material):
+class Problem(TrainingProblem):
     """With no simulator, policies are rated in a model of the plant."""
 
     validation: Batch  # Only reported: the pick never goes by it.
@@ -55,7 +55,7 @@ class Problem(Material):
 
 def config_of(job: Job, log: ScaledLog) -> Config:
     shared = job.train.model_dump(include=set(Config.__annotations__))
-    return Config(log.replay.states, log.replay.actions, log.dataset.choices is not None, **shared)
+    return Config(log.transitions.states, log.transitions.actions, log.dataset.choices is not None, **shared)
 
 
 def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float = math.inf) -> Problem:

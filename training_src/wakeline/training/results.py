@@ -12,7 +12,7 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.files.export import policy_onnx
 from wakeline.report.pages import render_report
 from wakeline.training.inputs import Inputs
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline_core import __version__
 from wakeline_core.errors import WakelineError
 from wakeline_core.files import write_atomically
@@ -34,7 +34,7 @@ UNJUDGED = Judgement(
 )
 
 
-def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None) -> Outcome:
+def pick(job: Job, outcomes: Sequence[CandidateState], evidence: Evidence | None = None) -> CandidateState:
     """The best by the objective; or the best clone, if the `evidence` is that no model of this log can rank."""
     if evidence and job.tune.objective == "estimated_return" and not can_rank(evidence):
         clones = [
@@ -51,7 +51,9 @@ def pick(job: Job, outcomes: Sequence[Outcome], evidence: Evidence | None = None
     return best
 
 
-def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, lineage: Lineage | None = None) -> bytes:
+def exported(
+    outcome: CandidateState, log: ScaledLog, spec: LogsSpec | None = None, lineage: Lineage | None = None
+) -> bytes:
     """A policy that trained in a simulator has a `lineage`, and has seen more than the log's ranges."""
     assert outcome.weights
     choices = () if log.dataset.choices is None else zip(log.dataset.action_names, log.dataset.choices.T, strict=True)
@@ -68,11 +70,16 @@ def exported(outcome: Outcome, log: ScaledLog, spec: LogsSpec | None = None, lin
         state_max=log.dataset.transitions.state.max(axis=0).tolist() if not lineage else [],
         lineage=lineage,
     )
-    return policy_onnx(outcome.weights, log.scaling, info, log.marks)
+    return policy_onnx(outcome.weights, log.scaling, info, log.fingerprints)
 
 
 def write_training(
-    out: Path, job: Job, inputs: Inputs, outcomes: Sequence[Outcome], evidence: Evidence | None, first_step: str = ""
+    out: Path,
+    job: Job,
+    inputs: Inputs,
+    outcomes: Sequence[CandidateState],
+    evidence: Evidence | None,
+    first_step: str = "",
 ) -> Result:
     """With no evidence, the policy is saved unjudged and without a report. `first_step` precedes the judge's advice."""
     best = pick(job, outcomes, evidence)
@@ -111,8 +118,8 @@ def write_files(
 def training_result(
     job: Job,
     inputs: Inputs,
-    outcomes: Sequence[Outcome],
-    best: Outcome,
+    outcomes: Sequence[CandidateState],
+    best: CandidateState,
     judgement: Judgement,
     evidence: Evidence | None,
     policy: bytes,

@@ -7,7 +7,7 @@ import torch
 
 from wakeline.policies.learners import learner_for
 from wakeline.policies.learners.population import Member, Metrics, State, Weights
-from wakeline.training.problem import Material
+from wakeline.training.problem import TrainingProblem
 from wakeline_core.job import Job
 from wakeline_core.metrics import OBJECTIVE_DIRECTIONS
 from wakeline_core.result import Candidate
@@ -17,7 +17,7 @@ DIVERGED_VALUE_FACTOR = 20
 
 
 @dataclass
-class Outcome:
+class CandidateState:
     """A candidate, the weights that its record describes, and the state that it can go on from."""
 
     candidate: Candidate
@@ -25,7 +25,7 @@ class Outcome:
     state: State | None = None
 
     @classmethod
-    def untrained(cls, job: Job, number: int, algorithm: str, searched: dict[str, float]) -> "Outcome":
+    def untrained(cls, job: Job, number: int, algorithm: str, searched: dict[str, float]) -> "CandidateState":
         used = learner_for(algorithm, job.discrete).settings
         settings = {key: searched.get(key, getattr(job.train, key)) for key in used}
         return cls(Candidate(id=number, algorithm=algorithm, settings=settings, status="trained", updates=0))
@@ -37,7 +37,7 @@ class Outcome:
 
 
 class Run:
-    def __init__(self, job: Job, problem: Material, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, job: Job, problem: TrainingProblem, outcomes: Sequence[CandidateState]) -> None:
         """The candidates share an algorithm and, but for any that have diverged, a count of updates."""
         self.job, self.problem, self.outcomes = job, problem, list(outcomes)
         algorithm, self.updates = outcomes[0].candidate.algorithm, max(o.candidate.updates for o in outcomes)
@@ -45,11 +45,11 @@ class Run:
         members = [Member(**defaults | outcome.candidate.settings) for outcome in outcomes]
         start = problem.start and problem.start.weights_for(algorithm, problem.config)
         learner = learner_for(algorithm, problem.config.discrete)
-        self.learner = learner(problem.config, members, job.train.seed, problem.replay.table.device, start)
-        self._update = self.learner.captured_update(problem.replay)
+        self.learner = learner(problem.config, members, job.train.seed, problem.transitions.table.device, start)
+        self._update = self.learner.captured_update(problem.transitions)
         self._rate = problem.rater(self.learner)
         self._training: Metrics = {}
-        largest_reward = max(1.0, problem.replay.rows().reward.abs().max().item())
+        largest_reward = max(1.0, problem.transitions.rows().reward.abs().max().item())
         self._largest_value = DIVERGED_VALUE_FACTOR * largest_reward / (1 - problem.config.discount)
         if any(outcome.state for outcome in outcomes):
             # One that diverged keeps its seat, so that the others' arithmetic stays the same.
@@ -77,7 +77,7 @@ class Run:
             all_metrics.append(self._for_the_log(metrics))
         return all_metrics
 
-    def resumable(self) -> list[Outcome]:
+    def resumable(self) -> list[CandidateState]:
         """The outcomes, with the states that they can go on from. Call it after `assess`."""
         for member, outcome in enumerate(self.outcomes):
             if outcome.candidate.status != "diverged":
@@ -94,7 +94,7 @@ class Run:
             cleared = dict.fromkeys(
                 ("kept_at_update", "estimated_return", "model_spread", "td_mse", "validation_actor_loss")
             )
-            self.outcomes[member] = Outcome(candidate.model_copy(update={"status": "diverged", **cleared}))
+            self.outcomes[member] = CandidateState(candidate.model_copy(update={"status": "diverged", **cleared}))
             return
         rating = metrics["rating"]
         candidate.curve.append((self.updates, rating))
@@ -106,7 +106,7 @@ class Run:
             candidate.validation_actor_loss = metrics[objective] if objective == "validation_actor_loss" else None
             outcome.weights = self.learner.weights(member)
 
-    def counters(self, best: Outcome) -> dict[str, float]:
+    def counters(self, best: CandidateState) -> dict[str, float]:
         """What ends a line of metrics."""
         return {
             "timesteps_total": self.updates * self.job.train.batch_size,

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError, EndpointConnectionError
 
 from wakeline_core.aws import tokens
+from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
-from wakeline_core.aws.limits import violations
-from wakeline_core.aws.plan import Plan, Submission, make_plan
 from wakeline_core.aws.records import error_code, run_key
 from wakeline_core.aws.s3 import explained
 from wakeline_core.aws.schedule import Schedule, Skip
 from wakeline_core.aws.settings import Settings
+from wakeline_core.aws.tuning_request import Plan, Submission, make_plan
 from wakeline_core.errors import Refusal
 
 _CREATING = "before-parameter-build.sagemaker.CreateHyperParameterTuningJob"

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from wakeline_core.aws.deployment import ACTIVE, Deployment
-from wakeline_core.aws.plan import Plan
 from wakeline_core.aws.records import LEDGER, Entry, Ledger, Outcome, Run, outcome_key, run_key
 from wakeline_core.aws.settings import MOST_TRIALS
+from wakeline_core.aws.tuning_request import Plan
 from wakeline_core.errors import WakelineError
 
 REMEMBERED_RUNS = 20  # Routine ones, and as many others.

@@ -17,8 +17,8 @@ from sagemaker.core.training.configs import Compute
 from sagemaker.train.model_trainer import ModelTrainer
 from sagemaker.train.tuner import HyperparameterTuner
 
-from wakeline_core.aws.plan import Plan
 from wakeline_core.aws.settings import Settings
+from wakeline_core.aws.tuning_request import Plan
 from wakeline_core.errors import Refusal
 from wakeline_core.metrics import OBJECTIVE_DIRECTIONS, metric_definitions
 

@@ -17,7 +17,7 @@ def _is_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-class FileSpelling(StrictModel):
+class Dialect(StrictModel):
     decimal: Literal[".", ","] | None = None
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], BeforeValidator(lower_case)] | None = None
     separator: str | None = Field(None, min_length=1, max_length=1, pattern='[^"\\r\\n]')

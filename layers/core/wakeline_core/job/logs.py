@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import listed, quoted
-from wakeline_core.job.dialect import FileSpelling
+from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.strict import Name, Names, StrictModel
 
 
@@ -38,7 +38,7 @@ def _is_positive(duration: float | str) -> float | str:
 Duration = Annotated[float | str, AfterValidator(_is_positive)]
 
 
-class LogsSpec(FileSpelling):
+class LogsSpec(Dialect):
     """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
 
     path: Name

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.strict import Name, StrictModel
-from wakeline_core.job.tasks import TASKS, Task, TaskArguments
+from wakeline_core.job.tasks import TASKS, TaskArguments, TaskSpec
 
 MOST_EPISODE_STEPS, MOST_HOSTS = 1_000_000, 100
 
@@ -36,15 +36,19 @@ class SimulatorSpec(StrictModel):
 
     @model_validator(mode="after")
     def _suits_its_task(self) -> Self:
-        if not self.task:
+        if not self.task_spec:
             if self.data:
                 raise ValueError(f"data is for the built-in simulators ({listed(TASKS)}). Use arguments for your own.")
             return self
         for key in self.data:
-            if key not in self.task.data:
-                advice = suggestion(key, self.task.data) if self.task.data else "It reads no files."
+            if key not in self.task_spec.data:
+                advice = suggestion(key, self.task_spec.data) if self.task_spec.data else "It reads no files."
                 raise ValueError(f"data has the unknown key {quoted(key)}. {advice}")
-        unused = ["path", "max_episode_steps", *["test_seed"] * bool(self.task.data)]  # Data is replayed, not drawn.
+        unused = [
+            "path",
+            "max_episode_steps",
+            *["test_seed"] * bool(self.task_spec.data),
+        ]  # Data is replayed, not drawn.
         if idle := [key for key in unused if getattr(self, key)]:
             raise ValueError(f"{self.environment} has no use for {idle[0]}. Remove it.")
         try:
@@ -56,12 +60,12 @@ class SimulatorSpec(StrictModel):
         return self
 
     @property
-    def task(self) -> Task | None:
+    def task_spec(self) -> TaskSpec | None:
         """If it is a built-in simulator."""
         return TASKS.get(self.environment)
 
     def task_arguments(self) -> TaskArguments:
-        return self.task.arguments.checked(self.arguments, "in arguments") if self.task else TaskArguments()
+        return self.task_spec.arguments.checked(self.arguments, "in arguments") if self.task_spec else TaskArguments()
 
     def rule_problem(self, rule: str) -> str | None:
         rules = self.task_arguments().rules(self.data)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from wakeline_core.errors import quoted, suggestion
-from wakeline_core.job.dialect import FileSpelling
+from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.strict import Names, StrictModel
 
 MOST_MARKET_MINUTES = 10**8  # Symbols times days times the minutes of a session.
@@ -60,7 +60,7 @@ class GeneratedMarket(StrictModel):
     seed: int = Field(0, ge=0)
 
 
-class ExecutionArguments(TaskArguments, FileSpelling):
+class ExecutionArguments(TaskArguments, Dialect):
     generate: GeneratedMarket | None = None
     columns: dict[MarketColumn, str] = Field(default_factory=dict)
     time_zone: Annotated[str, AfterValidator(_is_time_zone)] | None = None
@@ -91,7 +91,7 @@ class ExecutionArguments(TaskArguments, FileSpelling):
             return f"{min(idle)} describes bars, and a generated market has its own. Remove it."
         if "order_size" in changed and "orders" in data:
             return "order_size sizes made orders, and [simulator.data] orders gives their amounts. Remove it."
-        about_files = changed & {"columns", "time_zone", *FileSpelling.model_fields}
+        about_files = changed & {"columns", "time_zone", *Dialect.model_fields}
         if about_files and not data:
             return f"{min(about_files)} describes files, and [simulator.data] names none. Remove it."
         if "fills" in data and "orders" not in data:
@@ -117,8 +117,8 @@ class RailwayArguments(TaskArguments):
 
 
 @dataclass(frozen=True)
-class Task:
-    world: str  # As "module:Class".
+class TaskSpec:
+    implementation: str  # As "module:Class".
     arguments: type[TaskArguments]
     defaults: dict[str, Any]  # Where they differ from `[simulator]`'s own.
     data: tuple[str, ...] = ()  # The keys that `[simulator.data]` may have.
@@ -127,14 +127,14 @@ class Task:
 
 
 TASKS = {
-    "order-execution": Task(
-        "wakeline.simulators.execution.world:Execution",
+    "order-execution": TaskSpec(
+        "wakeline.simulators.execution.task:Execution",
         ExecutionArguments,
         {"copies": 256, "validation_episodes": 100_000, "test_episodes": 100_000},
         data=("bars", "orders", "fills"),
         files=("res.json", "test-orders.csv", "test-minutes.parquet"),
     ),
-    "railway": Task(
-        "wakeline.simulators.railway.world:Railway", RailwayArguments, {"test_episodes": 50}, extra="flatland"
+    "railway": TaskSpec(
+        "wakeline.simulators.railway.task:Railway", RailwayArguments, {"test_episodes": 50}, extra="flatland"
     ),
 }

@@ -16,17 +16,17 @@ def compare(job: Job, candidate: Path, serving: tuple[int, Path] | None, out: Pa
     """Write the candidate's policy to `out`, with its result and report made anew."""
     file, content = read_policy(candidate)
     earlier = Result.model_validate_json(from_archive(file, RESULT_FILE))
-    policy, holder = Policy(content), Policy(read_policy(serving[1])[1]) if serving else None
-    inputs = inputs_for(job, out, rivals=[policy, *filter(None, [holder])])
+    policy, incumbent = Policy(content), Policy(read_policy(serving[1])[1]) if serving else None
+    inputs = inputs_for(job, out, rivals=[policy, *filter(None, [incumbent])])
     announce(inputs)
     dataset = inputs.log.dataset
     verdict = judged(inputs, policy.act, content)
 
     versus = None
-    if serving and holder:
+    if serving and incumbent:
         try:
-            require_same_columns(holder.info, dataset, f"of version {serving[0]}")
-            rivalry = verdict.against(holder.act)
+            require_same_columns(incumbent.info, dataset, f"of version {serving[0]}")
+            rivalry = verdict.against(incumbent.act)
         except Refusal as refusal:
             rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
         versus = Comparison(**dict(rivalry), version=serving[0])

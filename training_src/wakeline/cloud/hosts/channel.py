@@ -40,7 +40,7 @@ class Line:
             return {"closed": True}
 
 
-class Switchboard:
+class HostListener:
     """The head's side. Each caller arrives in `callers` with its name, or with none if its token was wrong."""
 
     def __init__(self, address: str, port: int, token: str) -> None:

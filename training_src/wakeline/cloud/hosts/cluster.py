@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from wakeline.cloud.hosts.channel import RETRY_SECONDS, Line, Switchboard, call
+from wakeline.cloud.hosts.channel import RETRY_SECONDS, HostListener, Line, call
 from wakeline.cloud.hosts.node import STOP_SECONDS, Node
 from wakeline.compute.ray_connection import connected, require_ray
 from wakeline_core.errors import WakelineError, listed
@@ -65,7 +65,7 @@ class Hosts:
         own = self._prepare()
         address, lines, outcome = f"{own}:{self.spec.port}", dict[str, Line](), "It was interrupted."
         with ExitStack() as stack:
-            stack.callback((board := Switchboard(own, self.spec.port + 1, self.token)).close)
+            stack.callback((listener := HostListener(own, self.spec.port + 1, self.token)).close)
             # Short, because Ray puts sockets in it.
             stack.callback(shutil.rmtree, folder := tempfile.mkdtemp(prefix="ray", dir="/tmp"), ignore_errors=True)
             options = (f"--node-ip-address={own}", f"--port={self.spec.port}", f"--temp-dir={folder}")
@@ -75,7 +75,7 @@ class Hosts:
             )
             stack.callback(node.stop)
             try:
-                self._gather(board, lines, node)
+                self._gather(listener, lines, node)
                 with connected(address, _node_ip_address=own):
                     self._admit(address, lines, node)
                     yield address
@@ -101,14 +101,14 @@ class Hosts:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=self.token)
         return address
 
-    def _gather(self, board: Switchboard, lines: dict[str, Line], node: Node) -> None:
+    def _gather(self, listener: HostListener, lines: dict[str, Line], node: Node) -> None:
         refused = 0
 
         def missing() -> str | None:
             nonlocal refused
             try:
                 while True:
-                    name, line = board.callers.get_nowait()
+                    name, line = listener.callers.get_nowait()
                     refused += name is None
                     if name in self.names[1:]:
                         lines[name] = line

@@ -7,7 +7,7 @@ from typing import Any
 
 from wakeline.cloud.local.trial import Runtime, Trial
 from wakeline.cloud.local.tuning_job import TuningJob
-from wakeline_core.aws.limits import violations
+from wakeline_core.aws.api_limits import violations
 
 Json = dict[str, Any]
 

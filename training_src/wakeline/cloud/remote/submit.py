@@ -10,12 +10,12 @@ import tomlkit
 
 from wakeline.logs import read_logs
 from wakeline.logs.formats.sources import Sources
-from wakeline.online.tasks.world import open_world
+from wakeline.online.tasks.task import open_task
 from wakeline_core.aws.launch import launch, preview
-from wakeline_core.aws.plan import Submission
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
 from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
+from wakeline_core.aws.tuning_request import Submission
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 
@@ -60,7 +60,7 @@ def _submission(job: Job, bucket: str) -> Submission:
         job = job.with_logs(path=on_s3(TRAIN_CHANNEL, job.logs.path))
     if job.simulator and (data := job.simulator.data):
         if not any("://" in path for path in data.values()):
-            open_world(job.simulator)
+            open_task(job.simulator)
         job = job.with_simulator(data={name: on_s3(data_channel(name), path) for name, path in data.items()})
     document = job.document()
     code = {}

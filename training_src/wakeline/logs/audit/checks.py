@@ -7,9 +7,9 @@ import numpy as np
 
 from wakeline.logs.audit.regression import correlation, unexplained
 from wakeline.logs.dataset import Dataset, Transitions
-from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, STRETCH_STEPS, stretches
+from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, SEGMENT_STEPS, segments
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.table import loosely
-from wakeline.logs.notes import Notes
 from wakeline.logs.tables.missing import as_number, is_sentinel
 from wakeline.logs.tables.rows import Schema, some
 from wakeline.logs.tables.usual_names import USUAL_NAMES
@@ -23,13 +23,13 @@ FAR_OUT = 20  # Times the span of the middle 98% of a column.
 MOST_OF_A_KIND = 10
 
 
-def check_dataset(dataset: Dataset, job: Job, schema: Schema, notes: Notes) -> None:
-    _amount(dataset, job, notes)
-    _undeclared_parts(schema, notes)
-    _dead_columns(schema, notes)
+def check_dataset(dataset: Dataset, job: Job, schema: Schema, findings: Findings) -> None:
+    _amount(dataset, job, findings)
+    _undeclared_parts(schema, findings)
+    _dead_columns(schema, findings)
     if len(dataset.transitions) < FEWEST_TRANSITIONS:
         return
-    checks = _Checks(dataset, job, schema, notes)
+    checks = _Checks(dataset, job, schema, findings)
     for index, name in enumerate(schema.state_names):
         checks.state(index, quoted(name))
     for index, name in enumerate(dataset.action_names):
@@ -38,38 +38,38 @@ def check_dataset(dataset: Dataset, job: Job, schema: Schema, notes: Notes) -> N
     checks.copies()
 
 
-def _amount(dataset: Dataset, job: Job, notes: Notes) -> None:
+def _amount(dataset: Dataset, job: Job, findings: Findings) -> None:
     count = len(dataset.transitions)
     found = (
         f"There is too little data: {job.logs.path} gives {count:,} transitions in {len(dataset.returns):,} episodes"
     )
     if count < FEWEST_TRANSITIONS:
         advice = "Log more, or check [logs] episode and terminal, and the rows that were left out."
-        notes.fatal("too_little_data", f"{found}, and training needs at least {FEWEST_TRANSITIONS}. {advice}")
-    elif count < ENOUGH_EPISODES * STRETCH_STEPS * 10 and (
-        count < FEW_TRANSITIONS or stretches(dataset.transitions.episode)[-1] + 1 < ENOUGH_EPISODES
+        findings.fatal("too_little_data", f"{found}, and training needs at least {FEWEST_TRANSITIONS}. {advice}")
+    elif count < ENOUGH_EPISODES * SEGMENT_STEPS * 10 and (
+        count < FEW_TRANSITIONS or segments(dataset.transitions.episode)[-1] + 1 < ENOUGH_EPISODES
     ):
-        notes.warning(
+        findings.warning(
             "too_little_data",
             f"{found}, too few for a policy to be trusted. Log at least {ENOUGH_EPISODES} episodes and some thousands "
-            f"of steps, or {ENOUGH_EPISODES * STRETCH_STEPS:,} steps of one run.",
+            f"of steps, or {ENOUGH_EPISODES * SEGMENT_STEPS:,} steps of one run.",
         )
 
 
-def _undeclared_parts(schema: Schema, notes: Notes) -> None:
+def _undeclared_parts(schema: Schema, findings: Findings) -> None:
     for part in ("episode", "terminal"):
         for column in schema.columns:
-            if loosely(column) in map(loosely, USUAL_NAMES[part]) and getattr(schema.layout, part) is None:
-                notes.warning(
+            if loosely(column) in map(loosely, USUAL_NAMES[part]) and getattr(schema.roles, part) is None:
+                findings.warning(
                     "unused_column",
                     f"The log has a column {quoted(column)} that the job does not use. Unless it is declared as "
                     f"[logs] {part}, the policy may learn across resets.",
                 )
 
 
-def _dead_columns(schema: Schema, notes: Notes) -> None:
+def _dead_columns(schema: Schema, findings: Findings) -> None:
     """Among those that the job does not use, so that no one is tempted by them."""
-    used = {loosely(column.name) for column in (*schema.spans, *schema.layout.places())}
+    used = {loosely(column.name) for column in (*schema.spans, *schema.roles.places())}
     dead = [
         f"{quoted(name)} ({text}{', a sentinel value' * is_sentinel(as_number(text))})"
         for name, text in schema.unchanging.items()
@@ -77,7 +77,7 @@ def _dead_columns(schema: Schema, notes: Notes) -> None:
     ]
     if dead:
         message = "Unused columns that are constant through the first rows of every file, and may be dead: "
-        notes.info("dead_columns", message + ", ".join(dead[:20]) + " and others" * (len(dead) > 20) + ".")
+        findings.info("dead_columns", message + ", ".join(dead[:20]) + " and others" * (len(dead) > 20) + ".")
 
 
 @dataclass
@@ -85,7 +85,7 @@ class _Checks:
     dataset: Dataset
     job: Job
     schema: Schema
-    notes: Notes
+    findings: Findings
 
     @cached_property
     def data(self) -> Transitions:
@@ -111,8 +111,8 @@ class _Checks:
         return states[rows, : len(self.schema.state_names)]
 
     def warn(self, kind: str, message: str) -> None:
-        if sum(finding.kind == kind for finding in self.notes.findings) < MOST_OF_A_KIND:
-            self.notes.warning(kind, message)
+        if sum(finding.kind == kind for finding in self.findings.entries) < MOST_OF_A_KIND:
+            self.findings.warning(kind, message)
 
     def state(self, index: int, name: str) -> None:
         values = np.ascontiguousarray(self.data.state[:, index])
@@ -189,8 +189,8 @@ class _Checks:
                 "own row. If it is that action's read-back, it is not known when deciding: remove it from the states. "
                 "If the controller simply acts in proportion to it, keep it.",
             )
-        in_reward = {column.name for column in self.schema.layout.reward.columns}
-        derived = not self.schema.layout.reward.is_column and self.schema.state_names[index].split("[")[0] in in_reward
+        in_reward = {column.name for column in self.schema.roles.reward.columns}
+        derived = not self.schema.roles.reward.is_column and self.schema.state_names[index].split("[")[0] in in_reward
         if not derived and correlation(state, data.reward[rows, None])[0, 0] > 0.999:
             self.warn(
                 "leak",
@@ -234,7 +234,7 @@ class _Checks:
         return unexplained(self.present(self.data.state, self.rows), self.data.action[self.rows])
 
     def reward(self) -> None:
-        reward, expression = self.data.reward, self.schema.layout.reward
+        reward, expression = self.data.reward, self.schema.roles.reward
         name = quoted(expression.text)
         if reward.min() == reward.max():
             if not (self.data.terminal.any() and reward[0]):  # Otherwise it pays for lasting, or for finishing.

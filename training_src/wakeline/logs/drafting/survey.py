@@ -10,7 +10,7 @@ from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Column, Kind, Table, is_bad, loosely
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables import long_format
-from wakeline.logs.tables.layout import known_state
+from wakeline.logs.tables.roles import known_state
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from wakeline.logs.dataset import Transitions
-from wakeline.logs.notes import Notes
+from wakeline.logs.findings import Findings
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job import Job
 
@@ -13,15 +13,15 @@ _STILL_SHARE = 0.95
 LONGEST_DELAY = 30  # In steps: how far back an action's effect is looked for.
 
 
-def external_states(job: Job, transitions: Transitions, names: list[str], notes: Notes) -> np.ndarray:
+def external_states(job: Job, transitions: Transitions, names: list[str], findings: Findings) -> np.ndarray:
     """For each state, history included. `names` are the present ones."""
     present = replace(
         transitions, state=transitions.state[:, : len(names)], next_state=transitions.next_state[:, : len(names)]
     )
-    return np.pad(_external(job, present, names, notes), (0, transitions.state.shape[1] - len(names)))
+    return np.pad(_external(job, present, names, findings), (0, transitions.state.shape[1] - len(names)))
 
 
-def _external(job: Job, transitions: Transitions, names: list[str], notes: Notes) -> np.ndarray:
+def _external(job: Job, transitions: Transitions, names: list[str], findings: Findings) -> np.ndarray:
     """The declared external states, or else those that nearly always stand still, as set points do."""
     if job.logs.external is not None:
         external = np.zeros(len(names), bool)
@@ -42,7 +42,7 @@ def _external(job: Job, transitions: Transitions, names: list[str], notes: Notes
             f"{listed(np.array(names)[external])} rarely changes between rows, so it is taken as external: "
             "something that the actions do not move. If that is wrong, declare [logs] external."
         )
-        notes.info("external", message)
+        findings.info("external", message)
     return external
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from wakeline.logs.episodes.steps import Steps
-from wakeline.logs.notes import Notes, rows_are
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.tables.rows import Schema
 from wakeline.logs.tables.timing import duration
 from wakeline_core.errors import Refusal, quoted
@@ -14,7 +14,7 @@ from wakeline_core.job.logs import LogsSpec
 
 
 def resampled(
-    steps: Steps, schema: Schema, spec: LogsSpec, choices: Sequence[Sequence[float] | None], notes: Notes
+    steps: Steps, schema: Schema, spec: LogsSpec, choices: Sequence[Sequence[float] | None], findings: Findings
 ) -> Steps:
     """A period has its first row's state, its mean or commonest action, and the sum of its rewards.
 
@@ -27,13 +27,13 @@ def resampled(
     starts = np.roll(steps.last, 1)
     episode = np.cumsum(starts) - 1
     # Periods follow the clock, or an episode that has an id of its own. The margin is for jitter.
-    origin = time[starts][episode] if schema.layout.episode else 0
+    origin = time[starts][episode] if schema.roles.episode else 0
     number, into = np.divmod(time - origin + step / 4, period)
     first = np.flatnonzero(starts | np.append(True, np.diff(number) != 0))
     counts = np.diff(first, append=len(steps))
     end = first + counts - 1
 
-    for position, values in zip(schema.positions(schema.layout.actions), choices, strict=True):
+    for position, values in zip(schema.positions(schema.roles.actions), choices, strict=True):
         action = steps.values[:, position]
         if values:
             held = np.stack([np.add.reduceat(np.isclose(action, value), first, dtype=np.int32) for value in values])
@@ -53,7 +53,7 @@ def resampled(
         raise Refusal(f"No episode lasts a whole [logs] period of {quoted(spec.period)}. Shorten it.")
     late = int(counts[~whole].sum())
     message = f"{len(steps):,} rows are read as {whole.sum():,} periods of {period:g}."
-    notes.info(
+    findings.info(
         "resampled", message + f" {rows_are(late)} left out, in periods that were joined late." * bool(late), late
     )
     outcome = {

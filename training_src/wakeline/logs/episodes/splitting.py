@@ -8,7 +8,7 @@ from wakeline.logs.dataset import Dataset
 
 VERDICT_SHARE = 0.3
 ENOUGH_EPISODES = 20
-LONG_EPISODE_STEPS, STRETCH_STEPS = 500, 200
+LONG_EPISODE_STEPS, SEGMENT_STEPS = 500, 200
 
 
 def in_pieces(group: np.ndarray, longer_than: int, most_steps: int) -> np.ndarray:
@@ -19,14 +19,14 @@ def in_pieces(group: np.ndarray, longer_than: int, most_steps: int) -> np.ndarra
     return (np.cumsum(pieces) - pieces)[owner] + position * pieces[owner] // rows[owner]
 
 
-def stretches(episode: np.ndarray) -> np.ndarray:
+def segments(episode: np.ndarray) -> np.ndarray:
     """The parts of a log that count as independent: its episodes, or pieces of a few long runs."""
     few = len(np.unique(episode)) < ENOUGH_EPISODES
-    return in_pieces(episode, LONG_EPISODE_STEPS if few else len(episode), STRETCH_STEPS)
+    return in_pieces(episode, LONG_EPISODE_STEPS if few else len(episode), SEGMENT_STEPS)
 
 
 def sampled(dataset: Dataset, most: int) -> Dataset:
-    """About `most` transitions, in whole episodes; very long ones give stretches that stand for them."""
+    """About `most` transitions, in whole episodes; very long ones give segments that stand for them."""
     data, longest = dataset.transitions, max(most // 100, LONG_EPISODE_STEPS)
     first = np.flatnonzero(np.diff(data.episode, prepend=-1))
     first = np.concatenate(
@@ -39,7 +39,7 @@ def sampled(dataset: Dataset, most: int) -> Dataset:
     first, lengths, episode = first[chosen], lengths[chosen], data.episode[first[chosen]]
     piece = np.repeat(np.arange(len(first)), lengths)
     part = replace(data.take(np.arange(len(piece)) + (first - np.cumsum(lengths) + lengths)[piece]), episode=piece)
-    # A stretch is an episode of its own here, and gains are scaled back to the whole log's episodes.
+    # A segment is an episode of its own here, and gains are scaled back to the whole log's episodes.
     whole = lengths == np.bincount(data.episode)[episode]
     returns = np.where(whole, dataset.returns[episode], np.bincount(piece, part.reward))
     steps = np.where(whole, dataset.steps[episode], lengths)
@@ -53,13 +53,13 @@ def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
     return spans[spans[:, 1] - spans[:, 0] > 2 * longest]
 
 
-def set_aside(stretch: np.ndarray, share: float, spoiled: np.ndarray | None = None) -> np.ndarray:
-    """A mask of whole stretches, or of the end of a lone one. `spoiled` rows are avoided while there are others."""
-    names, lengths = np.unique(stretch, return_counts=True)
+def set_aside(segment: np.ndarray, share: float, trained_on: np.ndarray | None = None) -> np.ndarray:
+    """A mask of whole segments, or of the end of a lone one. `trained_on` rows are avoided while there are others."""
+    names, lengths = np.unique(segment, return_counts=True)
     order = np.random.default_rng(0).permutation(len(names))
-    order = order[lengths[order] <= len(stretch) / 2]
-    fresh = order if spoiled is None else order[~np.isin(names[order], stretch[spoiled])]
+    order = order[lengths[order] <= len(segment) / 2]
+    fresh = order if trained_on is None else order[~np.isin(names[order], segment[trained_on])]
     order = (fresh if len(fresh) else order)[: max(1, round(share * len(names)))]
     if len(order):
-        return np.isin(stretch, names[order])
-    return np.arange(len(stretch)) >= len(stretch) - max(1, round(share * len(stretch)))
+        return np.isin(segment, names[order])
+    return np.arange(len(segment)) >= len(segment) - max(1, round(share * len(segment)))

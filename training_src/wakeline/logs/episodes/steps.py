@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.table import Column, Kind, is_bad
-from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.tables import timing
 from wakeline.logs.tables.expression import Expression
-from wakeline.logs.tables.layout import Layout
 from wakeline.logs.tables.missing import hold_last_values
+from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, Schema, some, take_in_place
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
@@ -47,74 +47,74 @@ class Steps:
         return replace(self, values=take_in_place(self.values, index), **rest)
 
 
-def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes: Notes) -> Steps:
-    layout, ends_run = schema.layout, np.append(np.diff(run) != 0, True)
+def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, findings: Findings) -> Steps:
+    roles, ends_run = schema.roles, np.append(np.diff(run) != 0, True)
 
     def holds(condition: Expression) -> np.ndarray:
         return np.nan_to_num(condition(lambda column, _: schema.column(rows.values, column), len(rows))) != 0
 
-    terminal = holds(layout.terminal) if layout.terminal else np.zeros(len(rows), bool)
+    terminal = holds(roles.terminal) if roles.terminal else np.zeros(len(rows), bool)
     marked_end = terminal.copy()
-    if layout.truncated:
-        marked_end |= schema.column(rows.values, Column(layout.truncated, Kind.FLAG))[:, 0] == 1
-    _note_held_terminals(terminal, ends_run, layout, notes)
+    if roles.truncated:
+        marked_end |= schema.column(rows.values, Column(roles.truncated, Kind.FLAG))[:, 0] == 1
+    _note_held_terminals(terminal, ends_run, roles, findings)
     last = ends_run | marked_end
-    joins_up = schema.joins_up(rows) if layout.next_states else np.zeros(len(rows), bool)
-    if layout.next_states and not layout.episode:
+    joins_up = schema.joins_up(rows) if roles.next_states else np.zeros(len(rows), bool)
+    if roles.next_states and not roles.episode:
         last |= ~joins_up
-    if layout.needs_clock:
+    if roles.needs_clock:
         last[:-1] |= timing.calendar_turns(rows, spec)
-    usual = timing.pace(rows, ~last[:-1]) if layout.timed else None
-    if layout.terminal and spec.time_limit is not False:
+    usual = timing.sample_period(rows, ~last[:-1]) if roles.timed else None
+    if roles.terminal and spec.time_limit is not False:
         terminal = _without_time_limit(
-            terminal, last, rows, usual, layout.terminal.text, layout.terminal_may_be_time_limit, notes
+            terminal, last, rows, usual, roles.terminal.text, roles.terminal_may_be_time_limit, findings
         )
     if spec.hold and not schema.long:
-        hold_last_values(rows, np.cumsum(last) - last, schema, spec, notes)
+        hold_last_values(rows, np.cumsum(last) - last, schema, spec, findings)
     if spec.last_row_is_terminal:
         terminal = terminal | ends_run
 
-    unwanted = ~holds(layout.where) if layout.where else np.zeros(len(rows), bool)
-    bad, unwanted, no_reward = _bad_rows(rows, schema, spec, unwanted, last, terminal, notes)
-    _note_losses(rows, schema, bad, unwanted, terminal, notes)
+    unwanted = ~holds(roles.where) if roles.where else np.zeros(len(rows), bool)
+    bad, unwanted, no_reward = _bad_rows(rows, schema, spec, unwanted, last, terminal, findings)
+    _note_losses(rows, schema, bad, unwanted, terminal, findings)
     if usual:
-        last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, notes)
+        last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, findings)
     # Even steps show for themselves whether a row is missing.
     last[:-1] |= (np.diff(rows.lost_before) != 0) & ~joins_up[:-1] & (~usual.even if usual else True)
 
-    place = rows.time, rows.file, rows.line, schema.teams.of(rows.label)
+    place = rows.time, rows.file, rows.line, schema.agents.of(rows.label)
     steps = Steps(rows.values, np.where(no_reward, np.nan, 0), terminal, marked_end, last, *place)
     longest_hole = timing.duration(spec, "max_gap", rows.time) or (timing.duration(spec, "period", rows.time) or 0) / 2
-    steps = _without(steps, bad | unwanted, unwanted, longest_hole if spec.period else None, notes)
-    return _with_rewards(steps, schema, notes)
+    steps = _without(steps, bad | unwanted, unwanted, longest_hole if spec.period else None, findings)
+    return _with_rewards(steps, schema, findings)
 
 
-def _note_held_terminals(terminal: np.ndarray, ends_run: np.ndarray, layout: Layout, notes: Notes) -> None:
+def _note_held_terminals(terminal: np.ndarray, ends_run: np.ndarray, roles: ColumnRoles, findings: Findings) -> None:
     held = (terminal[:-1] & terminal[1:] & ~ends_run[:-1]).sum()
     # With no ids, it could be an episode of one step.
-    if layout.terminal and held and (layout.episode or (held > terminal.sum() / 2 and not terminal.all())):
+    if roles.terminal and held and (roles.episode or (held > terminal.sum() / 2 and not terminal.all())):
         message = (
-            f"{quoted(layout.terminal.text)} stays true for {held:,} rows after their episode has ended. Each counts "
+            f"{quoted(roles.terminal.text)} stays true for {held:,} rows after their episode has ended. Each counts "
             "as an episode of one step, which lowers the mean return. Leave those rows out of the log."
         )
-        notes.warning("held_terminal", message)
+        findings.warning("held_terminal", message)
 
 
 def _note_losses(
-    rows: Rows, schema: Schema, bad: np.ndarray, unwanted: np.ndarray, terminal: np.ndarray, notes: Notes
+    rows: Rows, schema: Schema, bad: np.ndarray, unwanted: np.ndarray, terminal: np.ndarray, findings: Findings
 ) -> None:
     if unwanted.any():
         message = (
             f"{rows_are(unwanted.sum())} left out by [logs] where, from {schema.where(rows, unwanted.argmax())} on."
         )
-        notes.info("filtered", message, dropped=unwanted.sum())
+        findings.info("filtered", message, dropped=unwanted.sum())
     if len(lost := np.flatnonzero(terminal & (bad | unwanted))):
         message = (
             f"{schema.where(rows, lost[0])} is terminal, and is among the rows that are left out, as are {len(lost):,} "
             f"of the {terminal.sum():,} ends. The policy cannot learn from an end that it is not shown. "
             "Keep those rows."
         )
-        notes.warning("lost_terminals", message)
+        findings.warning("lost_terminals", message)
 
 
 def _bad_rows(
@@ -124,23 +124,23 @@ def _bad_rows(
     unwanted: np.ndarray,
     last: np.ndarray,
     terminal: np.ndarray,
-    notes: Notes,
+    findings: Findings,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows with a bad cell; those that `where` really turns down; and those that need no reward and have none."""
-    layout, bad, no_reward = schema.layout, np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+    roles, bad, no_reward = schema.roles, np.zeros(len(rows), bool), np.zeros(len(rows), bool)
     outcome_follows = spec.reward_row == "next"
     # An episode's last row may only observe, and its first may have no outcome to tell.
-    only_observes = last & (outcome_follows | ~terminal) & (not layout.next_states)
+    only_observes = last & (outcome_follows | ~terminal) & (not roles.next_states)
     tells_nothing = np.roll(last, 1) if outcome_follows else only_observes
-    conditions = layout.where.columns if layout.where else []
+    conditions = roles.where.columns if roles.where else []
     for column in dict.fromkeys([*conditions, *schema.spans]):
         values = schema.column(rows.values, column)
         missing = is_bad(values).any(axis=1) & ~bad
         if column in conditions:
             unwanted = unwanted & ~missing
-        elif column.name not in layout.states:
-            excused = missing & (only_observes if column.name in layout.actions else tells_nothing)
-            no_reward |= excused & (column in layout.reward.columns) & ~(outcome_follows & last)
+        elif column.name not in roles.states:
+            excused = missing & (only_observes if column.name in roles.actions else tells_nothing)
+            no_reward |= excused & (column in roles.reward.columns) & ~(outcome_follows & last)
             missing &= ~excused
         if len(found := np.flatnonzero(missing & ~unwanted)):
             text = schema.written.get((rows.file[found[0]], rows.line[found[0]], column.name))
@@ -150,19 +150,19 @@ def _bad_rows(
                 f"should be {wanted}. {rows_are(len(found))} left out for this, and the episode is cut there. "
                 "Correct them, or leave the column out of the job. For a slow sensor, set [logs] hold."
             )
-            notes.warning("bad_rows", message, dropped=len(found))
+            findings.warning("bad_rows", message, dropped=len(found))
             bad[found] = True
     return bad, unwanted, no_reward
 
 
 def _without(
-    steps: Steps, dropped: np.ndarray, always_cuts: np.ndarray, longest_hole: float | None, notes: Notes
+    steps: Steps, dropped: np.ndarray, always_cuts: np.ndarray, longest_hole: float | None, findings: Findings
 ) -> Steps:
     """The episode is cut at a dropped row, unless the hole that it leaves is short enough."""
     if not dropped.any():
         return steps
     if dropped.all():
-        causes = [finding.message for finding in notes.findings if finding.kind in ("bad_rows", "filtered")]
+        causes = [finding.message for finding in findings.entries if finding.kind in ("bad_rows", "filtered")]
         raise Refusal(f"No row can be used. {' '.join(causes[-3:])}")
     kept = np.flatnonzero(~dropped)
     before = np.cumsum(np.roll(steps.last, 1) | always_cuts, dtype=np.int32)[kept]
@@ -172,9 +172,9 @@ def _without(
     return replace(steps.take(kept), last=last)
 
 
-def _with_rewards(steps: Steps, schema: Schema, notes: Notes) -> Steps:
-    layout = schema.layout
-    own_next = dict(zip(layout.states, layout.next_states, strict=False))
+def _with_rewards(steps: Steps, schema: Schema, findings: Findings) -> Steps:
+    roles = schema.roles
+    own_next = dict(zip(roles.states, roles.next_states, strict=False))
     unknown = np.isnan(steps.reward)
 
     def lookup(column: Column, ahead: bool) -> np.ndarray:
@@ -187,11 +187,11 @@ def _with_rewards(steps: Steps, schema: Schema, notes: Notes) -> Steps:
         unknown[steps.last & ~steps.terminal] = True
         return np.where(steps.last[:, None], values, np.roll(values, -1, axis=0))
 
-    reward = layout.reward(lookup, len(steps))
+    reward = roles.reward(lookup, len(steps))
     steps = replace(steps, reward=np.where(unknown, np.nan, reward))
     if len(found := np.flatnonzero(bad := is_bad(reward) & ~unknown)):
         message = (
-            f"{schema.where(steps, found[0])}: the reward {quoted(layout.reward.text)} "
+            f"{schema.where(steps, found[0])}: the reward {quoted(roles.reward.text)} "
             f"comes to {reward[found[0]]}, but should be a finite number."
         )
         # Leaving such rows out would hide from the policy just the states that the reward cares about.
@@ -200,7 +200,13 @@ def _with_rewards(steps: Steps, schema: Schema, notes: Notes) -> Steps:
 
 
 def _without_time_limit(
-    terminal: np.ndarray, last: np.ndarray, rows: Rows, usual: timing.Pace | None, name: str, act: bool, notes: Notes
+    terminal: np.ndarray,
+    last: np.ndarray,
+    rows: Rows,
+    usual: timing.SamplePeriod | None,
+    name: str,
+    act: bool,
+    findings: Findings,
 ) -> np.ndarray:
     """Episodes that are done at the very same step, which none outlasts, met a time limit. Without `act`, only warn."""
     episode, taken = np.cumsum(last) - last, np.ones(len(last))
@@ -213,9 +219,9 @@ def _without_time_limit(
         return terminal
     found = f"{quoted(name)} ends {at_limit.sum():,} episodes at step {limit:,}, and none runs longer."
     if act:
-        notes.info("time_limit", f"{found} That is taken as a time limit, not as the end of the process.")
+        findings.info("time_limit", f"{found} That is taken as a time limit, not as the end of the process.")
     elif at_limit.sum() >= 0.1 * len(lengths):
-        notes.warning(
+        findings.warning(
             "time_limit",
             f"{found} That looks like a time limit, which the policy would take for the end of the process. "
             "Set [logs] time_limit = true, or false if the process does end there.",

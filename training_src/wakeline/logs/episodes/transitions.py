@@ -7,7 +7,7 @@ import numpy as np
 from wakeline.logs.dataset import Transitions
 from wakeline.logs.episodes.history import one_step_on, with_history
 from wakeline.logs.episodes.steps import Steps
-from wakeline.logs.notes import Notes
+from wakeline.logs.findings import Findings
 from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place
 
 
@@ -23,33 +23,33 @@ class Episodes:
 
 def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
     """For logs in which a row tells the outcome of the action before it: its reward, and whether the process ended."""
-    for position in schema.positions(schema.layout.actions):
+    for position in schema.positions(schema.roles.actions):
         steps.values[steps.last, position] = np.nan  # Nothing tells what came of it.
     reward = np.where(steps.last, np.nan, np.roll(steps.reward, -1))
     terminal = np.roll(steps.terminal, -1) & ~steps.last
     return replace(steps, reward=reward, terminal=terminal)
 
 
-def build_episodes(steps: Steps, schema: Schema, history: int, notes: Notes) -> Episodes:
+def build_episodes(steps: Steps, schema: Schema, history: int, findings: Findings) -> Episodes:
     """Uses up `steps`."""
-    layout, last, paid = schema.layout, steps.last, ~np.isnan(steps.reward)
-    state, action = schema.part(steps.values, layout.states), schema.part(steps.values, layout.actions)
+    roles, last, paid = schema.roles, steps.last, ~np.isnan(steps.reward)
+    state, action = schema.part(steps.values, roles.states), schema.part(steps.values, roles.actions)
     episode = np.cumsum(last) - last
-    own_next = schema.part(steps.values, layout.next_states) if layout.next_states else None
-    reset = np.zeros(len(steps), bool) if own_next is None else _across_resets(steps, state, own_next, notes)
+    own_next = schema.part(steps.values, roles.next_states) if roles.next_states else None
+    reset = np.zeros(len(steps), bool) if own_next is None else _across_resets(steps, state, own_next, findings)
     usable = paid & ~reset & (~last | steps.terminal | (own_next is not None))
     if history:
         position = np.arange(len(steps)) - np.flatnonzero(np.roll(last, 1))[episode]
         if early := int((usable & (position < history)).sum()):
             message = f"The first {history} rows of each episode have no full history, so {early:,} are no transitions."
-            notes.info("history", message)
+            findings.info("history", message)
         usable &= position >= history
 
     returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
     rows = np.flatnonzero(usable)
     after = state[rows + ~last[rows]] if own_next is None else own_next[rows]
     chosen = action[rows]
-    propensity = schema.part(steps.values, [layout.propensity])[rows, 0] if layout.propensity else np.zeros(len(rows))
+    propensity = schema.part(steps.values, [roles.propensity])[rows, 0] if roles.propensity else np.zeros(len(rows))
     if history:
         state = with_history(state, action, rows, np.zeros_like(rows), history)
         after = one_step_on(state, chosen, after)
@@ -59,7 +59,7 @@ def build_episodes(steps: Steps, schema: Schema, history: int, notes: Notes) -> 
     return Episodes(transitions, returns, lengths, int(reset.sum()), steps.file[rows], steps.line[rows])
 
 
-def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, notes: Notes) -> np.ndarray:
+def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, findings: Findings) -> np.ndarray:
     """Last rows whose next state the logger wrote after the reset.
 
     A plant that runs on through the end of a shift joins up with the following episode too, but takes
@@ -80,5 +80,5 @@ def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, notes:
             f"In the last row of {reset.sum():,} episodes the next state is the first state of the following "
             "episode. Those transitions are counted, but not learned from."
         )
-        notes.info("across_resets", message)
+        findings.info("across_resets", message)
     return reset

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from wakeline.logs.episodes.steps import Steps
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.table import more_rows
-from wakeline.logs.notes import Notes
 from wakeline.logs.tables.rows import Schema
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job
@@ -17,9 +17,9 @@ _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
 MOST_CHOICES = 1024
 
 
-def action_limits(job: Job, rows: Steps, schema: Schema, notes: Notes) -> tuple[np.ndarray, np.ndarray]:
+def action_limits(job: Job, rows: Steps, schema: Schema, findings: Findings) -> tuple[np.ndarray, np.ndarray]:
     """The declared limits of each action element, or else its logged range."""
-    action = schema.part(rows.values, schema.layout.actions)
+    action = schema.part(rows.values, schema.roles.actions)
     low, high = np.nan_to_num(np.fmin.reduce(action)), np.nan_to_num(np.fmax.reduce(action))
     for index, (key, name) in enumerate(schema.actions):
         spec, logged = job.actions.get(key, ActionSpec()), action[:, index]
@@ -42,7 +42,7 @@ def action_limits(job: Job, rows: Steps, schema: Schema, notes: Notes) -> tuple[
                 f"{declared}.{more_rows(len(outside))} The log runs from {np.nanmin(logged):.8g} to "
                 f"{np.nanmax(logged):.8g}. Correct the rows or [actions]."
             )
-            notes.fatal("action_limits", message)
+            findings.fatal("action_limits", message)
     return low, high
 
 

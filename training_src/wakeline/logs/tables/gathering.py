@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
@@ -19,38 +20,37 @@ from wakeline.logs.formats.table import (
     spelling,
 )
 from wakeline.logs.formats.timestamps import is_time_of_day
-from wakeline.logs.notes import Notes, rows_are
 from wakeline.logs.tables import long_format
-from wakeline.logs.tables.layout import Layout, known_state
+from wakeline.logs.tables.agents import Agents
+from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
-from wakeline.logs.tables.teams import Teams
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
 
 _DAY = 86_400
 # From a table, and its columns or the tags that stand for them.
-LayoutOf = Callable[[Table, list[str]], Layout]
+RolesOf = Callable[[Table, list[str]], ColumnRoles]
 
 
 @dataclass
 class _Files:
-    layout: Layout
+    roles: ColumnRoles
     columns: list[str]
-    long: long_format.Long | None
+    long: long_format.LongFormat | None
     unchanging: dict[str, str]
     names: list[str] = field(default_factory=list)
     parts: list[Cells] = field(default_factory=list)
-    teams: Teams = field(default_factory=Teams)
+    agents: Agents = field(default_factory=Agents)
 
 
-def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: Notes) -> tuple[Rows, Schema, int]:
+def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings: Findings) -> tuple[Rows, Schema, int]:
     """The rows that have a place in time and in an episode, and how many rows the files hold."""
     with open_tables(spec, wanted) as (tables, sources):
-        files = _read(tables, spec, wanted, layout_of, skipped := sources.skipped)
-    notes.sources = sources.digests
+        files = _read(tables, spec, wanted, roles_of, skipped := sources.skipped)
+    findings.sources = sources.digests
     if skipped:
-        notes.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
-    layout, parts = files.layout, files.parts
+        findings.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
+    roles, parts = files.roles, files.parts
     settle_dates(files.names, parts)
     written = {(file, *place): text for file, part in enumerate(parts) for place, text in part.written.items()}
     file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
@@ -59,7 +59,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     def joined(column: Column) -> np.ndarray:
         return np.concatenate([part.arrays.pop(column) for part in parts])
 
-    places = {column: joined(column)[:, 0] for column in layout.places() if column in parts[0].arrays}
+    places = {column: joined(column)[:, 0] for column in roles.places() if column in parts[0].arrays}
 
     def total(kind: Kind, dtype: type) -> np.ndarray:
         return sum((values for column, values in places.items() if column.kind is kind), np.zeros(len(line), dtype))
@@ -73,22 +73,22 @@ def gather(spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, notes: 
     label, time, clock = total(Kind.LABEL, np.uint64), total(Kind.TIME, np.float64), total(Kind.CLOCK, np.float64)
     rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
 
-    lost = _unplaceable(rows, files.names, written, damaged, places, bool(layout.agent), notes)
+    lost = _unplaceable(rows, files.names, written, damaged, places, bool(roles.agent), findings)
     rows = replace(rows, lost_before=np.cumsum(lost, dtype=np.int32)).take(~lost)
     if not len(rows):
-        raise Refusal(f"No row can be used. {notes.findings[-1].message}")
+        raise Refusal(f"No row can be used. {findings.entries[-1].message}")
     if files.long:
-        rows, spans = files.long.widened(rows, spans, layout, files.names, notes)
+        rows, spans = files.long.widened(rows, spans, roles, files.names, findings)
         written = {}  # They are cells of records, which the new rows do not match.
     return (
         rows,
-        Schema(layout, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.teams),
+        Schema(roles, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.agents),
         len(line),
     )
 
 
 def _read(
-    tables: Iterable[Table], spec: LogsSpec, wanted: Collection[str], layout_of: LayoutOf, skipped: list[str]
+    tables: Iterable[Table], spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, skipped: list[str]
 ) -> _Files:
     files, shape, size, other = None, None, 0, None
     for table in tables:
@@ -99,18 +99,18 @@ def _read(
             skipped.append(table.name)
             other = other or table
             continue
-        layout = layout_of(table, [*table.columns, *wanted] if long else table.columns)
-        cells = table.read([*(long.columns(layout) if long else layout.values()), *layout.places()])
+        roles = roles_of(table, [*table.columns, *wanted] if long else table.columns)
+        cells = table.read([*(long.columns(roles) if long else roles.values()), *roles.places()])
         if not len(cells.line):
             skipped.append(table.name)
             continue
-        if len(layout.time) == 1 and layout.timed:
-            _count_midnights(table, cells, layout.time[0])
+        if len(roles.time) == 1 and roles.timed:
+            _count_midnights(table, cells, roles.time[0])
         unchanging = _unchanging(table)
-        files = files or _Files(layout, table.columns, long, unchanging)
+        files = files or _Files(roles, table.columns, long, unchanging)
         files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
-        files.teams.split(cells, layout)
-        found = _shape(layout, cells)
+        files.agents.split(cells, roles)
+        found = _shape(roles, cells)
         if found != (shape := shape or found):
             raise Refusal(
                 f"{table.name} does not have the same columns and list lengths as {files.names[0]}. "
@@ -145,9 +145,9 @@ def _unchanging(table: Table) -> dict[str, str]:
     return {name: cells[0].strip() for name, cells in sample.items() if is_number(cells[0])}
 
 
-def _shape(layout: Layout, cells: Cells) -> tuple[object, ...]:
+def _shape(roles: ColumnRoles, cells: Cells) -> tuple[object, ...]:
     widths = [(column.kind, column.kind is Kind.NUMBER and array.shape[1]) for column, array in cells.arrays.items()]
-    return layout.states, layout.actions, layout.terminal_may_be_time_limit, widths
+    return roles.states, roles.actions, roles.terminal_may_be_time_limit, widths
 
 
 def _unplaceable(
@@ -157,7 +157,7 @@ def _unplaceable(
     damaged: np.ndarray,
     places: dict[Column, np.ndarray],
     has_agents: bool,
-    notes: Notes,
+    findings: Findings,
 ) -> np.ndarray:
     def where(index: int) -> str:
         return f"{files[rows.file[index]]}, row {rows.line[index]}"
@@ -169,7 +169,7 @@ def _unplaceable(
             f"{' and others' * (len(found) > 10)}. A row needs as many fields as its fellows, and a JSON record must "
             "be whole. Mend them to keep them."
         )
-        notes.warning("damaged_rows", message, dropped=len(found))
+        findings.warning("damaged_rows", message, dropped=len(found))
     lost = damaged.copy()
     for column, values in places.items():
         if len(found := np.flatnonzero(is_bad(values) & ~lost)):
@@ -179,6 +179,6 @@ def _unplaceable(
                 f"{where(found[0])}: {quoted(column.name)}{either} is {quoted(text) if text else 'empty'}, but "
                 f"should be {column.kind.value}. {rows_are(len(found))} left out for this. Correct them to keep them."
             )
-            notes.warning("bad_rows", message, dropped=len(found))
+            findings.warning("bad_rows", message, dropped=len(found))
             lost[found] = True
     return lost

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Column, Kind, Table, loosely, require_few_enough_values, spelling
-from wakeline.logs.notes import Notes, rows_are
-from wakeline.logs.tables.layout import Layout
+from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration
 from wakeline_core.errors import Refusal, listed, quoted
@@ -35,45 +35,45 @@ _BAD_QUALITY = re.compile("bad|invalid|fail|error", re.I)
 
 
 @dataclass(frozen=True)
-class Long:
+class LongFormat:
     tag: str
     value: str
     quality: Column | None  # Matches the texts that mark a bad record.
     spec: LogsSpec
 
-    def _tags(self, layout: Layout) -> Column:
-        return Column(self.tag, Kind.MATCH, tuple(dict.fromkeys(column.name for column in layout.values())))
+    def _tags(self, roles: ColumnRoles) -> Column:
+        return Column(self.tag, Kind.MATCH, tuple(dict.fromkeys(column.name for column in roles.values())))
 
     def _value_of(self, column: Column) -> Column:
         return column._replace(name=self.value)
 
-    def columns(self, layout: Layout) -> list[Column]:
-        if not layout.timed:
+    def columns(self, roles: ColumnRoles) -> list[Column]:
+        if not roles.timed:
             raise Refusal(f"The log has one record for each {quoted(self.tag)} and time. Declare [logs] time.")
         quality = [self.quality] if self.quality else []
         # Tags that are on or off lie among those that are measured.
-        values = [Column(self.value, Kind.FLAG), *map(self._value_of, layout.values())]
-        return [self._tags(layout), *quality, *dict.fromkeys(values)]
+        values = [Column(self.value, Kind.FLAG), *map(self._value_of, roles.values())]
+        return [self._tags(roles), *quality, *dict.fromkeys(values)]
 
     def widened(
-        self, records: Rows, spans: dict[Column, range], layout: Layout, files: Sequence[str], notes: Notes
+        self, records: Rows, spans: dict[Column, range], roles: ColumnRoles, files: Sequence[str], findings: Findings
     ) -> tuple[Rows, dict[Column, range]]:
         def read(column: Column) -> np.ndarray:
             return records.values[:, spans[column].start]
 
-        tags = self._tags(layout)
+        tags = self._tags(roles)
         tag = read(tags)
         if absent := [name for number, name in enumerate(tags.texts) if not (tag == number).any()]:
             raise Refusal(f"{files[0]}: no record has the {quoted(self.tag)} {listed(absent)}. Check the job's names.")
         if others := int((~(tag >= 0)).sum()):
-            notes.info("other_tags", f"{rows_are(others)} of tags that the job does not use.", dropped=others)
+            findings.info("other_tags", f"{rows_are(others)} of tags that the job does not use.", dropped=others)
 
         used = np.flatnonzero(tag >= 0)
         used = used[np.lexsort((records.time[used], records.label[used]))]
         tag, time, label = tag[used], records.time[used], records.label[used]
         grid, at = self._grid(time, label, np.bincount(tag.astype(int)).max(), len(tags.texts), files[0])
         rows = Rows(
-            np.empty((len(grid), len(layout.values())), order="F"),
+            np.empty((len(grid), len(roles.values())), order="F"),
             label[at],
             grid,
             records.clock[used[at]] + grid - time[at],
@@ -81,7 +81,7 @@ class Long:
             records.line[used[at]],
             np.zeros(len(grid), np.int32),
         )
-        for position, column in enumerate(layout.values()):
+        for position, column in enumerate(roles.values()):
             own = np.flatnonzero(tag == tags.texts.index(column.name))
             source = used[own]
             values = read(self._value_of(column))[source]
@@ -89,16 +89,16 @@ class Long:
                 values = read(Column(self.value, Kind.FLAG))[source]
             if self.quality:
                 values[read(self.quality)[source] >= 0] = np.nan
-            values[_clashes(column.name, values, time[own], label[own], records.file[source], layout, notes)] = np.nan
-            if layout.reward.is_column and column in layout.reward.columns and 2 * len(own) < len(rows):
+            values[_clashes(column.name, values, time[own], label[own], records.file[source], roles, findings)] = np.nan
+            if roles.reward.is_column and column in roles.reward.columns and 2 * len(own) < len(rows):
                 message = (
                     f"The reward {quoted(column.name)} has {len(own):,} records for {len(rows):,} rows, and is earned "
                     "again in each row until its next record. If each counts once, log a 0 after it."
                 )
-                notes.warning("held_reward", message)
+                findings.warning("held_reward", message)
             rows.values[:, position] = self._as_of(rows, at, own, time[own], label[own], values)
-        notes.info("long_format", f"{len(used):,} records of {len(tags.texts)} tags are read as {len(rows):,} rows.")
-        return rows, {column: range(i, i + 1) for i, column in enumerate(layout.values())}
+        findings.info("long_format", f"{len(used):,} records of {len(tags.texts)} tags are read as {len(rows):,} rows.")
+        return rows, {column: range(i, i + 1) for i, column in enumerate(roles.values())}
 
     def _grid(
         self, time: np.ndarray, label: np.ndarray, busiest: int, width: int, file: str
@@ -138,7 +138,13 @@ class Long:
 
 
 def _clashes(
-    tag: str, values: np.ndarray, time: np.ndarray, label: np.ndarray, file: np.ndarray, layout: Layout, notes: Notes
+    tag: str,
+    values: np.ndarray,
+    time: np.ndarray,
+    label: np.ndarray,
+    file: np.ndarray,
+    roles: ColumnRoles,
+    findings: Findings,
 ) -> np.ndarray:
     """Which of a tag's records contradict the one before, at the same time."""
     again = np.append(False, (np.diff(time) == 0) & (label[1:] == label[:-1]))
@@ -146,16 +152,16 @@ def _clashes(
     switches = np.count_nonzero(np.diff(file[~again]))
     if clash.any():
         what = f"{clash.sum():,} of its times have two values, and are taken as missing"
-    elif not layout.episode and switches > max(len(file) / 2, 4 * (file.max() + 1)):
+    elif not roles.episode and switches > max(len(file) / 2, 4 * (file.max() + 1)):
         what = "it goes back and forth between files"
     else:
         return clash
     advice = "If it is of several plants, read each apart, or set [logs] episode."
-    notes.warning("clashing_rows", f"The tag {quoted(tag)} is in doubt: {what}. {advice}")
+    findings.warning("clashing_rows", f"The tag {quoted(tag)} is in doubt: {what}. {advice}")
     return clash
 
 
-def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Long | None:
+def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongFormat | None:
     """A table is long if the job says so, or if the job's states are not its columns and it has a column of tags."""
     present = [name for name in wanted if spelling(name, table.columns)]
     if not spec.tag and (len(present) > max(len(wanted) - 2, 0) or any(name in present for name in spec.states or ())):
@@ -170,7 +176,7 @@ def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Long | N
         return None
     if not spec.value and len(values) > 1:
         raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
-    return Long(tag, spec.value or values[0], _quality(table, rest), spec)
+    return LongFormat(tag, spec.value or values[0], _quality(table, rest), spec)
 
 
 def _quality(table: Table, columns: list[str]) -> Column | None:

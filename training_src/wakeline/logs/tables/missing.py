@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.table import Kind, is_bad
-from wakeline.logs.notes import Notes
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline.logs.tables.timing import duration
 from wakeline_core.errors import quoted
@@ -43,9 +43,11 @@ def sentinels_in(values: np.ndarray) -> np.ndarray | None:
     return marked if marked.any() else None
 
 
-def mark_missing(rows: Rows, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], notes: Notes) -> None:
+def mark_missing(
+    rows: Rows, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], findings: Findings
+) -> None:
     """Turns markers into NaN: the declared ones, or else the usual ones, in states and actions."""
-    layout = schema.layout
+    roles = schema.roles
     declared = np.array([as_number(str(marker)) for marker in spec.missing or ()])
     for column, span in schema.spans.items():
         for values in (rows.values[:, position] for position in span if column.kind is Kind.NUMBER):
@@ -58,10 +60,9 @@ def mark_missing(rows: Rows, schema: Schema, spec: LogsSpec, actions: Mapping[st
                 if found.any():
                     # A reward of -999 may be the price of a trip.
                     measured = (
-                        column.name in (*layout.states, *layout.actions, *layout.next_states)
-                        or not layout.reward.is_column
+                        column.name in (*roles.states, *roles.actions, *roles.next_states) or not roles.reward.is_column
                     )
-                    _report(values, found, measured, rows, schema, column.name, notes)
+                    _report(values, found, measured, rows, schema, column.name, findings)
                     _blank(values, found & measured, rows, schema, column.name)
 
 
@@ -85,7 +86,7 @@ def _blank(values: np.ndarray, marked: np.ndarray, rows: Rows, schema: Schema, n
 
 
 def _report(
-    values: np.ndarray, found: np.ndarray, dropped: bool, rows: Rows, schema: Schema, name: str, notes: Notes
+    values: np.ndarray, found: np.ndarray, dropped: bool, rows: Rows, schema: Schema, name: str, findings: Findings
 ) -> None:
     first, markers = int(found.argmax()), ", ".join(f"{marker:.7g}" for marker in np.unique(values[found]))
     advice = (
@@ -93,19 +94,19 @@ def _report(
         if dropped
         else f"If they mean that there is no value, set [logs] missing = [{markers}]."
     )
-    notes.warning(
+    findings.warning(
         "sentinel",
         f"{schema.where(rows, first)}: {quoted(name)} is {values[first]:.7g}, a sentinel value far from its readings. "
         f"It has {found.sum():,} such values ({markers}). {advice}",
     )
 
 
-def hold_last_values(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, notes: Notes) -> None:
+def hold_last_values(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, findings: Findings) -> None:
     """An empty state or action takes its last value in the run, for up to `hold`."""
     position = np.arange(len(rows))
-    time = rows.time if schema.layout.timed else position
+    time = rows.time if schema.roles.timed else position
     longest, filled = duration(spec, "hold", time) or 0, 0
-    for column in schema.positions([*schema.layout.states, *schema.layout.actions]):
+    for column in schema.positions([*schema.roles.states, *schema.roles.actions]):
         values = rows.values[:, column]
         empty = np.isnan(values)
         last = np.maximum.accumulate(np.where(empty, 0, position))
@@ -113,6 +114,6 @@ def hold_last_values(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec
         values[fills] = values[last[fills]]
         filled += int(fills.sum())
     if filled:
-        notes.info(
+        findings.info(
             "held_values", f"{filled:,} missing cells take the last value of their column, as [logs] hold allows."
         )

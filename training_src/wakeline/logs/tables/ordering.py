@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wakeline.logs.notes import Notes, rows_are
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.tables.rows import Rows, Schema, alike, jumps_among, some
 from wakeline.logs.tables.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
@@ -13,38 +13,38 @@ MOST_REVISED_SHARE = 0.1  # Of the rows that two exports of one run share.
 SHORTEST_BLOCK = 5
 
 
-def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, notes: Notes) -> tuple[Rows, np.ndarray]:
+def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> tuple[Rows, np.ndarray]:
     """The sorted rows, and for each its run: rows that share an episode id, or else a file."""
-    layout = schema.layout
-    if layout.episode:
+    roles = schema.roles
+    if roles.episode:
         label = run = _numbered(rows.label)
-        if layout.timed:
+        if roles.timed:
             run = _apart_where_ids_clash(rows, run)
-    elif layout.timed:
+    elif roles.timed:
         continuous = bool(spec.episode_period or spec.max_gap) and not spec.last_row_is_terminal
         run = np.zeros(len(rows), np.int32) if schema.long else _runs_of_files(rows, continuous)[rows.file]
     else:
         # Rows that carry their next state show for themselves where one run ends.
-        run = np.zeros(len(rows), np.int32) if layout.next_states else rows.file
+        run = np.zeros(len(rows), np.int32) if roles.next_states else rows.file
 
     order = _sorted(run, rows.time)
-    if not layout.timed and (not layout.episode or _same_moment(run[order], rows.time[order]).any()):
+    if not roles.timed and (not roles.episode or _same_moment(run[order], rows.time[order]).any()):
         order = np.argsort(run, kind="stable")  # RLlib's step columns give an order only if they never repeat.
     if (np.diff(order) != 1).any():
         rows, run = rows.take(order), run[order]
-    if layout.timed:
-        kept = _without_repeats(rows, run, schema, notes)
+    if roles.timed:
+        kept = _without_repeats(rows, run, schema, findings)
         rows, run, order = rows.take(kept), run[kept], order[kept]
 
-    if layout.episode:
+    if roles.episode:
         reused = _id_is_reused(rows, run, order, schema)
         run = np.append(0, np.cumsum((np.diff(run) != 0) | reused)).astype(np.int32)
         if run[-1] > label.max():
             message = (
-                f"The {label.max() + 1:,} ids in {quoted(layout.episode)} start again, in other files or further "
+                f"The {label.max() + 1:,} ids in {quoted(roles.episode)} start again, in other files or further "
                 f"down, so they are read as {run[-1] + 1:,} separate runs."
             )
-            notes.info("reused_ids", message)
+            findings.info("reused_ids", message)
     return rows, run
 
 
@@ -112,7 +112,7 @@ def _runs_of_files(rows: Rows, continuous: bool) -> np.ndarray:
     return np.zeros_like(run) if continuous and not side_by_side else run
 
 
-def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, notes: Notes) -> np.ndarray:
+def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> np.ndarray:
     """A mask that keeps one of each set of equal rows, and none of rows that differ at one time."""
     again = np.append(False, _same_moment(run, rows.time))
     later = np.flatnonzero(again)
@@ -129,7 +129,7 @@ def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, notes: Notes) 
     clashing = len(np.unique(first[differs])) + int(np.isin(first, first[differs]).sum())
     if clashing:
         clash = (
-            f"{schema.where(rows, later[differs][0])} has the same {quoted(schema.layout.time[0])} as "
+            f"{schema.where(rows, later[differs][0])} has the same {quoted(schema.roles.time[0])} as "
             f"{schema.where(rows, first[differs][0])}, in the same episode, but other values."
         )
         if clashing > max(2, MOST_CLASHING_SHARE * len(rows)):
@@ -138,13 +138,13 @@ def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, notes: Notes) 
                 "[logs] episode. If its times are too coarse, export them with seconds, or remove [logs] time."
             )
         message = f"{clash} {rows_are(clashing)} left out for this. Remove the wrong ones; at a clock change, use UTC."
-        notes.warning("clashing_rows", message, dropped=clashing)
+        findings.warning("clashing_rows", message, dropped=clashing)
     if repeats := len(rows) - int(kept.sum()) - clashing:
         message = (
             f"{schema.where(rows, later[~differs][0])} repeats {schema.where(rows, first[~differs][0])}. "
             f"{rows_are(repeats)} left out as duplicates."
         )
-        notes.info("repeated_rows", message, dropped=repeats)
+        findings.info("repeated_rows", message, dropped=repeats)
     return kept
 
 
@@ -157,14 +157,14 @@ def _id_is_reused(rows: Rows, run: np.ndarray, order: np.ndarray, schema: Schema
     seam = same & ((np.abs(np.diff(order)) != 1) | (np.diff(rows.file) != 0))
     if not seam.any():
         return seam
-    if schema.layout.timed:
+    if schema.roles.timed:
         gap = np.diff(rows.time)
         return seam & (gap > LONG_GAP * np.median(gap[same]))
     ordinary = same & ~seam
     if seam.sum() > ordinary.sum():  # Runs logged side by side, row by row.
         return np.zeros_like(seam)
-    if schema.layout.next_states:
+    if schema.roles.next_states:
         return seam & ((~schema.joins_up(rows)[:-1][seam]).mean() > 0.25)
-    state = schema.part(rows.values, schema.layout.states)
+    state = schema.part(rows.values, schema.roles.states)
     at_seams, elsewhere = (np.nan_to_num(state[at + 1] - state[at]) for at in (some(seam), some(ordinary)))
     return seam & (jumps_among(at_seams, elsewhere).mean() > 0.25)

@@ -8,8 +8,8 @@ from typing import Protocol, Self
 import numpy as np
 
 from wakeline.logs.formats.table import Column, Kind
-from wakeline.logs.tables.layout import Layout
-from wakeline.logs.tables.teams import Teams
+from wakeline.logs.tables.agents import Agents
+from wakeline.logs.tables.roles import ColumnRoles
 from wakeline_core.errors import Refusal, listed, quoted
 
 
@@ -79,20 +79,20 @@ def element_names(column: str, width: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Schema:
-    layout: Layout
+    roles: ColumnRoles
     columns: list[str]  # All that the first file has.
     spans: dict[Column, range]  # Of `Rows.values`.
     files: list[str]
     written: dict[tuple[int, int, str], str] = field(default_factory=dict)  # Some bad cells, by file, line and column.
     unchanging: dict[str, str] = field(default_factory=dict)  # Columns with one number in every file's first rows.
     long: bool = False  # The rows were made from a record for each tag.
-    teams: Teams = field(default_factory=Teams)
+    agents: Agents = field(default_factory=Agents)
 
     def __post_init__(self) -> None:
-        layout = self.layout
-        if layout.next_states and len(self._elements(layout.next_states)) != len(self.state_names):
+        roles = self.roles
+        if roles.next_states and len(self._elements(roles.next_states)) != len(self.state_names):
             raise Refusal(
-                f"{self.files[0]}: the next state ({listed(layout.next_states)}) does not have the "
+                f"{self.files[0]}: the next state ({listed(roles.next_states)}) does not have the "
                 f"{len(self.state_names)} elements of the state. Declare one next state for each state, "
                 "in the same order."
             )
@@ -115,18 +115,18 @@ class Schema:
     def joins_up(self, rows: Rows) -> np.ndarray:
         """Whether each row's own next state is the state of the row after it."""
         joins = np.arange(len(rows)) < len(rows) - 1
-        for now, after in zip(self.positions(self.layout.states), self.positions(self.layout.next_states), strict=True):
+        for now, after in zip(self.positions(self.roles.states), self.positions(self.roles.next_states), strict=True):
             joins[:-1] &= np.isclose(rows.values[:-1, after], rows.values[1:, now], 1e-5, 1e-8)
         return joins
 
     @cached_property
     def state_names(self) -> list[str]:
-        return [name for _, name in self._elements(self.layout.states, self.layout.state_labels)]
+        return [name for _, name in self._elements(self.roles.states, self.roles.state_labels)]
 
     @cached_property
     def actions(self) -> list[tuple[str, str]]:
         """For each action element, its key under [actions] and its name."""
-        return self._elements(self.layout.actions, self.layout.action_labels)
+        return self._elements(self.roles.actions, self.roles.action_labels)
 
     def _elements(self, columns: Sequence[str], labels: Sequence[str] = ()) -> list[tuple[str, str]]:
         found = [(name, each) for name in columns for each in element_names(name, len(self.positions([name])))]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.logs.notes import Notes
+from wakeline.logs.findings import Findings
 from wakeline.logs.tables.rows import Rows, Schema, some
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec, seconds
@@ -28,14 +28,14 @@ def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
     return None if declared is None else seconds("1d" if declared == "month" else declared)
 
 
-class Pace(NamedTuple):
+class SamplePeriod(NamedTuple):
     """For each row but the last."""
 
     step: np.ndarray  # The usual time to the next row, in its file.
     even: np.ndarray  # Whether that file's rows keep to it.
 
 
-def pace(rows: Rows, same_run: np.ndarray) -> Pace:
+def sample_period(rows: Rows, same_run: np.ndarray) -> SamplePeriod:
     gap, file = np.diff(rows.time), rows.file[:-1]
 
     def usual(pairs: np.ndarray) -> tuple[float, bool]:
@@ -49,10 +49,12 @@ def pace(rows: Rows, same_run: np.ndarray) -> Pace:
     for own in np.split(pairs, np.flatnonzero(np.diff(file[pairs])) + 1):
         if len(own) >= 20:
             found[file[own[0]]] = usual(own)
-    return Pace(*(np.array(part)[file] for part in zip(*found, strict=True)))
+    return SamplePeriod(*(np.array(part)[file] for part in zip(*found, strict=True)))
 
 
-def gaps(rows: Rows, schema: Schema, candidates: np.ndarray, usual: Pace, spec: LogsSpec, notes: Notes) -> np.ndarray:
+def gaps(
+    rows: Rows, schema: Schema, candidates: np.ndarray, usual: SamplePeriod, spec: LogsSpec, findings: Findings
+) -> np.ndarray:
     """For each row but the last, whether the next comes too late. Only `candidates` are looked at."""
     gap, period = np.diff(rows.time), duration(spec, "period", rows.time)
     longest = duration(spec, "max_gap", rows.time)
@@ -60,20 +62,20 @@ def gaps(rows: Rows, schema: Schema, candidates: np.ndarray, usual: Pace, spec: 
     late = candidates & (gap > limit * (1 + 1e-9))
     if len(found := np.flatnonzero(late)):
         first = found[0]
-        (notes.info if longest else notes.warning)(
+        (findings.info if longest else findings.warning)(
             "gaps",
             f"{schema.where(rows, first + 1)} comes {gap[first]:g} after the row before it, "
             f"where {usual.step[first]:g} "
             f"is usual. The episode is cut at {len(found):,} such gap{'s' * (len(found) > 1)} in "
-            f"{quoted(schema.layout.time[0])}; the longest is {gap[found].max():g}."
+            f"{quoted(schema.roles.time[0])}; the longest is {gap[found].max():g}."
             + " To go on across short ones, set [logs] max_gap."
             * (not longest),
         )
     if not period and (candidates & ~usual.even).sum() > 20:
         low, high = np.quantile(gap[some(candidates & ~usual.even)], [0.05, 0.95])
-        notes.warning(
+        findings.warning(
             "uneven_steps",
-            f"The steps in {quoted(schema.layout.time[0])} are uneven, mostly from {low:g} to {high:g}, but a policy "
+            f"The steps in {quoted(schema.roles.time[0])} are uneven, mostly from {low:g} to {high:g}, but a policy "
             "takes them to be alike. Set [logs] period to the time between decisions.",
         )
     return late

@@ -2,7 +2,7 @@
 
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.formats.table import spelling
-from wakeline.logs.tables.layout import known_state
+from wakeline.logs.tables.roles import known_state
 from wakeline_core.job import Job
 
 USUAL_NAMES = {

@@ -11,9 +11,9 @@ import tomlkit
 
 from wakeline.logs import Dataset
 from wakeline.online.tasks.matching import paired
-from wakeline.online.tasks.playing import Moves
 from wakeline.online.tasks.recording import joined, recorded
-from wakeline.online.tasks.world import Purpose, World
+from wakeline.online.tasks.runner import Moves
+from wakeline.online.tasks.task import Purpose, Task
 from wakeline.policies.files.reading import read_policy, require_same_columns
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder, write_atomically
@@ -58,11 +58,11 @@ def collect(
         require_same_columns(model.info, dataset, str(file))
         player = model.act
     moves = joined(recorded(simulator, dataset, player, Purpose.COLLECTION, episodes, job.train.seed, epsilon))
-    _write(folder / f"episodes.{form}", moves, simulator.world, job.train.seed, dataset)
+    _write(folder / f"episodes.{form}", moves, simulator.task, job.train.seed, dataset)
     return np.bincount(np.unique(moves.lane, return_inverse=True)[1], moves.reward).tolist()
 
 
-def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
+def with_demonstrations(job: Job, task: Task, folder: Path) -> Job:
     """The job with its demonstrations as its logs. They are named for all that decides them, and written once."""
     assert job.demonstrations and job.simulator
     asked = job.demonstrations
@@ -71,23 +71,23 @@ def with_demonstrations(job: Job, world: World, folder: Path) -> Job:
         include={"demonstrations": True, "actions": True, "train": {"seed"}, "simulator": True},
         exclude={"simulator": {"data", "validation_episodes", "test_episodes", "test_seed"}},
     )
-    digest = hashlib.sha256(repr([identity, world.sources]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr([identity, task.sources]).encode()).hexdigest()[:16]
     file = folder / "demonstrations" / digest / "episodes.npz"
     if not file.exists():
-        episodes = asked.episodes or world.usual_demonstrations
+        episodes = asked.episodes or task.usual_demonstrations
         logger.info("Recording %d episodes of the rule %s in %s.", episodes, asked.rule, file.parent)
-        _, dataset, simulator = paired(job, world=world)
-        games = recorded(simulator, dataset, asked.rule, Purpose.COLLECTION, episodes, job.train.seed, asked.epsilon)
-        _write(file, joined(games), world, job.train.seed, dataset)
+        _, dataset, simulator = paired(job, task=task)
+        runners = recorded(simulator, dataset, asked.rule, Purpose.COLLECTION, episodes, job.train.seed, asked.epsilon)
+        _write(file, joined(runners), task, job.train.seed, dataset)
     return job.model_copy(update={"logs": LogsSpec(path=str(file), time_limit=False), "demonstrations": None})
 
 
-def _write(file: Path, moves: Moves, world: World, seed: int, dataset: Dataset) -> None:
+def _write(file: Path, moves: Moves, task: Task, seed: int, dataset: Dataset) -> None:
     """With RLlib's names, and one trajectory for each agent."""
     first = np.flatnonzero(np.diff(moves.lane, prepend=-1))
     columns = {
-        "eps_id": np.char.add(f"{seed}-", (moves.lane // world.agents).astype(str)),
-        **({"agent_index": moves.lane % world.agents} if world.agents > 1 else {}),
+        "eps_id": np.char.add(f"{seed}-", (moves.lane // task.agents).astype(str)),
+        **({"agent_index": moves.lane % task.agents} if task.agents > 1 else {}),
         "t": np.arange(len(moves.lane)) - np.repeat(first, np.diff(first, append=len(moves.lane))),
         "obs": moves.state,
         "new_obs": moves.next_state,

@@ -10,7 +10,7 @@ from wakeline.logs.dataset import Transitions
 from wakeline.logs.tables.declarations import MOST_CHOICES
 from wakeline.online.tasks.recording import probed
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import World, open_world
+from wakeline.online.tasks.task import Task, open_task
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import Job
 from wakeline_core.job.logs import ActionSpec
@@ -19,23 +19,23 @@ from wakeline_core.job.online import SimulatorSpec
 MOST_OUTSIDE_SHARE = 0.05
 
 
-def matched(job: Job, dataset: Dataset | None = None, world: World | None = None) -> tuple[Job, Dataset, Simulator]:
+def matched(job: Job, dataset: Dataset | None = None, task: Task | None = None) -> tuple[Job, Dataset, Simulator]:
     """The job with its actions declared. With no logs, the dataset is a few episodes that set the scaling."""
-    job, found, simulator = paired(job, dataset, world)
+    job, found, simulator = paired(job, dataset, task)
     return job, found if job.has_logs else dataset or probed(found, simulator), simulator
 
 
-def paired(job: Job, dataset: Dataset | None = None, world: World | None = None) -> tuple[Job, Dataset, Simulator]:
+def paired(job: Job, dataset: Dataset | None = None, task: Task | None = None) -> tuple[Job, Dataset, Simulator]:
     """As `matched`, but nothing is played: with no logs, the dataset has only names and limits."""
     spec = job.simulator
     assert spec
-    world = world or open_world(spec)
-    space = world.actions
+    task = task or open_task(spec)
+    space = task.actions
     if isinstance(space, gym.spaces.Discrete) and int(space.n) > MOST_CHOICES:
         raise Refusal(f"The simulator has {space.n:,} discrete actions; at most {MOST_CHOICES:,} are allowed.")
     if undeclared := not job.actions:
-        values = _own_values(world) if isinstance(space, gym.spaces.Discrete) else None
-        job = job.model_copy(update={"actions": {world.action_name: ActionSpec(values=values)}})
+        values = _own_values(task) if isinstance(space, gym.spaces.Discrete) else None
+        job = job.model_copy(update={"actions": {task.action_name: ActionSpec(values=values)}})
     if job.discrete != isinstance(space, gym.spaces.Discrete):
         raise Refusal(
             f"The simulator takes {quoted(space)}, but [actions] declares {'values' if job.discrete else 'limits'}. "
@@ -45,38 +45,38 @@ def paired(job: Job, dataset: Dataset | None = None, world: World | None = None)
     if job.has_logs:
         dataset = dataset or read_logs(job)
         dataset.require_usable()
-        _require_same_states(dataset, world)
+        _require_same_states(dataset, task)
         if undeclared and isinstance(space, gym.spaces.Box):
-            dataset = _with_the_simulators_limits(dataset, _described(job, world), spec)
-        return job, dataset, _simulator(job, dataset, world)
-    described = _described(job, world)
-    return job, described, _simulator(job, described, world)
+            dataset = _with_the_simulators_limits(dataset, _described(job, task), spec)
+        return job, dataset, _simulator(job, dataset, task)
+    described = _described(job, task)
+    return job, described, _simulator(job, described, task)
 
 
-def require_supported(job: Job, world: World) -> None:
-    train, name = job.train, quoted(world.spec.environment)
-    if train.network == "recurrent" and not world.history:
+def require_supported(job: Job, task: Task) -> None:
+    train, name = job.train, quoted(task.spec.environment)
+    if train.network == "recurrent" and not task.history:
         raise Refusal(f"A recurrent network reads a history of several steps, and {name} gives none. Remove network.")
-    if train.teacher_weight and not world.teacher:
+    if train.teacher_weight and not task.teacher:
         raise Refusal(f"The simulator {name} has no teacher for online rounds. Remove [train] teacher_weight.")
-    if train.algorithm == "ppo" and job.online_rounds and world.agents > 1:
-        raise Refusal(f"PPO trains one agent in an episode, and {name} has {world.agents}. Use dqn, cql or bc.")
+    if train.algorithm == "ppo" and job.online_rounds and task.agents > 1:
+        raise Refusal(f"PPO trains one agent in an episode, and {name} has {task.agents}. Use dqn, cql or bc.")
 
 
-def _own_values(world: World) -> tuple[float, ...]:
-    space = world.actions
+def _own_values(task: Task) -> tuple[float, ...]:
+    space = task.actions
     assert isinstance(space, gym.spaces.Discrete)
-    return world.values or tuple(map(float, range(int(space.start), int(space.start) + int(space.n))))
+    return task.values or tuple(map(float, range(int(space.start), int(space.start) + int(space.n))))
 
 
-def _require_same_states(dataset: Dataset, world: World) -> None:
+def _require_same_states(dataset: Dataset, task: Task) -> None:
     names = dataset.state_names
-    if len(names) != world.states:
+    if len(names) != task.states:
         raise Refusal(
-            f"The simulator does not match the logs: it observes {world.states} numbers, and they have "
+            f"The simulator does not match the logs: it observes {task.states} numbers, and they have "
             f"{len(names)} states ({listed(names)}). Declare the simulator's states, in its order."
         )
-    low, high = world.observations.low.astype(float), world.observations.high.astype(float)
+    low, high = task.observations.low.astype(float), task.observations.high.astype(float)
     slack, state = np.nan_to_num(0.05 * (high - low), posinf=0) + 1e-6, dataset.transitions.state
     outside = ((state < low - slack) | (state > high + slack)).mean(axis=0)
     if outside[worst := outside.argmax()] > MOST_OUTSIDE_SHARE:
@@ -105,10 +105,10 @@ def _with_the_simulators_limits(logs: Dataset, own: Dataset, spec: SimulatorSpec
     return replace(logs, action_min=own.action_min, action_max=own.action_max)
 
 
-def _simulator(job: Job, dataset: Dataset, world: World) -> Simulator:
+def _simulator(job: Job, dataset: Dataset, task: Task) -> Simulator:
     assert job.simulator
-    space, rescale, names = world.actions, job.simulator.rescale_actions, dataset.action_names
-    plain = Simulator(world, np.ones(1), np.zeros(1))
+    space, rescale, names = task.actions, job.simulator.rescale_actions, dataset.action_names
+    plain = Simulator(task, np.ones(1), np.zeros(1))
     if len(names) != (width := int(np.prod(space.shape or ()))):
         raise Refusal(
             f"The simulator does not match the job: it takes {width} actions, and the job has {len(names)} "
@@ -116,7 +116,7 @@ def _simulator(job: Job, dataset: Dataset, world: World) -> Simulator:
         )
     if isinstance(space, gym.spaces.Discrete):
         assert dataset.choices is not None
-        declared, own = dataset.choices[:, 0].tolist(), _own_values(world)
+        declared, own = dataset.choices[:, 0].tolist(), _own_values(task)
         if len(declared) == len(own) and (rescale or declared == list(own)):
             return replace(plain, values=np.array([declared, own]))
         if rescale is False and set(declared) <= set(own):
@@ -150,9 +150,9 @@ def _simulator(job: Job, dataset: Dataset, world: World) -> Simulator:
     )
 
 
-def _described(job: Job, world: World) -> Dataset:
+def _described(job: Job, task: Task) -> Dataset:
     """A dataset with names and limits, and no transitions yet."""
-    space, specs, names = world.actions, list(job.actions.values()), list(job.actions)
+    space, specs, names = task.actions, list(job.actions.values()), list(job.actions)
     choices = None
     if isinstance(space, gym.spaces.Box):
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
@@ -169,7 +169,7 @@ def _described(job: Job, world: World) -> Dataset:
     else:
         choices = np.array(sorted(set(specs[0].values or ())))[:, None]
         low, high = choices[0], choices[-1]
-    states = ["obs"] if world.states == 1 else [f"obs[{index}]" for index in range(world.states)]
+    states = ["obs"] if task.states == 1 else [f"obs[{index}]" for index in range(task.states)]
     nothing, external = np.zeros(0), np.zeros(len(states), bool)
     return Dataset(
         Transitions(*[nothing] * 7), nothing, nothing, states, names, low, high, external, True, choices, 0, 0, 0, []

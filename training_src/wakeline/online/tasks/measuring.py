@@ -5,7 +5,7 @@ import numpy as np
 from wakeline.judge.statistics import group_means, mean_interval
 from wakeline.logs import Dataset
 from wakeline.online.tasks.simulator import Simulator, scores_of
-from wakeline.online.tasks.world import Exam, Purpose
+from wakeline.online.tasks.task import Purpose, TestResult
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Measured
 
@@ -14,8 +14,8 @@ LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1
 _TRY_IT = "The simulator is not the plant: try the policy on the plant under supervision, with the usual interlocks on."
 
 
-def summary(simulator: Simulator, exam: Exam) -> Measured:
-    returns = exam.returns
+def summary(simulator: Simulator, test: TestResult) -> Measured:
+    returns = test.returns
     means = _group_means(simulator, Purpose.TEST, returns)
     spread = mean_interval(means) if len(means) > 1 else None
     reach = spread.high - spread.estimate if spread else float(np.ptp(returns))
@@ -27,29 +27,31 @@ def summary(simulator: Simulator, exam: Exam) -> Measured:
         high=returns.mean() + reach,
         min_return=returns.min(),
         max_return=returns.max(),
-        figures=exam.figures,
+        figures=test.figures,
     )
 
 
-def against_the_logs(simulator: Simulator, actor: Actor, logs: Dataset | None) -> Exam:
-    games = list(simulator.play(actor, Purpose.TEST, simulator.spec.test_episodes))
+def against_the_logs(simulator: Simulator, actor: Actor, logs: Dataset | None) -> TestResult:
+    runners = list(simulator.play(actor, Purpose.TEST, simulator.spec.test_episodes))
     returns, steps, terminated = (
-        np.concatenate([getattr(game, part) for game in games]) for part in ("returns", "steps", "terminated")
+        np.concatenate([getattr(runner, part) for runner in runners]) for part in ("returns", "steps", "terminated")
     )
     said = f"The return was measured in the simulator: {returns.mean():.5g}, over {len(returns)} fresh episodes."
 
-    def cannot_tell(cause: str, why: str, next_step: str) -> Exam:
-        return Exam(Judgement(verdict="cannot_tell", cause=cause, reason=f"{said} {why}", next_step=next_step), returns)
+    def cannot_tell(cause: str, why: str, next_step: str) -> TestResult:
+        return TestResult(
+            Judgement(verdict="cannot_tell", cause=cause, reason=f"{said} {why}", next_step=next_step), returns
+        )
 
     if not logs:
         return cannot_tell("no_logs", "There is no logged controller to compare it with.", _TRY_IT)
     if len(logs.returns) < FEWEST_EPISODES:
         why = f"The log has too few episodes ({len(logs.returns)}) to compare it with."
         return cannot_tell("too_few_episodes", why, f"Log at least {FEWEST_EPISODES} episodes.")
-    if lengths := _other_lengths(logs, steps, terminated, simulator.world.step_limit):
+    if lengths := _other_lengths(logs, steps, terminated, simulator.task.step_limit):
         next_step = "Set [simulator] max_episode_steps to the logged length, and run wakeline evaluate."
         return cannot_tell("episodes_differ", f"The logged returns are not comparable: {lengths}.", next_step)
-    return Exam(_judged(mean_interval(returns, logs.returns), said, "the logged controller"), returns)
+    return TestResult(_judged(mean_interval(returns, logs.returns), said, "the logged controller"), returns)
 
 
 def measure_against(simulator: Simulator, actor: Actor, rival: Actor) -> Judgement:
@@ -63,7 +65,7 @@ def measure_against(simulator: Simulator, actor: Actor, rival: Actor) -> Judgeme
 
 
 def _group_means(simulator: Simulator, purpose: Purpose, values: np.ndarray) -> np.ndarray:
-    return group_means(values, simulator.world.groups(purpose, len(values)))
+    return group_means(values, simulator.task.groups(purpose, len(values)))
 
 
 def _judged(gain: Gain, said: str, rival: str) -> Judgement:

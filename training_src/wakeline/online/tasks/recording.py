@@ -8,9 +8,9 @@ import numpy as np
 
 from wakeline.logs import Dataset
 from wakeline.logs.dataset import Transitions
-from wakeline.online.tasks.playing import Moves, Playing
-from wakeline.online.tasks.simulator import Games, Simulator
-from wakeline.online.tasks.world import Purpose
+from wakeline.online.tasks.runner import EpisodeRunner, Moves
+from wakeline.online.tasks.simulator import Runners, Simulator
+from wakeline.online.tasks.task import Purpose
 from wakeline_core.policy import Actor
 
 FEWEST_PROBE_EPISODES = 4
@@ -24,7 +24,7 @@ def recorded(
     episodes: int,
     seed: int = 0,
     epsilon: float = 0.0,
-) -> Games:
+) -> Runners:
     """A `player` that is text names a rule. With none, or with the chance `epsilon`, an action is random."""
     random, choices = np.random.default_rng(seed), described.choices
 
@@ -33,14 +33,14 @@ def recorded(
             return choices[random.integers(len(choices), size=count)]
         return random.uniform(described.action_min, described.action_max, (count, len(described.action_names)))
 
-    def choose(playing: Playing) -> np.ndarray:
+    def choose(runner: EpisodeRunner) -> np.ndarray:
         if not player:
-            return any_actions(len(playing.states))
+            return any_actions(len(runner.states))
         if isinstance(player, str):
             assert choices is not None
-            actions = choices[simulator.choices_for(playing.advice, random)]
+            actions = choices[simulator.choices_for(runner.advice, random)]
         else:
-            actions = player(playing.states).clip(described.action_min, described.action_max)
+            actions = player(runner.states).clip(described.action_min, described.action_max)
         if not epsilon:
             return actions
         return np.where(random.random((len(actions), 1)) < epsilon, any_actions(len(actions)), actions)
@@ -48,25 +48,26 @@ def recorded(
     return simulator.drive(choose, purpose, episodes, seed, True, player if isinstance(player, str) else None)
 
 
-def joined(games: Iterable[Playing]) -> Moves:
-    """Lane by lane, with the lanes numbered on through the games."""
+def joined(runners: Iterable[EpisodeRunner]) -> Moves:
+    """Lane by lane, with the lanes numbered on through the batches."""
     parts = [
-        (moves := game.trajectories())._replace(lane=moves.lane + game.numbers.start * game.agents) for game in games
+        (moves := runner.trajectories())._replace(lane=moves.lane + runner.numbers.start * runner.agents)
+        for runner in runners
     ]
     return Moves(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def probed(described: Dataset, simulator: Simulator) -> Dataset:
     """With a few episodes, to set the scaling. They are the same for every seed, so that trials share it."""
-    world, games = simulator.world.for_probing(), []
+    task, runners = simulator.task.for_probing(), []
     with closing(
-        recorded(replace(simulator, world=world), described, world.probe_rule, Purpose.PROBE, world.probe_steps)
+        recorded(replace(simulator, task=task), described, task.probe_rule, Purpose.PROBE, task.probe_steps)
     ) as played:
-        for game in played:
-            games.append(game)
-            if sum(g.steps.sum() for g in games) >= world.probe_steps and game.numbers.stop >= FEWEST_PROBE_EPISODES:
+        for runner in played:
+            runners.append(runner)
+            if sum(g.steps.sum() for g in runners) >= task.probe_steps and runner.numbers.stop >= FEWEST_PROBE_EPISODES:
                 break
-    moves = joined(games)
+    moves = joined(runners)
     episode = np.unique(moves.lane, return_inverse=True)[1]
     transitions = Transitions(
         state=moves.state.astype(float),

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from wakeline.compute.networks import Layers, split_encoder
 from wakeline.compute.recurrent import Encoder
 from wakeline.compute.scaling import Scaling
-from wakeline.logs.episodes.marks import MARKS_KEY, NO_MARKS, encoded
+from wakeline.logs.episodes.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encoded
 from wakeline.policies.learners.cql import LOG_STD_MAX, LOG_STD_MIN
 from wakeline.policies.learners.population import Weights
 from wakeline_core import __version__
@@ -124,7 +124,9 @@ def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: s
     return op("ReduceMax", scores, axes=[1])
 
 
-def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.ndarray = NO_MARKS) -> bytes:
+def policy_onnx(
+    weights: Weights, scaling: Scaling, info: PolicyInfo, fingerprints: np.ndarray = NO_FINGERPRINTS
+) -> bytes:
     graph = _Graph()
     op, constant = graph.op, graph.constant
     centred = op("Sub", "state", constant("state_mean", scaling.state_mean))
@@ -152,7 +154,8 @@ def policy_onnx(weights: Weights, scaling: Scaling, info: PolicyInfo, marks: np.
     )
     temperature = repr(weights.log_temperature.item())
     helper.set_model_props(
-        model, {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature, MARKS_KEY: encoded(marks)}
+        model,
+        {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature, FINGERPRINTS_KEY: encoded(fingerprints)},
     )
     return model.SerializeToString()
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from wakeline.compute.networks import Layers, split_encoder
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.compute.scaling import Scaling
-from wakeline.compute.transition_table import Replay
+from wakeline.compute.transition_table import TransitionTable
 from wakeline.logs.dataset import Dataset
 from wakeline.policies.files.export import TRAINING_KEY
 from wakeline.policies.files.reading import read_policy, require_same_columns
@@ -91,7 +91,7 @@ class SavedModel:
                 f"hidden_units = {units}, or start cold."
             )
 
-    def in_units_of(self, scaling: Scaling, replay: Replay) -> Start:
+    def in_units_of(self, scaling: Scaling, transitions: TransitionTable) -> Start:
         """Networks that give the same actions and values, in the log's units, under the new scaling."""
         old, (actor, critics, log_temperature) = self.units, self.weights
         # An old input is `gain * new input + shift`.
@@ -104,7 +104,7 @@ class SavedModel:
             action_gain = torch.where(movable, reach / old["action_reach"], 1.0)
             action_shift = torch.where(movable, (middle - old["action_middle"]) / old["action_reach"], 0.0)
             if ((action_gain - 1).abs() + action_shift.abs()).max() > 1e-5:
-                actor = _with_new_limits(actor, action_gain.float(), action_shift.float(), replay)
+                actor = _with_new_limits(actor, action_gain.float(), action_shift.float(), transitions)
             gain, shift = torch.cat([gain, action_gain]), torch.cat([shift, action_shift])
 
         def with_new_values(layers: Layers) -> Layers:
@@ -127,12 +127,12 @@ def _with_new_inputs(layers: Layers, gain: Tensor, shift: Tensor) -> Layers:
     return [(gain[:, None] * weight).float(), (bias + shift[None] @ weight.double()).float(), *rest]
 
 
-def _with_new_limits(actor: Layers, gain: Tensor, shift: Tensor, replay: Replay) -> Layers:
+def _with_new_limits(actor: Layers, gain: Tensor, shift: Tensor, transitions: TransitionTable) -> Layers:
     """tanh does not commute with a change of limits, so a copy of the actor learns to imitate the old one."""
     optimiser, generator = FlatAdam(actor, torch.device("cpu")), torch.Generator().manual_seed(0)
     for update in range(_IMITATION_UPDATES):
         optimiser.rates.fill_(3e-3 * min((update + 1) / 50, 1 - update / _IMITATION_UPDATES))
-        state = replay.sample(256, generator).state[None]
+        state = transitions.sample(256, generator).state[None]
         wanted = ((act(actor, state) - shift) / gain).clamp(-1, 1)
         optimiser.minimise((act(optimiser.parameters, state) - wanted).square().mean())
     return [layer.detach() for layer in optimiser.parameters]

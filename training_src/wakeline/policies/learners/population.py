@@ -19,7 +19,7 @@ from wakeline.compute.networks import Layers, flatten, forward, initial_layers, 
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.compute.precision import chosen_precision, computing_in
 from wakeline.compute.recurrent import History, initial_encoder
-from wakeline.compute.transition_table import Batch, Replay
+from wakeline.compute.transition_table import Batch, TransitionTable
 
 INITIAL_TEMPERATURE = 0.2
 MULTIPLIER_LEARNING_RATE = 1e-3
@@ -166,12 +166,12 @@ class Learner(ABC):
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
         """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
 
-    def update(self, replay: Replay) -> Metrics:
+    def update(self, transitions: TransitionTable) -> Metrics:
         """One gradient step for every member, with no host sync."""
         if not self._rates_are_held:
             self._slow_actor(self.optimiser.steps)
         with computing_in(self.precision):
-            loss, metrics = self.losses(replay.sample(self.config.batch_size, self.generator), self.generator)
+            loss, metrics = self.losses(transitions.sample(self.config.batch_size, self.generator), self.generator)
             self.optimiser.minimise(loss.sum())
         if self.config.target_every:  # A share of 0 or 1 is exact, and needs no branch.
             self._targets.lerp_(self.optimiser.values, (self.optimiser.steps % self.config.target_every == 0).float())
@@ -188,11 +188,11 @@ class Learner(ABC):
         self._rates_are_held = True
         return self.optimiser.rates.clone()
 
-    def captured_update(self, replay: Replay) -> Captured[tuple[list[str], Tensor]]:
+    def captured_update(self, transitions: TransitionTable) -> Captured[tuple[list[str], Tensor]]:
         """`update`, fast. It gives the metrics' names, and their values as [metrics, members]."""
 
         def step() -> tuple[list[str], Tensor]:
-            metrics = self.update(replay)
+            metrics = self.update(transitions)
             return list(metrics), torch.stack([value.detach() for value in metrics.values()])
 
         return Captured(step, self.device, [self.generator])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wakeline.logs.notes import Notes, rows_are
+from wakeline.logs.findings import Findings, rows_are
 from wakeline.simulators.execution import lean
 from wakeline.simulators.execution.clock import DAY
 from wakeline.simulators.execution.market import Bars, date_of, require_small_enough
@@ -17,28 +17,28 @@ LEAST_PRICE, MOST_PRICE_FACTOR = 1e-30, 3
 
 def read_bars(files: Files) -> Bars:
     records = files.read("bars", ("close", "volume"), ("open", "high", "low", "vwap"))
-    location, notes = files.locations["bars"], files.notes
+    location, findings = files.locations["bars"], files.findings
     values = records.values
     ranged = ~np.isposinf(values["high"]) & ~np.isposinf(values["low"])
     _fill_absent_columns(values)
-    rows = np.flatnonzero(_usable(records, notes))
+    rows = np.flatnonzero(_usable(records, findings))
     if not len(rows):
-        cause = notes.findings[-1].message if notes.findings else "None has any volume."
+        cause = findings.entries[-1].message if findings.entries else "None has any volume."
         raise Refusal(f"No bar at {location} can be used. {cause}")
     minute = (values["time"][rows] % DAY // 60).astype(int)
     declared = files.arguments.session or (lean.SESSION if records.only_lean else None)
-    session = session_for(minute, values["volume"][rows], declared, location, notes)
+    session = session_for(minute, values["volume"][rows], declared, location, findings)
     inside = np.isin(minute, session)
     rows, minute = rows[inside], np.searchsorted(session, minute[inside])
-    values["vwap"] = _fill_prices(records, rows, ranged, notes)
+    values["vwap"] = _fill_prices(records, rows, ranged, findings)
     bars = _arranged(records, rows, minute, session, location)
     if (traded := np.count_nonzero(bars.volume) / bars.volume.size) < 1:
         message = f"{bars.volume.size - np.count_nonzero(bars.volume):,} of the sessions' {bars.volume.size:,} minutes "
         message += "have no bar or no volume. Nothing trades in them."
         if traded < 0.5:
-            notes.warning("idle_minutes", f"{message} Check [simulator.arguments] session, and the bars' length.")
+            findings.warning("idle_minutes", f"{message} Check [simulator.arguments] session, and the bars' length.")
         else:
-            notes.info("idle_minutes", message)
+            findings.info("idle_minutes", message)
     return bars
 
 
@@ -58,7 +58,7 @@ def _fill_absent_columns(values: dict[str, np.ndarray]) -> None:
         values[name] = np.where(np.isposinf(values[name]), extreme(values["open"], close), values[name])
 
 
-def _usable(records: Records, notes: Notes) -> np.ndarray:
+def _usable(records: Records, findings: Findings) -> np.ndarray:
     values = records.values
     tests = [
         ("time", "a date and time", np.isfinite(values["time"])),
@@ -81,7 +81,7 @@ def _usable(records: Records, notes: Notes) -> np.ndarray:
     def keep(name: str, wanted: str, sound: np.ndarray) -> None:
         if len(bad := np.flatnonzero(usable & ~sound)):
             fault = f"{records.fault(bad[0], name, wanted)} {rows_are(len(bad))} left out for this."
-            notes.warning("bad_bars", f"{fault} Correct them to keep them.")
+            findings.warning("bad_bars", f"{fault} Correct them to keep them.")
         usable[~sound] = False
 
     for test in tests:
@@ -108,7 +108,7 @@ def _spikes(values: dict[str, np.ndarray], usable: np.ndarray) -> np.ndarray:
     return spikes
 
 
-def _fill_prices(records: Records, rows: np.ndarray, ranged: np.ndarray, notes: Notes) -> np.ndarray:
+def _fill_prices(records: Records, rows: np.ndarray, ranged: np.ndarray, findings: Findings) -> np.ndarray:
     """The bar's VWAP; or else the mean of its high, low and close."""
     high, low, close, vwap = (records.values[name] for name in ("high", "low", "close", "vwap"))
     slack = np.full(len(close), RANGE_SLACK)
@@ -120,7 +120,9 @@ def _fill_prices(records: Records, rows: np.ndarray, ranged: np.ndarray, notes: 
     if odd[rows].any():
         fault = records.fault(rows[odd[rows].argmax()], "vwap", "that one bar's, between its low and high")
         odd |= odd[rows].mean() > MOST_ODD_SHARE  # A running VWAP would sell at prices that are past.
-        notes.warning("odd_vwap", f"{fault} {odd[rows].sum():,} bars trade at the mean of high, low and close instead.")
+        findings.warning(
+            "odd_vwap", f"{fault} {odd[rows].sum():,} bars trade at the mean of high, low and close instead."
+        )
     return np.where(odd | np.isnan(vwap), close + ((high - close) + (low - close)) / 3, vwap)
 
 

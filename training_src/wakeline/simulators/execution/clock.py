@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.formats.timestamps import holds_timestamps, is_time_of_day, zones_in
-from wakeline.logs.notes import Notes
 from wakeline_core.errors import Refusal, quoted
 
 DAY = 86_400
@@ -19,8 +19,8 @@ _EPOCH_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2100: narrow enough to tell seconds f
 
 
 class Clock:
-    def __init__(self, time_zone: str | None, notes: Notes) -> None:
-        self._time_zone, self._notes = time_zone, notes
+    def __init__(self, time_zone: str | None, findings: Findings) -> None:
+        self._time_zone, self._findings = time_zone, findings
 
     def column(self, table: SqlTable, name: str) -> Column:
         """How to read it: as a count, as a time in UTC, or as it is written."""
@@ -56,12 +56,12 @@ class Clock:
         if not (seconds % DAY > 0).any():  # Dates alone are the same in every zone.
             return seconds.copy()
         if not self._time_zone:
-            if not any(finding.kind == "times_in_utc" for finding in self._notes.findings):
+            if not any(finding.kind == "times_in_utc" for finding in self._findings.entries):
                 message = (
                     f"The times in {file} are in UTC, in which a session can shift with summer time or cross "
                     'midnight. Set [simulator.arguments] time_zone to the exchange\'s, as in "America/New_York".'
                 )
-                self._notes.warning("times_in_utc", message)
+                self._findings.warning("times_in_utc", message)
             return seconds.copy()
         seconds = np.where((seconds > 0) & (seconds < _EPOCH_SECONDS[1]), seconds, np.nan)
         quarters, place = np.unique(np.nan_to_num(seconds) // 900, return_inverse=True)

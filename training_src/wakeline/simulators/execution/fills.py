@@ -16,7 +16,7 @@ MOST_STRAY_SHARE, ROUNDING = 0.1, 0.01
 def with_fills(orders: Orders, files: Files, market: Market) -> Orders:
     """A fill belongs to the orders of its symbol, day and side that are open, and is shared among them by size."""
     records, row, side, quantity = read_trades(files, "fills", "quantity", market, "time")
-    location, notes = files.locations["fills"], files.notes
+    location, findings = files.locations["fills"], files.findings
     interval = _minutes(records, files, market) // market.interval
     keys, group = np.unique(2 * orders.row + (orders.side == SELL), return_inverse=True)
     first, end = market.decisions_in(orders.window)
@@ -31,7 +31,7 @@ def with_fills(orders: Orders, files: Files, market: Market) -> Orders:
         message = f"{records.where(stray[0])} is a fill of no order that is open and has bars.{more_rows(len(stray))}"
         if len(stray) == len(own):
             raise Refusal(f"{message} Check the symbols, times and sides at {location} against the orders.")
-        notes.warning("fills_without_orders", f"{message} Such fills are left out.")
+        findings.warning("fills_without_orders", f"{message} Such fills are left out.")
     np.add.at(filled, (own[own >= 0], interval[own >= 0]), quantity[own >= 0])
     share = filled.sum(axis=1) / np.bincount(group, orders.amount)
     if len(over := np.flatnonzero(share > 1 + ROUNDING)):
@@ -42,10 +42,10 @@ def with_fills(orders: Orders, files: Files, market: Market) -> Orders:
     done = (claims * np.divide(filled, claimed, out=filled, where=claimed > 0)[group]).cumsum(axis=1)
     traded = done[:, -1] > 0
     if unfilled := int((~traded).sum()):
-        notes.warning("orders_without_fills", f"{unfilled:,} orders have no logged fill, and are left out.")
+        findings.warning("orders_without_fills", f"{unfilled:,} orders have no logged fill, and are left out.")
     if partial := int((traded & (share[group] < 1 - ROUNDING)).sum()):
-        notes.warning("partial_fills", f"{partial:,} orders were filled in part, and are cut to what was filled.")
-    notes.info("fills", f"{(own >= 0).sum():,} fills belong to {traded.sum():,} orders.")
+        findings.warning("partial_fills", f"{partial:,} orders were filled in part, and are cut to what was filled.")
+    findings.info("fills", f"{(own >= 0).sum():,} fills belong to {traded.sum():,} orders.")
     done = done[traded]
     return orders.take(traded)._replace(amount=done[:, -1], logged=1 - done / done[:, -1:])
 
@@ -59,5 +59,5 @@ def _minutes(records: Records, files: Files, market: Market) -> np.ndarray:
         message = f"{records.where(outside[0])} is a fill outside the session.{more_rows(len(outside))}"
         if len(outside) > MOST_STRAY_SHARE * len(place):
             raise Refusal(f"{message} Write the times on the bars' clock, or with their offset from UTC.")
-        files.notes.warning("fills_outside_the_session", f"{message} Such fills count in the nearest interval.")
+        files.findings.warning("fills_outside_the_session", f"{message} Such fills count in the nearest interval.")
     return place

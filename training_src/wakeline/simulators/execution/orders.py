@@ -58,10 +58,10 @@ def read_orders(files: Files, market: Market) -> Orders:
         message += more_rows(len(lost))
         if len(lost) == len(row):
             raise Refusal(f"{message} No order is left. Check the symbols, dates and times against those of the bars.")
-        files.notes.warning("orders_without_bars", f"{message} Such orders are left out of every figure.")
+        files.findings.warning("orders_without_bars", f"{message} Such orders are left out of every figure.")
     if len(long := np.flatnonzero(np.isfinite(end) & (end >= midnight + DAY))):
         message = f"{records.where(long[0])} ends on a later day.{more_rows(len(long))}"
-        files.notes.warning("long_orders", f"{message} Such orders are traded on their first day alone.")
+        files.findings.warning("long_orders", f"{message} Such orders are traded on their first day alone.")
     orders = Orders(row, side, amount, window, np.zeros((len(row), 0))).take(~untraded)
     return orders.take(np.lexsort([orders.amount, *orders.window.T, orders.side, orders.row]))
 
@@ -96,11 +96,11 @@ def read_trades(
     files: Files, key: str, size: str, market: Market, dated_by: str, *optional: str
 ) -> tuple[Records, np.ndarray, np.ndarray, np.ndarray]:
     """Of orders or fills: each record's row in the market or -1, its side and its size."""
-    records, location, notes = files.read(key, (size,), ("side", *optional)), files.locations[key], files.notes
+    records, location, findings = files.read(key, (size,), ("side", *optional)), files.locations[key], files.findings
     other = np.isnan(records.values["time"]) & ~np.isfinite(records.values["side"])  # Units, or totals.
     if other.any() and not other.all():
         message = f"{records.where(int(other.argmax()))} has no date and no side, and is left out."
-        notes.warning("damaged_rows", message + more_rows(int(other.sum())))
+        findings.warning("damaged_rows", message + more_rows(int(other.sum())))
         records.keep(~other)
     values, amount = records.values, records.values[size]
     if (unsaid := np.isposinf(values["side"])).any() and not (amount[unsaid] < 0).any():

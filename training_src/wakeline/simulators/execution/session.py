@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wakeline.logs.notes import Notes
+from wakeline.logs.findings import Findings
 from wakeline_core.errors import Refusal
 from wakeline_core.job.tasks import session_minutes
 
@@ -11,7 +11,7 @@ LEAST_VOLUME_SHARE = 0.1  # Of the mean minute's. Out of hours there is far less
 
 
 def session_for(
-    minute: np.ndarray, volume: np.ndarray, declared: tuple[str, ...] | None, location: str, notes: Notes
+    minute: np.ndarray, volume: np.ndarray, declared: tuple[str, ...] | None, location: str, findings: Findings
 ) -> np.ndarray:
     """From each bar's minute of the day and its volume."""
     totals = np.bincount(minute, volume, minlength=24 * 60 + 1)
@@ -27,14 +27,14 @@ def session_for(
         left_out = f"{(~inside).sum():,} bars lie outside the session, and are left out."
         if not declared:
             advice = f"By the volume, it is {spans(session)}. Set [simulator.arguments] session to the exchange's."
-            notes.warning("outside_the_session", f"{left_out} {advice}")
+            findings.warning("outside_the_session", f"{left_out} {advice}")
         elif totals[session[-1] + 1] and not totals[session[0]]:
             advice = (
                 'None is at its first minute. If times mark a bar\'s end, set [simulator.arguments] bar_time = "end".'
             )
-            notes.warning("outside_the_session", f"{left_out} {advice}")
+            findings.warning("outside_the_session", f"{left_out} {advice}")
         else:
-            notes.info("outside_the_session", left_out)
+            findings.info("outside_the_session", left_out)
     return session
 
 

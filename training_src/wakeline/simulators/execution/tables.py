@@ -8,15 +8,15 @@ from pathlib import PurePath
 
 import numpy as np
 
+from wakeline.logs.findings import Findings
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.opener import opened
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, is_bad, loosely, require_few_enough_values, spelling
 from wakeline.logs.formats.timestamps import holds_timestamps
-from wakeline.logs.notes import Notes
 from wakeline.simulators.execution import clock, lean
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job.dialect import FileSpelling
+from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.job.tasks import ExecutionArguments
 from wakeline_core.result import LogFileDigest
@@ -97,7 +97,7 @@ class Files:
     """Those of `[simulator.data]`, and what reading them has found."""
 
     def __init__(self, locations: Mapping[str, str], arguments: ExecutionArguments) -> None:
-        self.locations, self.arguments, self.notes = locations, arguments, Notes()
+        self.locations, self.arguments, self.findings = locations, arguments, Findings()
         self.sources: dict[str, list[LogFileDigest]] = {}
         self.declared = {str(part): name for part, name in arguments.columns.items()}
         self.unfound = dict(self.declared)
@@ -118,13 +118,13 @@ class _Reading:
     def __init__(self, files: Files, key: str, needed: Sequence[str], optional: Sequence[str]) -> None:
         self._files, self._key, self._needed = files, key, needed
         self._parts = ["symbol", "date", "time", *needed, *optional]
-        self._clock = clock.Clock(files.arguments.time_zone, files.notes)
+        self._clock = clock.Clock(files.arguments.time_zone, files.findings)
         self._symbols: dict[str, int] = {}
         self._read: list[tuple[Part, Cells, dict[str, Column]]] = []
 
     def records(self) -> Records:
         location, arguments = self._files.locations[self._key], self._files.arguments
-        spec = LogsSpec(path=location, **arguments.model_dump(include=set(FileSpelling.model_fields)))
+        spec = LogsSpec(path=location, **arguments.model_dump(include=set(Dialect.model_fields)))
         wanted = [self._files.declared.get(part, part) for part in self._parts]
         parts, size = [], 0
         with opened(spec, wanted) as (sources, opener):
@@ -191,16 +191,16 @@ class _Reading:
         return part
 
     def _say_what_is_read(self, table: SqlTable, names: Mapping[str, str]) -> None:
-        notes = self._files.notes
+        findings = self._files.findings
         if others := [f"{part} from {quoted(name)}" for part, name in names.items() if loosely(name) != part]:
-            notes.info("columns", f"The {self._key} take their {', '.join(others)}.")
+            findings.info("columns", f"The {self._key} take their {', '.join(others)}.")
         for name, cells in table.sample().items() if self._key == "orders" and "time" not in names else ():
             if name not in names.values() and ":" in "".join(cells) and holds_timestamps(cells):
                 message = (
                     f"{table.name}: {quoted(name)} holds times, and is not read, so orders trade from the open. That "
                     'flatters any that were placed later. If it is their start, set columns = { time = "..." }.'
                 )
-                notes.warning("unused_times", message)
+                findings.warning("unused_times", message)
 
     def _column(self, table: Table, part: str) -> str | None:
         bare = {name.strip("$<>"): name for name in table.columns}  # As Qlib and MetaStock write them.

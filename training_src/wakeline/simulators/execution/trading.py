@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.tasks.world import Game, Purpose, Turn
+from wakeline.online.tasks.task import Purpose, TimeStep, VectorEnv
 from wakeline.simulators.execution.market import BAR_FEATURES, Market
 from wakeline.simulators.execution.orders import Orders
 from wakeline_core.job.tasks import ExecutionArguments
@@ -44,7 +44,7 @@ def trade(
     return Interval(requested, cap, np.minimum(requested, cap))
 
 
-class Trading(Game):
+class Trading(VectorEnv):
     def __init__(
         self,
         market: Market,
@@ -56,15 +56,15 @@ class Trading(Game):
         self._market, self._rules, self._orders_for, self._planner = market, rules, orders_for, planner
         self._width = (market.observed_bars * BAR_FEATURES + OWN_FEATURES) * observe
 
-    def begin(self, purpose: Purpose, seed: int, numbers: range) -> Turn:
+    def begin(self, purpose: Purpose, seed: int, numbers: range) -> TimeStep:
         self._orders, count, decisions = self._orders_for(purpose, seed, numbers), len(numbers), self._market.decisions
         self._plan = self._planner(self._orders) if self._planner else None
         self._decision, self._lanes = 0, np.arange(count)
         self._left, self._paid, self._length = np.ones(count), np.zeros(count), np.zeros(count)
         self._history = np.zeros((count, 2 * decisions, self._width), np.float32)
-        return self._turn(np.zeros(count), np.zeros(count, bool))
+        return self._time_step(np.zeros(count), np.zeros(count, bool))
 
-    def step(self, actions: np.ndarray) -> Turn:
+    def step(self, actions: np.ndarray) -> TimeStep:
         market, lanes, decision = self._market, self._lanes, self._decision
         orders, held = self._orders.take(lanes), self._left[lanes]
         filled = trade(market, self._rules, orders, decision, actions[:, 0], held).filled
@@ -77,13 +77,13 @@ class Trading(Game):
         ended = (left == 0) | (market.last_minute[orders.row] < self._decision * market.interval)
         if self._rules.reward == "sparse":
             ratio = (self._paid[lanes] / (1 - left).clip(DUST) / market.twap[orders.row]).clip(DUST) ** orders.side
-            return self._turn(ended * (np.digitize(ratio, [1 - DUST, 1.1]) - 1.0), ended)
+            return self._time_step(ended * (np.digitize(ratio, [1 - DUST, 1.1]) - 1.0), ended)
         # What the cap leaves unfilled counts as traded at the last price, all in one minute.
         unfilled = ended * left
         paid += unfilled * market.last_price[orders.row]
         advantage = orders.side * BASIS_POINTS * self._gain(orders.row, decision, paid, held, left - unfilled)
         crowding = np.einsum("om,om->o", filled, filled) + unfilled**2
-        return self._turn((advantage - self._rules.penalty * crowding) / REWARD_UNIT, ended)
+        return self._time_step((advantage - self._rules.penalty * crowding) / REWARD_UNIT, ended)
 
     def _gain(self, row: np.ndarray, decision: int, paid: np.ndarray, held: np.ndarray, left: np.ndarray) -> np.ndarray:
         """Of a sell, as a fraction."""
@@ -93,7 +93,7 @@ class Trading(Game):
             return worth / market.opening[row]
         return paid / (market.twap if self._rules.reward == "twap" else market.vwap)[row] - (held - left)
 
-    def _turn(self, reward: np.ndarray, ended: np.ndarray) -> Turn:
+    def _time_step(self, reward: np.ndarray, ended: np.ndarray) -> TimeStep:
         """A state is the steps so far, the latest last, behind zeros. It holds no bar of the future."""
         market, lanes, decision = self._market, self._lanes, self._decision
         left, now = self._left[lanes], min(decision, market.decisions - 1)
@@ -108,7 +108,7 @@ class Trading(Game):
         state = self._history[lanes, decision : decision + market.decisions].reshape(len(lanes), -1)
         advice = self._plan(now, lanes, left)[:, None] if self._plan else None
         self._lanes = lanes[~ended]
-        return Turn(lanes, state, reward, ended, np.zeros(len(lanes), bool), advice)
+        return TimeStep(lanes, state, reward, ended, np.zeros(len(lanes), bool), advice)
 
     def figures(self) -> dict[str, np.ndarray]:
         market, (row, side, *_), filled = self._market, self._orders, 1 - self._left

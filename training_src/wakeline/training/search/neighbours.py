@@ -2,15 +2,15 @@
 
 from torch.quasirandom import SobolEngine
 
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline_core.job import Job
 
 REACH = 3  # A neighbour's setting is at most this many times larger or smaller.
 
 
-def population_around(job: Job) -> list[Outcome]:
+def population_around(job: Job) -> list[CandidateState]:
     """First the `[train]` values. The others vary only what `[tune]` searches, and keep to its ranges."""
-    first = Outcome.untrained(job, 0, job.train.algorithm, {})
+    first = CandidateState.untrained(job, 0, job.train.algorithm, {})
     given = first.candidate.settings
     spans = {}
     for name, span in job.tune.ranges.items():
@@ -24,4 +24,4 @@ def population_around(job: Job) -> list[Outcome]:
         {name: low * (high / low) ** share for (name, (low, high)), share in zip(spans.items(), point, strict=True)}
         for point in points
     ]
-    return [first, *(Outcome.untrained(job, n, job.train.algorithm, own) for n, own in enumerate(settings, 1))]
+    return [first, *(CandidateState.untrained(job, n, job.train.algorithm, own) for n, own in enumerate(settings, 1))]

@@ -20,9 +20,9 @@ from wakeline.training.inputs import Inputs, announce
 from wakeline.training.population import population_size
 from wakeline.training.problem import Problem, prepare
 from wakeline.training.results import write_training
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
+from wakeline.training.search.halving import SearchTask, SuccessiveHalving
 from wakeline.training.search.process_pool import ProcessPool
-from wakeline.training.search.schedule import Schedule, Task
 from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Finding, Result
@@ -79,8 +79,8 @@ def search(
     started: float,
     on_progress: Callable[[float], None] = lambda share: None,
     ray: str | None = None,
-) -> tuple[list[Outcome], Evidence]:
-    closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.replay.states, 12)
+) -> tuple[list[CandidateState], Evidence]:
+    closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.transitions.states, 12)
     closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), MOST_STEPS_WITH_ENDS)
     deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
 
@@ -117,24 +117,24 @@ class _Dispatcher:
     started: float
     deadline: float
 
-    def run(self, pool: Pool, population: int, on_progress: Callable[[float], None]) -> list[Outcome]:
+    def run(self, pool: Pool, population: int, on_progress: Callable[[float], None]) -> list[CandidateState]:
         logger.info("Training %s on %s.", ", ".join(self.job.algorithms), pool.where)
-        schedule = Schedule(self.job, population)
+        halving = SuccessiveHalving(self.job, population)
         # Given a count, results are taken in the order they were asked for, so that the clock has no say
         # in what is tried next. A longer queue then keeps the cores busy.
         in_order = self.job.tune.candidates is not None
-        running: dict[Future[bytes], Task] = {}
+        running: dict[Future[bytes], SearchTask] = {}
         finished, shown = 0, 0.0
         while True:
-            while len(running) < pool.count * (1 + in_order) and (task := self._next(schedule)):
+            while len(running) < pool.count * (1 + in_order) and (task := self._next(halving)):
                 running[pool.submit(pickle.dumps(task))] = task
             overdue = time.monotonic() > self.deadline + pool.overtime
-            if not running or (overdue and any(outcome.weights for outcome in schedule.outcomes)):
-                return [outcome for outcome in schedule.outcomes if outcome.candidate.updates]
+            if not running or (overdue and any(outcome.weights for outcome in halving.outcomes)):
+                return [outcome for outcome in halving.outcomes if outcome.candidate.updates]
             pool.check()
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
                 outcomes = pickle.loads(future.result())
-                schedule.report(running.pop(future), outcomes)
+                halving.report(running.pop(future), outcomes)
                 finished += len(outcomes)
                 logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
             # Promotions add about two thirds to the count of trainings.
@@ -144,12 +144,12 @@ class _Dispatcher:
     def _time_spent(self) -> float:
         return (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-3)
 
-    def _next(self, schedule: Schedule) -> Task | None:
-        if len(schedule.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in schedule.outcomes):
-            return schedule.next_task()  # However short the time, there is a policy, and cloning beside it.
+    def _next(self, halving: SuccessiveHalving) -> SearchTask | None:
+        if len(halving.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in halving.outcomes):
+            return halving.next_task()  # However short the time, there is a policy, and cloning beside it.
         if time.monotonic() > self.deadline - 1:
             return None
-        return schedule.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
+        return halving.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
 
 
 def _describe(candidates: list[Candidate]) -> str:

@@ -17,7 +17,7 @@ _SECONDS_PER_ROLLOUT_STEP = 5e-4  # For one member; a guess, until an assessment
 def perform(job: Job, problem: Problem, pickled_task: bytes, seconds_left: Callable[[], float]) -> bytes:
     """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
     task = pickle.loads(pickled_task)
-    batched = 1 if problem.replay.table.is_cuda else len(task.outcomes)
+    batched = 1 if problem.transitions.table.is_cuda else len(task.outcomes)
     assessing_takes = batched * len(problem.simulation.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
 
     def out_of_time() -> bool:

@@ -31,44 +31,44 @@ def seed_for(purpose: Purpose, *numbers: int) -> int:
     return int(np.random.SeedSequence([purpose, *numbers]).generate_state(1)[0] >> 1)
 
 
-class Turn(NamedTuple):
+class TimeStep(NamedTuple):
     """The lanes that have ended or must now act. A lane is one agent of one episode: `episode * agents + agent`."""
 
     lane: np.ndarray
     state: np.ndarray
-    reward: np.ndarray  # Since the lane's last turn.
+    reward: np.ndarray  # Since the lane's last time step.
     terminated: np.ndarray
     truncated: np.ndarray
-    advice: np.ndarray | None = None  # What the game's rule would do, if it has one.
+    advice: np.ndarray | None = None  # What the environment's rule would do, if it has one.
 
 
-class Game(ABC):
+class VectorEnv(ABC):
     """Episodes that are stepped together, in the simulator's own units. It is over when no lane must act."""
 
     @abstractmethod
-    def begin(self, purpose: Purpose, seed: int, numbers: range) -> Turn:
+    def begin(self, purpose: Purpose, seed: int, numbers: range) -> TimeStep:
         """The same arguments give the same episodes."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Turn:
-        """One row for each lane of the last turn that has not ended."""
+    def step(self, actions: np.ndarray) -> TimeStep:
+        """One row for each lane of the last time step that has not ended."""
 
     def figures(self) -> dict[str, np.ndarray]:
         """The task's own measures of each episode, once all are over."""
         return {}
 
-    def close(self) -> None:  # noqa: B027 - most games hold nothing
+    def close(self) -> None:  # noqa: B027 - most environments hold nothing
         pass
 
 
-class Examinee(NamedTuple):
+class TestedPolicy(NamedTuple):
     act: Actor
     chances: Actor | None = None  # Of each discrete choice, for a policy that has them.
     lineage: Lineage | None = None
 
 
 @dataclass(frozen=True)
-class Exam:
+class TestResult:
     """The one test of a finished policy."""
 
     judgement: Judgement
@@ -79,7 +79,7 @@ class Exam:
     draw: Callable[[], dict[str, object]] = dict  # What else the template shows.
 
 
-class World(ABC):
+class Task(ABC):
     observations: gym.spaces.Box  # Flat.
     actions: gym.spaces.Box | gym.spaces.Discrete
     values: tuple[float, ...] | None = None  # What discrete actions are, in rising order.
@@ -100,11 +100,11 @@ class World(ABC):
         self.spec = spec
 
     @abstractmethod
-    def open(self, rule: str | None = None, observe: bool = True) -> Game:
-        """The game's turns carry the `rule`'s advice. Without `observe`, their states may be empty."""
+    def open(self, rule: str | None = None, observe: bool = True) -> VectorEnv:
+        """The environment's time steps carry the `rule`'s advice. Without `observe`, their states may be empty."""
 
     @abstractmethod
-    def examine(self, simulator: "Simulator", policy: Examinee, logs: Dataset | None) -> Exam: ...
+    def run_test(self, simulator: "Simulator", policy: TestedPolicy, logs: Dataset | None) -> TestResult: ...
 
     @property
     def states(self) -> int:
@@ -134,7 +134,7 @@ class World(ABC):
             if theirs.get(key, value) != value
         ]
 
-    def for_probing(self) -> "World":
+    def for_probing(self) -> "Task":
         return self
 
     def episodes(self, purpose: Purpose, asked: int) -> int:
@@ -145,7 +145,7 @@ class World(ABC):
         """Episodes of one group share their luck."""
         return np.arange(count)
 
-    # RLlib copies its settings, and sends them to its workers, many times over. A world may be gigabytes.
+    # RLlib copies its settings, and sends them to its workers, many times over. A task may be gigabytes.
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
@@ -153,12 +153,12 @@ class World(ABC):
         return _reopened, (self.spec.model_dump_json(), repr(self.sources))
 
 
-def open_world(spec: SimulatorSpec) -> World:
-    name = spec.task.world if spec.task else "wakeline.online.tasks.gym_world:GymWorld"
+def open_task(spec: SimulatorSpec) -> Task:
+    name = spec.task_spec.implementation if spec.task_spec else "wakeline.online.tasks.gym_task:GymTask"
     try:
         kind = pkgutil.resolve_name(name)
     except ModuleNotFoundError:
-        if not (spec.task and (extra := spec.task.extra)):
+        if not (spec.task_spec and (extra := spec.task_spec.extra)):
             raise
         raise Refusal(
             f"The {spec.environment} simulator needs the {extra} extra, in an environment of its own. In a clone of "
@@ -168,8 +168,8 @@ def open_world(spec: SimulatorSpec) -> World:
 
 
 @functools.lru_cache(maxsize=1)
-def _reopened(spec: str, sources: str) -> World:
-    world = open_world(SimulatorSpec.model_validate_json(spec))
-    if repr(world.sources) != sources:  # It would split its dates elsewhere, and train on those that validate.
+def _reopened(spec: str, sources: str) -> Task:
+    task = open_task(SimulatorSpec.model_validate_json(spec))
+    if repr(task.sources) != sources:  # It would split its dates elsewhere, and train on those that validate.
         raise Refusal("The files of [simulator.data] changed while the job was starting. Run it again.")
-    return world
+    return task

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.judge.statistics import mean_interval
-from wakeline.online.tasks.playing import Moves, Playing
+from wakeline.online.tasks.runner import EpisodeRunner, Moves
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import Exam, Examinee, Purpose
+from wakeline.online.tasks.task import Purpose, TestedPolicy, TestResult
 from wakeline.simulators.railway import charts, trees
 from wakeline.simulators.railway.dispatching import Dispatching
 from wakeline.simulators.railway.network import DO_NOTHING, STOP, Journeys
@@ -28,7 +28,7 @@ class _Driven(NamedTuple):
         return np.array([own.arrived.mean() for own in self.maps])
 
 
-def examined(simulator: Simulator, policy: Examinee, depth: int) -> Exam:
+def tested(simulator: Simulator, policy: TestedPolicy, depth: int) -> TestResult:
     count = simulator.spec.test_episodes
     ours = _driven(simulator.play(policy.act, Purpose.TEST, count))
     rules = {
@@ -49,7 +49,7 @@ def examined(simulator: Simulator, policy: Examinee, depth: int) -> Exam:
         figures |= {f"{rule}_margin_{end}": points / 100 for end, points in margin}
     share = figures["share_of_expert"] = ours.arrivals.sum() / expert.arrivals.sum() if expert.arrivals.any() else None
     figures |= _imitation(simulator, policy, expert.moves, depth)
-    return Exam(
+    return TestResult(
         _judged(ours.arrivals, share, margins),
         ours.arrivals,
         figures,
@@ -58,19 +58,19 @@ def examined(simulator: Simulator, policy: Examinee, depth: int) -> Exam:
     )
 
 
-def _driven(games: Iterable[Playing]) -> _Driven:
+def _driven(runners: Iterable[EpisodeRunner]) -> _Driven:
     driven = _Driven([], [])
-    for playing in games:
-        assert isinstance(playing.game, Dispatching)
-        driven.maps.extend(playing.game.journeys())
-        driven.moves.extend(playing.record)
+    for runner in runners:
+        assert isinstance(runner.env, Dispatching)
+        driven.maps.extend(runner.env.journeys())
+        driven.moves.extend(runner.record)
     return driven
 
 
-def _imitation(simulator: Simulator, policy: Examinee, moves: list[Moves], depth: int) -> dict[str, float | None]:
+def _imitation(simulator: Simulator, policy: TestedPolicy, moves: list[Moves], depth: int) -> dict[str, float | None]:
     """In the expert's own states. Most of its moves are forced, so the plain accuracy flatters."""
     states, taught = np.concatenate([own.state for own in moves]), np.concatenate([own.action for own in moves])
-    chosen, loss = simulator.for_the_world(policy.act(states)), None
+    chosen, loss = simulator.for_the_task(policy.act(states)), None
     if policy.chances:
         chances = policy.chances(states)[np.arange(len(states)), simulator.choices_for(taught)]
         loss = -np.log(chances.clip(1e-12)).mean()

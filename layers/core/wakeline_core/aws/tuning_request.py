@@ -207,7 +207,7 @@ def _job_from_settings(settings: Settings) -> Job:
 
 
 def _require_in_the_image(job: Job, settings: Settings, origin: str) -> None:
-    task = job.simulator and job.simulator.task
+    task = job.simulator and job.simulator.task_spec
     if task and task.extra and not (settings.image or settings.is_local):
         raise Refusal(
             f"{origin}: this simulator needs the {task.extra} extra, which cannot be installed in SageMaker's image. "

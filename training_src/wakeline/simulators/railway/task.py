@@ -5,16 +5,16 @@ import numpy as np
 
 from wakeline.logs import Dataset
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import Exam, Examinee, Game, World
+from wakeline.online.tasks.task import Task, TestedPolicy, TestResult, VectorEnv
 from wakeline.simulators.railway import trees
 from wakeline.simulators.railway.dispatching import Dispatching
-from wakeline.simulators.railway.exam import examined
 from wakeline.simulators.railway.network import ACTIONS
+from wakeline.simulators.railway.testing import tested
 from wakeline_core.job.online import SimulatorSpec
 from wakeline_core.job.tasks import RailwayArguments
 
 
-class Railway(World):
+class Railway(Task):
     actions, probe_rule = gym.spaces.Discrete(len(ACTIONS)), "expert"
     state_arguments = ("prediction_steps",)
 
@@ -26,8 +26,8 @@ class Railway(World):
         self.observations = gym.spaces.Box(0, np.inf, (trees.nodes(arguments.tree_depth) * trees.FEATURES,))
         self.step_limit = 8 * (20 + arguments.width + arguments.height)  # The timetable ends a run sooner.
 
-    def open(self, rule: str | None = None, observe: bool = True) -> Game:
+    def open(self, rule: str | None = None, observe: bool = True) -> VectorEnv:
         return Dispatching(self.arguments, rule, observe)
 
-    def examine(self, simulator: Simulator, policy: Examinee, logs: Dataset | None) -> Exam:
-        return examined(simulator, policy, self.arguments.tree_depth)
+    def run_test(self, simulator: Simulator, policy: TestedPolicy, logs: Dataset | None) -> TestResult:
+        return tested(simulator, policy, self.arguments.tree_depth)

@@ -6,7 +6,7 @@ import numpy as np
 from wakeline.logs import Dataset
 from wakeline.logs.formats.table import MOST_ELEMENTS
 from wakeline.online.tasks.simulator import Simulator
-from wakeline.online.tasks.world import Exam, Examinee, Game, Purpose, World
+from wakeline.online.tasks.task import Purpose, Task, TestedPolicy, TestResult, VectorEnv
 from wakeline.simulators.execution.bars import described, read_bars
 from wakeline.simulators.execution.fills import with_fills
 from wakeline.simulators.execution.generated import generated
@@ -20,7 +20,7 @@ from wakeline_core.job.online import SimulatorSpec
 from wakeline_core.job.tasks import ExecutionArguments
 
 
-class Execution(World):
+class Execution(Task):
     actions, values, action_name = gym.spaces.Discrete(len(SHARES)), SHARES, "share"
     teacher, probe_rule, probe_steps = "hindsight", "twap", 20_000
     state_arguments = ("decision_minutes", "observed_bars")
@@ -32,13 +32,15 @@ class Execution(World):
         files = Files(spec.data, arguments)
         bars = generated(arguments.generate) if arguments.generate else read_bars(files)
         self._shape_states(len(bars.minutes), arguments)
-        market, notes = Market(bars, arguments.decision_minutes, arguments.observed_bars), files.notes
+        market, findings = Market(bars, arguments.decision_minutes, arguments.observed_bars), files.findings
         orders = read_orders(files, market) if "orders" in spec.data else made_orders(market, arguments.order_size)
         if "fills" in spec.data:
             orders = with_fills(orders, files, market)
         files.require_declared_columns()
         if timed := np.count_nonzero((orders.window != market.window[0]).any(axis=1)):
-            notes.info("timed_orders", f"{timed:,} orders trade only within their own times, and are measured there.")
+            findings.info(
+                "timed_orders", f"{timed:,} orders trade only within their own times, and are measured there."
+            )
             windows, row = np.unique(np.column_stack([orders.row, orders.window]), axis=0, return_inverse=True)
             market, orders = market.narrowed(bars, windows[:, 0], windows[:, 1:]), orders._replace(row=row.ravel())
         self.market = market
@@ -46,13 +48,13 @@ class Execution(World):
         self.usual_demonstrations = len(self.splits.training.row)
         self._schedules = Schedules(market, arguments, self.splits.training)
 
-        notes.info("market", f"The {'generated ' * bool(arguments.generate)}market has {described(bars)}.")
+        findings.info("market", f"The {'generated ' * bool(arguments.generate)}market has {described(bars)}.")
         parts = (
             f"{len(own.row):,} for {name} from {date_of(market.day[own.row].min())}"
             for name, own in self.splits._asdict().items()
         )
-        notes.info("orders", f"The orders are split by date: {', '.join(parts)}.")
-        self.findings, self.sources = notes.findings, files.sources
+        findings.info("orders", f"The orders are split by date: {', '.join(parts)}.")
+        self.findings, self.sources = findings.entries, files.sources
         # The days of all real symbols share their luck, so files count as one market.
         self._name = arguments.generate.model_dump_json() if arguments.generate else "real"
         self.seen_until = {self._name: date_of(market.day[self.splits.validation.row].max())}
@@ -68,7 +70,7 @@ class Execution(World):
         self.observations = gym.spaces.Box(-np.inf, np.inf, (states,))
         self.history = (self.step_limit, bars, BAR_FEATURES, OWN_FEATURES) if self.step_limit > 1 else None
 
-    def open(self, rule: str | None = None, observe: bool = True) -> Game:
+    def open(self, rule: str | None = None, observe: bool = True) -> VectorEnv:
         planner = self._schedules.planner(rule) if rule else None
         return Trading(self.market, self.arguments, self.orders_for, planner, observe)
 
@@ -92,8 +94,8 @@ class Execution(World):
     def groups(self, purpose: Purpose, count: int) -> np.ndarray:
         return self.market.day[self._orders(purpose).row[:count]]
 
-    def examine(self, simulator: Simulator, policy: Examinee, logs: Dataset | None) -> Exam:
-        from wakeline.simulators.execution.exam import examined  # PPO's workers draw no charts.
+    def run_test(self, simulator: Simulator, policy: TestedPolicy, logs: Dataset | None) -> TestResult:
+        from wakeline.simulators.execution.testing import tested  # PPO's workers draw no charts.
 
         seen_until = policy.lineage.seen_until.get(self._name) if policy.lineage else None
-        return examined(simulator, policy.act, self.market, self.arguments, self.splits.test, seen_until)
+        return tested(simulator, policy.act, self.market, self.arguments, self.splits.test, seen_until)

@@ -1,10 +1,10 @@
-"""One game from its beginning to its end: whose turn it is, what each lane has earned, and the steps it took."""
+"""One batch of episodes from beginning to end: which lanes must act, what each has earned, and the steps it took."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.online.tasks.world import Game, Purpose, Turn, World
+from wakeline.online.tasks.task import Purpose, Task, TimeStep, VectorEnv
 
 
 class Moves(NamedTuple):
@@ -20,20 +20,20 @@ class Moves(NamedTuple):
     advice: np.ndarray
 
 
-class Playing:
+class EpisodeRunner:
     waiting: np.ndarray  # The lanes that must act,
     states: np.ndarray  # what they see,
-    advice: np.ndarray  # and what the game's rule would do.
+    advice: np.ndarray  # and what the environment's rule would do.
 
-    def __init__(self, world: World, game: Game, purpose: Purpose, seed: int, numbers: range) -> None:
-        self.game, self.numbers, self.agents = game, numbers, world.agents
-        lanes, turn = len(numbers) * world.agents, game.begin(purpose, seed, numbers)
+    def __init__(self, task: Task, env: VectorEnv, purpose: Purpose, seed: int, numbers: range) -> None:
+        self.env, self.numbers, self.agents = env, numbers, task.agents
+        lanes, time_step = len(numbers) * task.agents, env.begin(purpose, seed, numbers)
         self.totals, self.steps, self.terminated = np.zeros(lanes), np.zeros(lanes, int), np.zeros(lanes, bool)
         self.record: list[Moves] = []
-        self._state = np.zeros((lanes, turn.state.shape[1]), np.float32)
-        self._advice = np.zeros((lanes, 0 if turn.advice is None else turn.advice.shape[1]))
+        self._state = np.zeros((lanes, time_step.state.shape[1]), np.float32)
+        self._advice = np.zeros((lanes, 0 if time_step.advice is None else time_step.advice.shape[1]))
         self._action: np.ndarray | None = None
-        self._take(turn)
+        self._take(time_step)
 
     @property
     def over(self) -> bool:
@@ -45,24 +45,24 @@ class Playing:
         return self.totals.reshape(-1, self.agents).mean(axis=1)
 
     def step(self, actions: np.ndarray, noted: np.ndarray) -> Moves:
-        """The game gets `actions`. The moves hold `noted`, the same in the caller's units."""
+        """The environment gets `actions`. The moves hold `noted`, the same in the caller's units."""
         if self._action is None:
             self._action = np.zeros((len(self.totals), noted.shape[1]), noted.dtype)
         self._action[self.waiting] = noted
         self.steps[self.waiting] += 1
-        turn = self.game.step(actions)
-        lane = turn.lane
+        time_step = self.env.step(actions)
+        lane = time_step.lane
         moves = Moves(
             lane,
             self._state[lane],
             self._action[lane],
-            turn.reward,
-            turn.state,
-            turn.terminated,
-            turn.truncated,
+            time_step.reward,
+            time_step.state,
+            time_step.terminated,
+            time_step.truncated,
             self._advice[lane],
         )
-        self._take(turn)
+        self._take(time_step)
         has_acted = self.steps[lane] > 0
         return moves if has_acted.all() else Moves(*(part[has_acted] for part in moves))
 
@@ -72,10 +72,10 @@ class Playing:
         order = np.argsort(moves.lane, kind="stable")
         return Moves(*(part[order] for part in moves))
 
-    def _take(self, turn: Turn) -> None:
-        lane, goes_on = turn.lane, ~(turn.terminated | turn.truncated)
-        self.totals[lane] += turn.reward
-        self.terminated[lane], self._state[lane] = turn.terminated, turn.state
-        self.waiting, self.states = lane[goes_on], turn.state[goes_on]
-        if turn.advice is not None:
-            self._advice[lane], self.advice = turn.advice, turn.advice[goes_on]
+    def _take(self, time_step: TimeStep) -> None:
+        lane, goes_on = time_step.lane, ~(time_step.terminated | time_step.truncated)
+        self.totals[lane] += time_step.reward
+        self.terminated[lane], self._state[lane] = time_step.terminated, time_step.state
+        self.waiting, self.states = lane[goes_on], time_step.state[goes_on]
+        if time_step.advice is not None:
+            self._advice[lane], self.advice = time_step.advice, time_step.advice[goes_on]

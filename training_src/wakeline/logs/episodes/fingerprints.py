@@ -1,4 +1,4 @@
-"""Marks by which a policy's training episodes are known again in a later, longer log."""
+"""Fingerprints by which a policy's training episodes are known again in a later, longer log."""
 
 import base64
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from wakeline.logs.dataset import Transitions
 
-MARKS_KEY = "wakeline.trained_on"  # In the ONNX file's metadata.
-NO_MARKS = np.zeros(0, np.uint64)
+FINGERPRINTS_KEY = "wakeline.trained_on"  # In the ONNX file's metadata.
+NO_FINGERPRINTS = np.zeros(0, np.uint64)
 _EVERY = 25
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -33,23 +33,23 @@ def _occurs_once(hashes: np.ndarray) -> np.ndarray:
     return counts[which] == 1
 
 
-def marks_of(data: Transitions, stretch: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Of each trained stretch's first and last rows, and some between. What recurs, such as idling, marks nothing."""
+def fingerprints_of(data: Transitions, segment: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Of each trained segment's first and last rows, and some between. What recurs, such as idling, gives none."""
     own, window = _hashes(data)
-    edge = np.diff(stretch, prepend=-1, append=-1) != 0
+    edge = np.diff(segment, prepend=-1, append=-1) != 0
     chosen = trained & (edge[:-1] | edge[1:] | (np.arange(len(data)) % _EVERY == 0))
     return np.unique(np.where(_occurs_once(own), own, window)[chosen & _occurs_once(window)])
 
 
-def marked_rows(data: Transitions, stretch: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """The rows of every stretch that holds a mark."""
-    if not len(marks):
+def fingerprinted_rows(data: Transitions, segment: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
+    """The rows of every segment that holds a fingerprint."""
+    if not len(fingerprints):
         return np.zeros(len(data), bool)
-    return np.isin(stretch, stretch[np.isin(_hashes(data), marks).any(axis=0)])
+    return np.isin(segment, segment[np.isin(_hashes(data), fingerprints).any(axis=0)])
 
 
-def encoded(marks: np.ndarray) -> str:
-    return base64.b64encode(marks.astype("<u8").tobytes()).decode()
+def encoded(fingerprints: np.ndarray) -> str:
+    return base64.b64encode(fingerprints.astype("<u8").tobytes()).decode()
 
 
 def decoded(text: str) -> np.ndarray:

@@ -6,9 +6,9 @@ import time
 import numpy as np
 
 from wakeline.judge.statistics import grouped_interval
-from wakeline.online.tasks.playing import Playing
+from wakeline.online.tasks.runner import EpisodeRunner
 from wakeline.online.tasks.simulator import Scores, Simulator, scores_of
-from wakeline.online.tasks.world import Exam, Purpose
+from wakeline.online.tasks.task import Purpose, TestResult
 from wakeline.simulators.execution import charts, ledgers
 from wakeline.simulators.execution.market import Market, date_of
 from wakeline.simulators.execution.orders import BUY, HELD_OUT_SHARE, SELL, Orders
@@ -28,15 +28,15 @@ RIVALS = {
 }
 
 
-def examined(
+def tested(
     simulator: Simulator,
     actor: Actor,
     market: Market,
     arguments: ExecutionArguments,
     test: Orders,
     seen_until: str | None,
-) -> Exam:
-    count = simulator.world.episodes(Purpose.TEST, simulator.spec.test_episodes)
+) -> TestResult:
+    count = simulator.task.episodes(Purpose.TEST, simulator.spec.test_episodes)
     orders, started = test.take(slice(count)), time.perf_counter()
     ours, shares = _played(simulator, actor, count, market.decisions)
     rate, day = count / (time.perf_counter() - started), market.day[orders.row]
@@ -80,7 +80,7 @@ def examined(
         )
     elif arguments.generate:
         judgement.next_step = "This market is made up, and says nothing about a real one. Run the job on real bars."
-    return Exam(
+    return TestResult(
         judgement,
         ours.returns,
         _headline(ours),
@@ -103,9 +103,9 @@ def _played(simulator: Simulator, actor: Actor, count: int, decisions: int) -> t
     """Also the share that the policy chose for each order at each decision."""
     shares, decision = np.zeros((count, decisions)), np.zeros(count, int)
 
-    def choose(playing: Playing) -> np.ndarray:
-        actions, orders = actor(playing.states), playing.numbers.start + playing.waiting
-        shares[orders, decision[orders]] = simulator.for_the_world(actions)[:, 0]
+    def choose(runner: EpisodeRunner) -> np.ndarray:
+        actions, orders = actor(runner.states), runner.numbers.start + runner.waiting
+        shares[orders, decision[orders]] = simulator.for_the_task(actions)[:, 0]
         decision[orders] += 1
         return actions
 

@@ -7,8 +7,8 @@ from wakeline_core.result import Finding, LogFileDigest
 
 
 @dataclass
-class Notes:
-    findings: list[Finding] = field(default_factory=list)
+class Findings:
+    entries: list[Finding] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # By the finding's kind.
     sources: list[LogFileDigest] = field(default_factory=list)
 
@@ -22,7 +22,7 @@ class Notes:
         self._add(Finding(severity="fatal", message=message, kind=kind), 0)
 
     def _add(self, finding: Finding, dropped: int) -> None:
-        self.findings.append(finding)
+        self.entries.append(finding)
         if dropped:
             self.dropped[finding.kind or ""] += int(dropped)
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wakeline.logs.formats.table import Cells, Column, Kind
-from wakeline.logs.tables.layout import Layout
+from wakeline.logs.tables.roles import ColumnRoles
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # So that episode 1's agent 2 is not episode 2's agent 1.
 
 
 @dataclass
-class Teams:
+class Agents:
     _episode_of: dict[int, int] = field(default_factory=dict)  # By a trajectory's label.
 
-    def split(self, cells: Cells, layout: Layout) -> None:
+    def split(self, cells: Cells, roles: ColumnRoles) -> None:
         """Turn a file's episode labels into those of trajectories, and take out its agent column."""
-        if not (layout.episode and layout.agent):
+        if not (roles.episode and roles.agent):
             return
-        agent, episode = cells.arrays.pop(Column(layout.agent, Kind.LABEL)), Column(layout.episode, Kind.LABEL)
+        agent, episode = cells.arrays.pop(Column(roles.agent, Kind.LABEL)), Column(roles.episode, Kind.LABEL)
         whole = cells.arrays[episode]
         cells.arrays[episode] = np.where((whole == 0) | (agent == 0), 0, whole * _MIXER + agent).astype(np.uint64)
         labels, first = np.unique(cells.arrays[episode], return_index=True)

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline.training.search.space import Space
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate
@@ -20,8 +20,8 @@ FEWEST_CANDIDATES_TO_REFINE = 8
 
 
 @dataclass(frozen=True)
-class Task:
-    outcomes: list[Outcome]  # Of one algorithm, at one stage.
+class SearchTask:
+    outcomes: list[CandidateState]  # Of one algorithm, at one stage.
     stage: int
     iterations: int  # To have trained in all, at its end.
 
@@ -30,10 +30,10 @@ class Task:
         return self.outcomes[0].candidate.refined_from is not None
 
 
-class Schedule:
+class SuccessiveHalving:
     def __init__(self, job: Job, population: int) -> None:
         self._job, self._population = job, population
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[CandidateState] = []
         self._room = job.tune.candidates or math.inf
         refines = job.tune.refine and not job.discrete and job.tune.objective == "estimated_return"
         # The stages whose leader is still to be refined. A count has room for one of them.
@@ -49,7 +49,7 @@ class Schedule:
         self._started: list[set[int]] = [set() for _ in self.iterations]
         self._later_rounds = 0
 
-    def next_task(self, closing: bool = False, hurried: bool = False) -> Task | None:
+    def next_task(self, closing: bool = False, hurried: bool = False) -> SearchTask | None:
         """When the time is `closing`, a new candidate could not catch up, so only leaders go on.
 
         When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
@@ -63,7 +63,7 @@ class Schedule:
                 return task
         return self._promotion(share=PROMOTED_SHARE) or self._exploration()
 
-    def report(self, task: Task, outcomes: list[Outcome]) -> None:
+    def report(self, task: SearchTask, outcomes: list[CandidateState]) -> None:
         for outcome in outcomes:
             candidate, score = outcome.candidate, outcome.score(self._job.tune.objective)
             self.outcomes[candidate.id] = outcome
@@ -73,7 +73,7 @@ class Schedule:
             if task.stage == 0:
                 self._spaces[candidate.algorithm].tell(candidate.id, score)
 
-    def _refinement(self, hurried: bool) -> Task | None:
+    def _refinement(self, hurried: bool) -> SearchTask | None:
         """Of the best that is not yet refined: once every learner has had a turn, then at each later stage."""
         if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
             return None
@@ -88,12 +88,12 @@ class Schedule:
         parent = max(fit, key=lambda outcome: outcome.score("estimated_return"))
         kept = parent.candidate.model_dump(include={"algorithm", "settings", "status"})
         candidate = Candidate(**kept, id=len(self.outcomes), refined_from=parent.candidate.id, updates=0)
-        self.outcomes.append(Outcome(candidate))
-        return Task([Outcome(candidate, parent.weights)], stage, iterations=0)
+        self.outcomes.append(CandidateState(candidate))
+        return SearchTask([CandidateState(candidate, parent.weights)], stage, iterations=0)
 
-    def _new(self, algorithm: str) -> Task | None:
+    def _new(self, algorithm: str) -> SearchTask | None:
         space = self._spaces[algorithm]
-        made: list[Outcome] = []
+        made: list[CandidateState] = []
         # A small count is shared out, so that each learner gets some of it.
         waiting = [name for name in {algorithm, *self._opening} if not self._spaces[name].exhausted]
         size = (
@@ -102,12 +102,14 @@ class Schedule:
             else self._population
         )
         while len(made) < size and self._room and not space.exhausted:
-            made.append(Outcome.untrained(self._job, len(self.outcomes), algorithm, space.ask(len(self.outcomes))))
+            made.append(
+                CandidateState.untrained(self._job, len(self.outcomes), algorithm, space.ask(len(self.outcomes)))
+            )
             self.outcomes.append(made[-1])
             self._room -= 1
         return self._task(made, 0) if made else None
 
-    def _exploration(self) -> Task | None:
+    def _exploration(self) -> SearchTask | None:
         """New candidates: every other time for the leading learner, else for the one least tried."""
         open_ = [name for name, space in self._spaces.items() if not space.exhausted]
         if not open_ or not self._room:
@@ -119,7 +121,7 @@ class Schedule:
             return self._new(max(own, key=lambda outcome: outcome.score(self._job.tune.objective)).candidate.algorithm)
         return self._new(min(open_, key=lambda name: tried[name]))
 
-    def _promotion(self, share: float) -> Task | None:
+    def _promotion(self, share: float) -> SearchTask | None:
         for stage in reversed(range(len(self.iterations) - 1)):
             scores = self._scores[stage]
             ranked = sorted((number for number in scores if scores[number] > -math.inf), key=lambda n: -scores[n])
@@ -137,6 +139,6 @@ class Schedule:
                 return self._task(alike[: self._population], stage + 1)
         return None
 
-    def _task(self, outcomes: list[Outcome], stage: int) -> Task:
+    def _task(self, outcomes: list[CandidateState], stage: int) -> SearchTask:
         self._started[stage].update(outcome.candidate.id for outcome in outcomes)
-        return Task(outcomes, stage, self.iterations[stage])
+        return SearchTask(outcomes, stage, self.iterations[stage])

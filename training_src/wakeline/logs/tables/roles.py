@@ -10,7 +10,7 @@ from wakeline_core.job.logs import LogsSpec
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     states: tuple[str, ...]
     actions: tuple[str, ...]
     reward: Expression
@@ -58,7 +58,7 @@ def time_columns(logs: LogsSpec) -> tuple[str, ...]:
     return (logs.time,) if isinstance(logs.time, str) else logs.time or ()
 
 
-def find_layout(job: Job, table: Table, columns: list[str]) -> Layout:
+def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
     """`columns` are the table's, or the tags that stand for them."""
     logs = job.logs
 
@@ -92,7 +92,7 @@ def find_layout(job: Job, table: Table, columns: list[str]) -> Layout:
     episode = logs.episode or known("eps_id", "episode_id")
     if logs.agent and not episode:
         raise Refusal("[logs] agent tells apart the agents of an episode. Name the episode's column in [logs] episode.")
-    layout = Layout(
+    roles = ColumnRoles(
         states=states,
         next_states=logs.next_states or (tuple(own_next) if all(own_next) and not logs.period else ()),
         actions=actions,
@@ -112,9 +112,9 @@ def find_layout(job: Job, table: Table, columns: list[str]) -> Layout:
         state_labels=state_labels,
         action_labels=action_labels,
     )
-    if layout.reward.looks_ahead and logs.reward_row == "next":
+    if roles.reward.looks_ahead and logs.reward_row == "next":
         raise Refusal('The reward uses next(), and reward_row = "next" would look a row further on. Use one of them.')
-    return layout
+    return roles
 
 
 def _require_declared(job: Job, table: Table, columns: list[str]) -> None:

@@ -11,15 +11,15 @@ from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.training.problem import on_device
 from wakeline.training.results import exported, pick, training_result, write_files
-from wakeline.training.run import Outcome
+from wakeline.training.run import CandidateState
 from wakeline_core.policy import Policy
 from wakeline_core.result import STOP_REASONS, Result
 
 logger = logging.getLogger(__name__)
 
 
-class WithSimulator:
-    def __init__(self, inputs: SimulatedInputs, population: list[Outcome], board: Path) -> None:
+class OnlineTrainer:
+    def __init__(self, inputs: SimulatedInputs, population: list[CandidateState], board: Path) -> None:
         if saved := population[0].state:
             inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
         self.inputs, job = inputs, inputs.job
