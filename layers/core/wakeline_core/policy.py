@@ -13,6 +13,7 @@ from wakeline_core.errors import Refusal, listed
 
 POLICY_FILE = "policy.onnx"
 METADATA_KEY = "wakeline"
+WIDEST_MEMORY = 16_384
 
 # States [rows, states] to actions [rows, actions].
 Actor = Callable[[np.ndarray], np.ndarray]
@@ -41,6 +42,8 @@ class PolicyInfo(BaseModel):
     state_min: list[float] = []  # The range of each state in the log.
     state_max: list[float] = []
     lineage: Lineage | None = None
+    has_memory: bool = False  # It takes `last_action` and `memory`, and `states` holds no history.
+    max_change: dict[str, float] = {}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], origin: object) -> Self:
@@ -53,7 +56,7 @@ class PolicyInfo(BaseModel):
 
 
 class OnnxPolicy:
-    """Anyone's ONNX model that takes `state` and gives `action`."""
+    """Anyone's ONNX model that takes `state` and gives `action`, with or without a memory."""
 
     def __init__(self, content: bytes, origin: object) -> None:
         import onnxruntime  # The launcher's layers do not have it.
@@ -67,26 +70,40 @@ class OnnxPolicy:
             raise Refusal(
                 f"{origin} is not an ONNX model that runs ({_gist(error)}). Give one file that holds its own weights."
             ) from None
-        self._origin, self.metadata = origin, self._session.get_modelmeta().custom_metadata_map
-        inputs, self.outputs = (
-            [item.name for item in items] for items in (self._session.get_inputs(), self._session.get_outputs())
-        )
-        if inputs != ["state"] or "action" not in self.outputs:
+        self.origin, self.metadata = origin, self._session.get_modelmeta().custom_metadata_map
+        inputs = {item.name: item.shape for item in self._session.get_inputs()}
+        self.outputs = [item.name for item in self._session.get_outputs()]
+        self.has_memory = set(inputs) == {"state", "last_action", "memory"} and "next_memory" in self.outputs
+        if not (list(inputs) == ["state"] or self.has_memory) or "action" not in self.outputs:
             raise Refusal(
                 f"{origin} takes {listed(inputs)} and gives {listed(self.outputs)}. "
-                'A policy takes "state" alone, and gives "action". Export it with those names.'
+                'A policy takes "state" alone, and gives "action". One with a memory also takes "last_action" and '
+                '"memory", and gives "next_memory". Export it with those names.'
+            )
+        self.memory_width: int = (inputs["memory"] or [None])[-1] if self.has_memory else 0  # type: ignore[assignment]
+        if not isinstance(self.memory_width, int) or not self.has_memory <= self.memory_width <= WIDEST_MEMORY:
+            raise Refusal(
+                f"{origin} has another shape: its memory must be [batch, m], for one fixed m from 1 to "
+                f"{WIDEST_MEMORY:,}. Export it so."
             )
 
     @property
     def described(self) -> PolicyInfo | None:
-        return PolicyInfo.from_metadata(self.metadata, self._origin) if METADATA_KEY in self.metadata else None
+        return PolicyInfo.from_metadata(self.metadata, self.origin) if METADATA_KEY in self.metadata else None
 
-    def run(self, states: np.ndarray, outputs: list[str]) -> dict[str, np.ndarray]:
+    def run(
+        self,
+        states: np.ndarray,
+        outputs: list[str],
+        last_action: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> dict[str, np.ndarray]:
+        given = {"state": states} | ({"last_action": last_action, "memory": memory} if self.has_memory else {})
         try:
-            return dict(zip(outputs, self._session.run(outputs, {"state": states}), strict=True))
+            return dict(zip(outputs, self._session.run(outputs, given), strict=True))
         except Exception as error:
             raise Refusal(
-                f"{self._origin} has another shape: it must take float32 [batch, {states.shape[1]}] for any batch "
+                f"{self.origin} has another shape: it must take float32 [batch, {states.shape[1]}] for any batch "
                 f"({_gist(error)}). Export it so."
             ) from None
 
@@ -106,32 +123,62 @@ class Policy:
             if not file.is_file():
                 raise Refusal(f"There is no policy at {file}. Give a policy.onnx, or the folder that holds it.")
             source = file.read_bytes()
-        self._model = OnnxPolicy(source, origin)
-        self.info = PolicyInfo.from_metadata(self._model.metadata, origin)
-        self.metadata = self._model.metadata
+        self.model = OnnxPolicy(source, origin)
+        self.info = PolicyInfo.from_metadata(self.model.metadata, origin)
+        self.metadata = self.model.metadata
 
-    def predict(self, states: ArrayLike, outputs: list[str] | None = None) -> dict[str, np.ndarray]:
-        """For [batch, states]: `action`, and `action_std`, `value` and `q_values` if the learner has them."""
-        wanted = f"The policy takes rows of {len(self.info.states)} numbers: {listed(self.info.states)}."
-        try:
-            with np.errstate(over="ignore"):
-                batch = np.asarray(states, dtype=np.float32)
-        except (TypeError, ValueError):
-            raise Refusal(f"The states are not a table of numbers. {wanted}") from None
-        if batch.ndim != 2 or batch.shape[1] != len(self.info.states):
-            raise Refusal(f"The states have the shape {list(batch.shape)}. {wanted}")
-        if not np.isfinite(batch).all():
+    def predict(
+        self,
+        states: ArrayLike,
+        outputs: list[str] | None = None,
+        *,
+        last_action: ArrayLike | None = None,
+        memory: ArrayLike | None = None,
+    ) -> dict[str, np.ndarray]:
+        """For [batch, states]: `action`, and `action_std`, `value` and `q_values` if the learner has them.
+
+        A policy with a memory needs each row's `last_action`, and gives `action`, `next_memory` and `in_range`.
+        Its `memory` is zeros at the start.
+        """
+        info, remembered = self.info, []
+        wanted = f"The policy takes rows of {len(info.states)} numbers: {listed(info.states)}."
+        batch = _table(states, "states", len(info.states), wanted)
+        if info.has_memory:
+            if last_action is None:
+                raise Refusal(
+                    f"The policy has a memory, and needs last_action: what {listed(info.actions)} really was at the "
+                    "step before. Give it, or keep a controller() and call its step(state, last_action)."
+                )
+            width = self.model.memory_width
+            for name, given, size in (("last actions", last_action, len(info.actions)), ("memories", memory, width)):
+                advice = f"Give one row of {size} numbers for each of the {len(batch)} states."
+                given = np.zeros((len(batch), size)) if given is None else given
+                remembered.append(_table(given, name, size, advice, len(batch)))
+        elif not np.isfinite(batch).all():
             row, column = np.argwhere(~np.isfinite(batch))[0]
-            raise Refusal(f"Row {row + 1}: {self.info.states[column]} is not a finite number. {wanted}")
-        answers = self._model.run(batch, outputs or self._model.outputs)
+            raise Refusal(f"Row {row + 1}: {info.states[column]} is not a finite number. {wanted}")
+        answers = self.model.run(batch, outputs or self.model.outputs, *remembered)
         if not np.isfinite(answers["action"]).all():
             row = np.argwhere(~np.isfinite(answers["action"]))[0, 0]
             raise Refusal(f"Row {row + 1} is so far from the logged states that the policy has no answer.")
         return answers
 
-    def act(self, states: ArrayLike, epsilon: float = 0.0, random: np.random.Generator | None = None) -> np.ndarray:
+    def controller(self) -> "RunningPolicy":
+        """For one plant, or one batch of plants, from its first step on."""
+        return RunningPolicy(self)
+
+    def act(
+        self,
+        states: ArrayLike,
+        epsilon: float = 0.0,
+        random: np.random.Generator | None = None,
+        *,
+        last_action: ArrayLike | None = None,
+    ) -> np.ndarray:
         """With the chance `epsilon`, a row's actions are drawn evenly from all that are allowed."""
-        actions = self.predict(states, ["action"])["action"]
+        actions = self.predict(states, ["action"], last_action=last_action)["action"]
+        if epsilon and self.info.max_change:
+            raise Refusal("A random action would not keep to the policy's max_change. Leave out epsilon.")
         if not 0 <= epsilon <= 1:
             raise Refusal(f"epsilon is {epsilon}, but is a chance, from 0 to 1.")
         if not epsilon:
@@ -144,3 +191,37 @@ class Policy:
             for name, low, high in zip(info.actions, info.action_min, info.action_max, strict=True)
         ]
         return np.where(random.random((len(actions), 1)) < epsilon, np.transpose(draws), actions).astype(np.float32)
+
+
+class RunningPolicy:
+    """Keeps a policy's memory from step to step. Call it at every step, also while another controller is in charge."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._memory = policy, None
+        self.in_range: np.ndarray | None = None  # False where the last step held the action, for a bad reading.
+
+    def step(self, state: ArrayLike, last_action: ArrayLike | None = None) -> np.ndarray:
+        """One state and the action that was really applied before it, or rows of both. The action is shaped alike."""
+        single = _dimensions(state) == 1
+        if last_action is not None and _dimensions(last_action) < 2:
+            last_action = np.reshape(last_action, (1, -1) if single else (-1, 1))
+        answers = self._policy.predict([state] if single else state, last_action=last_action, memory=self._memory)  # type: ignore[arg-type, list-item]
+        self._memory = answers.get("next_memory")  # type: ignore[assignment]
+        in_range = answers["in_range"][:, 0] > 0 if "in_range" in answers else np.ones(len(answers["action"]), bool)
+        self.in_range = in_range[0] if single else in_range
+        return answers["action"][0] if single else answers["action"]
+
+
+def _dimensions(values: ArrayLike) -> int:
+    return np.asarray(values, dtype=object).ndim if not isinstance(values, np.ndarray) else values.ndim
+
+
+def _table(values: ArrayLike, name: str, width: int, advice: str, rows: int | None = None) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            table = np.asarray(values, dtype=np.float32)
+    except (TypeError, ValueError):
+        raise Refusal(f"The {name} are not a table of numbers. {advice}") from None
+    if table.ndim != 2 or table.shape[1] != width or rows not in (None, len(table)):
+        raise Refusal(f"The {name} have the shape {list(table.shape)}. {advice}")
+    return table

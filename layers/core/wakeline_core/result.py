@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
-RESULT_FILE, REPORT_FILE = "result.json", "report.html"
+from wakeline_core.errors import quoted
+
+RESULT_FILE, REPORT_FILE, FAVOURITE_FILE = "result.json", "report.html", "favourite.onnx"
 
 
 class Finding(BaseModel):
@@ -25,6 +27,72 @@ class Yardstick(BaseModel):
     against: str = "the logged controller"
     unit: str = "an episode"
     level: float = 0.9  # Of the interval.
+
+
+class PidSettings(BaseModel):
+    """The ideal form. Times are in the unit of the log's time column, and None for a term that is absent."""
+
+    kind: Literal["pid"] = "pid"
+    gain: float
+    integral_time: float | None
+    derivative_time: float | None
+    feed_forward: dict[str, float] = {}
+    set_point_weight: float = 1.0  # The share of the set point that the proportional term sees,
+    derivative_weight: float = 0.0  # and the derivative.
+    measurement_filter: float | None = None
+    derivative_filter: float | None = None
+    scan_time: float | None = None
+    fixed_set_point: float | None = None  # Where no column holds one.
+    bias: float | None = None  # Where there is no integral.
+
+    @property
+    def text(self) -> str:
+        terms = {"gain": self.gain, "integral time": self.integral_time, "derivative time": self.derivative_time}
+        terms |= {"measurement filter": self.measurement_filter, "derivative filter": self.derivative_filter}
+        terms |= {f"feed-forward from {quoted(name)}": gain for name, gain in self.feed_forward.items()}
+        terms |= {"set-point weight": self.set_point_weight if abs(self.set_point_weight - 1) > 0.02 else None}
+        terms |= {"bias": self.bias}
+        form = "P" + "I" * bool(self.integral_time) + "D" * bool(self.derivative_time)
+        return f"{form} with " + ", ".join(f"{name} {value:.4g}" for name, value in terms.items() if value is not None)
+
+
+class OnOffSettings(BaseModel):
+    """The action goes to `raising` where the measurement is `raise_below` under its set point, and back where it is
+    `lower_above` over it.
+    """
+
+    kind: Literal["on_off"] = "on_off"
+    raising: float
+    lowering: float
+    raise_below: float
+    lower_above: float
+    look_ahead: float | None = None  # The measurement is taken where its trend puts it in this time.
+    derivative_filter: float | None = None
+    fixed_set_point: float | None = None
+
+    @property
+    def text(self) -> str:
+        rule = (
+            f"on/off, to {self.raising:g} at {self.raise_below:.3g} below the set point, and to {self.lowering:g} at "
+            f"{self.lower_above:.3g} above it"
+        )
+        return rule + (f", looking {self.look_ahead:.3g} ahead" if self.look_ahead else "")
+
+
+class Loop(BaseModel):
+    action: str
+    measurement: str
+    set_point: str | None
+    logged: PidSettings | OnOffSettings
+    proposed: PidSettings | OnOffSettings | None = None
+    proposed_verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the proposed settings together.
+    proposed_gain: Gain | None = None
+
+    @property
+    def title(self) -> str:
+        fixed = self.logged.fixed_set_point
+        wanted = quoted(self.set_point) if fixed is None else f"{fixed:.4g}"
+        return f"{quoted(self.action)} holds {quoted(self.measurement)} at {wanted}"
 
 
 class Candidate(BaseModel):
@@ -55,6 +123,8 @@ class Judgement(BaseModel):
     outside_share: float | None = None
     second_opinion: Gain | None = None
     yardstick: Yardstick = Yardstick()
+    gain_per_hour: Gain | None = None
+    baseline_return: float | None = None  # Of the controller that runs now, which `gain` is over.
 
     @property
     def gain_text(self) -> str:
@@ -68,6 +138,13 @@ class Comparison(Judgement):
     """The gain is over a registered version, not over the logged controller."""
 
     version: int
+
+
+class Favourite(Judgement):
+    """The search's pick, where it was not proven and a copy of the logged controller was exported instead."""
+
+    candidate: int
+    file: str = FAVOURITE_FILE
 
 
 class LogFileDigest(BaseModel):
@@ -136,3 +213,5 @@ class Result(Judgement):
     versus_serving: Comparison | None = None
     measured: Measured | None = None
     online: OnlineRecord | None = None
+    loops: list[Loop] = []
+    favourite: Favourite | None = None

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wakeline.logs import Dataset
+from wakeline.policies.files.driving import FileDriver
 from wakeline.training.inputs import Described, Inputs, PathLike, read_inputs
 from wakeline.training.judging import Judged, judged_by_logs
 from wakeline.training.loop import OfflineTrainer, Trainer
 from wakeline.training.run import CandidateState
 from wakeline_core.job import Job
-from wakeline_core.policy import Actor
 
 
 def inputs_for(
@@ -39,12 +39,12 @@ def trainer_for(inputs: Inputs, population: list[CandidateState], board: Path) -
     return OnlineTrainer(inputs, population, board)
 
 
-def judged(inputs: Inputs, actor: Actor, policy: bytes) -> Judged:
-    """`actor` runs the `policy`."""
+def judged(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
+    """`driver` runs the `policy`."""
     if not inputs.job.simulator:
-        return judged_by_logs(inputs, actor)
+        return judged_by_logs(inputs, driver)
     from wakeline.online.inputs import SimulatedInputs
     from wakeline.online.judging import judged_in_simulator
 
     assert isinstance(inputs, SimulatedInputs)
-    return judged_in_simulator(inputs, actor, policy)
+    return judged_in_simulator(inputs, driver.act, policy)

@@ -1,6 +1,11 @@
 """Choosing where to compute, and preparing the process for it."""
 
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
 import torch
+
+T = TypeVar("T")
 
 
 def freest_gpu() -> torch.device:
@@ -15,3 +20,17 @@ def prepare_cpu(threads: int) -> None:
     # glibc keeps freed blocks up to the size of the largest it has freed. Without this one, it hands
     # the activations back to the kernel and faults them in again at every update.
     torch.empty(30 * 2**20, dtype=torch.uint8)
+
+
+def on_device(value: T, device: torch.device) -> T:
+    """A copy of a record or a list, however nested, with every tensor on `device`."""
+    moved: Any = value
+    if isinstance(value, torch.Tensor):
+        moved = value.to(device)
+    elif isinstance(value, list):
+        moved = [on_device(item, device) for item in value]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        moved = type(value)(*(on_device(item, device) for item in value))
+    elif is_dataclass(value):
+        moved = replace(moved, **{part.name: on_device(getattr(value, part.name), device) for part in fields(value)})
+    return moved

@@ -1,106 +1,111 @@
-"""A policy's gain over the logged controller in the verdict's model, and each source of doubt about it."""
+"""A policy's returns in the verdict's model, and the one budget of doubts about its gain over the log or a rival."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from wakeline.judge.evidence import Evidence, distance_to
-from wakeline.judge.statistics import t_quantile
-from wakeline.plant.scenarios import Scenarios
-from wakeline_core.policy import Actor
+from wakeline.judge.evidence import Evidence
+from wakeline.plant.replay import Driver
+from wakeline.plant.rollouts import Trace
 from wakeline_core.result import Gain
 
-VISITS = 2048
-# Set on the tuning plants of benchmarks/verdicts.py, which also tests them on plants that had no part in that.
-SPREAD_FACTOR = 1.5
-SHARED_ERROR_SHARE = 0.1  # Of the estimate, for what all the models get wrong alike.
-# A step counts as wholly outside the data at this many standard deviations beyond the data's own reach.
-FAR_DISTANCE = 1.25
+# The members differ by the luck of the log alone. With fifteen, of which five have networks of their own, twice their
+# deviation is a 90% interval.
+SPREAD_FACTOR = 2.0
+# For what all members get wrong alike, such as a valve's curve. benchmarks/verdicts.py measures the cover that it gives.
+SHARED_ERROR_SHARE = 0.1
+
+
+class Returns(NamedTuple):
+    """In each independent part of the log."""
+
+    by_member: np.ndarray  # [members, parts]
+    in_rival: np.ndarray | None  # [parts], in the picking model
+    at_risk: (
+        np.ndarray
+    )  # [parts]: what is lost if all that lies beyond the data is as bad as the log's worst, or earns nothing.
 
 
 @dataclass(frozen=True)
 class Assessment:
-    estimate: float
-    doubts: dict[str, float]  # Half-widths in reward units, which add as squares.
-    outside_share: float  # Of the policy's steps, far from anything in the model's data.
-    beyond_share: float  # Of its episodes, in which a state passes all that was logged.
-    returns: np.ndarray  # [networks, scenarios]
-    in_rival_model: float  # The mean return there.
-    forecast_error: float  # For an episode, with its sign.
-    states: Tensor  # [visits, states], standardised: a sample of where the policy goes,
-    actions: Tensor  # and what it does there.
-
-    @property
-    def unknown_share(self) -> float:
-        return max(self.outside_share, self.beyond_share)
-
-    @property
-    def gain(self) -> Gain:
-        return gain_within(self.estimate, self.doubts)
+    returns: Returns
+    outside_share: float  # Of the policy's steps: beyond the logged range, or after a state has left it.
+    departs: np.ndarray  # For each action: shown the log, it would not have done as the controller did.
+    trace: Trace
 
 
-def gain_within(estimate: float, doubts: dict[str, float]) -> Gain:
-    half = float(np.linalg.norm(list(doubts.values())))
-    return Gain(estimate=estimate, low=estimate - half, high=estimate + half)
+def assess(evidence: Evidence, driver: Driver) -> Assessment:
+    simulation, replay = evidence.simulation, evidence.simulation.replay
+    trace = simulation.trace(driver)
+
+    def by_part(steps: torch.Tensor) -> np.ndarray:
+        return np.array([np.bincount(evidence.unit.ravel(), own.ravel()) for own in steps.numpy().swapaxes(0, 1)])
+
+    distrust = torch.stack(
+        [
+            simulation.envelope.distrust(torch.cat(step, -1))
+            for step in zip(trace.state, replay.scaled(trace.action), strict=True)
+        ]
+    )
+    # A state that has passed the logged range may have tripped the plant, which would end the episode.
+    outside = distrust[..., : replay.states].amax(-1).cummax(0).values.maximum(distrust[..., replay.states :].amax(-1))
+    outside = outside.maximum(_never_chosen(evidence, trace.action)) * trace.running
+    worst = float(np.quantile(evidence.excerpt.data.reward, 0.01))
+    at_risk = by_part(outside * (trace.reward - min(worst, 0.0)).relu()).mean(0)
+    rival = evidence.rival.trace(driver) if evidence.rival else None
+    in_rival = rival and np.median(by_part(rival.reward * rival.running), axis=0)
+    returns = Returns(by_part(trace.reward * trace.running), in_rival, at_risk)
+    return Assessment(returns, float(outside.sum() / trace.running.sum()), _departs(evidence, driver), trace)
+
+
+def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
+    """1 where a discrete action has a value that the log does not hold."""
+    log, unknown = evidence.excerpt, np.zeros(action.shape[:-1], bool)
+    for column in range(action.shape[-1]) if log.dataset.choices is not None else ():
+        for value in np.unique(log.dataset.choices[:, column]):  # type: ignore[index]
+            if not np.isclose(log.data.action[evidence.judged, column], value).any():
+                unknown |= np.isclose(action[..., column].numpy(), value)
+    return torch.from_numpy(unknown).float()
 
 
 @torch.no_grad()
-def assess(evidence: Evidence, actor: Actor) -> Assessment:
-    scaling, diagnostics, scenarios = evidence.log.scaling, evidence.diagnostics, evidence.simulation.scenarios
+def _departs(evidence: Evidence, driver: Driver) -> np.ndarray:
+    """Asked only where it matters: of actions whose effect the log does not show."""
+    replay, scenarios, log = evidence.simulation.replay, evidence.simulation.scenarios, evidence.excerpt
+    if evidence.identification.known.all():
+        return np.zeros(log.data.action.shape[1], bool)
+    memory, apart = replay.watch(driver, scenarios.watched, 1), []
+    for rows, own in zip(scenarios.rows[:500], scenarios.own, strict=False):
+        action, memory = replay.ask(driver, rows, memory)
+        apart.append((action[0, 0] - replay.row(rows).action)[own > 0].abs())
+    moves = np.abs(log.data.action - log.data.action[log.before] if log.follows.any() else log.data.action.std(axis=0))
+    usual = np.atleast_2d(moves).mean(axis=0)
+    return torch.cat(apart).mean(0).numpy() > 0.2 * usual + 1e-4 * (log.dataset.action_max - log.dataset.action_min)
 
-    def driver(state: Tensor) -> Tensor:
-        return torch.from_numpy(scaling.actions(actor(scaling.logged_states(state[0].numpy())))).float()[None]
 
-    rollouts = evidence.simulation.roll_out(driver, trace=True)
-    returns = rollouts.returns[:, 0].numpy()
-    estimate, sampling = _gain_and_its_sampling_error(returns.mean(0), scenarios)
+def logged_returns(evidence: Evidence) -> Returns:
+    logged = evidence.sampling.logged
+    return Returns(logged[None], logged, 0 * logged)
 
-    states, actions, present = (torch.stack(part) for part in zip(*rollouts.visited, strict=True))
-    # In a small log, the logged controller's own held-out episodes set new records too.
-    by_policy, by_chance = (evidence.simulation.envelope.passed(x) for x in (states, scenarios.logged))
-    beyond = max(0.0, (present * by_policy).amax(0).mean().item() - by_chance.any(0).float().mean().item())
-    states, actions, present = (part.flatten(0, 3) for part in (states, actions, present))
-    visits = torch.from_numpy(np.random.default_rng(0).choice(len(present), VISITS, p=_shares(present)))
-    states, actions = states[visits], actions[visits]
-    distance = distance_to(evidence.seen, torch.cat([states, actions], dim=1))
-    # Among many states, a strange action adds little to the distance, so it is also measured alone.
-    unfamiliar = evidence.behaviour.unfamiliar(states, actions)
-    outside = ((distance - evidence.reach) / FAR_DISTANCE).clamp(0, 1).maximum(unfamiliar).mean().item()
 
-    # The model's error over several steps, where this policy spends its time.
-    nearest = torch.cdist(states, evidence.forecasts.start).argmin(1)
-    forecast_error = evidence.forecasts.reward_error[nearest].mean().item() * scenarios.weight.sum(0).mean().item()
-    unexplained = max(0.0, diagnostics.logged_return_error**2 - diagnostics.logged_return_noise**2) ** 0.5
-    at_stake = abs(estimate) + scenarios.every_logged_return.std()
-    in_rival = evidence.rival.roll_out(driver).returns.mean().item()
+def gain_over(evidence: Evidence, ours: Returns, theirs: Returns) -> tuple[Gain, dict[str, float]]:
+    """Also gives the size of each doubt. They add as squares, each on the side where it lies."""
+    weights, gains = evidence.sampling.weights, ours.by_member - theirs.by_member
+    by_member = gains @ weights
+    estimate = float(np.median(by_member))
+    apart = by_member - estimate
+    in_rival = 0.0 if ours.in_rival is None else (ours.in_rival - theirs.in_rival) @ weights - estimate
     doubts = {
-        "sampling": sampling,
-        "model_spread": SPREAD_FACTOR * returns.mean(1).std(ddof=1),
-        "models_disagree": abs(in_rival - returns.mean()),
-        "logged_return_error": unexplained,
-        "multi_step_error": abs(forecast_error),
-        "outside_the_data": max(outside, beyond) * at_stake,
-        "shared_error": SHARED_ERROR_SHARE * abs(estimate),
+        "sampling": [evidence.sampling.half_width(gains[np.abs(apart).argmin()])] * 2,
+        "model_spread": [SPREAD_FACTOR * np.sqrt(2 * np.mean(side.clip(min=0) ** 2)) for side in (-apart, apart)],
+        "models_disagree": [max(-in_rival, 0), max(in_rival, 0)],
+        "shared_error": [SHARED_ERROR_SHARE * abs(estimate) + evidence.excerpt.resolution] * 2,
+        # A policy can only lose by what the log never showed, so leaving it is no excuse for a loss.
+        "outside_the_data": [max(0, side.at_risk @ weights) for side in (ours, theirs)],
     }
-    doubts = {name: float(value) for name, value in doubts.items()}
-    return Assessment(estimate, doubts, outside, beyond, returns, in_rival, forecast_error, states, actions)
-
-
-def _shares(weights: Tensor) -> np.ndarray:
-    values = weights.double().numpy()
-    return values / values.sum()
-
-
-def _gain_and_its_sampling_error(returns: np.ndarray, scenarios: Scenarios) -> tuple[float, float]:
-    """The policy's mean on the held-out scenarios, less the logged mean of all episodes.
-
-    Where the held-out episodes were easier than the rest for the logged controller, they were for the
-    policy too; a regression takes that luck out.
-    """
-    logged, every, count = scenarios.logged_return, scenarios.every_logged_return, len(returns)
-    slope = np.clip(np.mean((returns - returns.mean()) * (logged - logged.mean())) / (logged.var() + 1e-30), 0, 1.5)
-    gain = returns.mean() - slope * (logged.mean() - every.mean()) - every.mean()
-    variance = (returns - slope * logged).var() / max(1, count - 2) + (1 - slope) ** 2 * every.var() / len(every)
-    return float(gain), float(t_quantile(max(1, count - 2)) * variance**0.5)
+    below, above = np.linalg.norm(list(doubts.values()), axis=0)
+    gain = Gain(estimate=estimate, low=estimate - below, high=estimate + above)
+    # The side that faces zero decides the verdict.
+    return gain, {name: float(sides[estimate < 0]) for name, sides in doubts.items()}

@@ -1,21 +1,21 @@
 """Confidence intervals for means."""
 
-import functools
 import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from scipy.special import stdtrit
 
 from wakeline_core.result import Gain
 
 RESAMPLES = 4000
 
 
-@functools.cache
 def t_quantile(freedom: int, level: float = 0.9) -> float:
-    """Student's, for a two-sided interval. With t = sqrt(freedom) tan(a), the density of a is cos(a)^(freedom - 1)."""
-    angle = np.linspace(0, min(math.pi / 2, 12 / freedom**0.5), 20_001)
-    area = np.append(0, np.cumsum(np.cos((angle[1:] + angle[:-1]) / 2) ** (freedom - 1)))
-    return freedom**0.5 * math.tan(np.interp(level * area[-1], area, angle))
+    """Student's, for a two-sided interval."""
+    return float(stdtrit(freedom, (1 + level) / 2))
 
 
 def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: float = 0.9) -> Gain:
@@ -45,3 +45,45 @@ def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Gai
     widening = t_quantile(groups - 1, level) / t_quantile(10**6, level) * math.sqrt(groups / (groups - 1))
     least = t_quantile(groups - 1, level) * means.std() * math.sqrt(groups / (groups - 1)) * (groups < 10)
     return Gain(estimate=mean, low=mean + min(widening * low, -least), high=mean + max(widening * high, least))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """From what a policy gains in some parts of a log to its gain in an episode.
+
+    Where those parts were shorter or easier than the rest for the logged controller, the policy had less to gain in
+    them. A regression on their steps and logged rewards takes that luck out.
+    """
+
+    replayed: np.ndarray  # [parts, terms]
+    every: np.ndarray  # [parts, terms], of the whole log
+    logged: np.ndarray  # What each replayed part earned.
+    parts_per_episode: float
+
+    @classmethod
+    def of(cls, replayed: np.ndarray, every: np.ndarray, steps_per_episode: float) -> Self:
+        """Each part has its steps and its reward."""
+        terms = [np.column_stack([parts, np.ones(len(parts))]) for parts in (replayed, every)]
+        count = 1 if len(replayed) < 8 else 2 if np.ptp(replayed[:, 0]) <= 0.1 * replayed[:, 0].max() else 3
+        if count == 2 and np.ptp(replayed[:, 1]) <= 1e-9 * np.abs(replayed[:, 1]).max():
+            count = 1
+        return cls(terms[0][:, :count], terms[1][:, :count], replayed[:, 1], steps_per_episode / every[:, 0].mean())
+
+    @cached_property
+    def _solution(self) -> np.ndarray:
+        scale = np.abs(self.replayed).max(axis=0) + 1e-30
+        return np.linalg.pinv(self.replayed / scale, 1e-6) / scale[:, None]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.parts_per_episode * self.every.mean(axis=0) @ self._solution
+
+    def half_width(self, gains: np.ndarray) -> float:
+        """Of the 90% interval: for the parts that were not replayed, and for the log as a sample of its own."""
+        fit, freedom = self._solution @ gains, max(1, len(gains) - np.linalg.matrix_rank(self._solution))
+        left = self.weights * (gains - self.replayed @ fit)
+        variance = np.square(left).sum() * len(gains) / freedom
+        steps = self.every[:, 0] / self.every[:, 0].mean()
+        beyond_length = self.every @ fit - steps * (self.every @ fit).mean()
+        variance += self.parts_per_episode**2 * beyond_length.var() / len(self.every)
+        return t_quantile(int(freedom)) * float(variance) ** 0.5

@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from wakeline.logs.control.laws import Control
 from wakeline.logs.episodes.history import present_count
+from wakeline.logs.episodes.reward import RewardFormula
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Finding, LogFileDigest
 
@@ -58,6 +60,12 @@ class Dataset:
     rows: int
     across_resets: int  # Logged transitions that are left out, because they end in the next episode.
     findings: list[Finding]
+    reward: RewardFormula
+    order: np.ndarray  # For each episode, its place in time.
+    control: Control
+    max_change: np.ndarray  # For each action; infinite where it has none.
+    memory: int | Literal["auto"] | None = None  # For a policy with a memory: how many steps it keeps.
+    steps_per_hour: float | None = None  # If the log's time is known to be in seconds.
     history: int = 0  # How many earlier steps the states include.
     dropped: dict[str, int] = field(default_factory=dict)  # Rows, by the kind of finding that tells of them.
     sources: list[LogFileDigest] = field(default_factory=list)
@@ -70,11 +78,14 @@ class Dataset:
     def present_states(self) -> int:
         return present_count(len(self.state_names), len(self.action_names), self.history)
 
-    @property
-    def earlier_actions(self) -> np.ndarray:
-        """For each state, whether it remembers an action."""
-        one_step = np.arange(self.present_states + len(self.action_names)) >= self.present_states
-        return np.append(np.zeros(self.present_states, bool), np.tile(one_step, self.history))
+    def latest(self, most: int) -> np.ndarray:
+        """The last transitions, in the order that they happened."""
+        episode = self.transitions.episode
+        newest_first = np.argsort(-self.order)
+        counts = np.cumsum(np.bincount(episode, minlength=len(self.order))[newest_first])
+        oldest = self.order[newest_first[min(np.searchsorted(counts, most), len(counts) - 1)]]
+        rows = np.flatnonzero((self.order >= oldest)[episode])
+        return rows[np.argsort(self.order[episode[rows]], kind="stable")][-most:]
 
     def where(self, transition: int | np.integer) -> str:
         if not self.origins:

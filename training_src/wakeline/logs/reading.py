@@ -3,10 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from wakeline.logs.audit.checks import check_dataset
+from wakeline.logs.control.description import note_control
+from wakeline.logs.control.laws import Control
+from wakeline.logs.control.study import study_control
 from wakeline.logs.dataset import Dataset, Origins
 from wakeline.logs.episodes.external import external_states
 from wakeline.logs.episodes.history import history_names
@@ -36,7 +40,8 @@ def read_logs(job: Job) -> Dataset:
     require_propensities(job, steps, schema)
     if job.logs.reward_row == "next":
         steps = with_outcomes_moved_up(steps, schema)
-    steps = in_periods(steps, schema, job.logs, job.actions, findings)
+    logged_steps, steps = len(steps), in_periods(steps, schema, job.logs, job.actions, findings)
+    rows_per_step = logged_steps / len(steps)
     control_period = steps.usual_step() if schema.roles.timed else None
     teams = steps.team[steps.last] if schema.agents.several else None
     if teams is not None:
@@ -45,14 +50,15 @@ def read_logs(job: Job) -> Dataset:
             "counts as an episode, all teach one policy, and those of one episode are held out together."
         )
         findings.info("agents", message)
-    episodes = build_episodes(steps, schema, job.logs.history, findings)
+    history, in_seconds = job.stacked_steps, _counts_seconds(steps, job.logs)
+    episodes = build_episodes(steps, schema, history, job.logs.reward_row == "next", findings)
     del steps
     actions = [name for _, name in schema.actions]
     dataset = Dataset(
         transitions=episodes.transitions,
         returns=episodes.returns,
         steps=episodes.steps,
-        state_names=history_names(schema.state_names, actions, job.logs.history),
+        state_names=history_names(schema.state_names, actions, history),
         action_names=actions,
         action_min=low,
         action_max=high,
@@ -63,15 +69,30 @@ def read_logs(job: Job) -> Dataset:
         rows=rows,
         across_resets=episodes.across_resets,
         findings=findings.entries,
-        history=job.logs.history,
+        reward=replace(episodes.reward, rows_per_step=rows_per_step),
+        order=episodes.order,
+        control=Control(np.ones(len(episodes.transitions), bool)),
+        max_change=np.array([job.actions.get(key, ActionSpec()).max_change or np.inf for key, _ in schema.actions]),
+        memory=job.logs.history if job.has_memory else None,
+        steps_per_hour=3600 / control_period if control_period and in_seconds else None,
+        history=history,
         dropped=findings.dropped,
         control_period=control_period,
         sources=findings.sources,
         teams=teams,
         origins=Origins(schema.files, episodes.file, episodes.line),
     )
+    if len(dataset.transitions) and not job.simulator:  # There, returns are measured.
+        dataset = replace(dataset, control=study_control(dataset))
     check_dataset(dataset, job, schema, findings)
+    note_control(dataset, findings)
     return dataset
+
+
+def _counts_seconds(steps: Steps, spec: LogsSpec) -> bool:
+    """Timestamps are read as seconds since 1970, and a duration with a unit is only for a column of seconds."""
+    durations = spec.period, spec.max_gap, spec.hold, spec.episode_period
+    return bool(5e8 < steps.time[0] < 5e9) or any(isinstance(duration, str) for duration in durations)
 
 
 def read_steps(

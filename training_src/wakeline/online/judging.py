@@ -25,7 +25,7 @@ def judged_in_simulator(inputs: SimulatedInputs, actor: Actor, policy: bytes) ->
     test = simulator.task.run_test(simulator, tested_policy, logs)
     return Judged(
         test.judgement,
-        lambda rival: measure_against(simulator, actor, rival),
+        lambda rival: measure_against(simulator, actor, rival.act),
         lambda result: render_measured_report(result, test.template, test.draw()),
         measured=summary(simulator, test),
         files=test.files,

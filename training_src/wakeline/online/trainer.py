@@ -4,13 +4,13 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from wakeline.compute.device import prepare_cpu
+from wakeline.compute.device import on_device, prepare_cpu
 from wakeline.online.inputs import SimulatedInputs
 from wakeline.online.judging import judged_in_simulator
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
-from wakeline.training.problem import on_device
-from wakeline.training.results import exported, pick, training_result, write_files
+from wakeline.training.candidates import exported, pick
+from wakeline.training.results import training_result, write_files
 from wakeline.training.run import CandidateState
 from wakeline_core.policy import Policy
 from wakeline_core.result import STOP_REASONS, Result
@@ -32,12 +32,12 @@ class OnlineTrainer:
         if run.stopped:
             logger.info(STOP_REASONS[run.stopped])
         logger.info("Testing the best policy in the simulator.")
-        best = pick(job, run.outcomes)
+        best = pick(job.tune.objective, run.outcomes)
         policy = exported(best, inputs.log, job.logs, inputs.lineage)
         verdict = judged_in_simulator(inputs, Policy(policy).act, policy)
         assert verdict.measured
         run.scalars.write_test(verdict.measured, run.progress.steps)
-        result = training_result(job, inputs, run.outcomes, best, verdict.judgement, None, policy)
+        result = training_result(inputs, run.outcomes, best, verdict.judgement, None, policy)
         result.measured, result.online = verdict.measured, run.progress.record(run.stopped)
         return write_files(out, result, lambda: verdict.report(result), policy, verdict.files)
 

@@ -1,4 +1,4 @@
-"""The range of each state that the log vouches for.
+"""The range of each state and action that the log vouches for.
 
 Plants trip when one variable passes a limit, and a limit that the log never reached leaves no trace in it.
 A model then says that further is better for ever, so a policy must pay for going there.
@@ -11,44 +11,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.compute.transition_table import Batch
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.model import piles_up
 
 RARE_SHARE = 0.001
-# In standard deviations. Where the outer hundredth of the rows is thinner than WALL, or the last value is commoner
-# than the one before, they pile up against a natural bound, such as an empty tank. That needs no envelope.
+# In standard deviations. Where the outer hundredth of the rows is thinner than WALL, they pile up against a natural
+# bound, such as an empty tank. That needs no envelope.
 WALL, NARROWEST_TAIL = 0.05, 0.25
-MODEL_ERROR = 0.1  # How far a rollout may pass a value by error alone.
+# In spans of the logged range: how far beyond it a model is still trusted, and from where on not at all. A state may
+# have a trip there. An action has only a curve that was not seen, and good control needs bolder moves than poor.
+TRUSTED_STATES, TRUSTED_ACTIONS = (0.05, 0.3), (0.5, 1.5)
 
 
 @dataclass(frozen=True)
 class OperatingEnvelope:
-    """Each tensor is [2, states]: for minus the standardised state, then for the state."""
+    """Each tensor is [2, columns]: for minus the standardised value, then for the value."""
 
-    start: Tensor
-    farthest: Tensor  # Of any logged row.
-    slope: Tensor  # 0 where there is no envelope.
+    start: Tensor  # Of the penalty, for each state.
+    slope: Tensor  # 0 where there is none.
     price: float  # The span of the logged rewards.
+    trusted: Tensor  # For each state and then each action,
+    fading: Tensor  # and how fast that trust falls.
 
     @classmethod
-    def around(cls, logged: Batch, external: Tensor) -> Self:
-        sides = torch.stack([-logged.state, logged.state], dim=1).numpy()
-        thin, start, farthest = torch.from_numpy(np.quantile(sides, [0.99, 1 - RARE_SHARE, 1], axis=0)).float()
-        extreme = sides == sides.max(axis=0)
-        runner_up = sides == np.where(extreme, -np.inf, sides).max(axis=0)
-        piled_up = torch.from_numpy(extreme.sum(axis=0) >= np.maximum(3, runner_up.sum(axis=0)))
-        slope = ((farthest - thin > WALL) & ~piled_up & ~external) / (farthest - start).clamp(min=NARROWEST_TAIL)
-        low, high = np.quantile(logged.reward.numpy(), [0.01, 0.99]).tolist()
-        return cls(start, farthest, slope, high - low or abs(high))
+    def around(cls, log: Excerpt, rows: np.ndarray, external: np.ndarray) -> Self:
+        states, sides = len(external), np.stack([-log.signals[rows], log.signals[rows]], axis=1)
+        thin, start, farthest = np.quantile(sides, [0.99, 1 - RARE_SHARE, 1], axis=0)
+        walled = (farthest - thin <= WALL) | piles_up(sides.reshape(len(sides), -1)).reshape(2, -1)
+        slope = (~walled / np.maximum(farthest - start, NARROWEST_TAIL))[:, :states] * ~external
+        low, high = np.quantile(log.data.reward[rows], [0.01, 0.99]).tolist()
+        actions, span = sides.shape[2] - states, np.maximum(farthest.sum(axis=0), 1e-3)
+        near, far = np.transpose([TRUSTED_STATES] * states + [TRUSTED_ACTIONS] * actions) * span
+        fading = np.append(~external, np.ones(actions)) / (far - near)
+        parts = start[:, :states], slope, farthest + near, np.tile(fading, (2, 1))
+        start, slope, trusted, fading = (torch.from_numpy(part).float() for part in parts)
+        return cls(start, slope, high - low or abs(high), trusted, fading)
 
     def penalty(self, state: Tensor) -> Tensor:
         """[..., states] to a cost in reward units: nothing inside, and `price` about where the log ends."""
         below, above = (-state - self.start[0]).relu(), (state - self.start[1]).relu()
         return self.price * torch.addcmul(below * self.slope[0], above, self.slope[1]).amax(-1)
 
-    def passed(self, state: Tensor) -> Tensor:
-        """[..., states] to whether any is beyond every logged row."""
-        return (
-            ((torch.stack([-state, state], dim=-2) > self.farthest + MODEL_ERROR) & (self.slope > 0))
-            .flatten(-2)
-            .any(-1)
-        )
+    def distrust(self, signals: Tensor) -> Tensor:
+        """For each state and action, from 0 to 1."""
+        return ((torch.stack([-signals, signals], dim=-2) - self.trusted) * self.fading).amax(-2).clamp(0, 1)

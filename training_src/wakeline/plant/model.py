@@ -1,165 +1,153 @@
-"""An ensemble of networks that predict the state change, the reward and the end of the process."""
+"""What the log says of the plant: how the states move, when the process ends, and the reward's other columns."""
 
-import math
-import time
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from wakeline.compute.capture import Captured
-from wakeline.compute.networks import Layers, forward, initial_layers
-from wakeline.compute.optimiser import FlatAdam
-from wakeline.compute.transition_table import Batch, TransitionTable
+from wakeline.compute.scaling import spread
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.linear import Examples
+from wakeline.plant.predictor import Budget, Predictor, fit_predictor
 
-NETWORKS = 5
-HIDDEN = (96, 96)
-BATCH_SIZE = 160
-PEAK_LEARNING_RATE = 6e-3
-CHECK_EVERY = 100
-RANGE_MARGIN = 0.1
+WARM_UP_ROWS = 20  # At a run's start, where the model's memory is made up. At most a tenth of the run.
+FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
+
+
+class Logged(NamedTuple):
+    """What a model makes of each row of the log."""
+
+    line: Tensor  # [rows, elements]: its memory after the row,
+    outcome_line: Tensor  # and that of the outcomes.
+    next_state: Tensor  # [rows, states], standardised. Where the process ended, as predicted.
+    surprise: Tensor  # [members, rows, states + others]: what happened, less what was predicted
+    ending: Tensor  # [members, rows]: the chance of an end
 
 
 @dataclass(frozen=True)
 class PlantModel:
-    """In standardised states. Rewards are in the log's units."""
+    """In standardised states and actions. A set point is no input to `dynamics`: it moves only the controller."""
 
-    layers: Layers  # A linear map, which carries trends beyond the data; then a network, for the rest.
-    mean: Tensor  # [states + 1]: of the state change, then of the reward
-    scale: Tensor
-    low: Tensor  # [states + 1]: predictions of the next state and the reward are kept in this range
-    high: Tensor
+    dynamics: Predictor
+    felt: Tensor  # Which of the states and actions those are driven by.
+    placed: Tensor  # [outputs, states]: from its outputs to each state's change.
+    external: Tensor  # [states]: taken from the log.
+    bounds: Tensor  # [2, states]
+    values: Tensor  # [actions, indicators], and
+    levels: Tensor  # [2, indicators]: between these, a discrete action has one of its values.
+    outcomes: Predictor | None  # The reward's other columns, if the actions may move any.
+    other_units: Tensor  # [3, others]: the mean, the spread, and 1 where they are predicted.
+    compared: Tensor  # [states + 1, pairs]: to each measurement's error.
     can_end: bool
-    history: Tensor | None  # As `ScaledLog.history_change`: states that only remember are not learned.
+    remembers_others: bool
 
-    def _output(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(forward(self.layers[1:], inputs, F.silu), inputs, self.layers[0])
+    def indicators(self, action: Tensor) -> list[Tensor]:
+        if not self.levels.shape[1]:
+            return []
+        spread_out = action @ self.values
+        return [((spread_out > self.levels[0]) & (spread_out < self.levels[1])).float()]
 
-    def step(self, state: Tensor, action: Tensor, noise: Tensor | float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
-        """[networks, batch, ...] to the next state, the reward and the chance that the process goes on."""
-        inputs = torch.cat([state, action], dim=-1)
-        output = self._output(inputs)
-        predicted = torch.addcmul(self.mean, output[..., :-1], self.scale)
-        predicted[..., :-1] += state + noise
-        if self.history is not None:
-            predicted[..., :-1] += inputs @ self.history[:-1] + self.history[-1]
-        predicted = predicted.clamp(self.low, self.high)
-        goes_on = torch.sigmoid(-output[..., -1]) if self.can_end else torch.ones_like(output[..., -1])
-        return predicted[..., :-1], predicted[..., -1], goes_on
+    def outcome_extras(
+        self, state: Tensor, after: Tensor, action: Tensor, last_action: Tensor, others: Tensor
+    ) -> Tensor:
+        """What rewards are made of, so that a kink is no curve to be learned. `others` are the step before's."""
+        errors = [part @ self.compared[:-1] + self.compared[-1] for part in (state, after)]
+        kinks = torch.cat([*errors, action - last_action], dim=-1)
+        parts = [after - state, kinks.abs(), kinks.square(), action.square(), *self.indicators(action)]
+        return torch.cat([*parts, *[others] * self.remembers_others], dim=-1)
 
-    def errors(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """For each network and row, with batches of [rows, ...] or [networks, rows, ...].
-
-        First what it missed of the state change and the reward, in their standard deviations; then
-        its surprise at whether the process ended.
-        """
-        inputs = torch.cat([batch.state, batch.action], dim=-1).expand(NETWORKS, -1, -1)
-        output = self._output(inputs)
-        missed = ((_targets(batch) - self.mean) / self.scale.clamp(min=1e-30) - output[..., :-1]) * (self.scale > 0)
-        # A terminal row has a reward, but no next state.
-        known = F.pad((1 - batch.terminal[..., None]).expand_as(batch.state), (0, 1), value=1.0)
-        ending = F.binary_cross_entropy_with_logits(
-            output[..., -1], batch.terminal.expand(NETWORKS, -1), reduction="none"
-        )
-        return missed * known, ending * self.can_end
-
-    def residuals(self, batch: Batch) -> Tensor:
-        """[networks, rows, states]: the noise that rollouts add."""
-        residuals = (self.errors(batch)[0] * self.scale)[:, batch.terminal == 0, :-1]
-        return residuals if residuals.shape[1] else residuals.new_zeros(NETWORKS, 1, residuals.shape[2])
+    def first(self, count: int) -> Self:
+        outcomes = self.outcomes and self.outcomes.first(count)
+        return replace(self, dynamics=self.dynamics.first(count), outcomes=outcomes)
 
 
-def _targets(batch: Batch) -> Tensor:
-    return torch.cat([batch.next_state - batch.state, batch.reward[..., None]], dim=-1)
+def fit_plant(log: Excerpt, fitted: np.ndarray, tested: np.ndarray, budget: Budget) -> tuple[PlantModel, Logged]:
+    """From masks of the rows to learn from and to test on. Nothing is seeded by the job, so a log gets one model."""
+    states, external, ended = log.state.shape[1], replayed_states(log), log.data.terminal
+    warm = log.position >= min(WARM_UP_ROWS, log.usual_length // 10)
+    rows, test = (np.flatnonzero(mask & warm if (mask & warm).any() else mask) for mask in (fitted, tested))
+    signals, after = log.signals, (log.next_state - log.units[0][:states]) / log.units[1][:states]
+    felt = np.setdiff1d(np.arange(signals.shape[1]), log.dataset.control.set_points)
+    model = _unfitted(log, felt, external, after)
+    state, action = torch.from_numpy(signals).float().split([states, signals.shape[1] - states], dim=1)
+
+    indicators = torch.cat([action[:, :0], *model.indicators(action)], dim=1).numpy()
+    examples = Examples(signals[:, felt], indicators, (after - signals[:, :states])[:, ~external], log.follows, rows)
+    effort = budget if (log.can_end and not ended.all()) or not external.all() else budget._replace(updates=1)
+    dynamics, inputs = fit_predictor(examples, test, ended, log.usual_length, effort)
+    output, line = dynamics.on_rows(inputs), inputs[:, : len(dynamics.rates)]
+    predicted = state + output[..., :-1] @ model.placed
+    next_state = torch.where(torch.from_numpy(ended)[:, None], predicted.mean(0), torch.from_numpy(after).float())
+    surprise = (next_state - predicted) * ~model.external
+    ending = output[..., -1].sigmoid() if log.can_end else torch.zeros(output.shape[:2])
+    model = replace(model, dynamics=dynamics)
+    others = (torch.from_numpy(log.reward.others).float() - model.other_units[0]) / model.other_units[1]
+    if log.reward.replayed.all():
+        surprise = torch.cat([surprise, others.expand(len(surprise), -1, -1)], dim=-1)
+        return model, Logged(line, line[:, :0], next_state, surprise, ending)
+
+    earlier = others[log.before] * torch.from_numpy(log.follows)[:, None]
+    extras = model.outcome_extras(state, next_state, action, action[log.before], earlier)
+    examples = Examples(signals, extras.double().numpy(), others.double().numpy(), log.follows, rows)
+    outcomes, inputs = fit_predictor(examples, test, None, log.usual_length, budget)
+    surprise = torch.cat([surprise, others - outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]], dim=-1)
+    logged = Logged(line, inputs[:, : len(outcomes.rates)], next_state, surprise, ending)
+    return replace(model, outcomes=outcomes), logged
 
 
-def fit_plant(
-    transitions: TransitionTable,
-    validation: Batch,
-    external: Tensor,
-    history: Tensor | None,
-    updates: int,
-    deadline: float = math.inf,
-    segment: np.ndarray | None = None,
-) -> PlantModel:
-    """Each network is kept where it did best on `validation`. The seed is fixed, so a log gets one judge.
+def replayed_states(log: Excerpt) -> np.ndarray:
+    """As the job or the audit has them, but a loop's set point is external, and its measurement is not."""
+    dataset = log.dataset
+    external = dataset.external[: dataset.present_states].copy()
+    external[list(dataset.control.set_points)] = True
+    if not dataset.external_is_declared:
+        external[[law.measurement for law in dataset.control.laws]] = False
+    return external | (log.next_state == log.state).all(axis=0)
 
-    Given each row's `segment`, each network weighs the segments at random (a Bayesian bootstrap), so
-    that their spread shows how much another log would have taught something else.
-    """
-    generator = torch.Generator().manual_seed(0 if segment is None else 1)
-    sizes = [transitions.states + transitions.actions, *HIDDEN, transitions.states + 2]
-    plant = _untrained(transitions, validation, external, history)
-    optimiser = FlatAdam(
-        [_linear_fit(plant, transitions), *initial_layers(sizes, NETWORKS, generator)], torch.device("cpu")
+
+def _unfitted(log: Excerpt, felt: np.ndarray, external: np.ndarray, after: np.ndarray) -> PlantModel:
+    dataset, (mean, scale), states = log.dataset, log.units, log.state.shape[1]
+    columns, levels = [], []
+    for column, choices in enumerate(() if dataset.choices is None else dataset.choices.T):
+        values = (np.unique(choices) - mean[states + column]) / scale[states + column]
+        edges = [-np.inf, *(values[1:] + values[:-1]) / 2, np.inf]
+        if len(values) > 2:
+            columns += [column] * len(values)
+            levels += zip(edges, edges[1:], strict=False)
+    compared = np.zeros((states + 1, len(dataset.control.compared)))
+    for place, (measured, wanted) in enumerate(dataset.control.compared):
+        compared[[wanted, measured, -1], place] = scale[wanted], -scale[measured], mean[wanted] - mean[measured]
+        compared[:, place] /= scale[measured]
+    others = log.reward.others
+
+    def tensor(values: object) -> Tensor:
+        return torch.from_numpy(np.array(values, np.float32))
+
+    return PlantModel(
+        dynamics=Predictor(*[torch.zeros(0)] * 3, [], 0),  # type: ignore[call-arg, arg-type]
+        felt=torch.from_numpy(felt),
+        placed=tensor(np.eye(states)[~external]),
+        external=torch.from_numpy(external),
+        bounds=tensor(_bounds(np.concatenate([log.signals[:, :states], after]), log.signals[:, :states])),
+        values=tensor(np.eye(len(dataset.action_names))[:, columns]),
+        levels=tensor(np.reshape(levels, (-1, 2)).T),
+        outcomes=None,
+        other_units=tensor([others.mean(axis=0), spread(others), ~log.reward.replayed]),
+        compared=tensor(compared),
+        can_end=log.can_end,
+        remembers_others=log.reward.text is not None,
     )
-    plant = replace(plant, layers=optimiser.parameters)
-    pools = _pools(len(transitions), segment)
-
-    def loss(batch: Batch) -> Tensor:
-        missed, ending = plant.errors(batch)
-        return missed.square().mean((1, 2)) + ending.mean(1)
-
-    def learn() -> None:
-        rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
-        parts = (x.unflatten(0, rows.shape) for x in transitions.rows(rows.flatten()) if x is not None)
-        optimiser.minimise(loss(Batch(*parts)).sum())
-
-    step = Captured(learn, torch.device("cpu"))
-    best, best_loss = [layer.detach().clone() for layer in plant.layers], torch.full((NETWORKS,), math.inf)
-    started, done, update = time.monotonic(), 0.0, 0
-    while done < 1:
-        optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 50) * (1 - done))
-        step()
-        update += 1
-        # A deadline shortens the schedule rather than cutting it off, but only once it is at risk.
-        by_clock = (time.monotonic() - started) / max(deadline - started, 1e-3)
-        done = max(update / updates, 2 * by_clock - 1)
-        if update % CHECK_EVERY == 0 or done >= 1:
-            with torch.no_grad():
-                checked = loss(validation)
-                improved, best_loss = checked < best_loss, best_loss.fmin(checked)
-                best = [
-                    torch.where(improved[:, None, None], new, old) for new, old in zip(plant.layers, best, strict=True)
-                ]
-    return replace(plant, layers=best)
 
 
-def _untrained(transitions: TransitionTable, validation: Batch, external: Tensor, history: Tensor | None) -> PlantModel:
-    pairs = zip(transitions.some(200_000), validation, strict=True)
-    sample = Batch(*(torch.cat([a, b]) for a, b in pairs if a is not None and b is not None))
-    targets = _targets(sample)
-    # External states are replayed from the log, and a scale of zero leaves them out of the loss.
-    scale = targets.std(0, correction=0) * F.pad(~external, (0, 1), value=True)
-    learned = torch.ones_like(scale) if history is None else F.pad(~history.any(0), (0, 1), value=True)
-    seen = torch.cat([torch.cat([sample.state, sample.next_state]), sample.reward.repeat(2)[:, None]], dim=1)
-    low, high = seen.aminmax(dim=0)
-    margin = F.pad(RANGE_MARGIN * (high - low)[:-1], (0, 1))
-    can_end = bool(transitions.rows().terminal.any() or validation.terminal.any())
-    return PlantModel([], targets.mean(0) * learned, scale * learned, low - margin, high + margin, can_end, history)
+def piles_up(values: np.ndarray) -> np.ndarray:
+    """For each column, whether its highest value is commoner than the next, as at an empty tank or a full scale."""
+    highest = values == values.max(axis=0)
+    runner_up = values == np.where(highest, -np.inf, values).max(axis=0)
+    return highest.sum(axis=0) >= np.maximum(max(3, len(values) / 1000), runner_up.sum(axis=0))
 
 
-def _linear_fit(plant: PlantModel, transitions: TransitionTable) -> Tensor:
-    batch = transitions.some(20_000)
-    inputs = torch.cat([batch.state, batch.action], dim=1)
-    targets = (_targets(batch) - plant.mean) / plant.scale.clamp(min=1e-30) * (plant.scale > 0)
-    weight = ridge(inputs, F.pad(targets, (0, 1)))
-    return weight.float().repeat(NETWORKS, 1, 1)
-
-
-def ridge(inputs: Tensor, targets: Tensor) -> Tensor:
-    """The weights of a lightly damped least-squares fit, in float64, with no intercept."""
-    inputs, targets = (inputs - inputs.mean(0)).double(), targets.double()
-    return torch.linalg.solve(inputs.T @ inputs + 1e-3 * len(inputs) * torch.eye(inputs.shape[1]), inputs.T @ targets)
-
-
-def _pools(rows: int, segment: np.ndarray | None) -> Tensor:
-    """[networks, draws]: the rows that each network samples from, evenly."""
-    random, draws = np.random.default_rng(0), min(10 * rows, 1_000_000)
-    if segment is None:
-        return torch.from_numpy(np.stack([np.resize(random.permutation(rows), draws) for _ in range(NETWORKS)]))
-    owner = np.unique(segment, return_inverse=True)[1]
-    weights = random.exponential(size=(NETWORKS, owner.max() + 1))[:, owner]
-    return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))
+def _bounds(seen: np.ndarray, state: np.ndarray) -> np.ndarray:
+    room = FARTHEST_SPANS * np.ptp(seen, axis=0)
+    return np.array([seen.min(axis=0) - room * ~piles_up(-state), seen.max(axis=0) + room * ~piles_up(state)])

@@ -1,56 +1,55 @@
-"""The simulation that candidates are ranked in. It knows nothing of the held-out episodes."""
+"""Simulations fitted to part of a log. The one that candidates are ranked in knows nothing of the held-out part."""
 
 import math
+from dataclasses import replace
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from wakeline.compute.transition_table import Batch
-from wakeline.logs.episodes.external import follows_the_actions
-from wakeline.logs.episodes.splitting import set_aside
 from wakeline.plant.envelope import OperatingEnvelope
-from wakeline.plant.model import NETWORKS, PlantModel, fit_plant
+from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
+from wakeline.plant.model import fit_plant
+from wakeline.plant.networks import NETWORKS
+from wakeline.plant.predictor import Budget
+from wakeline.plant.replay import Replay
+from wakeline.plant.responses import unmoved_states
 from wakeline.plant.rollouts import Simulation
-from wakeline.plant.scaled_log import ScaledLog
-from wakeline.plant.scenarios import logged_scenarios
+from wakeline.plant.scenarios import logged_scenarios, stock_of
 
-VALIDATION_SHARE = 0.12
-VALIDATION_ROWS = 2048
 SCENARIO_STEPS = 10_000
-ENVELOPE_ROWS = 100_000
-_PUSH_STEPS = 20
+SHORTEST_SCENARIO = 500
+_BLOCKS, _TESTED_EVERY = 48, 6
 
 
-def picking_simulation(log: ScaledLog, updates: int, deadline: float = math.inf) -> Simulation:
-    training = log.transitions.take(~log.held_out)
-    aside = set_aside(log.segment[~log.held_out], VALIDATION_SHARE)
-    validation = training.take(aside).some(VALIDATION_ROWS)
-    external = torch.from_numpy(log.dataset.external)
-    present = log.dataset.present_states
-    plant = fit_plant(training.take(~aside), validation, external, log.history_change(), updates, deadline)
-    residuals = plant.residuals(validation)
-    if not log.dataset.external_is_declared:
-        unmoved = _unmoved(plant, validation, residuals)
-        unmoved &= ~torch.from_numpy(follows_the_actions(log.dataset.transitions.take(~log.held_out)))
-        # If nothing moves, replaying everything would only hide that from the verdict.
-        external = external if (external | unmoved)[:present].all() else external | unmoved
-    envelope = OperatingEnvelope.around(
-        training.some(ENVELOPE_ROWS), external | (torch.arange(len(external)) >= present)
+def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf) -> Simulation:
+    training = ~log.held_out if not log.held_out.all() else log.held_out
+    replay = replay_of(log, training, None, Budget(NETWORKS, updates, deadline))
+    longest = int(np.clip(3 * replay.model.dynamics.reach, SHORTEST_SCENARIO, LONGEST_RUN))
+    envelope = OperatingEnvelope.around(log, training, replay.model.external.numpy())
+    today = training & log.today
+    simulation = simulation_of(
+        log, replay, today if today.sum() >= log.today.sum() / 4 else training, envelope, longest, SCENARIO_STEPS
     )
-    return Simulation(plant, logged_scenarios(log, ~log.held_out, SCENARIO_STEPS), residuals, external, envelope)
+    return replace(simulation, stock=stock_of(log, training))
 
 
-@torch.no_grad()
-def _unmoved(plant: PlantModel, batch: Batch, residuals: Tensor) -> Tensor:
-    """States, such as the weather, that two different actions held for many steps move less than chance does."""
-    generator = torch.Generator().manual_seed(0)
-    ends = []
-    for _ in range(2):
-        state = batch.state[:256].expand(NETWORKS, -1, -1)
-        action = batch.action[torch.randint(len(batch.action), state.shape[1:2], generator=generator)]
-        for _ in range(_PUSH_STEPS):
-            state, _, _ = plant.step(state, action.expand(NETWORKS, -1, -1))
-        ends.append(state.mean(0))
-    by_actions = (ends[0] - ends[1]).square().mean(0).sqrt()
-    by_chance = residuals.square().mean((0, 1)).sqrt() * _PUSH_STEPS**0.5
-    return by_actions < by_chance.clamp(max=1)
+def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
+    """Fitted to the rows `among`. Unless others are `tested`, some blocks of those test its networks."""
+    fitted = among
+    if tested is None or not tested.any():
+        tested = among & ((np.cumsum(among) - 1) * _BLOCKS // among.sum() % _TESTED_EVERY == 1)
+        fitted, tested = (among & ~tested, tested) if tested.any() else (among, among)
+    replay = Replay.of(log, fitted, *fit_plant(log, fitted, tested, budget))
+    if log.dataset.external_is_declared:
+        return replay
+    external = replay.model.external | torch.from_numpy(unmoved_states(log, replay, among))
+    # If nothing moves, to replay everything would only hide that from the verdict.
+    return replay if external.all() else replace(replay, model=replace(replay.model, external=external))
+
+
+def simulation_of(
+    log: Excerpt, replay: Replay, among: np.ndarray, envelope: OperatingEnvelope, longest: int, most_steps: int
+) -> Simulation:
+    scenarios = logged_scenarios(log, among, longest, most_steps)
+    logged = float((log.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()).sum() * scenarios.per_episode)
+    return Simulation(replay, scenarios, stock_of(log, among), envelope, logged)

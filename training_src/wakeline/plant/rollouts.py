@@ -1,98 +1,111 @@
-"""Driving the plant model through the logged scenarios."""
+"""Policies replayed through scenarios from start to end."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.plant.envelope import OperatingEnvelope
-from wakeline.plant.model import NETWORKS, PlantModel
-from wakeline.plant.scenarios import Scenarios
-
-# Standardised states [members, batch, states] to scaled actions [members, batch, actions].
-Driver = Callable[[Tensor], Tensor]
+from wakeline.plant.replay import Driver, Lanes, Replay
+from wakeline.plant.scenarios import Scenarios, Stock
 
 
-class Rollouts(NamedTuple):
-    returns: Tensor  # [networks, members, scenarios]
-    penalties: Tensor  # The same shape: what the envelope would take off them.
-    # If asked for, each step's states, actions and chance of still running, shaped like `returns`.
-    visited: list[tuple[Tensor, Tensor, Tensor]]
+class Trace(NamedTuple):
+    """Of one policy. Each is [steps, members, scenarios, ...]."""
+
+    reward: Tensor
+    running: Tensor  # The chance that the step is taken at all.
+    state: Tensor  # Standardised, after the step.
+    action: Tensor  # In the log's units.
 
 
 @dataclass(frozen=True)
 class Simulation:
-    plant: PlantModel
+    replay: Replay
     scenarios: Scenarios
-    residuals: Tensor  # [networks, rows, states], on episodes that the plant was not fitted to
-    external: Tensor  # [states]
+    stock: Stock
     envelope: OperatingEnvelope
+    logged_return: float  # In these scenarios, for an episode.
 
-    def rater(self, driver: Driver, members: int) -> Callable[[], tuple[Tensor, Tensor]]:
-        """Gives each member's rating: its mean return, less penalties and the networks' spread. Then that spread.
+    def shortened(self, most_steps: int) -> Self:
+        """With fewer scenarios, for a quicker rating on about the same scale."""
+        scenarios = self.scenarios
+        every = max(1, min(round(scenarios.counts.sum().item() / most_steps), scenarios.rows.shape[1] // 4))
+        kept = (
+            table[:, ::every].contiguous()
+            for table in (scenarios.rows, scenarios.counts, scenarios.own, scenarios.watched)
+        )
+        share = (scenarios.counts[:, ::every].sum() / scenarios.counts.sum()).item()
+        return replace(self, scenarios=Scenarios(*kept, scenarios.per_episode / share))  # type: ignore[call-arg, arg-type]
 
-        The step is captured, so `driver` must be torch alone, and its weights must change in place.
+    def strained(self, gains: Sequence[float]) -> Self:
+        """With one member for each of these factors on the plant's gain."""
+        strain = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
+        return replace(self, replay=replace(self.replay.first(len(gains)), strain=strain))
+
+    def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
+        """Gives [members, policies]: the return of an episode, less the envelope's penalties.
+
+        If the step is `captured`, the driver must be torch alone, and its settings must change in place.
         """
-        rollout = _Rollout(self, driver, members)
-        step = Captured(rollout.step, self.residuals.device)
+        replay, scenarios = self.replay, self.scenarios
+        with torch.no_grad():
+            lanes = Lanes(
+                *(part.clone(memory_format=torch.contiguous_format) for part in self._start(driver, policies))
+            )
+        now, running = scenarios.rows.new_zeros(1), lanes.state.new_ones(lanes.state.shape[:-1])
+        total = torch.zeros_like(running, dtype=torch.float64)
+
+        def step() -> None:
+            rows, counts, own = (
+                table.index_select(0, now)[0] for table in (scenarios.rows, scenarios.counts, scenarios.own)
+            )
+            after, reward, goes_on = replay.advance(driver, lanes, rows, own)
+            total.addcmul_(running * counts, reward - self.envelope.penalty(after.state))
+            for old, new in zip(lanes, after, strict=True):
+                if old.numel():
+                    old.copy_(new)
+            if goes_on is not None:
+                running.mul_(goes_on)
+            now.add_(1)
+
+        take_step = Captured(step, running.device) if captured else step
+
+        @torch.no_grad()
+        def replayed() -> Tensor:
+            for old, new in zip(lanes, self._start(driver, policies), strict=True):
+                old.copy_(new)
+            for counter, value in ((now, 0), (running, 1), (total, 0)):
+                counter.fill_(value)
+            for _ in scenarios.rows:
+                take_step()
+            return total.sum(2) * scenarios.per_episode
+
+        return replayed
+
+    def rater(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], tuple[Tensor, Tensor]]:
+        """Gives what each policy is ranked by, its mean return less the members' spread; and then that spread."""
+        returns = self.returns(driver, policies, captured)
 
         def rate() -> tuple[Tensor, Tensor]:
-            for _ in rollout.restart():
-                step()
-            by_network = (rollout.returns - rollout.penalties).mean(2)
-            return by_network.mean(0) - by_network.std(0), by_network.std(0)
+            by_member = returns()
+            return by_member.mean(0) - by_member.std(0), by_member.std(0)
 
         return rate
 
-    def roll_out(self, driver: Driver, members: int = 1, trace: bool = False) -> Rollouts:
-        rollout, visited = _Rollout(self, driver, members), []
-        for _ in rollout.restart():
-            step = rollout.step()
-            if trace:
-                visited.append(step)
-        return Rollouts(rollout.returns, rollout.penalties, visited)
-
-
-class _Rollout:
-    """Every one draws the same noise, so that policies differ only by what they do."""
-
-    def __init__(self, simulation: Simulation, driver: Driver, members: int) -> None:
-        self._simulation, self._driver = simulation, driver
-        steps, count, states = simulation.scenarios.logged.shape
-        rows, device = simulation.residuals.shape[1], simulation.residuals.device
-        draws = torch.randint(rows, (steps, NETWORKS, count), generator=torch.Generator().manual_seed(0))
-        self._draws = (draws + rows * torch.arange(NETWORKS)[:, None]).flatten(1).to(device)
-        self._residuals = simulation.residuals.reshape(-1, states)
-        self._now = torch.zeros(1, dtype=torch.long, device=device)
-        self._state = torch.empty(NETWORKS, members, count, states, device=device)
-        self._running = torch.empty(NETWORKS, members, count, device=device)
-        self.returns, self.penalties = torch.empty(2, NETWORKS, members, count, dtype=torch.float64, device=device)
-
-    def restart(self) -> range:
-        """Returns the steps to take."""
-        self._state.copy_(self._simulation.scenarios.logged[0])
-        self._running.fill_(1)
-        for counter in (self._now, self.returns, self.penalties):
-            counter.zero_()
-        return range(len(self._draws))
-
     @torch.no_grad()
-    def step(self) -> tuple[Tensor, Tensor, Tensor]:
-        simulation, (_, members, count, states) = self._simulation, self._state.shape
-        tables = (simulation.scenarios.logged, simulation.scenarios.weight, self._draws)
-        logged, share, draws = (table.index_select(0, self._now)[0] for table in tables)
-        state = torch.where(simulation.external, logged, self._state)
-        action = self._driver(state.transpose(0, 1).reshape(members, -1, states))
-        action = action.view(members, NETWORKS, count, -1).transpose(0, 1)
-        noise = self._residuals.index_select(0, draws).view(NETWORKS, 1, count, states).expand_as(state)
-        after, reward, goes_on = simulation.plant.step(state.flatten(1, 2), action.flatten(1, 2), noise.flatten(1, 2))
-        self._state.copy_(after.view_as(state))
-        weight, running = self._running * share, self._running * (share > 0)
-        self.returns.addcmul_(weight, reward.view_as(weight))
-        self.penalties.addcmul_(weight, simulation.envelope.penalty(self._state))
-        self._running.mul_(goes_on.view_as(weight))
-        self._now.add_(1)
-        return state, action, running
+    def trace(self, driver: Driver) -> Trace:
+        lanes, steps, scenarios = self._start(driver, 1), [], self.scenarios
+        running = torch.ones(lanes.state.shape[:-1])
+        for rows, counts, own in zip(scenarios.rows, scenarios.counts, scenarios.own, strict=True):
+            action, (lanes, reward, goes_on) = lanes.action, self.replay.advance(driver, lanes, rows, own)
+            steps.append((reward, running * counts, lanes.state, action))
+            running = running if goes_on is None else running * goes_on
+        return Trace(*(torch.stack(part)[:, :, 0] for part in zip(*steps, strict=True)))
+
+    def _start(self, driver: Driver, policies: int) -> Lanes:
+        memory = self.replay.watch(driver, self.scenarios.watched, policies)
+        return self.replay.start(driver, self.scenarios.rows[0], memory)

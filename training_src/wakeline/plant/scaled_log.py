@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
 
 from wakeline.compute.scaling import Scaling
 from wakeline.compute.transition_table import TransitionTable
 from wakeline.logs.audit.summary import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.episodes.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
-from wakeline.logs.episodes.history import one_step_on
-from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, segments, set_aside
+from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, segments, set_aside, set_aside_at_random
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.remembering import as_networks_see
 from wakeline_core.result import Finding
 
 
@@ -28,6 +28,7 @@ class ScaledLog:
     audit: Audit  # Of the whole log, where `dataset` may be a sample.
     earlier_fingerprints: np.ndarray  # Of what the policies that are started from, or judged, were trained on.
     unseen_segments: int  # Held out, and without such a fingerprint.
+    was_trained_on: bool  # Some segment has one.
 
     @classmethod
     def of(
@@ -37,6 +38,7 @@ class ScaledLog:
         most_transitions: float = math.inf,
         earlier_fingerprints: np.ndarray = NO_FINGERPRINTS,
         hold_out: bool = True,
+        at_random: bool = False,
     ) -> Self:
         audit = audit_logs(dataset)
         if len(dataset.transitions) > most_transitions:
@@ -50,13 +52,17 @@ class ScaledLog:
         segment = segments(data.episode)
         trained_on = fingerprinted_rows(data, segment, earlier_fingerprints)
         together = segment if dataset.teams is None or np.ptp(dataset.teams) < 2 else dataset.teams[data.episode]
-        held_out = set_aside(together, VERDICT_SHARE, trained_on) if hold_out else np.zeros(len(data), bool)
+        if not hold_out:
+            held_out = np.zeros(len(data), bool)
+        elif at_random:
+            held_out = set_aside_at_random(together, VERDICT_SHARE, trained_on)
+        else:
+            held_out = set_aside(together, dataset.order[data.episode], VERDICT_SHARE, trained_on)
+        seen, seen_next = as_networks_see(dataset)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
-        scaling = Scaling.fit(
-            data.state[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices
-        )
-        state = scaling.states(data.state).astype(np.float32)
-        next_state = np.where(data.terminal[:, None], state, scaling.states(data.next_state).astype(np.float32))
+        scaling = Scaling.fit(seen[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices)
+        state = scaling.states(seen).astype(np.float32)
+        next_state = np.where(data.terminal[:, None], state, scaling.states(seen_next).astype(np.float32))
         action = scaling.actions(data.action).astype(np.float32)
         goes_on = np.append(np.diff(segment) == 0, False)
         next_action = np.where(goes_on[:, None], np.roll(action, -1, axis=0), np.nan)
@@ -70,6 +76,7 @@ class ScaledLog:
             audit,
             earlier_fingerprints,
             len(np.unique(segment[held_out & ~trained_on])),
+            bool(trained_on.any()),
         )
 
     @cached_property
@@ -79,20 +86,9 @@ class ScaledLog:
             self.earlier_fingerprints, fingerprints_of(self.dataset.transitions, self.segment, ~self.held_out)
         )
 
-    def history_change(self) -> torch.Tensor | None:
-        """[states + actions + 1, states]: how the states that are history change, from a step's inputs and 1."""
-        if not self.dataset.history:
-            return None
-        scaling, states, present = self.scaling, self.transitions.states, self.dataset.present_states
-
-        def change(inputs: np.ndarray) -> np.ndarray:
-            state, action = scaling.logged_states(inputs[:, :states]), inputs[:, states:]
-            action = scaling.logged_actions(action) if scaling.choices is None else action @ scaling.choices
-            return (one_step_on(state, action, state[:, :present]) - state) / scaling.state_scale
-
-        basis = np.eye(states + self.transitions.actions)
-        at_zero = change(0 * basis[:1])
-        return torch.from_numpy(np.concatenate([change(basis) - at_zero, at_zero])).float()
+    @cached_property
+    def excerpt(self) -> Excerpt:
+        return Excerpt.of(self.dataset, self.held_out)
 
     def for_learners(self, rows: np.ndarray) -> TransitionTable:
         """With standardised rewards."""

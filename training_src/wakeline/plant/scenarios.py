@@ -1,77 +1,71 @@
-"""The pieces of the log that a policy is made to drive through."""
+"""The stretches of the log that a policy is replayed through."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wakeline.logs.episodes.splitting import in_pieces
-from wakeline.plant.scaled_log import ScaledLog
+from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
 
-MOST_STEPS = 500
-# Where the process can end, a trip forfeits all that would have followed, so episodes are driven whole.
-MOST_STEPS_WITH_ENDS = 2000
+WATCHED_STEPS = 120  # In which a policy sees the logged controller at work, before it takes over.
+FEWEST_SCENARIOS = 8
 
 
 @dataclass(frozen=True)
 class Scenarios:
-    """Each is weighted so that the mean over scenarios estimates the return of a whole episode."""
+    """Each tensor is [steps, scenarios]."""
 
-    logged: Tensor  # [steps, scenarios, states], standardised: the start, then values for external states
-    weight: Tensor  # [steps, scenarios], for the reward of each step
-    logged_return: np.ndarray  # [scenarios]: what the logged controller earned there
-    every_logged_return: np.ndarray  # The same for all pieces of the log, driven or not.
-    misses_trips: bool  # The process can end, and its episodes could not be driven whole.
-
-
-def logged_scenarios(log: ScaledLog, among: np.ndarray, most_steps: int) -> Scenarios:
-    """Episodes that start in the rows `among`, for their logged length; long ones in pieces.
-
-    As many are drawn as make up `most_steps`, and at least 32.
-    """
-    dataset, data = log.dataset, log.dataset.transitions
-    # Where a lone episode is split, the two sides are separate pieces too.
-    parts = np.append(0, np.cumsum((np.diff(log.segment) != 0) | (np.diff(log.held_out) != 0)))
-    can_end = bool(data.terminal.any())
-    longest = MOST_STEPS_WITH_ENDS if can_end else MOST_STEPS
-    piece = in_pieces(parts, longest, longest)
-    _, first, rows = np.unique(piece, return_index=True, return_counts=True)
-    episode, last = data.episode[first], first + rows - 1
-    closes = np.append(np.diff(episode) != 0, True)
-
-    # A closing piece also covers its episode's last, cut row. Where the process ended early, another
-    # policy may keep it going as long as any episode ran.
-    episode_rows = np.bincount(data.episode, minlength=len(dataset.returns))
-    horizon = np.where(data.terminal[last], dataset.steps.max(), dataset.steps[episode])
-    stands_for = rows + closes * (horizon - episode_rows[episode])
-    unlisted_reward = dataset.returns - np.bincount(data.episode, data.reward, len(dataset.returns))
-    share = len(first) / len(dataset.returns) * dataset.pieces_per_episode
-    returns = share * (np.bincount(piece, data.reward) + closes * unlisted_reward[episode])
-
-    length = np.minimum(stands_for, longest)
-    chosen = np.random.default_rng(0).permutation(np.flatnonzero(among[first]))[: max(32, most_steps // length.max())]
-    step = np.arange(length[chosen].max())[:, None]
-    states = log.transitions.rows().state.numpy()
-    logged = _continued(states, first[chosen], rows[chosen], step, _donors(first, rows, among, len(chosen)))
-    weight = (step < length[chosen]) * (share * stands_for / length)[chosen]
-    misses_trips = can_end and bool(not closes.all() or dataset.steps.max() > longest)
-    return Scenarios(torch.from_numpy(logged), torch.from_numpy(weight), returns[chosen], returns, misses_trips)
+    rows: Tensor  # The row of the log whose set points, loads and surprises a step meets.
+    counts: Tensor  # 1 while the scenario lasts.
+    own: Tensor  # 1 while its own episode lasted. A policy that outlasts it goes on in a longer one's rows.
+    watched: Tensor  # The rows before its start; -1 where there is none.
+    per_episode: float  # From a sum over all the scenarios to one episode of the log.
 
 
-def _donors(first: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first rows and lengths of the longest pieces, one for each scenario."""
-    longest = np.resize(np.flatnonzero(among[first] & (rows >= 0.9 * rows[among[first]].max())), count)
-    return first[longest], rows[longest]
+class Stock(NamedTuple):
+    """For replays that start anywhere, and go on for as long as the log does."""
+
+    rows: Tensor  # That may be used.
+    starts: Tensor  # Those, with the first of each run more often: every episode has to pass through one.
+    successor: Tensor  # For each row of the log.
+    goes_on: Tensor  # 0 where it is cut.
 
 
-def _continued(
-    states: np.ndarray, first: np.ndarray, rows: np.ndarray, step: np.ndarray, donors: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """Past a piece's last row, a state stays as it was until a longer piece's changes, then follows that.
+def stock_of(log: Excerpt, among: np.ndarray) -> Stock:
+    rows, first = np.flatnonzero(among), np.flatnonzero(among & ~log.follows)
+    continues = np.append(log.follows[1:] & among[1:], False)
+    successor = np.where(continues, np.arange(1, len(log) + 1), np.random.default_rng(0).choice(rows, len(log)))
+    starts = np.append(rows, np.repeat(first, min(20, log.usual_length // 5)))
+    return Stock(*map(torch.from_numpy, (rows, starts, successor, (continues | log.data.terminal).astype(np.float32))))
 
-    Held still instead, a set point would make life too easy for a policy that outlasts the logged one.
-    """
-    own_step, (donor_first, donor_rows) = np.minimum(step, rows - 1), donors
-    donor_now, donor_then = (states[donor_first + np.minimum(at, donor_rows - 1)] for at in (step, own_step))
-    return np.where(donor_now == donor_then, states[first + own_step], donor_now)
+
+def pieces_of(log: Excerpt, among: np.ndarray, longest: int) -> np.ndarray:
+    """Numbers the stretches of consecutive rows in the mask `among`, and gives -1 to other rows."""
+    piece = np.full(len(log), -1)
+    starts = (~log.follows | ~np.roll(among, 1))[among]
+    piece[among] = in_pieces(np.cumsum(starts), longest, longest)
+    return piece
+
+
+def logged_scenarios(log: Excerpt, among: np.ndarray, longest: int, most_steps: int) -> Scenarios:
+    """Where the process can end, an end forfeits all that would have followed, so episodes are replayed whole."""
+    piece = pieces_of(log, among, LONGEST_RUN if log.can_end else longest)
+    first = np.flatnonzero((piece >= 0) & (np.diff(piece, prepend=-1) != 0))
+    lengths, random = np.bincount(piece[among]), np.random.default_rng(0)
+    horizon = np.where(log.data.terminal[first + lengths - 1], lengths.max(), lengths)
+    # A short scenario costs as much as the longest, so that one bounds the count too.
+    chosen = random.permutation(len(first))[: max(FEWEST_SCENARIOS, 8 * most_steps // lengths.max())]
+    chosen = np.sort(chosen[: max(FEWEST_SCENARIOS, np.searchsorted(np.cumsum(horizon[chosen]), most_steps) + 1)])
+    donor = random.choice(first[lengths == lengths.max()], len(chosen))
+    step = np.arange(horizon[chosen].max())[:, None]
+    own, counts = step < lengths[chosen], step < horizon[chosen]
+    rows = np.where(own, first[chosen], donor) + step
+
+    back = np.arange(min(WATCHED_STEPS, log.position[first[chosen]].max()), 0, -1)[:, None]
+    watched = np.where(back <= log.position[first[chosen]], first[chosen] - back, -1)
+    logged_steps = len(chosen) * lengths.mean() if log.can_end else lengths[chosen].sum()
+    masks = (torch.from_numpy(mask).float() for mask in (counts, own))
+    return Scenarios(torch.from_numpy(rows), *masks, torch.from_numpy(watched), log.steps_per_episode / logged_steps)

@@ -7,9 +7,7 @@ from matplotlib.figure import Figure
 
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
-from wakeline.plant.scaled_log import ScaledLog
 from wakeline.report.drawing import LOGGED, MODEL, POLICY, WIDTH_INCHES, image, panels_for, styled
-from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, OnlineRecord, Result
 
 LEARNER_COLOURS = {"cql": POLICY, "td3bc": MODEL, "iql": "#7a4fc0", "bc": "#18825a", "dqn": POLICY}
@@ -32,15 +30,23 @@ def gain(interval: Gain, against: str) -> str:
 def curves(result: Result, names: Mapping[str, str]) -> str:
     figure = Figure((WIDTH_INCHES, 2.8))
     axes = figure.add_axes((0.09, 0.17, 0.72, 0.79), xlabel="training updates", ylabel="estimated return")
-    assert result.logged_return is not None
-    axes.axhline(result.logged_return, color="#333", linestyle="--", label="logged controller")
+    logged = result.logged_return if result.baseline_return is None else result.baseline_return
+    assert logged is not None
+    axes.axhline(logged, color="#333", linestyle="--", label="logged controller")
     labelled = set()
     for candidate in (candidate for candidate in result.candidates if candidate.curve):
         updates, returns = np.transpose(candidate.curve)
-        label = None if candidate.algorithm in labelled else names[candidate.algorithm]
-        labelled.add(candidate.algorithm)
+        name = names[candidate.algorithm] if candidate.algorithm in LEARNER_COLOURS else "laws"
+        label = None if name in labelled else name
+        labelled.add(name)
         axes.plot(
-            updates, returns, ".-", color=LEARNER_COLOURS[candidate.algorithm], alpha=0.45, linewidth=1, label=label
+            updates,
+            returns,
+            ".-",
+            color=LEARNER_COLOURS.get(candidate.algorithm, "#333"),
+            alpha=0.45,
+            linewidth=1,
+            label=label,
         )
         if candidate.picked:
             axes.plot(
@@ -52,8 +58,8 @@ def curves(result: Result, names: Mapping[str, str]) -> str:
                 zorder=3,
             )
     # A candidate that did terribly would flatten all the others.
-    best = max(result.estimated_return or 0, result.logged_return)
-    span = max(abs((result.estimated_return or 0) - result.logged_return), 0.2 * abs(best), 1e-9)
+    best = max(result.estimated_return or 0, logged)
+    span = max(abs((result.estimated_return or 0) - logged), 0.2 * abs(best), 1e-9)
     axes.set_ylim(max(axes.get_ylim()[0], best - 2.5 * span), best + 0.15 * span)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
     return image(figure)
@@ -81,15 +87,16 @@ def learning(online: OnlineRecord, logged_return: float | None) -> str:
 
 
 @styled
-def actions(log: ScaledLog, actor: Actor) -> str:
-    dataset, random = log.dataset, np.random.default_rng(0)
-    rows = random.permutation(np.flatnonzero(log.held_out))[:400]
-    logged, chosen = dataset.transitions.action[rows], actor(dataset.transitions.state[rows])
+def actions(evidence: Evidence, assessment: Assessment) -> str:
+    """For episodes of one step, which have no stretch to show."""
+    dataset, random = evidence.log.dataset, np.random.default_rng(0)
+    logged = evidence.excerpt.data.action[evidence.simulation.scenarios.rows[0, :400].numpy()]
+    chosen = assessment.trace.action[0, 0, :400].numpy()
     figure, panels = panels_for(dataset.action_names, height=2.5)
     for column, panel in enumerate(panels):
         limits = np.array([dataset.action_min[column], dataset.action_max[column]])
         # Discrete actions would all fall on the same few dots.
-        jitter = random.normal(size=(2, len(rows))) * np.ptp(limits) * (0 if dataset.choices is None else 0.02)
+        jitter = random.normal(size=(2, len(logged))) * np.ptp(limits) * (0 if dataset.choices is None else 0.02)
         panel.plot(limits, limits, color=LOGGED)
         panel.plot(logged[:, column] + jitter[0], chosen[:, column] + jitter[1], ".", color=POLICY, alpha=0.35)
         panel.set(xlabel="logged", ylabel="policy")
@@ -97,32 +104,20 @@ def actions(log: ScaledLog, actor: Actor) -> str:
 
 
 @styled
-def forecasts(evidence: Evidence) -> str:
-    start, logged, predicted, _ = evidence.forecasts
-    scaling, modelled = (
-        evidence.log.scaling,
-        np.flatnonzero(~evidence.simulation.external.numpy()[: evidence.log.dataset.present_states]),
+def coverage(evidence: Evidence, assessment: Assessment) -> str:
+    log, trace = evidence.excerpt, assessment.trace
+    visited = evidence.simulation.replay.in_units(trace.state[:, 0]).flatten(0, 1).numpy()
+    figure, panels = panels_for(log.dataset.state_names[: log.state.shape[1]], height=1.7)
+    drawn = (
+        (log.state, np.ones(len(log)), LOGGED, True),
+        (visited, trace.running[:, 0].flatten().numpy(), POLICY, False),
     )
-    modelled = modelled if len(modelled) else np.arange(start.shape[1])
-    figure, panels = panels_for([evidence.log.dataset.state_names[column] for column in modelled])
-    for series, style, colour in ((logged, "-", LOGGED), (predicted, "--", MODEL)):
-        states = scaling.logged_states(np.concatenate([start[None, :4], series[:, :4]]))
-        for column, panel in zip(modelled, panels, strict=False):
-            panel.plot(states[..., column], style, color=colour, linewidth=3 if colour == LOGGED else 1.2)
-            panel.set_xlabel("steps ahead")
-    return image(figure)
-
-
-@styled
-def coverage(log: ScaledLog, assessment: Assessment) -> str:
-    logged, visited = log.dataset.transitions.state, log.scaling.logged_states(assessment.states.numpy())
-    figure, panels = panels_for(log.dataset.state_names[: log.dataset.present_states], height=1.7)
     for column, panel in enumerate(panels):
-        both = np.concatenate([logged[:, column], visited[:, column]])
-        padding = 1e-6 * np.abs(both).max() or 1  # For a column that is constant, or is but for rounding.
+        both = np.concatenate([log.state[:, column], visited[drawn[1][1] > 0.01, column]])
+        padding = 1e-5 * np.abs(both).max() or 1  # For a column that is constant, or is but for rounding.
         edges = np.linspace(both.min() - padding, both.max() + padding, 31)
-        for values, colour, fill in ((logged, LOGGED, True), (visited, POLICY, False)):
-            shares = np.histogram(values[:, column], edges)[0] / len(values)
+        for values, weights, colour, fill in drawn:
+            shares = np.histogram(values[:, column], edges, weights=weights)[0] / weights.sum()
             panel.stairs(shares, edges, color=colour, fill=fill, alpha=0.5 if fill else 1, linewidth=1.5)
         panel.set_yticks([])
         panel.spines["left"].set_visible(False)

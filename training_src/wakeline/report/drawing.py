@@ -44,8 +44,22 @@ def panels_for(titles: Sequence[str], height: float = 2.0) -> tuple[Figure, list
         rows, columns, left=0.08, right=0.98, top=1 - 0.3 * inch, bottom=0.5 * inch, wspace=0.3, hspace=0.55
     )
     panels = [figure.add_subplot(grid[index]) for index in range(len(titles))]
+    return figure, _titled(panels, titles)
+
+
+def strips_for(titles: Sequence[str], time_unit: str) -> tuple[Figure, list[Axes]]:
+    """One above the other, as on a trend screen."""
+    figure = Figure((WIDTH_INCHES, 1.6 * len(titles) + 0.5))
+    inch = 1 / figure.get_figheight()
+    grid = figure.add_gridspec(len(titles), 1, left=0.08, right=0.98, top=1 - 0.3 * inch, bottom=0.5 * inch, hspace=0.5)
+    strips = [figure.add_subplot(grid[index]) for index in range(len(titles))]
+    strips[-1].set_xlabel(time_unit)
+    return figure, _titled(strips, titles)
+
+
+def _titled(panels: list[Axes], titles: Sequence[str]) -> list[Axes]:
     for panel, title in zip(panels, titles, strict=True):
         panel.set_title("".join(filter(str.isprintable, title))[:36], loc="left")
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.yaxis.set_major_locator(MaxNLocator(3))
-    return figure, panels
+    return panels

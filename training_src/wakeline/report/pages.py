@@ -2,12 +2,11 @@
 
 import jinja2
 
+from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
-from wakeline.judge.verdict import can_rank
-from wakeline.report import charts
+from wakeline.report import charts, plant_charts
 from wakeline.report.drawing import MOST_PANELS
-from wakeline_core.policy import Actor
 from wakeline_core.result import STOP_REASONS, Result
 
 MOST_CANDIDATES = 10
@@ -18,14 +17,19 @@ HEADLINES = {
     "cannot_tell": "Cannot tell whether it is better",
 }
 LEARNERS = {"cql": "CQL", "td3bc": "TD3+BC", "iql": "IQL", "bc": "Cloning", "dqn": "DQN", "ppo": "PPO"}
+LEARNERS |= {
+    "logged_law": "The logged law",
+    "retuned_law": "The law, retuned",
+    "extended_law": "The law, with more terms",
+    "trimmed_law": "A network beside the law",
+    "earlier": "The earlier policy",
+}
 DOUBTS = {
-    "sampling": "The log is a sample: other episodes would have gone differently",
-    "model_spread": "Models fitted to other draws of the held-out episodes differ",
-    "models_disagree": "A model fitted to the other episodes gives another figure",
-    "logged_return_error": "The model misjudges the logged controller's own return",
-    "multi_step_error": "The model's forecasts drift where the policy operates",
+    "sampling": "The log is a sample: other days would have gone differently",
+    "model_spread": "Other models fit the log about as well",
+    "models_disagree": "A model fitted to the rest of the log gives another figure",
     "shared_error": "An allowance for what every model gets wrong alike",
-    "outside_the_data": "The policy goes where there is little data",
+    "outside_the_data": "The policy goes beyond the logged range",
 }
 
 
@@ -50,24 +54,41 @@ def render_measured_report(result: Result, template: str, shown: dict[str, objec
     return _render(template, result, stops=STOP_REASONS, learning_chart=chart, **shown)
 
 
-def render_report(result: Result, evidence: Evidence, assessment: Assessment, actor: Actor) -> str:
+def render_report(result: Result, evidence: Evidence, assessment: Assessment) -> str:
     ranked = sorted(
         result.candidates, key=lambda c: (not c.picked, c.estimated_return is None, -(c.estimated_return or 0))
     )
     best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
     shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
+    dataset, has_time = evidence.log.dataset, evidence.excerpt.usual_length > 1
+    unit = "seconds" if dataset.steps_per_hour else "units of the time column" if dataset.control_period else "rows"
+    # A model that the verdict does not trust would only lend its figures a false air.
+    trusted = has_time and not no_basis(evidence, assessment)
     return _render(
         "report/modelled.html.jinja",
         result,
-        doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
+        doubts=sorted(((result.doubts[name], text) for name, text in DOUBTS.items() if result.doubts), reverse=True),
         candidates=shown,
-        held_out_rows=int(evidence.log.held_out.sum()),
-        beyond_share=assessment.beyond_share,
-        can_rank=can_rank(evidence),
-        diagnostics=evidence.diagnostics,
-        most_panels=MOST_PANELS if evidence.log.dataset.present_states > MOST_PANELS else None,
+        network_adds=_network_adds(result),
+        fitted_rows=int(evidence.simulation.replay.fitted.sum()),
+        held_out=evidence.rival is not None,
+        trusted=trusted,
+        unit=unit,
+        most_panels=MOST_PANELS if dataset.present_states > MOST_PANELS else None,
         curves_chart=charts.curves(result, LEARNERS) if result.candidates else None,
-        actions_chart=charts.actions(evidence.log, actor),
-        forecasts_chart=charts.forecasts(evidence),
-        coverage_chart=charts.coverage(evidence.log, assessment),
+        actions_chart=None if has_time else charts.actions(evidence, assessment),
+        stretch_chart=plant_charts.stretch(evidence, assessment, unit) if has_time else None,
+        travel=plant_charts.travel(evidence, assessment) if has_time else [],
+        responses=plant_charts.responses(evidence) if trusted else [],
+        responses_chart=plant_charts.step_responses(evidence, unit) if trusted else None,
+        forecasts_chart=plant_charts.forecasts(evidence) if has_time else None,
+        coverage_chart=charts.coverage(evidence, assessment),
     )
+
+
+def _network_adds(result: Result) -> float | None:
+    """To the best law, in the picking model."""
+    rated = [(c.algorithm, c.estimated_return) for c in result.candidates if c.estimated_return is not None]
+    laws = [rating for kind, rating in rated if kind.endswith("_law") and kind != "trimmed_law"]
+    networks = [rating for kind, rating in rated if kind in ("trimmed_law", "cql", "td3bc", "iql", "bc", "dqn")]
+    return max(networks) - max(laws) if laws and networks else None

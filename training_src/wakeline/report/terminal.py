@@ -91,7 +91,12 @@ def result_text(result: Result, out: Path) -> str:
     """Ends with the verdict in three lines."""
     picked = next((candidate for candidate in result.candidates if candidate.picked), None)
     lines = [
-        f"Picked candidate {picked.id} ({picked.algorithm}) of {len(result.candidates)}."
+        *(
+            f"{loop.title}: {loop.logged.text}. Proposed: {loop.proposed.text}."
+            for loop in result.loops
+            if loop.proposed
+        ),
+        f"Picked candidate {picked.id} ({picked.algorithm.replace('_', ' ')}) of {len(result.candidates)}."
         if picked
         else "Judged the policy.",
         f"The results are in {out}; open {REPORT_FILE}.",
@@ -106,8 +111,9 @@ def result_text(result: Result, out: Path) -> str:
 def _over_what(result: Result) -> str:
     if result.yardstick != Yardstick():
         return f"over {result.yardstick.against}"
-    logged = result.logged_return
-    return "as there are no logs" if logged is None else f"over the logged controller's {logged:.5g}"
+    logged = result.logged_return if result.baseline_return is None else result.baseline_return
+    hourly = f", or {result.gain_per_hour.estimate:+.4g} an hour" if result.gain_per_hour else ""
+    return "as there are no logs" if logged is None else f"over the logged controller's {logged:.5g}{hourly}"
 
 
 def demo_text(policy_return: float, logged_return: float) -> str:

@@ -21,7 +21,7 @@ from wakeline_core.files import write_atomically
 from wakeline_core.job.checks import PPO_KEYS
 from wakeline_core.result import Candidate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Spelled out, so that a key added to the job spec does not orphan stored checkpoints.
 _IDENTITY = {
     "train": {
@@ -66,6 +66,7 @@ class _Record(BaseModel):
     candidate: Candidate
     neighbours: list[Candidate] = []  # Version 1 had none.
     metrics: dict[str, int | float]
+    random_split: bool = True  # Before version 3, episodes were held out at random.
 
 
 def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[CandidateState]) -> Path:
@@ -80,6 +81,7 @@ def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Candidate
         device.type,  # The two have different random generators.
         # These count only where they are used, so that checkpoints stored without them keep their names.
         *(outcome.candidate.settings for outcome in population[1:]),
+        *([dataset.memory] if job.has_memory else []),
         *([job.train.precision] if job.train.precision == "bfloat16" else []),
         *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
         *([job.model_dump(**_ONLINE_IDENTITY)] if job.simulator else []),
@@ -94,9 +96,9 @@ def _prefix(candidate: Candidate) -> str:
     return f"neighbour{candidate.id}." if candidate.id else ""
 
 
-def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, float]) -> None:
+def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, float], random_split: bool) -> None:
     first, *neighbours = (outcome.candidate for outcome in outcomes)
-    record = _Record(candidate=first, neighbours=neighbours, metrics=metrics)
+    record = _Record(candidate=first, neighbours=neighbours, metrics=metrics, random_split=random_split)
     arrays: dict[str, np.ndarray] = {}
     for outcome in outcomes:
         if outcome.weights and outcome.state:  # One that diverged has neither.
@@ -111,8 +113,8 @@ def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, floa
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path) -> tuple[list[CandidateState], dict[str, float]] | None:
-    """The population as it was and the last metrics, or None if there is no checkpoint to use."""
+def load(path: Path) -> tuple[list[CandidateState], dict[str, float], bool] | None:
+    """The population as it was, the last metrics and whether its split was at random; or None, if there is none to use."""
     if not path.exists():
         return None
     try:
@@ -122,7 +124,11 @@ def load(path: Path) -> tuple[list[CandidateState], dict[str, float]] | None:
         if written["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{path} was written by a later Wakeline. Upgrade, or train into another folder.")
         record = _Record.model_validate(written)
-        return [_outcome(candidate, arrays) for candidate in (record.candidate, *record.neighbours)], record.metrics
+        return (
+            [_outcome(candidate, arrays) for candidate in (record.candidate, *record.neighbours)],
+            record.metrics,
+            record.random_split,
+        )
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
         log.warning("The checkpoint %s is damaged, so training starts again.", path)
         return None

@@ -4,16 +4,20 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from wakeline.compute.cores import available_cores
-from wakeline.compute.device import prepare_cpu
+from wakeline.compute.device import on_device, prepare_cpu
 from wakeline.judge.evidence import gather_evidence
+from wakeline.plant.scaled_log import ScaledLog
 from wakeline.training import checkpoint
+from wakeline.training.candidates import exported, pick
+from wakeline.training.concluding import Conclusion
 from wakeline.training.inputs import Inputs, PathLike, announce
-from wakeline.training.problem import on_device, prepare
-from wakeline.training.results import exported, pick, write_training
+from wakeline.training.problem import prepare
+from wakeline.training.results import write_unjudged
 from wakeline.training.run import CandidateState, Run
 from wakeline.training.search.neighbours import population_around
 from wakeline_core.errors import Refusal
@@ -40,7 +44,13 @@ def run_training(
     iterations, population = job.offline_iterations + job.online_rounds, population_around(job)
     folder = Path(checkpoints) if checkpoints else out / "checkpoints"
     path = checkpoint.checkpoint_path(folder, inputs, population)
-    population, metrics = checkpoint.load(path) or (population, {})
+    population, metrics, random_split = checkpoint.load(path) or (population, {}, False)
+    if random_split and inputs.log.held_out.any():  # What it has trained on must not now be held out.
+        log = inputs.log
+        log = ScaledLog.of(
+            log.dataset, job.train.discount, earlier_fingerprints=log.earlier_fingerprints, at_random=True
+        )
+        inputs = replace(inputs, log=log)
     restored_at = int(metrics.get("training_iteration", 0))
     if restored_at > iterations:
         raise Refusal(
@@ -68,7 +78,7 @@ def run_training(
             if run.all_diverged and save_as_it_goes:
                 for name in (POLICY_FILE, RESULT_FILE):
                     (out / name).unlink(missing_ok=True)
-            best = pick(job, run.outcomes)
+            best = pick(job.tune.objective, run.outcomes)
             if run.stopped == "diverged":
                 break
             now, rounds = time.monotonic(), max(0, iteration - job.offline_iterations)
@@ -80,11 +90,11 @@ def run_training(
                 or iteration == iterations
                 or run.stopped
             ):
-                checkpoint.save(path, run.resumable(), metrics)
+                checkpoint.save(path, run.resumable(), metrics, random_split)
                 if len(population) > 1:  # On a GPU, saving one can take longer than an iteration.
                     next_save = now + (time.monotonic() - now) / MOST_SAVING_SHARE
             if save_as_it_goes and best.weights is not written:
-                write_training(out, job, trainer.inputs, run.outcomes, evidence=None)
+                write_unjudged(out, trainer.inputs, run.outcomes)
                 written = best.weights
             if job.online.keep_rounds:
                 latest = exported(
@@ -119,8 +129,10 @@ class OfflineTrainer:
     def conclude(self, out: Path) -> Result:
         logger.info("Judging the policy on the held-out episodes.")
         prepare_cpu(threads=1)
-        evidence = gather_evidence(self.inputs.log, self._problem.simulation, self.inputs.job.judge.model_updates)
-        return write_training(out, self.inputs.job, self.inputs, self.run.outcomes, evidence)
+        inputs, problem = self.inputs, self._problem
+        updates = inputs.job.judge.model_updates
+        evidence = gather_evidence(inputs.log, problem.simulation, updates, identification=problem.identification)
+        return Conclusion(inputs, problem, self.run.outcomes, evidence).write_the_pick(out)
 
     def close(self) -> None:
         """It has started nothing."""

@@ -1,25 +1,32 @@
 """What a run needs, in a form that can go to a worker process or a GPU."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import torch
+import numpy as np
 
 from wakeline.compute.device import prepare_cpu
-from wakeline.compute.scaling import Scaling
+from wakeline.compute.networks import Layers
+from wakeline.compute.scaling import Scaling, spread
 from wakeline.compute.transition_table import Batch, TransitionTable
-from wakeline.plant.picking import VALIDATION_ROWS, picking_simulation
+from wakeline.judge.identifiability import Identification, identify
+from wakeline.logs.control.laws import Law
+from wakeline.plant.picking import picking_simulation
+from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
+from wakeline.plant.step_figures import answer_time
+from wakeline.policies.controller import Actor, Controller
 from wakeline.policies.files.warm_start import SavedModel, Start
-from wakeline.policies.learners.population import Config, Learner, Metrics, act
+from wakeline.policies.laws.logged import copied_laws
+from wakeline.policies.learners.population import Config, Learner, Metrics
+from wakeline.policies.ports import Ports
 from wakeline_core.job import Job
 
-T = TypeVar("T")
+VALIDATION_ROWS = 2048
+WORTHWHILE_SHARE = 0.01  # Of the gain so far.
 
 
 @dataclass(frozen=True)
@@ -37,20 +44,45 @@ class TrainingProblem(ABC):
 
 
 @dataclass(frozen=True)
+class Tunable:
+    """The logged laws, and what their search needs of the log."""
+
+    laws: Sequence[Law]
+    loads: Sequence[int]  # States that the actions do not move, and that are no set points.
+    errors: np.ndarray  # For each action, the deviation of its loop's error.
+    free: np.ndarray  # For each action, whether the log shows its effect.
+
+
+@dataclass(frozen=True)
 class Problem(TrainingProblem):
     """With no simulator, policies are rated in a model of the plant."""
 
     validation: Batch  # Only reported: the pick never goes by it.
     simulation: Simulation
+    ports: Ports
+    identification: Identification
+    tunable: Tunable | None
+    resolution: float  # As the excerpt's.
+    slowness: float  # 1 for a plant that answers within ten steps, and more for a slower one.
+
+    def controller(self, actor: Layers) -> Controller:
+        return Controller.around(Actor.of(actor, self.scaling), self.ports)
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
-        rate = self.simulation.rater(functools.partial(act, learner.actor, discrete=self.config.discrete), learner.size)
+        rate = self.simulation.rater(self.controller(learner.actor), learner.size)
 
         def measure() -> Metrics:
             losses = {f"validation_{name}": value for name, value in learner.validate(self.validation).items()}
             return losses | dict(zip(("rating", "model_spread"), rate(), strict=True))
 
         return measure
+
+    def horizon(self, usual: int) -> int:
+        return min(round(usual * self.slowness), len(self.simulation.scenarios.rows))
+
+    def worthwhile(self, rating: float) -> float:
+        """The least improvement on this rating that is worth more work."""
+        return max(self.resolution / 4, WORTHWHILE_SHARE * (rating - self.simulation.logged_return))
 
 
 def config_of(job: Job, log: ScaledLog) -> Config:
@@ -62,20 +94,33 @@ def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float 
     """On one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
     training, validation = log.for_learners(~log.held_out), log.for_learners(log.held_out).some(VALIDATION_ROWS)
-    simulation = picking_simulation(log, job.judge.model_updates, deadline)
-    start = model.in_units_of(log.scaling, training) if model else None
-    return Problem(config_of(job, log), log.scaling, training, start, validation, simulation)
+    excerpt = log.excerpt
+    simulation = picking_simulation(excerpt, job.judge.model_updates, deadline)
+    replay, slowness = simulation.replay, 1.0
+    if replay.model.dynamics.reach:
+        responses = step_responses(excerpt, replay).mean(axis=1) / excerpt.units[1][: replay.states]
+        slowness = float(np.clip(answer_time(responses) / 10, 1, 4))
+    identification = identify(excerpt, replay)
+    return Problem(
+        config_of(job, log),
+        log.scaling,
+        training,
+        model.in_units_of(log.scaling, training) if model else None,
+        validation,
+        simulation,
+        Ports.of(log.dataset),
+        identification,
+        _tunable(log, replay.model.external.numpy(), identification),
+        excerpt.resolution,
+        slowness,
+    )
 
 
-def on_device(value: T, device: torch.device) -> T:
-    """A copy of a Problem, or of any part of one, with every tensor on `device`."""
-    moved: Any = value
-    if isinstance(value, torch.Tensor):
-        moved = value.to(device)
-    elif isinstance(value, list):
-        moved = [on_device(item, device) for item in value]
-    elif isinstance(value, tuple):
-        moved = type(value)(*(on_device(item, device) for item in value))
-    elif is_dataclass(value):
-        moved = type(moved)(*(on_device(getattr(value, field.name), device) for field in fields(value)))
-    return moved
+def _tunable(log: ScaledLog, external: np.ndarray, identification: Identification) -> Tunable | None:
+    excerpt = log.excerpt
+    if not (laws := copied_laws(excerpt)):
+        return None
+    varies = np.ptp(excerpt.state, axis=0) > 0
+    loads = np.setdiff1d(np.flatnonzero(external & varies), log.dataset.control.set_points).tolist()
+    errors = spread(np.column_stack([law.error(excerpt.state[excerpt.today]) for law in laws]))
+    return Tunable(laws, loads, errors, identification.known)

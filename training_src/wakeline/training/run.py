@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from wakeline.logs.control.laws import Law
+from wakeline.policies.controller import Controller
 from wakeline.policies.learners import learner_for
 from wakeline.policies.learners.population import Member, Metrics, State, Weights
 from wakeline.training.problem import TrainingProblem
@@ -23,6 +25,13 @@ class CandidateState:
     candidate: Candidate
     weights: Weights | None = None
     state: State | None = None
+    laws: Sequence[Law] | None = None  # For a law in place of a learner,
+    controller: Controller | None = None  # with any trim.
+    file: bytes | None = None  # For an earlier policy that competes as it is.
+
+    @property
+    def is_rated(self) -> bool:
+        return self.candidate.estimated_return is not None
 
     @classmethod
     def untrained(cls, job: Job, number: int, algorithm: str, searched: dict[str, float]) -> "CandidateState":

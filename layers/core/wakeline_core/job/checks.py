@@ -82,6 +82,8 @@ def _with_a_simulator(job: "Job") -> Iterator[str]:
         yield "With a simulator, [train] algorithm is the one learner. Remove [tune] algorithms."
     if job.logs.history:
         yield "A simulator gives one step's states. Remove [logs] history, or stack them in the environment."
+    elif job.has_memory:
+        yield "A policy in a simulator has no memory of its last action. Remove max_change from [actions]."
     if algorithm == "ppo":
         if job.train.batch_size > job.steps_per_round:
             yield "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it."

@@ -38,6 +38,17 @@ def _is_positive(duration: float | str) -> float | str:
 Duration = Annotated[float | str, AfterValidator(_is_positive)]
 
 
+def _is_history(value: Any) -> Any:
+    value = value.strip().lower() if isinstance(value, str) else value
+    try:
+        fits = value == "auto" or (0 <= float(value) <= 100 and float(value).is_integer())
+    except (TypeError, ValueError):
+        fits = False
+    if not fits:
+        raise ValueError(f'found {quoted(value)}, but it should be "auto", or a whole number from 0 to 100.')
+    return value
+
+
 class LogsSpec(Dialect):
     """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
 
@@ -60,7 +71,7 @@ class LogsSpec(Dialect):
     hold: Duration | None = None
     max_gap: Duration | None = None
     period: Duration | None = None
-    history: int = Field(0, ge=0, le=100)
+    history: Annotated[int | Literal["auto"], BeforeValidator(_is_history)] = 0
     # For what a file cannot tell.
     columns: Names | None = None
     tag: Name | None = None
@@ -88,11 +99,14 @@ class ActionSpec(StrictModel):
     min: float | tuple[float, ...] | None = None
     max: float | tuple[float, ...] | None = None
     values: tuple[float, ...] | None = Field(None, min_length=2)
+    max_change: float | None = Field(None, gt=0)  # From one step to the next.
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if self.values is not None and (self.min is not None or self.max is not None):
             raise ValueError("give either min and max, or values, not both.")
+        if self.values is not None and self.max_change is not None:
+            raise ValueError("max_change is for a continuous action. Remove it, or give min and max.")
         if self.min is not None and self.max is not None:
             lows = self.min if isinstance(self.min, tuple) else (self.min,)
             highs = self.max if isinstance(self.max, tuple) else (self.max,)

@@ -206,6 +206,16 @@ class Job(StrictModel):
         return bool(self.logs.path)
 
     @property
+    def has_memory(self) -> bool:
+        """Whether its policy takes `last_action` and `memory` beside the state."""
+        return self.logs.history == "auto" or any(action.max_change for action in self.actions.values())
+
+    @property
+    def stacked_steps(self) -> int:
+        """How many earlier steps the state itself holds."""
+        return 0 if self.has_memory else int(self.logs.history)
+
+    @property
     def offline_iterations(self) -> int:
         return self.train.training_iterations if self.has_logs or self.demonstrations else 0
 
@@ -243,6 +253,11 @@ class Job(StrictModel):
         usual = DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS
         chosen = self.tune.algorithms or (("dqn",) if self.train.algorithm == "dqn" else usual)
         return tuple(dict.fromkeys([*chosen, "bc"]))
+
+    @property
+    def searches_laws(self) -> bool:
+        """A job that names its learners, or picks by a loss, has asked for a learner."""
+        return not self.tune.algorithms and self.tune.objective == "estimated_return" and self.train.algorithm != "dqn"
 
     def require_trainable(self) -> None:
         """Refuse what can be audited but not learned."""

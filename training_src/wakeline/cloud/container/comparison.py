@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from wakeline.commands.choosing import inputs_for, judged
+from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.files.reading import from_archive, read_policy, require_same_columns
 from wakeline.training.inputs import announce
 from wakeline.training.results import write_files
@@ -20,13 +21,13 @@ def compare(job: Job, candidate: Path, serving: tuple[int, Path] | None, out: Pa
     inputs = inputs_for(job, out, rivals=[policy, *filter(None, [incumbent])])
     announce(inputs)
     dataset = inputs.log.dataset
-    verdict = judged(inputs, policy.act, content)
+    verdict = judged(inputs, FileDriver(policy.model, dataset), content)
 
     versus = None
     if serving and incumbent:
         try:
             require_same_columns(incumbent.info, dataset, f"of version {serving[0]}")
-            rivalry = verdict.against(incumbent.act)
+            rivalry = verdict.against(FileDriver(incumbent.model, dataset))
         except Refusal as refusal:
             rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
         versus = Comparison(**dict(rivalry), version=serving[0])

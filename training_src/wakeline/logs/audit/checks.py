@@ -214,7 +214,7 @@ class _Checks:
                 f"The action {name} changes only {changes} times, "
                 f"which is too little variation to show what it does. {advice}",
             )
-        elif self.can_fit and self._unexplained_actions[index] < 0.002:
+        elif self.can_fit and not self._follows_a_set_point(index) and self._unexplained_actions[index] < 0.002:
             self.warn(
                 "deterministic_action",
                 f"The action {name} has no variation beyond what the state decides, "
@@ -228,6 +228,11 @@ class _Checks:
                     f"The action {name} is mostly from {usual_low:.4g} to {usual_high:.4g}, a sliver of its limits, "
                     f"{low:.6g} to {high:.6g}. Check its unit, and whether it was logged before it was clipped.",
                 )
+
+    def _follows_a_set_point(self, action: int) -> bool:
+        """Its moves then show what the action does, however fixed the law."""
+        wanted = [law.set_point for law in self.dataset.control.laws if law.action == action]
+        return any(column is not None and np.ptp(self.data.state[self.rows, column]) for column in wanted)
 
     @cached_property
     def _unexplained_actions(self) -> np.ndarray:

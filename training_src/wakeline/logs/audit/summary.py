@@ -5,8 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from wakeline.logs.control.description import loops_of
 from wakeline.logs.dataset import Dataset
-from wakeline_core.result import Finding
+from wakeline_core.result import Finding, Loop
 
 PREVIEWED = 3
 
@@ -42,6 +43,7 @@ class Audit(BaseModel):
     findings: list[Finding]
     dropped_rows: dict[str, int] = {}
     preview: list[Preview] = []
+    loops: list[Loop] = []
 
 
 def audit_logs(dataset: Dataset) -> Audit:
@@ -70,4 +72,5 @@ def audit_logs(dataset: Dataset) -> Audit:
         findings=dataset.findings,
         dropped_rows=dataset.dropped,
         preview=preview,
+        loops=loops_of(dataset),
     )

@@ -18,15 +18,20 @@ def present_count(states: int, actions: int, history: int) -> int:
     return (states + actions) // (history + 1) - actions
 
 
+def require_room_for(rows: int, width: int) -> None:
+    if width > MOST_ELEMENTS:
+        raise Refusal(f"[logs] history makes {width:,} states; at most {MOST_ELEMENTS:,} are allowed. Lower it.")
+    require_few_enough_values(rows * width, "The log, with its history,")
+
+
 def with_history(
     state: np.ndarray, action: np.ndarray, rows: np.ndarray, earliest: np.ndarray, history: int
 ) -> np.ndarray:
     """For each of `rows`. Where the history would reach before `earliest`, that row stands in."""
     states, both = state.shape[1], state.shape[1] + action.shape[1]
     width = states + history * both
-    if history and width > MOST_ELEMENTS:
-        raise Refusal(f"[logs] history makes {width:,} states; at most {MOST_ELEMENTS:,} are allowed. Lower it.")
-    require_few_enough_values(len(rows) * width, "The log, with its history,")
+    if history:
+        require_room_for(len(rows), width)
     out = np.empty((len(rows), width))
     out[:, :states] = state[rows]
     for lag in range(1, history + 1):

@@ -6,7 +6,7 @@ import numpy as np
 
 from wakeline.logs.dataset import Dataset
 
-VERDICT_SHARE = 0.3
+VERDICT_SHARE, BLOCKS = 0.3, 10
 ENOUGH_EPISODES = 20
 LONG_EPISODE_STEPS, SEGMENT_STEPS = 500, 200
 
@@ -34,18 +34,33 @@ def sampled(dataset: Dataset, most: int) -> Dataset:
     )
     first.sort()
     lengths = np.diff(first, append=len(data))
-    order = np.random.default_rng(0).permutation(len(first))
+    order, today = np.random.default_rng(0).permutation(len(first)), np.add.reduceat(dataset.control.today, first)
+    # However long the past, today's controller is in the sample.
+    recent = order[today[order] > 0]
+    recent = recent[: np.searchsorted(np.cumsum(lengths[recent]), most // 2) + 1]
+    order = np.append(recent, order[~np.isin(order, recent)])
     chosen = np.sort(order[: np.searchsorted(np.cumsum(lengths[order]), most) + 1])
     first, lengths, episode = first[chosen], lengths[chosen], data.episode[first[chosen]]
     piece = np.repeat(np.arange(len(first)), lengths)
-    part = replace(data.take(np.arange(len(piece)) + (first - np.cumsum(lengths) + lengths)[piece]), episode=piece)
+    rows = np.arange(len(piece)) + (first - np.cumsum(lengths) + lengths)[piece]
+    part = replace(data.take(rows), episode=piece)
     # A segment is an episode of its own here, and gains are scaled back to the whole log's episodes.
     whole = lengths == np.bincount(data.episode)[episode]
     returns = np.where(whole, dataset.returns[episode], np.bincount(piece, part.reward))
     steps = np.where(whole, dataset.steps[episode], lengths)
     per_episode = dataset.steps.mean() / steps.mean() if not whole.all() else 1.0
-    dataset = replace(dataset, origins=None, teams=None if dataset.teams is None else dataset.teams[episode])
-    return replace(dataset, transitions=part, returns=returns, steps=steps, pieces_per_episode=per_episode)
+    return replace(
+        dataset,
+        transitions=part,
+        returns=returns,
+        steps=steps,
+        pieces_per_episode=per_episode,
+        origins=None,
+        teams=None if dataset.teams is None else dataset.teams[episode],
+        reward=dataset.reward.take(rows),
+        order=np.argsort(np.argsort(dataset.order[episode], kind="stable")),
+        control=replace(dataset.control, today=dataset.control.today[rows]),
+    )
 
 
 def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
@@ -53,10 +68,25 @@ def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
     return spans[spans[:, 1] - spans[:, 0] > 2 * longest]
 
 
-def set_aside(segment: np.ndarray, share: float, trained_on: np.ndarray | None = None) -> np.ndarray:
-    """A mask of whole segments, or of the end of a lone one. `trained_on` rows are avoided while there are others."""
+def set_aside(segment: np.ndarray, place: np.ndarray, share: float, trained_on: np.ndarray | None = None) -> np.ndarray:
+    """A mask of whole blocks of time, spread over the log, and the latest first. `place` is each row's episode's.
+
+    `trained_on` rows are avoided while there are others.
+    """
+    _, first = np.unique(segment, return_index=True)
+    age = np.argsort(np.lexsort((-first, -place[first])))
+    # The golden ratio's multiples spread evenly, however many of them are taken.
+    return _first_of(np.lexsort((age, (age * BLOCKS // len(age) * 0.618) % 1)), segment, share, trained_on)
+
+
+def set_aside_at_random(segment: np.ndarray, share: float, trained_on: np.ndarray | None = None) -> np.ndarray:
+    """The split that checkpoints of versions 1 and 2 were trained under."""
+    return _first_of(np.random.default_rng(0).permutation(len(np.unique(segment))), segment, share, trained_on)
+
+
+def _first_of(order: np.ndarray, segment: np.ndarray, share: float, trained_on: np.ndarray | None) -> np.ndarray:
+    """Whole segments, or the end of a lone one."""
     names, lengths = np.unique(segment, return_counts=True)
-    order = np.random.default_rng(0).permutation(len(names))
     order = order[lengths[order] <= len(segment) / 2]
     fresh = order if trained_on is None else order[~np.isin(names[order], segment[trained_on])]
     order = (fresh if len(fresh) else order)[: max(1, round(share * len(names)))]

@@ -6,6 +6,7 @@ import numpy as np
 
 from wakeline.logs.dataset import Transitions
 from wakeline.logs.episodes.history import one_step_on, with_history
+from wakeline.logs.episodes.reward import RewardFormula, reward_formula
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
 from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place
@@ -19,6 +20,8 @@ class Episodes:
     across_resets: int
     file: np.ndarray  # Where each transition's row is.
     line: np.ndarray
+    reward: RewardFormula
+    order: np.ndarray
 
 
 def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
@@ -30,7 +33,7 @@ def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
     return replace(steps, reward=reward, terminal=terminal)
 
 
-def build_episodes(steps: Steps, schema: Schema, history: int, findings: Findings) -> Episodes:
+def build_episodes(steps: Steps, schema: Schema, history: int, a_row_late: bool, findings: Findings) -> Episodes:
     """Uses up `steps`."""
     roles, last, paid = schema.roles, steps.last, ~np.isnan(steps.reward)
     state, action = schema.part(steps.values, roles.states), schema.part(steps.values, roles.actions)
@@ -48,7 +51,7 @@ def build_episodes(steps: Steps, schema: Schema, history: int, findings: Finding
     returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
     rows = np.flatnonzero(usable)
     after = state[rows + ~last[rows]] if own_next is None else own_next[rows]
-    chosen = action[rows]
+    chosen, formula = action[rows], reward_formula(steps, schema, rows, a_row_late)
     propensity = schema.part(steps.values, [roles.propensity])[rows, 0] if roles.propensity else np.zeros(len(rows))
     if history:
         state = with_history(state, action, rows, np.zeros_like(rows), history)
@@ -56,7 +59,16 @@ def build_episodes(steps: Steps, schema: Schema, history: int, findings: Finding
     else:
         state = take_in_place(state, rows)
     transitions = Transitions(state, chosen, steps.reward[rows], after, steps.terminal[rows], episode[rows], propensity)
-    return Episodes(transitions, returns, lengths, int(reset.sum()), steps.file[rows], steps.line[rows])
+    place = steps.file[rows], steps.line[rows]
+    return Episodes(transitions, returns, lengths, int(reset.sum()), *place, formula, _in_order_of_time(steps))
+
+
+def _in_order_of_time(steps: Steps) -> np.ndarray:
+    """Each episode's place. Where they overlap, time counts from each one's start, and only the files have an order."""
+    starts, ends = steps.time[np.roll(steps.last, 1)], steps.time[steps.last]
+    order = np.argsort(starts, kind="stable")
+    apart = len(order) > 1 and np.mean(starts[order[1:]] > ends[order[:-1]]) > 0.5
+    return np.argsort(order) if apart else np.arange(len(order))
 
 
 def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, findings: Findings) -> np.ndarray:

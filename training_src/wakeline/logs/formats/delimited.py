@@ -21,6 +21,7 @@ MOST_TITLE_LINES = 100
 _SNIFFED_LINES, _SURELY_DATA = 30, 4
 _SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
+_MATRIX = re.compile(r"(double|float) +\w+ *\(\d+, *\d+\)")  # Stands before the rows of a Modelica table.
 _TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total", "min", "max")
 _FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
 
@@ -60,7 +61,11 @@ def delimited_table(
     name, lines = text.file.name, next(text.whole_lines(), "").split("\n")[: MOST_TITLE_LINES + SAMPLE_ROWS]
     header = header_line(lines, wanted, spec.separator)
     skip = 0 if header is None else header + 1
-    top = [line.replace("\0", " ") for line in lines[header or 0 :] if line.strip()] or ["-"]
+    if declared := [number for number, line in enumerate(lines[:MOST_TITLE_LINES]) if _MATRIX.match(line)]:
+        names_above = [number for number in range(declared[0]) if lines[number].lower().startswith("# columns:")]
+        header, skip = names_above[0] if names_above and not spec.columns else None, declared[0] + 1
+    heading = [] if header is None else [lines[header]]
+    top = [line.replace("\0", " ") for line in heading + lines[skip:] if line.strip()] or ["-"]
     require_few_enough_columns(max(map(top[0].count, _SEPARATORS)), name)
     separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
 
@@ -103,7 +108,7 @@ def _sniffed(connection: duckdb.DuckDBPyConnection, name: str, scratch: Path, li
 
 def _distinct(header: list[str]) -> list[str]:
     """A repeated name is made unusable, so that a job that needs it is told rather than given the first."""
-    header = [header[0].lstrip("# "), *header[1:]] if header[0][:2] == "# " else header
+    header = [re.sub(r"^#[# ]* (columns: )?", "", header[0], flags=re.I), *header[1:]]
     header = [name.strip() for name in header]
     counts = Counter(header)
     return [f"{name} (column {i})" if counts[name] > 1 or not name else name for i, name in enumerate(header, 1)]

@@ -44,32 +44,45 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 # A column's [rows, elements]; if asked, as they are in each row's next row.
 Lookup = Callable[[Column, bool], np.ndarray]
 Formula = Callable[[Lookup], Any]
+Compute = Callable[..., Any]  # Applies one of NumPy's functions to values, and gives numbers.
+
+
+def with_numpy(function: Callable[..., Any], *values: Any) -> np.ndarray:
+    return np.asarray(function(*values), np.float64)
 
 
 class Expression:
     """The value of the `[logs]` key `key`. `columns` are the ones it reads, and calling it gives [rows]."""
 
-    def __init__(self, key: str, text: str, known_columns: list[str], lone_kind: Kind = Kind.NUMBER) -> None:
-        self.key, self.text = key, text
+    def __init__(
+        self,
+        key: str,
+        text: str,
+        known_columns: list[str],
+        lone_kind: Kind = Kind.NUMBER,
+        compute: Compute = with_numpy,
+    ) -> None:
+        self.key, self.text, self._compute = key, text, compute
         self.columns: list[Column] = []
+        self.reads: list[tuple[Column, bool]] = []  # With whether each is in `next(...)`.
         self.looks_ahead = False
         self._aliases: dict[str, str] = {}
         self.is_column = bool(spelling(text, known_columns)) or text.isidentifier()
         if self.is_column:
-            self._formula = self._column(Column(text, lone_kind), None, ahead=False)
+            self.formula = self._column(Column(text, lone_kind), None, ahead=False)
             return
         if len(text) > _LONGEST:
             raise self._refusal(f"is longer than {_LONGEST} characters")
         try:
             source = re.sub(r"`([^`]+)`", self._alias, " ".join(text.splitlines()).strip())
-            self._formula = self._compile(ast.parse(source, mode="eval").body, ahead=False)
+            self.formula = self._compile(ast.parse(source, mode="eval").body, ahead=False)
         except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
             raise self._refusal("is neither a column of the log nor an expression") from None
 
     def __call__(self, lookup: Lookup, rows: int) -> np.ndarray:
         try:
             with np.errstate(all="ignore"):  # The caller deals with rows that are not finite.
-                return np.broadcast_to(self._formula(lookup), rows)
+                return np.broadcast_to(self.formula(lookup), rows)
         except RecursionError:
             raise self._refusal("is nested too deeply") from None
 
@@ -81,7 +94,7 @@ class Expression:
     def _compile(self, node: ast.expr, ahead: bool) -> Formula:
         def apply(function: Callable[..., Any], *operands: ast.expr) -> Formula:
             formulas = [self._compile(operand, ahead) for operand in operands]
-            return lambda lookup: np.asarray(function(*(formula(lookup) for formula in formulas)), np.float64)
+            return lambda lookup: self._compute(function, *(formula(lookup) for formula in formulas))
 
         match node:
             case ast.Constant(value=int() | float() as value):
@@ -96,7 +109,9 @@ class Expression:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return apply(_OPERATORS[type(op)], left, right)
             case ast.BoolOp(op=op, values=values):
-                return apply(lambda *parts: functools.reduce(_OPERATORS[type(op)], parts), *values)
+                parts, join = [self._compile(value, ahead) for value in values], _OPERATORS[type(op)]
+                both = functools.partial(self._compute, join)
+                return lambda lookup: functools.reduce(both, (part(lookup) for part in parts))
             case ast.IfExp(test=test, body=body, orelse=otherwise):
                 return apply(np.where, test, body, otherwise)
             case ast.Compare(left=left, ops=[op], comparators=[right]):
@@ -120,13 +135,14 @@ class Expression:
         match left, op, right:
             case ast.Name(id=name), ast.Eq() | ast.NotEq(), ast.Constant(value=str() as text):
                 place = self._column(Column(self._aliases.get(name, name), Kind.MATCH, (text,)), None, ahead)
-                return lambda lookup: 1.0 * _OPERATORS[type(op)](place(lookup), 0)
+                return lambda lookup: self._compute(_OPERATORS[type(op)], place(lookup), 0)
         if type(op) not in _OPERATORS:
             raise self._not_allowed(ast.Compare(left, [op], [right]))
         return None
 
     def _column(self, column: Column, element: int | None, ahead: bool) -> Formula:
         self.columns.append(column)
+        self.reads.append((column, ahead))
         return lambda lookup: self._element(column.name, element, lookup(column, ahead))
 
     def _element(self, name: str, element: int | None, values: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from wakeline.logs.formats.table import (
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
+from wakeline.logs.tables.point_files import PointFile, point_file
 from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, listed, quoted
@@ -90,9 +91,17 @@ def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings:
 def _read(
     tables: Iterable[Table], spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, skipped: list[str]
 ) -> _Files:
-    files, shape, size, other = None, None, 0, None
+    files: _Files | None = None
+    shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
     for table in tables:
-        long = long_format.recognise(table, spec, wanted)
+        point = point_file(table, spec, wanted)
+        long = long_format.recognise(table, spec, wanted) if not (point and point.point) or spec.tag else None
+        if point and not long and not (files and not isinstance(files.long, PointFile)):
+            long, as_wide = point, as_wide or _refusal_as_wide(table, roles_of)
+            points.add(point.point)
+            if not point.point:
+                skipped.append(table.name)
+                continue
         if table.optional and not (
             long or known_state(table.columns) or any(spelling(n, table.columns) for n in wanted)
         ):
@@ -100,7 +109,7 @@ def _read(
             other = other or table
             continue
         roles = roles_of(table, [*table.columns, *wanted] if long else table.columns)
-        cells = table.read([*(long.columns(roles) if long else roles.values()), *roles.places()])
+        cells = long.read(table, roles) if long else table.read([*roles.values(), *roles.places()])
         if not len(cells.line):
             skipped.append(table.name)
             continue
@@ -121,11 +130,22 @@ def _read(
             cells.arrays = dict(zip(files.parts[0].arrays, cells.arrays.values(), strict=True))
         files.names.append(table.name)
         files.parts.append(cells)
+    if as_wide and len(points - {None}) < 2:  # No other point beside it, so it is a table that lacks a column.
+        raise as_wide
     if files is None and other:
         raise Refusal(f"{other.name} has none of the job's columns. It has {listed(other.columns)}.")
     if files is None:
         raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path, which starts at the job file.")
     return files
+
+
+def _refusal_as_wide(table: Table, roles_of: RolesOf) -> Refusal | None:
+    try:
+        for column in roles_of(table, table.columns).values():
+            column_in(table, column.name)
+    except Refusal as refusal:
+        return refusal
+    return None
 
 
 def _count_midnights(table: Table, cells: Cells, name: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import SqlTable
-from wakeline.logs.formats.table import Column, Kind, Table, loosely, require_few_enough_values, spelling
+from wakeline.logs.formats.table import Cells, Column, Kind, Table, loosely, require_few_enough_values, spelling
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration
@@ -54,6 +54,9 @@ class LongFormat:
         # Tags that are on or off lie among those that are measured.
         values = [Column(self.value, Kind.FLAG), *map(self._value_of, roles.values())]
         return [self._tags(roles), *quality, *dict.fromkeys(values)]
+
+    def read(self, table: Table, roles: ColumnRoles) -> Cells:
+        return table.read([*self.columns(roles), *roles.places()])
 
     def widened(
         self, records: Rows, spans: dict[Column, range], roles: ColumnRoles, files: Sequence[str], findings: Findings
@@ -176,10 +179,10 @@ def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongForm
         return None
     if not spec.value and len(values) > 1:
         raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
-    return LongFormat(tag, spec.value or values[0], _quality(table, rest), spec)
+    return LongFormat(tag, spec.value or values[0], quality_of(table, rest), spec)
 
 
-def _quality(table: Table, columns: list[str]) -> Column | None:
+def quality_of(table: Table, columns: list[str]) -> Column | None:
     name = spelling("quality", columns) or spelling("status", columns)
     if not name or not isinstance(table, SqlTable):
         return None

@@ -6,7 +6,9 @@ import gymnasium as gym
 import numpy as np
 
 from wakeline.logs import Dataset, read_logs
+from wakeline.logs.control.laws import Control
 from wakeline.logs.dataset import Transitions
+from wakeline.logs.episodes.reward import RewardFormula
 from wakeline.logs.tables.declarations import MOST_CHOICES
 from wakeline.online.tasks.recording import probed
 from wakeline.online.tasks.simulator import Simulator
@@ -171,6 +173,12 @@ def _described(job: Job, task: Task) -> Dataset:
         low, high = choices[0], choices[-1]
     states = ["obs"] if task.states == 1 else [f"obs[{index}]" for index in range(task.states)]
     nothing, external = np.zeros(0), np.zeros(len(states), bool)
-    return Dataset(
-        Transitions(*[nothing] * 7), nothing, nothing, states, names, low, high, external, True, choices, 0, 0, 0, []
+    unknown = (
+        RewardFormula(None, True, {}, nothing, nothing, None),
+        nothing,
+        Control(nothing),
+        np.full(len(low), np.inf),
     )
+    counts = 0, 0, 0
+    described = states, names, low, high, external, True, choices
+    return Dataset(Transitions(*[nothing] * 7), nothing, nothing, *described, *counts, [], *unknown)

@@ -3,17 +3,16 @@
 The named initializers are part of the stored format: a warm start reads them back.
 """
 
-from typing import Any
-
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from wakeline.compute.networks import Layers, split_encoder
 from wakeline.compute.recurrent import Encoder
 from wakeline.compute.scaling import Scaling
 from wakeline.logs.episodes.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encoded
+from wakeline.policies.files.limits import float32_inside
+from wakeline.policies.files.tracing import Graph
 from wakeline.policies.learners.cql import LOG_STD_MAX, LOG_STD_MIN
 from wakeline.policies.learners.population import Weights
 from wakeline_core import __version__
@@ -23,46 +22,15 @@ OPSET, IR_VERSION = 17, 8  # Old enough for every onnxruntime since 1.13.
 TRAINING_KEY = "wakeline.log_temperature"
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[TensorProto] = []
-
-    def constant(self, name: str, value: ArrayLike) -> str:
-        self.initializers.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
-        return name
-
-    def op(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
-        output = name or f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
-        return output
-
-    def reshaped(self, x: str, *shape: int) -> str:
-        return self.op("Reshape", x, self.integers(*shape))
-
-    def integers(self, *values: int) -> str:
-        """As a node, so that every initializer is float32."""
-        return self.op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
-
-    def network(self, name: str, layers: Layers, which: int, x: str, normalised: bool = False) -> str:
-        for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
-            if depth and normalised:
-                x = self.op("LayerNormalization", x, self.constant(f"ones_{len(self.nodes)}", np.ones(weight.shape[1])))
-            x = self.op("Relu", x) if depth else x
-            weight_name = self.constant(f"{name}.{depth}.weight", weight[which].numpy())
-            x = self.op("Gemm", x, weight_name, self.constant(f"{name}.{depth}.bias", bias[which, 0].numpy()))
-        return x
-
-
-def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: str, state: str) -> str | None:
-    """Adds `action`, and for CQL and PPO `action_std`. Returns the standardised value, if there is one."""
+def _continuous(graph: Graph, weights: Weights, scaling: Scaling, algorithm: str, state: str, name: str) -> str | None:
+    """Adds the action as `name`, and for CQL and PPO `action_std`. Returns the standardised value, if there is one."""
     op, constant = graph.op, graph.constant
     head = graph.network("actor", weights.actor, 0, state)
     graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
     unit, reach = op("Tanh", "mean"), constant("action_reach", scaling.action_reach)
     action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
-    low, high = _float32_inside(scaling.action_min, scaling.action_max)
-    op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name="action")
+    low, high = float32_inside(scaling.action_min, scaling.action_max)
+    op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name=name)
     if algorithm in ("cql", "ppo"):
         # The Gaussian's deviation, carried through the slope of tanh.
         log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
@@ -74,7 +42,7 @@ def _continuous(graph: _Graph, weights: Weights, scaling: Scaling, algorithm: st
     return op("Min", *(graph.network(f"critic{i}", weights.critics, i, both, algorithm == "td3bc") for i in (0, 1)))
 
 
-def _recurrent(graph: _Graph, layers: Layers, state: str) -> str:
+def _recurrent(graph: Graph, layers: Layers, state: str) -> str:
     """The initializers keep the learner's shapes. A runtime folds their rearranging away."""
     op, reshaped, encoder = graph.op, graph.reshaped, Encoder.of(layers)
     gain, shift, kernel, kernel_bias, *grus = (
@@ -109,11 +77,11 @@ def _recurrent(graph: _Graph, layers: Layers, state: str) -> str:
     return op("Concat", last_hidden(series, *grus[:4]), last_hidden(numbers, *grus[4:]), axis=1)
 
 
-def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: str, state: str) -> str | None:
+def _discrete(graph: Graph, weights: Weights, choices: np.ndarray, algorithm: str, state: str, name: str) -> str | None:
     encoder, plain = split_encoder(weights.actor)
     state = _recurrent(graph, encoder, state) if encoder else state
     op, scores = graph.op, graph.network("actor", plain, 0, state)
-    op("Gather", graph.constant("choices", choices), op("ArgMax", scores, axis=1, keepdims=0), name="action")
+    op("Gather", graph.constant("choices", choices), op("ArgMax", scores, axis=1, keepdims=0), name=name)
     if algorithm in ("bc", "ppo"):
         return None
     if weights.critics:
@@ -124,38 +92,53 @@ def _discrete(graph: _Graph, weights: Weights, choices: np.ndarray, algorithm: s
     return op("ReduceMax", scores, axes=[1])
 
 
-def policy_onnx(
-    weights: Weights, scaling: Scaling, info: PolicyInfo, fingerprints: np.ndarray = NO_FINGERPRINTS
-) -> bytes:
-    graph = _Graph()
+def add_learner(graph: Graph, weights: Weights, scaling: Scaling, algorithm: str, given: str, action: str) -> None:
     op, constant = graph.op, graph.constant
-    centred = op("Sub", "state", constant("state_mean", scaling.state_mean))
+    centred = op("Sub", given, constant("state_mean", scaling.state_mean))
     state = op("Div", centred, constant("state_scale", scaling.state_scale))
     if scaling.choices is None:
-        q = _continuous(graph, weights, scaling, info.algorithm, state)
+        q = _continuous(graph, weights, scaling, algorithm, state, action)
     else:
-        q = _discrete(graph, weights, scaling.choices, info.algorithm, state)
+        q = _discrete(graph, weights, scaling.choices, algorithm, state, action)
     if q:
         value = op("Mul", q, constant("value_scale", scaling.reward_scale))
         op("Add", value, constant("value_shift", scaling.value_shift), name="value")
 
-    def matrix(name: str, width: int) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
 
+def policy_onnx(
+    weights: Weights, scaling: Scaling, info: PolicyInfo, fingerprints: np.ndarray = NO_FINGERPRINTS
+) -> bytes:
+    graph = Graph()
+    add_learner(graph, weights, scaling, info.algorithm, "state", "action")
     widths = {"action": len(info.actions), "action_std": len(info.actions), "value": 1}
     widths["q_values"], made = weights.actor[-1].shape[2], {node.output[0] for node in graph.nodes}
-    outputs = [matrix(name, width) for name, width in widths.items() if name in made]
+    outputs = {name: width for name, width in widths.items() if name in made}
+    return finished(graph, {"state": len(info.states)}, outputs, info, fingerprints, weights)
+
+
+def finished(
+    graph: Graph,
+    inputs: dict[str, int],
+    outputs: dict[str, int],
+    info: PolicyInfo,
+    fingerprints: np.ndarray,
+    learner: Weights | None,
+) -> bytes:
+    """The ports are given with their widths."""
+    taken, given = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]) for name, width in ports.items()]
+        for ports in (inputs, outputs)
+    )
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", [matrix("state", len(info.states))], outputs, graph.initializers),
+        helper.make_graph(graph.nodes, "policy", taken, given, graph.initializers),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="wakeline",
         producer_version=__version__,
     )
-    temperature = repr(weights.log_temperature.item())
+    training = {TRAINING_KEY: repr(learner.log_temperature.item())} if learner else {}
     helper.set_model_props(
-        model,
-        {METADATA_KEY: info.model_dump_json(), TRAINING_KEY: temperature, FINGERPRINTS_KEY: encoded(fingerprints)},
+        model, {METADATA_KEY: info.model_dump_json(), **training, FINGERPRINTS_KEY: encoded(fingerprints)}
     )
     return model.SerializeToString()
 
@@ -170,12 +153,3 @@ def chances_of(policy: bytes, info: PolicyInfo) -> Actor | None:
     graph.output.append(helper.make_tensor_value_info("chances", TensorProto.FLOAT, None))
     extended = OnnxPolicy(model.SerializeToString(), POLICY_FILE)
     return lambda states: extended.run(states.astype(np.float32), ["chances"])["chances"].astype(float)
-
-
-def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Round the limits inwards: the float32 nearest to 0.1 is above it."""
-    low32, high32 = low.astype(np.float32), high.astype(np.float32)
-    return (
-        np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32),
-        np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32),
-    )

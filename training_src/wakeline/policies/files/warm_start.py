@@ -21,7 +21,7 @@ from wakeline.policies.files.reading import read_policy, require_same_columns
 from wakeline.policies.learners.population import Config, Weights, act
 from wakeline_core.errors import Refusal
 from wakeline_core.job.spec import TrainSpec
-from wakeline_core.policy import POLICY_FILE, PolicyInfo
+from wakeline_core.policy import POLICY_FILE, OnnxPolicy, PolicyInfo
 
 _IMITATION_UPDATES = 500
 
@@ -41,18 +41,23 @@ class SavedModel:
     origin: str
     digest: str
     info: PolicyInfo
-    weights: Weights
+    weights: Weights | None  # A law has none.
     units: dict[str, Tensor]
     metadata: dict[str, str]
+    content: bytes
 
     @classmethod
     def load(cls, path: Path) -> Self:
         """From a policy.onnx, SageMaker's model.tar.gz, or a folder that holds either."""
         file, content = read_policy(path)
+        digest = hashlib.sha256(content).hexdigest()
         try:
             model = onnx.load_model_from_string(content)
             metadata = {entry.key: entry.value for entry in model.metadata_props}
             info = PolicyInfo.from_metadata(metadata, file)
+            if TRAINING_KEY not in metadata:
+                OnnxPolicy(content, file)
+                return cls(str(file), digest, info, None, {}, metadata, content)
             # Only data held in the file itself: ONNX can also name other files to read.
             tensors = {
                 item.name: torch.tensor(np.frombuffer(item.raw_data, "<f4").reshape(item.dims))
@@ -67,10 +72,20 @@ class SavedModel:
             units = {name: tensor.double() for name, tensor in tensors.items() if "." not in name}
         except (DecodeError, KeyError, ValueError, RuntimeError):
             raise Refusal(f"{file} is not a whole Wakeline policy. Give the {POLICY_FILE} of an earlier run.") from None
-        return cls(str(file), hashlib.sha256(content).hexdigest(), info, weights, units, metadata)
+        return cls(str(file), digest, info, weights, units, metadata, content)
 
     def require_fit(self, dataset: Dataset, config: TrainSpec) -> None:
         require_same_columns(self.info, dataset, self.origin)
+        kept = dataset.memory if self.info.has_memory else None
+        if self.info.has_memory != (dataset.memory is not None) or (
+            kept is not None and kept != self.info.logs.get("history", 0)
+        ):
+            raise Refusal(
+                f"The model {self.origin} has another shape: it has {'another' if self.info.has_memory else 'no'} "
+                "memory. Give [logs] history and max_change as in its job, or start cold."
+            )
+        if not self.weights:
+            return
         choices = self.units.get("choices", torch.zeros(0)).tolist()
         if choices != ([] if dataset.choices is None else dataset.choices.astype(np.float32).tolist()):
             raise Refusal(
@@ -91,8 +106,19 @@ class SavedModel:
                 f"hidden_units = {units}, or start cold."
             )
 
-    def in_units_of(self, scaling: Scaling, transitions: TransitionTable) -> Start:
+    def as_candidate(self, dataset: Dataset) -> bytes | None:
+        """No learner can start from a law, so it competes as it is, if it keeps to this job's limits."""
+        info, names = self.info, dataset.action_names
+        within = (info.action_min >= dataset.action_min) & (info.action_max <= dataset.action_max)
+        within &= [info.max_change.get(name, np.inf) for name in names] <= dataset.max_change
+        values = () if dataset.choices is None else zip(names, dataset.choices.T, strict=True)
+        same_values = {name: sorted(set(own.tolist())) for name, own in values} == info.action_values
+        return self.content if not self.weights and within.all() and same_values else None
+
+    def in_units_of(self, scaling: Scaling, transitions: TransitionTable) -> Start | None:
         """Networks that give the same actions and values, in the log's units, under the new scaling."""
+        if not self.weights:
+            return None
         old, (actor, critics, log_temperature) = self.units, self.weights
         # An old input is `gain * new input + shift`.
         gain = torch.from_numpy(scaling.state_scale) / old["state_scale"]

@@ -7,6 +7,7 @@ Now and then the leader is also refined in the plant model.
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 from wakeline.training.run import CandidateState
 from wakeline.training.search.space import Space
@@ -22,20 +23,22 @@ FEWEST_CANDIDATES_TO_REFINE = 8
 @dataclass(frozen=True)
 class SearchTask:
     outcomes: list[CandidateState]  # Of one algorithm, at one stage.
-    stage: int
-    iterations: int  # To have trained in all, at its end.
+    stage: int = 0
+    iterations: int = 0  # To have trained in all, at its end.
+    kind: Literal["train", "refine", "laws", "trim"] = "train"
 
     @property
     def refines(self) -> bool:
-        return self.outcomes[0].candidate.refined_from is not None
+        return self.kind == "refine"
 
 
 class SuccessiveHalving:
-    def __init__(self, job: Job, population: int) -> None:
+    def __init__(self, job: Job, population: int, trial_round: bool = False) -> None:
+        """In a `trial_round`, each learner opens with one candidate."""
         self._job, self._population = job, population
         self.outcomes: list[CandidateState] = []
         self._room = job.tune.candidates or math.inf
-        refines = job.tune.refine and not job.discrete and job.tune.objective == "estimated_return"
+        refines = job.tune.refine and job.tune.objective == "estimated_return"
         # The stages whose leader is still to be refined. A count has room for one of them.
         self._to_refine = [0, 1, 2] if refines and self._room >= FEWEST_CANDIDATES_TO_REFINE else []
         if job.tune.candidates and self._to_refine:
@@ -44,16 +47,28 @@ class SuccessiveHalving:
         order = [name for name in (job.train.algorithm, "bc") if name in job.algorithms]
         self._spaces = {name: Space(job, name) for name in dict.fromkeys([*order, *job.algorithms])}
         self._opening = list(self._spaces) * OPENING_ROUNDS
+        self._trials = list(self._spaces) * trial_round
         self.iterations = sorted({math.ceil(share * job.train.training_iterations) for share in STAGES})
         self._scores: list[dict[int, float]] = [{} for _ in self.iterations]
         self._started: list[set[int]] = [set() for _ in self.iterations]
         self._later_rounds = 0
+
+    @property
+    def has_opened(self) -> bool:
+        return not self._trials
+
+    @property
+    def has_refined(self) -> bool:
+        """Or has no refining to do, and every learner has had its turns."""
+        return not self._to_refine and not self._opening
 
     def next_task(self, closing: bool = False, hurried: bool = False) -> SearchTask | None:
         """When the time is `closing`, a new candidate could not catch up, so only leaders go on.
 
         When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
         """
+        if self._trials:
+            return self._new(self._trials.pop(0), most=1)
         if task := self._refinement(closing or hurried):
             return task
         if closing:
@@ -67,7 +82,7 @@ class SuccessiveHalving:
         for outcome in outcomes:
             candidate, score = outcome.candidate, outcome.score(self._job.tune.objective)
             self.outcomes[candidate.id] = outcome
-            if task.refines:
+            if task.kind != "train":
                 continue
             self._scores[task.stage][candidate.id] = score
             if task.stage == 0:
@@ -89,9 +104,9 @@ class SuccessiveHalving:
         kept = parent.candidate.model_dump(include={"algorithm", "settings", "status"})
         candidate = Candidate(**kept, id=len(self.outcomes), refined_from=parent.candidate.id, updates=0)
         self.outcomes.append(CandidateState(candidate))
-        return SearchTask([CandidateState(candidate, parent.weights)], stage, iterations=0)
+        return SearchTask([CandidateState(candidate, parent.weights)], stage, kind="refine")
 
-    def _new(self, algorithm: str) -> SearchTask | None:
+    def _new(self, algorithm: str, most: float = math.inf) -> SearchTask | None:
         space = self._spaces[algorithm]
         made: list[CandidateState] = []
         # A small count is shared out, so that each learner gets some of it.
@@ -101,7 +116,7 @@ class SuccessiveHalving:
             if self._room < math.inf
             else self._population
         )
-        while len(made) < size and self._room and not space.exhausted:
+        while len(made) < min(size, most) and self._room and not space.exhausted:
             made.append(
                 CandidateState.untrained(self._job, len(self.outcomes), algorithm, space.ask(len(self.outcomes)))
             )

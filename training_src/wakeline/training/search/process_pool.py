@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 from wakeline.compute.cores import available_cores
-from wakeline.compute.device import prepare_cpu
-from wakeline.training.problem import Problem, on_device
+from wakeline.compute.device import on_device, prepare_cpu
+from wakeline.training.problem import Problem
 from wakeline.training.search.worker import perform
 from wakeline_core.job import Job
 

@@ -20,9 +20,9 @@ from ray.tune.search import Searcher
 
 import wakeline
 import wakeline_core
-from wakeline.compute.device import prepare_cpu
+from wakeline.compute.device import on_device, prepare_cpu
 from wakeline.compute.ray_connection import connected
-from wakeline.training.problem import Problem, on_device
+from wakeline.training.problem import Problem
 from wakeline.training.search.worker import perform
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job

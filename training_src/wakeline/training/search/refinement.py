@@ -1,70 +1,141 @@
-"""Improving a trained actor by gradient ascent on short rollouts in the picking model."""
+"""Improving a network in the picking model: a learner's actor, or a trim beside the best law.
 
-import functools
+Many short replays run side by side. Each goes on from where it stood, so that the network is taught where it goes
+itself, and now and then starts again from a logged row.
+"""
+
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.delay_line import in_differences
 from wakeline.compute.networks import Layers, forward
 from wakeline.compute.optimiser import FlatAdam
-from wakeline.plant.model import NETWORKS
-from wakeline.policies.learners.population import act
-from wakeline.training.problem import Problem
-from wakeline.training.run import CandidateState
-from wakeline_core.job import Job
+from wakeline.plant.replay import Lanes, Replay
+from wakeline.plant.rollouts import Simulation
+from wakeline.policies.controller import Actor, Controller
 
-HORIZON, ROLLOUTS_PER_NETWORK = 25, 24
-PEAK_LEARNING_RATE = 2e-3
-# One of these updates costs about as much as ten of CQL's, so this is a third of a full training's time.
-TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES = 25, 2000
+LANES = 32  # For each member of the model.
+RESTARTED_SHARE = 0.4
+MOST_BRANCHES = 8  # Discrete choices that are tried from one state.
 
-
-def refine(job: Job, problem: Problem, outcome: CandidateState, should_stop: Callable[[], bool]) -> CandidateState:
-    """`outcome` holds its parent's weights. The critics stay as they are."""
-    assert outcome.weights
-    device, candidate = problem.transitions.table.device, outcome.candidate
-    parent = [layer.to(device) for layer in outcome.weights.actor]
-    optimiser, generator = FlatAdam(parent, device), torch.Generator(device).manual_seed(job.train.seed)
-    training_updates = job.train.training_iterations * job.train.updates_per_iteration
-    updates = min(training_updates // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES)
-
-    def improve() -> None:
-        start = problem.transitions.sample(NETWORKS * ROLLOUTS_PER_NETWORK, generator).state[None]
-        # The log deviations earn nothing here, so they are held to the parent's.
-        drift = (forward(optimiser.parameters, start) - forward(parent, start)).chunk(2, dim=-1)[1].square().mean()
-        optimiser.minimise(0.01 * drift - _mean_reward(problem, optimiser.parameters, start, generator))
-
-    step = Captured(improve, device, [generator])
-    for update in range(updates):
-        optimiser.rates.fill_(PEAK_LEARNING_RATE * (1 - update / updates))
-        step()
-        candidate.updates += 1
-        if should_stop():
-            break
-
-    actor = [layer.detach() for layer in optimiser.parameters]
-    cautious, spread = (x.item() for x in problem.simulation.rater(functools.partial(act, actor), members=1)())
-    if not (optimiser.values.isfinite().all() and abs(cautious) < torch.inf):
-        return CandidateState(candidate.model_copy(update={"status": "diverged"}))
-    candidate.estimated_return, candidate.model_spread, candidate.kept_at_update = cautious, spread, candidate.updates
-    candidate.curve.append((candidate.updates, cautious))
-    return CandidateState(candidate, outcome.weights._replace(actor=[layer.to("cpu", copy=True) for layer in actor]))
+Build = Callable[[Layers], Controller]
 
 
-def _mean_reward(problem: Problem, actor: Layers, start: Tensor, generator: torch.Generator) -> Tensor:
-    """For a step, less penalties, in standardised units. External states hold still."""
-    simulation, horizon = problem.simulation, min(HORIZON, len(problem.simulation.scenarios.weight))
-    rows = torch.randint(
-        simulation.residuals.shape[1], (horizon, ROLLOUTS_PER_NETWORK), generator=generator, device=start.device
-    )
-    state = start = start.view(NETWORKS, ROLLOUTS_PER_NETWORK, -1)
-    total, running = start.new_zeros(()), start.new_ones(())
-    for noise in simulation.residuals[:, rows].unbind(1):
-        action = act(actor, state.flatten(0, 1)[None]).view(NETWORKS, ROLLOUTS_PER_NETWORK, -1)
-        state, reward, goes_on = simulation.plant.step(state, action, noise)
-        state = torch.where(simulation.external, start, state)
-        total = total + running * (reward - simulation.envelope.penalty(state))
-        running = running * goes_on
-    return total.mean() / horizon / problem.scaling.reward_scale
+class Rehearsal:
+    """The replays, and the step that learns from them."""
+
+    def __init__(self, simulation: Simulation, build: Build, layers: Layers, horizon: int, seed: int) -> None:
+        self.simulation, self.horizon, device = simulation, horizon, simulation.replay.table.device
+        self.optimiser, self.generator = FlatAdam(layers, device), torch.Generator(device).manual_seed(seed)
+        self.learning = build(self.optimiser.parameters)
+        self.settled = build([layer.detach() for layer in self.optimiser.parameters])
+        self.replay = _with_other_luck(simulation.replay, simulation.stock.rows)
+        with torch.no_grad():
+            self.rows = self._drawn()
+            self.lanes = Lanes(*(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows)))
+        self.running = torch.ones(self.lanes.state.shape[:-1], device=device)
+
+    def _drawn(self) -> Tensor:
+        rows = self.simulation.stock.starts
+        return rows.index_select(0, torch.randint(len(rows), (LANES,), generator=self.generator, device=rows.device))
+
+    def _fresh(self, rows: Tensor) -> Lanes:
+        """A policy with a memory has just watched the row before."""
+        replay, memory = self.replay, self.replay.table.new_zeros(1, 1, LANES, self.settled.memory_width)
+        if self.settled.memory_width:
+            memory = replay.ask(self.settled, replay.before.index_select(0, rows), memory)[1]
+        return replay.start(self.settled, rows, memory)
+
+    @torch.no_grad()
+    def restart_some(self) -> tuple[Lanes, Tensor]:
+        chance = torch.rand(LANES, generator=self.generator, device=self.rows.device)
+        again = (chance < RESTARTED_SHARE) | (self.running.amin((0, 1)) < 0.5)
+        rows = torch.where(again, self._drawn(), self.rows)
+        fresh = self._fresh(rows)
+        return Lanes(*(torch.where(again[:, None], new, old) for new, old in zip(fresh, self.lanes, strict=True))), rows
+
+    def earn(
+        self, driver: Controller, lanes: Lanes, rows: Tensor, running: Tensor, steps: int
+    ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+        """What each lane earns in so many steps, less penalties, and where it then stands."""
+        total, stock = torch.zeros_like(running), self.simulation.stock
+        for _ in range(steps):
+            lanes, reward, goes_on = self.replay.advance(driver, lanes, rows, own=0.0)
+            total = total + running * (reward - self.simulation.envelope.penalty(lanes.state))
+            running = (running if goes_on is None else running * goes_on) * stock.goes_on.index_select(0, rows)
+            rows = stock.successor.index_select(0, rows)
+        return total, lanes, rows, running
+
+    @torch.no_grad()
+    def keep(self, lanes: Lanes, rows: Tensor, running: Tensor) -> None:
+        for old, new in zip((*self.lanes, self.rows, self.running), (*lanes, rows, running), strict=True):
+            old.copy_(new)
+
+    def climb(self, reward_scale: float, anchor: Callable[[Lanes], Tensor | float]) -> Captured[None]:
+        """By the gradient of the reward. The second half of a replay only shows what the first half's actions led to,
+        or those near its end would seem to cost nothing later.
+        """
+
+        def step() -> None:
+            lanes, rows = self.restart_some()
+            half = (self.horizon + 1) // 2
+            if not self.settled.memory_width:
+                lanes = lanes._replace(action=self.learning.step(lanes.seen, lanes.action, lanes.memory)[0])
+            first, *middle = self.earn(self.learning, lanes, rows, torch.ones_like(self.running), half)
+            second, *end = self.earn(self.settled, *middle, self.horizon - half)  # type: ignore[call-arg]
+            self.optimiser.minimise(anchor(lanes) - (first + second).mean() / half / reward_scale)
+            self.keep(*end)  # type: ignore[arg-type]
+
+        return Captured(step, self.rows.device, [self.generator])
+
+    def choose(self, reward_scale: float) -> Captured[None]:
+        """For discrete actions: each choice is tried with the same luck, and the scores learn what it earned."""
+        actor = self.learning.actor
+        assert isinstance(actor, Actor)
+        branches = min(MOST_BRANCHES, len(actor.to_units))
+
+        def step() -> None:
+            lanes, rows = self.restart_some()
+            features = ((self.features(lanes) - actor.mean) / actor.scale).flatten(0, 2)[None]
+            scores = forward(actor.layers, features).view(-1, 1, LANES, len(actor.to_units))
+            with torch.no_grad():
+                luck = torch.rand(scores.shape, generator=self.generator, device=scores.device)
+                tried = (scores + (-(-luck.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
+                forks = Lanes(*(part.repeat_interleave(branches, dim=2) for part in lanes))
+                forks = forks._replace(action=actor.to_units.index_select(0, tried.flatten()).view(forks.action.shape))
+                running = torch.ones_like(forks.state[..., 0])
+                total, end, last, running = self.earn(
+                    self.settled, forks, rows.repeat_interleave(branches), running, self.horizon
+                )
+                earned = total.view(tried.shape) / reward_scale
+                earned = earned - earned.mean(-1, keepdim=True)
+            own = scores.gather(-1, tried)
+            chances = (SHARPNESS * own).log_softmax(-1)
+            self.optimiser.minimise(-(chances.exp() * (earned - SOFTNESS * chances)).sum(-1).mean())
+            self.keep(Lanes(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches])
+
+        return Captured(step, self.rows.device, [self.generator])
+
+    def features(self, lanes: Lanes) -> Tensor:
+        """What the network was shown when it chose the lanes' actions."""
+        ports = self.settled.ports
+        if ports.rates is None:
+            return lanes.seen
+        return in_differences(self.settled.line(lanes.memory), ports.states + ports.actions)
+
+
+SHARPNESS, SOFTNESS = 3.0, 0.02
+
+
+def _with_other_luck(replay: Replay, rows: Tensor) -> Replay:
+    """Each member meets the surprises of other rows, so that a few lanes see many."""
+    surprise = replay.logged.surprise.clone()
+    moved = ~replay.model.external, replay.model.other_units[2] > 0
+    for member in range(1, replay.members):
+        others = surprise[member, rows.roll(member * len(rows) // replay.members)]
+        surprise[member, rows] = torch.where(torch.cat(moved), others, surprise[member, rows])
+    return replace(replay, logged=replay.logged._replace(surprise=surprise))

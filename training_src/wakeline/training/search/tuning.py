@@ -15,13 +15,14 @@ from typing import Protocol
 import torch
 
 from wakeline.judge.evidence import Evidence, gather_evidence
-from wakeline.plant.scenarios import MOST_STEPS_WITH_ENDS
+from wakeline.plant.excerpt import LONGEST_RUN
+from wakeline.training.concluding import Conclusion
 from wakeline.training.inputs import Inputs, announce
 from wakeline.training.population import population_size
 from wakeline.training.problem import Problem, prepare
-from wakeline.training.results import write_training
 from wakeline.training.run import CandidateState
-from wakeline.training.search.halving import SearchTask, SuccessiveHalving
+from wakeline.training.search.agenda import Agenda
+from wakeline.training.search.halving import SearchTask
 from wakeline.training.search.process_pool import ProcessPool
 from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
@@ -63,14 +64,17 @@ def tune_on(
     ray: str | None = None,
 ) -> Result:
     announce(inputs)
-    outcomes, evidence = search(job, inputs, time.monotonic() if started is None else started, on_progress, ray)
-    most, first_step = max((outcome.candidate.updates for outcome in outcomes), default=0), ""
+    outcomes, problem, evidence = search(
+        job, inputs, time.monotonic() if started is None else started, on_progress, ray
+    )
+    most, out_of_time = max((outcome.candidate.updates for outcome in outcomes), default=0), ""
     full = job.train.training_iterations * job.train.updates_per_iteration
     if job.tune.time_limit_minutes and most < LEAST_TRAINED_SHARE * full:
-        first_step = f"Raise [tune] minutes: time ran out with at most {most:,} of a training's {full:,} updates made."
-        logger.warning("Warning: %s", first_step)
-        inputs.log.audit.findings.append(Finding(severity="warning", message=first_step, kind="out_of_time"))
-    return write_training(out, job, inputs, outcomes, evidence, first_step)
+        out_of_time = f"Raise [tune] minutes: time ran out with at most {most:,} of a training's {full:,} updates made."
+        logger.warning("Warning: %s", out_of_time)
+        inputs.log.audit.findings.append(Finding(severity="warning", message=out_of_time, kind="out_of_time"))
+    logger.info("Judging the pick on the held-out part of the log.")
+    return Conclusion(inputs, problem, outcomes, evidence).write_the_safest(out, out_of_time)
 
 
 def search(
@@ -79,9 +83,9 @@ def search(
     started: float,
     on_progress: Callable[[float], None] = lambda share: None,
     ray: str | None = None,
-) -> tuple[list[CandidateState], Evidence]:
+) -> tuple[list[CandidateState], Problem, Evidence]:
     closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.transitions.states, 12)
-    closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), MOST_STEPS_WITH_ENDS)
+    closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), LONGEST_RUN)
     deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
 
     def model_deadline() -> float:
@@ -91,11 +95,17 @@ def search(
         logger.info("Learning a model of the plant, to rank candidates by.")
         pool.begin(problem := prepare(job, inputs.log, inputs.model, model_deadline()))
         evidence = beside.submit(
-            gather_evidence, inputs.log, problem.simulation, job.judge.model_updates, model_deadline()
+            gather_evidence,
+            inputs.log,
+            problem.simulation,
+            job.judge.model_updates,
+            model_deadline(),
+            problem.identification,
         )
         population = job.train.population or population_size(problem.config, pool.device)
         try:
-            return _Dispatcher(job, started, deadline).run(pool, population, on_progress), evidence.result()
+            outcomes = _Dispatcher(job, started, deadline).run(pool, Agenda(job, problem, population), on_progress)
+            return outcomes, problem, evidence.result()
         except BrokenProcessPool:
             raise WakelineError(
                 "A worker process died, most likely for lack of memory. Lower [train] threads. "
@@ -117,24 +127,23 @@ class _Dispatcher:
     started: float
     deadline: float
 
-    def run(self, pool: Pool, population: int, on_progress: Callable[[float], None]) -> list[CandidateState]:
+    def run(self, pool: Pool, agenda: Agenda, on_progress: Callable[[float], None]) -> list[CandidateState]:
         logger.info("Training %s on %s.", ", ".join(self.job.algorithms), pool.where)
-        halving = SuccessiveHalving(self.job, population)
         # Given a count, results are taken in the order they were asked for, so that the clock has no say
         # in what is tried next. A longer queue then keeps the cores busy.
         in_order = self.job.tune.candidates is not None
         running: dict[Future[bytes], SearchTask] = {}
         finished, shown = 0, 0.0
         while True:
-            while len(running) < pool.count * (1 + in_order) and (task := self._next(halving)):
+            while len(running) < pool.count * (1 + in_order) and (task := self._next(agenda)):
                 running[pool.submit(pickle.dumps(task))] = task
             overdue = time.monotonic() > self.deadline + pool.overtime
-            if not running or (overdue and any(outcome.weights for outcome in halving.outcomes)):
-                return [outcome for outcome in halving.outcomes if outcome.candidate.updates]
+            if not running or (overdue and any(outcome.is_rated for outcome in agenda.outcomes)):
+                return [outcome for outcome in agenda.outcomes if outcome.candidate.updates or outcome.is_rated]
             pool.check()
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
                 outcomes = pickle.loads(future.result())
-                halving.report(running.pop(future), outcomes)
+                agenda.report(running.pop(future), outcomes)
                 finished += len(outcomes)
                 logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
             # Promotions add about two thirds to the count of trainings.
@@ -144,12 +153,12 @@ class _Dispatcher:
     def _time_spent(self) -> float:
         return (time.monotonic() - self.started) / max(self.deadline - self.started, 1e-3)
 
-    def _next(self, halving: SuccessiveHalving) -> SearchTask | None:
-        if len(halving.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in halving.outcomes):
-            return halving.next_task()  # However short the time, there is a policy, and cloning beside it.
+    def _next(self, agenda: Agenda) -> SearchTask | None:
+        if len(agenda.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in agenda.outcomes):
+            return agenda.next_task()  # However short the time, there is a policy, and cloning beside it.
         if time.monotonic() > self.deadline - 1:
             return None
-        return halving.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
+        return agenda.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
 
 
 def _describe(candidates: list[Candidate]) -> str:
@@ -157,6 +166,11 @@ def _describe(candidates: list[Candidate]) -> str:
         f"#{c.id} diverged" if c.estimated_return is None else f"#{c.id} {c.estimated_return:.5g}" for c in candidates
     )
     first = candidates[0]
+    if not first.settings:
+        laws = (c for c in candidates if c.estimated_return is not None)
+        return "Estimated returns: " + ", ".join(
+            f"#{c.id} {c.algorithm.replace('_', ' ')} {c.estimated_return:.5g}" for c in laws
+        )
     if first.refined_from is not None:
         return f"#{first.refined_from} refined in the plant model, estimated return: {scores}"
     return f"{first.algorithm} after {max(c.updates for c in candidates):,} updates, estimated returns: {scores}"

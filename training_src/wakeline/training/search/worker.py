@@ -1,4 +1,4 @@
-"""One task of the search: training a population, or refining a leader."""
+"""One task of the search: training a population, or work in the picking model."""
 
 import math
 import pickle
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from wakeline.training.problem import Problem
 from wakeline.training.run import Run
-from wakeline.training.search.refinement import refine
+from wakeline.training.search.improving import refine, trim_law, tune_laws
 from wakeline_core.job import Job
 
 ASSESSMENTS = 5  # In a full training. Judging costs about as much as thirty updates.
@@ -18,13 +18,16 @@ def perform(job: Job, problem: Problem, pickled_task: bytes, seconds_left: Calla
     """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
     task = pickle.loads(pickled_task)
     batched = 1 if problem.transitions.table.is_cuda else len(task.outcomes)
-    assessing_takes = batched * len(problem.simulation.scenarios.weight) * _SECONDS_PER_ROLLOUT_STEP
+    assessing_takes = batched * len(problem.simulation.scenarios.rows) * _SECONDS_PER_ROLLOUT_STEP
 
     def out_of_time() -> bool:
         return assessing_takes > seconds_left()
 
-    if task.refines:
-        return pickle.dumps([refine(job, problem, task.outcomes[0], out_of_time)])
+    if task.kind == "laws":
+        return pickle.dumps(tune_laws(problem, task.outcomes, out_of_time))
+    if task.kind != "train":
+        improve = refine if task.refines else trim_law
+        return pickle.dumps([improve(job.train, problem, task.outcomes[0], out_of_time)])
     run = Run(job, problem, task.outcomes)
     judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
     for iteration in range(run.updates // job.train.updates_per_iteration + 1, task.iterations + 1):

@@ -1,0 +1,121 @@
+"""How often the verdict and its interval are right on closed-loop logs, for given controllers from sluggish to unstable.
+
+Each log is judged twice: on all of it, as for someone else's policy, and on its held-out part, as for Wakeline's own.
+Each controller is also held against the next one. The true returns come from the processes, which the judge never sees.
+"""
+
+import argparse
+import itertools
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from loop_truth import Truth, truth_of
+from pairs import Pair, table
+from wakeline import load_job
+from wakeline.compute.device import prepare_cpu
+from wakeline.judge.evidence import gather_evidence
+from wakeline.judge.verdict import compare_policies, judge
+from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.plant.picking import picking_simulation
+from wakeline.policies.controller import Controller
+from wakeline.policies.laws.logged import law_of
+from wakeline.policies.ports import Ports
+from wakeline.simulators.processes import LOOPS
+from wakeline.simulators.processes.operators import Pid, Thermostat, WithOffset
+from wakeline.simulators.processes.process import Operator
+from wakeline.training.inputs import read_inputs
+
+# How far from the logged settings towards the best ones, and a further factor on the gain.
+TUNINGS = [(-0.6, 1), (0, 0.6), (0, 1.03), (0.25, 1), (0.6, 1), (1, 1), (1, 1.5), (1, 2.5), (1, 4)]
+HONEST_LOGS = ("forty runs", "one week")
+MISLEADING_LOGS = ("only the load moves", "an operator foresees", "an operator half foresees")
+
+
+def controllers(truth: Truth) -> Iterator[Pid | Thermostat]:
+    logged, best = truth.loop.logged(), truth.best()
+    for way, factor in TUNINGS:
+        if isinstance(logged, Thermostat):
+            below, above = ((1 - way) * getattr(logged, side) + way * getattr(best, side) for side in ("below", "above"))
+            yield Thermostat(below + 2 * (factor - 1), above - (factor - 1))
+        else:
+            gain, time = (
+                np.asarray(getattr(logged, name)) * (getattr(best, name) / getattr(logged, name)) ** way
+                for name in ("gain", "integral_time")
+            )
+            yield Pid(gain * factor, time, max(way, 0) * best.derivative_time, max(way, 0) * best.feed_forward)
+
+
+def laws_of(controller: Pid | Thermostat, truth: Truth) -> Iterator[Law]:
+    process = truth.loop.process
+    for loop in range(process.loops):
+        wiring = {"action": loop, "measurement": loop, "set_point": process.loops + loop}
+        if isinstance(controller, Thermostat):
+            yield OnOffLaw(**wiring, raising=100, lowering=0, upper=controller.below.item(), lower=-controller.above.item())
+        else:
+            settings = controller.gain, controller.integral_time, controller.derivative_time, controller.feed_forward
+            gain, integral, derivative, fed = (np.ravel(setting)[loop] for setting in settings)
+            terms = {"proportional": gain, "integral": gain / integral, "derivative": gain * derivative}
+            yield PidLaw(**wiring, **terms, feed_forward={2 * process.loops: fed} if process.load else {})
+
+
+def situation(name: str, kind: str) -> tuple[Truth, int, int]:
+    """The truth under that kind of log, and its runs and steps."""
+    truth = truth_of(name)
+    process, logged = truth.loop
+    if kind == "only the load moves":
+        truth = replace(truth, loop=truth.loop._replace(process=replace(process, set_point_reach=0)))
+    elif "operator" in kind:
+        foresight = 0.7 if "half" in kind else 1.4
+
+        def operator() -> Operator:
+            return WithOffset(logged(), foresight)
+
+        truth = replace(truth, loop=truth.loop._replace(logged=operator))
+    return (truth, 1, 10_080) if kind == "one week" else (truth, 19_200 // truth.steps, truth.steps)
+
+
+def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
+    threadpool_limits(1)
+    prepare_cpu(threads=1)
+    (truth, runs, steps), usual = situation(name, kind), truth_of(name)
+    process, logged = truth.loop
+    with tempfile.TemporaryDirectory() as folder:
+        job = load_job(process.write_job(Path(folder), process.run(logged(), runs, steps, seed)))
+        log = read_inputs(job, Path(folder)).log
+    point, pairs = usual.point * (steps - 1) / (truth.steps - 1), []
+    drivers = [Controller(Ports.of(log.dataset), law_of([list(laws_of(one, usual))], Ports.of(log.dataset))) for one in controllers(usual)]
+    scores = [(truth.mean_return(one) - truth.logged_return) / usual.point for one in controllers(usual)]
+    for picking in (None, picking_simulation(log.excerpt, job.judge.model_updates)):
+        evidence = gather_evidence(log, picking, job.judge.model_updates)
+        for place, (driver, score) in enumerate(zip(drivers, scores, strict=True)):
+            judgement, assessment = judge(evidence, driver)
+            pairs.append(Pair.of({name, kind, "held out" if picking else "whole"}, score, judgement, point))
+            if picking and place:
+                versus = compare_policies(evidence, assessment, drivers[place - 1])
+                pairs.append(Pair.of({"versus", f"versus, {kind}"}, score - scores[place - 1], versus, point))
+    return pairs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--plants", nargs="+", default=list(LOOPS), choices=list(LOOPS))
+    options = parser.parse_args()
+    kinds = (*HONEST_LOGS, *MISLEADING_LOGS)
+    logs = [(name, kind) for name in options.plants for kind in kinds if not (LOOPS[name].process.on_off and "operator" in kind)]
+    with ProcessPoolExecutor() as pool:
+        pairs = [pair for part in pool.map(pairs_of, *zip(*logs, strict=True), itertools.repeat(options.seed)) for pair in part]
+    groups = {f"{kind.capitalize()}, {use}": {kind, use} for kind in HONEST_LOGS for use in ("whole", "held out")}
+    groups |= {f"{kind.capitalize()}, against another policy": {f"versus, {kind}"} for kind in HONEST_LOGS}
+    groups |= {kind.capitalize(): {kind} for kind in MISLEADING_LOGS}
+    print(table(pairs, groups | {name: {name, HONEST_LOGS[0]} for name in options.plants}))
+
+
+if __name__ == "__main__":
+    main()

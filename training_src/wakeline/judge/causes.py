@@ -1,0 +1,146 @@
+"""Why a log gives no basis for a verdict, and what to do about it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.judge.evidence import Evidence
+from wakeline.judge.identifiability import ROUNDING
+from wakeline.judge.interval import Assessment
+from wakeline.logs.audit.checks import FEW_TRANSITIONS
+from wakeline.logs.control.description import no_set_point, too_slow
+from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.logs.episodes.splitting import ENOUGH_EPISODES
+from wakeline.plant.excerpt import LONGEST_RUN
+from wakeline_core.errors import listed, quoted
+
+FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
+MOST_MISREAD = 0.1  # Of a variance, so about a third of the response.
+LEAST_SKILL = 0.02
+_TEST_SIGNAL = (
+    "Step the set point up and down, or add a small random square wave to the controller's output (2% of its range, "
+    "held for about the plant's dead time or longer), and log a few thousand steps."
+)
+
+
+class Cause(NamedTuple):
+    name: str
+    reason: str
+    next_step: str
+
+
+def no_basis(evidence: Evidence, *assessments: Assessment) -> Cause | None:
+    """What, if anything, makes the model's figure meaningless: for any policy, or for those that were assessed."""
+    departs = np.logical_or.reduce([assessment.departs for assessment in assessments])
+    return (
+        _of_the_export(evidence)
+        or _of_the_amount(evidence)
+        or _of_the_actions(evidence, departs)
+        or _of_the_model(evidence)
+    )
+
+
+def _of_the_export(evidence: Evidence) -> Cause | None:
+    dataset = evidence.log.dataset
+    for measured, wanted in dataset.control.too_slow:
+        return Cause("logged_too_slowly", *too_slow(dataset.state_names[measured], dataset.state_names[wanted]))
+    for action, measured in dataset.control.without_set_point:
+        return Cause("no_set_point", *no_set_point(dataset.action_names[action], dataset.state_names[measured]))
+    return None
+
+
+def _of_the_amount(evidence: Evidence) -> Cause | None:
+    log, excerpt, dataset = evidence.log, evidence.excerpt, evidence.log.dataset
+    small = len(excerpt) < FEW_TRANSITIONS and log.segment[-1] + 1 < ENOUGH_EPISODES
+    if small or len(evidence.sampling.logged) < FEWEST_PARTS or not (evidence.judged & excerpt.today).any():
+        return Cause(
+            "too_few_episodes",
+            f"The log has too few episodes ({len(dataset.returns)}) and steps ({excerpt.today.sum():,}) under today's "
+            "controller to tell a real gain from luck.",
+            f"Log at least {ENOUGH_EPISODES} episodes, or some thousands of steps of one run.",
+        )
+    if evidence.rival and log.unseen_segments < min(FEWEST_PARTS, len(np.unique(log.segment[log.held_out]))):
+        return Cause(
+            "too_few_episodes",
+            f"Only {log.unseen_segments} episodes are left that no policy in question was trained on.",
+            "Log more episodes, or start cold.",
+        )
+    cut = (excerpt.follows & (excerpt.held_out != excerpt.held_out[excerpt.before])).any() and evidence.rival
+    if excerpt.can_end and (cut or dataset.steps.max() > LONGEST_RUN):
+        return Cause(
+            "episodes_too_long",
+            "The process can end, and its episodes are too long or too few to count what an early end forfeits.",
+            f"Log at least {ENOUGH_EPISODES} episodes, each of {LONGEST_RUN:,} steps or fewer.",
+        )
+    return None
+
+
+def _of_the_actions(evidence: Evidence, departs: np.ndarray) -> Cause | None:
+    found, dataset = evidence.identification, evidence.log.dataset
+    if not found.known.any() or (~found.known & departs).any():
+        names = listed(np.array(dataset.action_names)[~found.known])
+        how = "follows wholly" if (found.free[~found.known] <= ROUNDING).all() else "follows nearly wholly"
+        return Cause(
+            "actions_never_vary",
+            f"The actions never vary enough by themselves: {names} {how} from the earlier measurements and loads, so "
+            "the log shows the controller, and not what another action would do.",
+            _TEST_SIGNAL,
+        )
+    if not found.effective.any() and not _reward_is_noise(evidence):
+        return Cause(
+            "actions_change_nothing",
+            "The actions change nothing that the log shows: no state and no reward is seen to follow their moves.",
+            "Log the states that the actions drive, with larger changes that are held for longer.",
+        )
+    return None
+
+
+def _of_the_model(evidence: Evidence) -> Cause | None:
+    dataset = evidence.log.dataset
+    for law in dataset.control.laws:
+        if _is_contradicted(evidence, law):
+            action, measured = quoted(dataset.action_names[law.action]), quoted(dataset.state_names[law.measurement])
+            return Cause(
+                "model_predicts_badly",
+                f"The model of the plant cannot be right: in it, {action} moves {measured} the way that would make the "
+                "logged controller run away. Either the loop is moved too little by its set point to tell cause from "
+                "effect, or someone acts on something unlogged before it shows.",
+                f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}",
+            )
+    if evidence.identification.misread > MOST_MISREAD:
+        return Cause(
+            "model_predicts_badly",
+            "The model of the plant cannot be right: the moves that a set point causes have another effect than the "
+            "rest. So the rest answer something unlogged, which drives the plant too.",
+            "Log what the operator or a higher controller watches, and add it to the states.",
+        )
+    if _reward_is_noise(evidence):
+        return Cause(
+            "model_predicts_badly",
+            "The model of the plant predicts badly: given the states and actions, the reward looks like noise.",
+            "Check the reward and reward_row, and log the quantities that the reward depends on.",
+        )
+    return None
+
+
+def _is_contradicted(evidence: Evidence, law: Law) -> bool:
+    """A loop that held its measurement has negative feedback. One that also goes by other moving states need not."""
+    external = evidence.simulation.replay.model.external.numpy()
+    if isinstance(law, PidLaw) and not (
+        external[list(law.feed_forward)].all() and (law.integral or law.set_point is not None)
+    ):
+        return False
+    if isinstance(law, OnOffLaw):
+        direction = law.raising - law.lowering
+    else:
+        assert isinstance(law, PidLaw)
+        direction = law.integral or law.proportional
+    response = evidence.responses[len(evidence.responses) // 3 :, :, law.action, law.measurement].mean(axis=0)
+    return bool(np.median(response) * direction < 0)
+
+
+def _reward_is_noise(evidence: Evidence) -> bool:
+    replay, log = evidence.simulation.replay, evidence.excerpt
+    if log.reward.text is not None or np.ptp(log.data.reward) == 0 or (log.can_end and not log.data.terminal.all()):
+        return False
+    return bool(replay.logged.surprise[..., -1].mean(0).square().mean() > 1 - LEAST_SKILL)

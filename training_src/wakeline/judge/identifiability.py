@@ -1,0 +1,102 @@
+"""Whether the log can show what its actions do.
+
+Under feedback an action is a function of earlier measurements, so a fit may return the controller in place of the
+plant. Only the part of an action that the measurements and loads do not explain can tell them apart. Set-point moves,
+saturation, manual spells, changes of tuning and test signals all make such a part, and it must be seen to have an effect.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.compute.delay_line import along_log, in_differences, tap_rates
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
+from wakeline.plant.model import WARM_UP_ROWS
+from wakeline.plant.replay import Replay
+
+CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
+ROUNDING = 0.002  # Of the variance of an action's moves. A part this small may be only how the log was written.
+MOST_ROWS, MOST_INPUTS = 30_000, 250
+
+
+class Identification(NamedTuple):
+    free: np.ndarray  # For each action, the share of its moves that the measurements and loads do not explain.
+    effective: np.ndarray  # For each action, whether that part is seen to move something.
+    # Of the measurements' answer to their set points, the share that the model misses though the actions are given.
+    misread: float
+
+    @property
+    def known(self) -> np.ndarray:
+        """An action that is moved at will and does nothing is known too."""
+        return (self.free > ROUNDING) & (self.effective | (self.free > 0.5))
+
+
+def identify(log: Excerpt, replay: Replay) -> Identification:
+    model, states = replay.model, replay.states
+    rows = np.flatnonzero(log.position >= min(WARM_UP_ROWS, log.usual_length // 10))[-MOST_ROWS:]
+    room = min(MOST_INPUTS, len(rows) / FEWEST_ROWS_PER_INPUT / 2) / log.signals.shape[1]
+    rates = tap_rates(min(4, log.usual_length // 2), min(LONGEST_REACH, log.usual_length // 2), GROWTH)
+    rates = rates[: max(1, int(room))]
+
+    def remembered(signals: np.ndarray) -> np.ndarray:
+        return in_differences(along_log(signals, log.follows, rates), signals.shape[1])
+
+    state, action = log.signals[:, :states], log.signals[:, states:]
+    set_points = list(log.dataset.control.set_points)
+    felt, last_action = np.delete(state, set_points, axis=1), action[log.before] * log.follows[:, None]
+    # A curved law explains its actions as fully as a straight one. That matters where the plant is curved too.
+    curves = [bends(felt)] if model.dynamics.networks else []
+    past = np.column_stack([remembered(felt), *curves])
+    free = _left_over(np.column_stack([past, remembered(last_action)]), action, rows)
+    moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
+    share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
+
+    moved = ~model.external.numpy()
+    change = (replay.logged.next_state.numpy() - state)[:, moved]
+    outcomes = np.column_stack([replay.others.numpy()[:, ~log.reward.replayed], log.data.terminal])
+    effective = []
+    for own in free.T[:, :, None]:
+        terms = remembered(own), bends(np.column_stack([felt, own])) - bends(np.column_stack([felt, -own]))
+        terms += (bends(np.column_stack([state, own])),)
+        tests = [(past, terms[0], change), (past, terms[1], change)]
+        tests += [(np.column_stack([past, state, bends(state)]), term, outcomes) for term in terms[::2]]
+        effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > CLEAR_Z for test in tests))
+
+    misread = 0.0
+    if set_points:
+        wanted = remembered(state[:, set_points])[:, len(set_points) :]
+        unlogged = _left_over(np.column_stack([past, remembered(last_action), state, wanted]), action, rows)
+        # An action that follows from the log's own columns cannot be answering anything that was not logged.
+        if (unlogged[rows].var(axis=0) > 10 * ROUNDING * moves).any():
+            surprise = replay.logged.surprise.mean(0)[:, :states].numpy()[:, moved]
+            clear, missed = _explained(past[rows], wanted[rows], surprise[rows])
+            answered = _explained(past[rows], wanted[rows], change[rows])[1]
+            misread = float(np.max((clear > CLEAR_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
+    return Identification(share, np.array(effective), misread)
+
+
+def _left_over(inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For every row, and zero in those that were not fitted."""
+    ridge, left = Ridge(inputs[rows], targets[rows]), np.zeros_like(targets)
+    left[rows] = targets[rows] - inputs[rows] @ ridge.weights - ridge.offset(ridge.weights)
+    return left
+
+
+def _explained(known: np.ndarray, added: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each target: by how many standard errors the `added` inputs explain more than chance, and how much more."""
+    columns = np.column_stack([known, added, targets])
+    columns = columns - columns.mean(axis=0)
+    products, first, inputs = columns.T @ columns, known.shape[1], known.shape[1] + added.shape[1]
+
+    def fit(count: int) -> tuple[np.ndarray, int]:
+        scale = np.sqrt(products.diagonal()[:count]) + 1e-9
+        values, vectors = np.linalg.eigh(products[:count, :count] / scale / scale[:, None])
+        real = values > 1e-8
+        along = vectors[:, real].T @ (products[:count, inputs:] / scale[:, None])
+        return products.diagonal()[inputs:] - (along**2 / values[real, None]).sum(axis=0), int(real.sum())
+
+    (before, fewer), (after, rank) = fit(first), fit(inputs)
+    noise = np.maximum(after, 1e-9 * products.diagonal()[inputs:] + 1e-30) / max(1, len(columns) - rank)
+    beyond_chance = before - after - (rank - fewer) * noise
+    return beyond_chance / noise / np.sqrt(2 * max(1, rank - fewer)), beyond_chance.clip(min=0)

@@ -1,0 +1,115 @@
+"""The controller as its engineer would put it: settings in the log's units, and the audit's findings."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.logs.dataset import Dataset
+from wakeline.logs.findings import Findings, rows_are
+from wakeline_core.errors import quoted
+from wakeline_core.result import Loop, OnOffSettings, PidSettings
+
+
+def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> list[Loop]:
+    """`proposed` has retuned laws by their action."""
+    names, proposed = dataset.state_names, proposed or {}
+    return [
+        Loop(
+            action=dataset.action_names[law.action],
+            measurement=names[law.measurement],
+            set_point=None if law.set_point is None else names[law.set_point],
+            logged=_settings(law, dataset),
+            proposed=_settings(proposed[law.action], dataset) if law.action in proposed else None,
+        )
+        for law in dataset.control.laws
+    ]
+
+
+def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
+    period, target = dataset.control_period or 1.0, law.target if law.set_point is None else None
+    if isinstance(law, OnOffLaw):
+        return OnOffSettings(
+            raising=law.raising,
+            lowering=law.lowering,
+            raise_below=law.upper,
+            lower_above=-law.lower,
+            look_ahead=law.look_ahead * period or None,
+            derivative_filter=law.derivative_filter * period or None if law.look_ahead else None,
+            fixed_set_point=target,
+        )
+    assert isinstance(law, PidLaw)
+    gain = law.proportional
+    return PidSettings(
+        gain=gain,
+        integral_time=gain / law.integral * period if law.integral else None,
+        derivative_time=law.derivative / gain * period or None,
+        feed_forward={dataset.state_names[column]: value for column, value in law.feed_forward.items()},
+        set_point_weight=law.set_point_weight,
+        derivative_weight=law.derivative_weight,
+        measurement_filter=law.measurement_filter * period or None,
+        derivative_filter=law.derivative_filter * period or None,
+        scan_time=law.scan * period,
+        fixed_set_point=target,
+        bias=None if law.integral else law.bias,
+    )
+
+
+def note_control(dataset: Dataset, findings: Findings) -> None:
+    control, states, actions = dataset.control, dataset.state_names, dataset.action_names
+    for loop in loops_of(dataset):
+        findings.info("loop", f"{loop.title}: {loop.logged.text}.")
+    if control.laws and dataset.memory is None:
+        integrates = any(isinstance(law, PidLaw) and law.integral for law in control.laws)
+        (findings.warning if integrates and not dataset.history else findings.info)(
+            "needs_memory",
+            "The log is of a feedback loop. A policy needs a memory to remove an offset, or to allow for dead time and "
+            'noise. Set [logs] history = "auto".',
+        )
+    if control.changed_at is not None:
+        findings.info(
+            "controller_changed",
+            f"The controller changed at about {dataset.where(control.changed_at)}. The plant is learned from the whole "
+            f"log, but a policy is held against today's controller alone, in its {control.today.sum():,} steps.",
+        )
+    if control.manual_rows:
+        message = f"{rows_are(control.manual_rows)} in manual: the action rests while its law would have moved it."
+        findings.info("manual", f"{message} They teach the model of the plant, and are no part of the baseline.")
+    for measured, wanted in control.too_slow:
+        findings.warning("logged_too_slowly", " ".join(too_slow(states[measured], states[wanted])))
+    for action, measured in control.without_set_point:
+        findings.warning("no_set_point", " ".join(no_set_point(actions[action], states[measured])))
+    _note_fast_moves(dataset, findings)
+
+
+def too_slow(measurement: str, set_point: str) -> tuple[str, str]:
+    """What is wrong, and what to do."""
+    return (
+        f"The loop is logged too slowly: {quoted(measurement)} has followed {quoted(set_point)} by the first row that "
+        "shows it move, so the controller and the plant do their work between the rows.",
+        "Log faster: at the controller's own scan, or with at least ten rows in the time that the loop takes to settle.",
+    )
+
+
+def no_set_point(action: str, measurement: str) -> tuple[str, str]:
+    return (
+        f"The log has no set point for {quoted(measurement)}: it wanders together with {quoted(action)}, as under a "
+        "cascade, and no state says what was wanted of it.",
+        "Log the set point, and add it to the states and the reward.",
+    )
+
+
+def _note_fast_moves(dataset: Dataset, findings: Findings) -> None:
+    data = dataset.transitions
+    for column in np.flatnonzero(np.isfinite(dataset.max_change)):
+        moves, limit = (
+            np.abs(np.diff(data.action[:, column])) * (np.diff(data.episode) == 0),
+            dataset.max_change[column],
+        )
+        if len(fast := np.flatnonzero(moves > 1.001 * limit)):
+            findings.warning(
+                "fast_moves",
+                f"{dataset.where(fast[0] + 1)}: {quoted(dataset.action_names[column])} moves by {moves[fast[0]]:.4g}, "
+                f"more than its max_change of {limit:g}, as in {len(fast):,} steps in all. The policy keeps to the "
+                "limit, though the controller that it is held against did not.",
+            )

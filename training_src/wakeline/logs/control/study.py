@@ -1,0 +1,78 @@
+"""From a log to what is known of the controller that runs now."""
+
+import numpy as np
+
+from wakeline.logs.control.changes import last_change
+from wakeline.logs.control.laws import Control, Law, PidLaw, Series
+from wakeline.logs.control.on_off import recover_on_off
+from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible_pairs
+from wakeline.logs.control.pid import RESTING_ROWS, prompt_terms, recover_pid
+from wakeline.logs.control.sampling import contradicts_itself, is_too_slow, lacks_a_set_point
+from wakeline.logs.dataset import Dataset
+
+STUDIED_ROWS, FITTED_ROWS = 200_000, 20_000  # The latest.
+MOST_ACTIONS, MOST_VALUES = 8, 4_000_000
+FEWEST_ROWS = 50
+
+
+def study_control(dataset: Dataset) -> Control:
+    data, limits = dataset.transitions, np.array([dataset.action_min, dataset.action_max])
+    states = dataset.present_states
+    rows = dataset.latest(min(STUDIED_ROWS, max(MOST_VALUES // states, FITTED_ROWS)))
+    series = Series(data.state[rows, :states], data.action[rows], np.diff(data.episode[rows], prepend=-1) == 0)
+    today = np.zeros(len(data), bool)
+    if series.follows.sum() < FEWEST_ROWS or dataset.teams is not None:
+        return Control(~today)
+
+    first = last_change(series, limits)
+    rows, series = rows[first:], series.take(np.arange(first, len(rows)))
+    latest = series.take(np.arange(len(rows))[-FITTED_ROWS:])
+    pairs = possible_pairs(latest, dataset.external[:states], dataset.external_is_declared)
+    known = compared_in_the_reward(dataset, pairs, rows[-FITTED_ROWS // 4 :])
+    pairs.sort(key=lambda pair: (pair not in known, pair[1] is not None))
+    too_slow = [pair for pair in known if is_too_slow(latest, pair)]
+    laws: list[Law] = []
+    for action in range(min(limits.shape[1], MOST_ACTIONS)):
+        law: Law | None = recover_on_off(latest, action, pairs)
+        if not law and dataset.choices is None:
+            law = recover_pid(latest, action, tuple(limits[:, action]), pairs, known)
+        if isinstance(law, PidLaw) and law.set_point is not None and contradicts_itself(law):
+            too_slow.append((law.measurement, law.set_point))
+        if law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow):
+            laws.append(law)
+
+    manual = np.zeros(len(rows), bool)
+    for law in laws:
+        if isinstance(law, PidLaw):
+            manual |= _in_manual(series, law, limits[:, law.action])
+    manual &= manual.mean() < 0.5  # Or else leaving it alone is how this loop is run.
+    today[rows[~manual]] = True
+    set_points = {law.set_point for law in laws} | {wanted for _, wanted in known if dataset.external[wanted]}
+    return Control(
+        today,
+        laws,
+        known,
+        sorted(column for column in set_points if column is not None),
+        changed_at=int(rows[0]) if first else None,
+        manual_rows=int(manual.sum()),
+        too_slow=list(dict.fromkeys(too_slow)),
+        without_set_point=[] if laws or known else lacks_a_set_point(latest, _unpaired(dataset, pairs)),
+    )
+
+
+def _unpaired(dataset: Dataset, pairs: list[Pair]) -> list[int]:
+    shape = dataset.present_states, len(dataset.action_names)
+    return [column for column, wanted in pairs if wanted is None and dataset.reward.reads(column, *shape)]
+
+
+def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
+    """Where the action rests, off its limits, while the law would have moved it well beyond its usual steps."""
+    values = series.action[:, law.action]
+    move = series.changes(values)
+    spell = np.cumsum((move != 0) | ~series.follows) - 1
+    asked = np.cumsum(series.changes(prompt_terms(law, series.state)) + law.integral * law.error(series.state))
+    starts = np.flatnonzero(np.diff(spell, prepend=-1))
+    wanted = np.maximum.reduceat(asked, starts) - np.minimum.reduceat(asked, starts)
+    resting = (np.bincount(spell) >= RESTING_ROWS) & (wanted > 3 * np.median(np.abs(move[move != 0])))
+    low, high = max(limits[0], values.min()), min(limits[1], values.max())
+    return resting[spell] & (values > low) & (values < high)

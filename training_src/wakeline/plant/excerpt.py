@@ -1,0 +1,105 @@
+"""The part of a log that the plant is modelled on and replayed through: all of it, unless it is very long."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from wakeline.compute.scaling import spread
+from wakeline.logs.dataset import Dataset, Transitions
+from wakeline.logs.episodes.reward import RewardFormula
+from wakeline.logs.episodes.splitting import in_pieces
+
+MOST_ROWS, MOST_VALUES = 100_000, 10_000_000
+LONGEST_RUN = 2000  # Steps that are replayed at a stretch.
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """In the log's units."""
+
+    dataset: Dataset
+    data: Transitions
+    reward: RewardFormula
+    follows: np.ndarray  # Whether the row before is the step before.
+    held_out: np.ndarray
+    today: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset, held_out: np.ndarray) -> Self:
+        data, today = dataset.transitions, dataset.control.today
+        most = min(MOST_ROWS, max(MOST_VALUES // len(dataset.state_names), 4 * LONGEST_RUN))
+        rows = np.arange(len(data))
+        if len(data) > most:
+            piece = in_pieces(data.episode, LONGEST_RUN, LONGEST_RUN)
+            lengths, kind = np.bincount(piece), np.bincount(piece, today) > 0
+            order = np.random.default_rng(0).permutation(len(lengths))
+            # Today's controller and the earlier ones take turns, so that a long past cannot crowd it out.
+            turn = np.where(kind[order], np.cumsum(kind[order]), np.cumsum(~kind[order]))
+            order = order[np.argsort(turn, kind="stable")]
+            rows = np.flatnonzero(np.isin(piece, order[: np.searchsorted(np.cumsum(lengths[order]), most) + 1]))
+        part = data.take(rows)
+        part.next_state[part.terminal] = part.state[part.terminal]
+        follows = (np.diff(rows, prepend=-2) == 1) & (np.diff(part.episode, prepend=-1) == 0)
+        return cls(dataset, part, dataset.reward.take(rows), follows, held_out[rows], today[rows])
+
+    def __len__(self) -> int:
+        return len(self.follows)
+
+    @property
+    def state(self) -> np.ndarray:
+        """Without any history."""
+        return self.data.state[:, : self.dataset.present_states]
+
+    @property
+    def next_state(self) -> np.ndarray:
+        return self.data.next_state[:, : self.dataset.present_states]
+
+    @cached_property
+    def before(self) -> np.ndarray:
+        """Each row's last one, or itself."""
+        return np.arange(len(self)) - self.follows
+
+    @cached_property
+    def run(self) -> np.ndarray:
+        """Numbers the stretches of consecutive steps."""
+        return np.cumsum(~self.follows) - 1
+
+    @cached_property
+    def position(self) -> np.ndarray:
+        """Within its run."""
+        return np.arange(len(self)) - np.flatnonzero(~self.follows)[self.run]
+
+    @cached_property
+    def usual_length(self) -> int:
+        """Of the run that a row is in."""
+        return int(np.median(np.bincount(self.run)[self.run]))
+
+    @cached_property
+    def can_end(self) -> bool:
+        return bool(self.data.terminal.any())
+
+    @cached_property
+    def steps_per_episode(self) -> float:
+        """Under today's controller, in the log as it was read."""
+        dataset = self.dataset
+        episodes = np.unique(dataset.transitions.episode[dataset.control.today])
+        return float(dataset.steps[episodes].mean() * dataset.pieces_per_episode)
+
+    @cached_property
+    def resolution(self) -> float:
+        """A gain in an episode that is too small to tell from nothing: a fiftieth of how the reward varies."""
+        reward = self.data.reward[self.today]
+        return float(np.abs(reward - reward.mean()).mean() * self.steps_per_episode / 50)
+
+    @cached_property
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the spread of each state, and then of each action."""
+        both = np.column_stack([self.state, self.data.action])
+        return both.mean(axis=0), spread(both)
+
+    @cached_property
+    def signals(self) -> np.ndarray:
+        """The states and then the actions, standardised."""
+        return (np.column_stack([self.state, self.data.action]) - self.units[0]) / self.units[1]

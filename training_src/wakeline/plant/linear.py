@@ -1,0 +1,131 @@
+"""The linear backbone of a model: ridge regression on a delay line, whose length the log itself chooses.
+
+Long lags stand in for dead time, sensor noise and slow unlogged loads at once. That is why a direct fit of the next
+change holds in closed loop, where a short one would learn the controller instead of the plant.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wakeline.compute.delay_line import along_log, in_differences, tap_rates
+
+BLOCKS, FOLDS = 40, 4
+PENALTIES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # For each row, on standardised inputs.
+GROWTH, LONGEST_REACH = 1.4, 400
+MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5
+_BENDS, _MOST_MULTIPLIED = 96, 8
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Every row of a log, and which of them to learn from."""
+
+    signals: np.ndarray  # [rows, signals], which the delay line remembers
+    extras: np.ndarray  # [rows, extras], of which only the present counts
+    targets: np.ndarray  # [rows, outputs]
+    follows: np.ndarray
+    rows: np.ndarray
+
+    def inputs(self, rates: np.ndarray) -> np.ndarray:
+        return np.column_stack([along_log(self.signals, self.follows, rates), self.extras])
+
+
+class Ridge:
+    """With an intercept, and for each output the penalty that predicts left-out blocks of time best."""
+
+    def __init__(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+        self.mean, deviation = inputs.mean(axis=0), inputs.std(axis=0)
+        self.scale = np.where(deviation > 1e-9, deviation, np.inf)
+        self._inputs, self._centre = (inputs - self.mean) / self.scale, targets.mean(axis=0)
+        self._block, targets = np.arange(len(inputs)) * BLOCKS // len(inputs), targets - self._centre
+        folds = [(self._inputs[own], targets[own]) for own in (self._block % FOLDS == f for f in range(FOLDS))]
+        grams, crosses = np.array([x.T @ x for x, _ in folds]), np.array([x.T @ y for x, y in folds])
+        self._gram, self._cross = grams.sum(axis=0), crosses.sum(axis=0)
+        self._penalties = np.array(PENALTIES) * len(inputs)
+        missed = np.tile(np.square(targets).sum(axis=0), (len(PENALTIES), 1))
+        for gram, cross in zip(grams, crosses, strict=True):
+            values, vectors = np.linalg.eigh(self._gram - gram)
+            weights = vectors @ (vectors.T @ (self._cross - cross) / (values + self._penalties[:, None])[..., None])
+            missed += (weights * (gram @ weights - 2 * cross)).sum(axis=1)
+        self._penalties = self._penalties[missed.argmin(axis=0)]
+        self.error = missed.min(axis=0).clip(min=0) / len(inputs)  # Squared, on rows that were left out.
+
+    @cached_property
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        values, vectors = np.linalg.eigh(self._gram)
+        return vectors, values[:, None] + self._penalties
+
+    def _solved(self, cross: np.ndarray) -> np.ndarray:
+        vectors, damped = self._spectrum
+        return vectors @ (vectors.T @ cross / damped) / self.scale[:, None]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self._solved(self._cross)
+
+    def offset(self, weights: np.ndarray) -> np.ndarray:
+        return self._centre - self.mean @ weights
+
+    def draws(self, residuals: np.ndarray, count: int) -> np.ndarray:
+        """[count, inputs, outputs]: the weights, and then pairs on either side that fit the log about as well.
+
+        Each block's residuals get a random weight, which shows what other luck would have taught. The penalty pulls
+        towards a random point, so that what the log leaves open stays open.
+        """
+        random, changes = np.random.default_rng(0), [np.zeros_like(self.weights)]
+        for _ in range(count // 2):
+            luck = self._inputs.T @ (residuals * random.normal(size=BLOCKS)[self._block, None])
+            prior = random.normal(size=luck.shape) * residuals.std(axis=0) * np.sqrt(self._penalties)
+            changes += [change := self._solved(luck + prior), -change]
+        return self.weights + np.array(changes[:count])
+
+
+def design(inputs: np.ndarray, signals: int, taps: int) -> np.ndarray:
+    """A line and its extras, as they are regressed on."""
+    return np.column_stack([in_differences(inputs[:, : signals * taps], signals), inputs[:, signals * taps :]])
+
+
+def possible_lines(examples: Examples, run_length: int) -> list[np.ndarray]:
+    """The rates of each, shortest first."""
+    longest = min(LONGEST_REACH, run_length // 2)
+    shapes = [(0, 0), (1, 1), (3, 3), (3, 20), (3, longest), (8, 40), (8, longest), (18, longest), (36, longest)]
+    fitting = dict.fromkeys((min(sharp, longest), min(reach, longest)) for sharp, reach in shapes)
+    lines = sorted((tap_rates(sharp, reach, GROWTH) for sharp, reach in fitting), key=len)
+    room = min(MOST_INPUTS, len(examples.rows) / FEWEST_ROWS_PER_INPUT)
+    return [rates for rates in lines if len(rates) == 1 or len(rates) * examples.signals.shape[1] <= room]
+
+
+def best_line(examples: Examples, run_length: int) -> np.ndarray:
+    """The shortest that predicts as well as any."""
+    rows, signals = examples.rows, examples.signals.shape[1]
+    targets, lines = examples.targets[rows], possible_lines(examples, run_length)
+    if len(lines) == 1:
+        return lines[0]
+    variance = targets.var(axis=0) + 1e-30
+
+    def error(rates: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        inputs = design(examples.inputs(rates)[rows], signals, len(rates))
+        return Ridge(np.column_stack([inputs, *more]), targets).error / variance
+
+    def loss(errors: np.ndarray) -> float:
+        return float(np.log(errors + 1e-6).sum())
+
+    losses = np.array([loss(error(rates)) for rates in lines])
+    best = int(np.argmax(losses <= losses.min() + 4 / len(rows)))
+    if best:  # A straight line can use the past to follow a curve, where the present alone would do.
+        bent = bends(examples.inputs(lines[0])[rows])
+        alone = error(lines[0], bent)
+        if loss(alone) <= losses[best] and (alone - error(lines[best], bent)).max() < 0.01:
+            return lines[0]
+    return lines[best]
+
+
+def bends(inputs: np.ndarray) -> np.ndarray:
+    """Products and random hinges, with which a linear fit can follow a smooth curve."""
+    random, inputs = np.random.default_rng(0), (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
+    mixed = inputs @ random.normal(size=(inputs.shape[1], _BENDS)) / inputs.shape[1] ** 0.5
+    pairs = itertools.combinations_with_replacement(inputs.T[-_MOST_MULTIPLIED:], 2)
+    return np.column_stack([np.maximum(mixed + random.normal(size=_BENDS), 0), *(a * b for a, b in pairs)])

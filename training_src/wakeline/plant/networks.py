@@ -1,0 +1,94 @@
+"""Networks for what a linear fit leaves over. They are kept only where they predict unseen rows better."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wakeline.compute.capture import Captured
+from wakeline.compute.networks import Layers, forward, initial_layers
+from wakeline.compute.optimiser import FlatAdam
+
+NETWORKS = 5
+HIDDEN = (96, 96)
+BATCH_SIZE = 160
+PEAK_LEARNING_RATE = 6e-3
+PHASES = (0.1, 0.25, 0.65)  # Of the updates. Each ends at rest, and another follows only if it helped.
+CLEAR_Z = 2.0
+_BLOCKS = 100
+
+
+class Lessons(NamedTuple):
+    inputs: Tensor  # [rows, inputs], standardised
+    targets: Tensor  # [rows, outputs], with a spread of 1
+    known: Tensor  # [rows, 1]: 0 where a row has no targets
+    ends: Tensor  # [rows, 1]: 1 where the process ended
+
+    def losses(self, output: Tensor, can_end: bool) -> Tensor:
+        """For each row and output. The last output is the log odds of an end."""
+        missed = (output[..., :-1] - self.targets).square() * self.known
+        ending = F.softplus(output[..., -1:]) - output[..., -1:] * self.ends
+        return torch.cat([missed, ending * can_end], dim=-1)
+
+
+def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, deadline: float) -> Layers:
+    """Empty if they do not help. Each network weighs blocks of the log at random, so their spread shows how much
+    another log would have taught something else.
+    """
+    generator, outputs = torch.Generator().manual_seed(len(lessons.inputs)), lessons.targets.shape[1]
+    layers = initial_layers([lessons.inputs.shape[1], *HIDDEN, outputs + 1], NETWORKS, generator)
+    layers[-2].mul_(0.1)
+    layers[-1].zero_()[..., -1] = torch.logit(lessons.ends.mean(), 1e-4)
+    optimiser, table, pools = FlatAdam(layers, torch.device("cpu")), torch.cat(lessons, dim=1), _pools(lessons)
+    widths = [part.shape[1] for part in lessons]
+
+    def learn() -> None:
+        rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
+        batch = Lessons(*table.index_select(0, rows.flatten()).unflatten(0, rows.shape).split(widths, dim=-1))
+        optimiser.minimise(batch.losses(forward(optimiser.parameters, batch.inputs, F.silu), can_end).mean(1).sum())
+
+    @torch.no_grad()
+    def tested(layers: Layers) -> Tensor:
+        return test.losses(forward(layers, test.inputs.expand(NETWORKS, -1, -1), F.silu).mean(0), can_end)
+
+    layers[-2].zero_()
+    step, best = Captured(learn, torch.device("cpu")), layers
+    without = least = tested(layers)
+    for share in PHASES:
+        _anneal(step, optimiser, max(1, round(share * updates)), deadline)
+        losses = tested(optimiser.parameters)
+        if losses.sum() < least.sum():
+            best, least = [layer.detach().clone() for layer in optimiser.parameters], losses
+        elif share != PHASES[0] or not _clearly_less(losses, without).any():
+            break
+        if time.monotonic() > deadline or not (can_end or _clearly_less(losses, without).any()):
+            break
+    helps = _clearly_less(least, without)
+    helps[-1] = can_end
+    return [*best[:-2], best[-2] * helps, best[-1] * helps] if helps.any() else []
+
+
+def _anneal(step: Captured[None], optimiser: FlatAdam, updates: int, deadline: float) -> None:
+    """A deadline shortens the schedule rather than cutting it off, but only once it is at risk."""
+    started, done, update = time.monotonic(), 0.0, 0
+    while done < 1:
+        optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 30) * (1 - done))
+        step()
+        update += 1
+        done = max(update / updates, 2 * (time.monotonic() - started) / max(deadline - started, 1e-3) - 1)
+
+
+def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:
+    saved = than - losses
+    return saved.mean(0) > CLEAR_Z * saved.std(0, correction=0) / len(saved) ** 0.5
+
+
+def _pools(lessons: Lessons) -> Tensor:
+    """[networks, draws]: the rows that each network samples from, evenly."""
+    random, rows = np.random.default_rng(0), len(lessons.inputs)
+    weights = random.exponential(size=(NETWORKS, _BLOCKS))[:, np.arange(rows) * _BLOCKS // rows]
+    draws = min(10 * rows, 300_000)
+    return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))

@@ -1,0 +1,118 @@
+"""Several members that each predict some outputs from a delay line: a linear map, and networks for the rest."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wakeline.compute.networks import Layers, forward
+from wakeline.plant.linear import Examples, Ridge, best_line, design
+from wakeline.plant.networks import NETWORKS, Lessons, fit_networks
+
+MOST_CHOOSING_ROWS, MOST_TEST_ROWS = 20_000, 8192
+_SEEN_LAGS = (1, 3, 8, 20, 50, 150)  # About where the networks look along a line. All its taps would only distract.
+
+
+class Budget(NamedTuple):
+    members: int  # A multiple of the networks.
+    updates: int
+    deadline: float
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Its last output is the log odds that the process ends."""
+
+    rates: Tensor  # For each element of the line.
+    weights: Tensor  # [members, inputs, outputs + 1]
+    offset: Tensor  # [members, 1, outputs + 1]
+    networks: Layers  # Each serves as many members in a row.
+    reach: float  # How many steps back it remembers.
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """From [members, rows, inputs]: the line, and then the extras."""
+        output = torch.baddbmm(self.offset.mT, self.weights.mT, inputs.mT).mT
+        if not self.networks:
+            return output
+        grouped = inputs.reshape(len(self.networks[0]), -1, inputs.shape[2])
+        return output + forward(self.networks, grouped, F.silu).reshape(output.shape)
+
+    @torch.no_grad()
+    def on_rows(self, inputs: Tensor) -> Tensor:
+        """[rows, inputs] to [members, rows, outputs + 1]."""
+        members = len(self.weights)
+        output = inputs @ self.weights + self.offset
+        if self.networks:
+            rest = [forward(self.networks, part.expand(NETWORKS, -1, -1), F.silu) for part in inputs.split(4096)]
+            output += torch.cat(rest, dim=1).repeat_interleave(members // NETWORKS, dim=0)
+        return output
+
+    def first(self, count: int) -> Self:
+        """Of a predictor with one member for each network."""
+        networks = [layer[:count] for layer in self.networks]
+        return replace(self, weights=self.weights[:count], offset=self.offset[:count], networks=networks)
+
+
+def fit_predictor(
+    examples: Examples, tested: np.ndarray, ends: np.ndarray | None, run_length: int, budget: Budget
+) -> tuple[Predictor, Tensor]:
+    """Also gives its inputs for every row. `tested` are other rows, which say when the networks have learned enough.
+
+    With `ends`, the targets of rows that ended are unknown, and the end itself is predicted.
+    """
+    ended = np.zeros(len(examples.targets), bool) if ends is None else ends
+    rows = examples.rows[~ended[examples.rows]] if not ended[examples.rows].all() else examples.rows
+    rates, signals = (
+        best_line(replace(examples, rows=rows[-MOST_CHOOSING_ROWS:]), run_length),
+        examples.signals.shape[1],
+    )
+    inputs = examples.inputs(rates)
+    basis = design(np.eye(inputs.shape[1]), signals, len(rates))
+    ridge = Ridge(inputs[rows] @ basis, examples.targets[rows])
+    weights = basis @ ridge.weights
+    left = examples.targets - inputs @ weights - ridge.offset(ridge.weights)
+
+    view = _network_view(rates, signals, weights)
+    seen = inputs @ view
+    mean, scale = seen[examples.rows].mean(axis=0), seen[examples.rows].std(axis=0)
+    scale = np.where(scale > 1e-9, scale, np.inf)
+    # An output that the line gets all but right is not worth the networks' attention.
+    size = np.maximum(left[rows].std(axis=0), 0.03 * examples.targets[rows].std(axis=0)) + 1e-30
+    parts = (seen - mean) / scale, left / size, ~ended[:, None], ended[:, None]
+    tested = np.random.default_rng(0).permutation(tested)[:MOST_TEST_ROWS]
+    lessons, test = (Lessons(*(_tensor(part[at]) for part in parts)) for at in (examples.rows, tested))
+    networks = fit_networks(lessons, test, bool(ended.any()), budget.updates, budget.deadline)
+    if networks:
+        first, bias, *middle, last, last_bias = networks
+        sizes = F.pad(_tensor(size), (0, 1), value=1.0)
+        networks = [_tensor(view / scale) @ first, bias - _tensor(mean / scale)[None] @ first, *middle]
+        networks += [last * sizes, last_bias * sizes]
+        rest = forward(networks, _tensor(inputs[rows]).expand(NETWORKS, -1, -1), F.silu)
+        left[rows] -= rest.mean(0)[:, :-1].numpy()
+
+    draws = ridge.draws(left[rows], budget.members)
+    weights, offset = (F.pad(_tensor(part), (0, 1)) for part in (basis @ draws, ridge.offset(draws)[:, None]))
+    reach = float(np.sum(1 / rates) - 1)
+    return Predictor(_tensor(rates.repeat(signals)), weights, offset, networks, reach), _tensor(inputs)
+
+
+def _network_view(rates: np.ndarray, signals: int, weights: np.ndarray) -> np.ndarray:
+    """[inputs, what the networks see]: the present, the changes over a few spans, and the extras. With a memory, also
+    what the linear fit makes of each signal, which has found its dead time.
+    """
+    identity, lags = np.eye(len(weights)), np.cumsum(1 / rates) - 1
+    chosen = np.unique([0, *np.abs(lags - np.array(_SEEN_LAGS)[:, None]).argmin(axis=1)])
+    taps = [identity[:, tap * signals : (tap + 1) * signals] for tap in chosen]
+    view = [taps[0], *np.diff(taps, axis=0), identity[:, len(rates) * signals :]]
+    if len(rates) > 1 and signals * weights.shape[1] <= 64:
+        place = np.arange(len(weights))
+        own = (place[:, None] % signals == np.arange(signals)) & (place < len(rates) * signals)[:, None]
+        view.append((own[:, :, None] * weights[:, None]).reshape(len(weights), -1))
+    return np.concatenate(view, axis=1)
+
+
+def _tensor(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values, np.float32))

@@ -1,0 +1,197 @@
+"""Counterfactual replay: the log's own set points, loads and surprises, with another controller in charge.
+
+A surprise is what the model missed of a logged step. It is added back at that step, so the logged actions give back the
+log exactly, and a policy differs from the log only by what the model makes of its other actions.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.compute.delay_line import advanced
+from wakeline.logs.episodes.reward import RewardFormula
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.model import Logged, PlantModel
+
+_TORCH_NAMES = {"power": "pow", "absolute": "abs", "equal": "eq"}
+
+
+class Driver(Protocol):
+    """One or more policies. Tensors are [members, policies, scenarios, columns], in the log's units."""
+
+    @property
+    def memory_width(self) -> int: ...
+
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The action, and the next memory."""
+
+
+class Lanes(NamedTuple):
+    """Each replay at one step, its action chosen and not yet felt. Tensors are as a driver's."""
+
+    state: Tensor  # Standardised.
+    seen: Tensor  # What the policy is given: the state in the log's units, and any history.
+    action: Tensor
+    last_action: Tensor  # Standardised.
+    others: Tensor  # Likewise.
+    line: Tensor
+    outcome_line: Tensor
+    memory: Tensor
+
+
+class _Row(NamedTuple):
+    seen: Tensor
+    action: Tensor
+    next_state: Tensor  # Standardised.
+    unexplained: Tensor  # Of the reward: what the formula does not give, such as what happened between two steps.
+    ended: Tensor
+
+
+@dataclass(frozen=True)
+class Replay:
+    model: PlantModel
+    logged: Logged
+    table: Tensor  # For each row, the parts of a `_Row`.
+    fitted: Tensor  # Whether the model learned from each row.
+    before: Tensor  # Each row's last one, or itself.
+    others: Tensor  # [rows, others], standardised
+    units: Tensor  # [2, states + actions]
+    formula: RewardFormula  # Without its rows.
+    worst_reward: float
+    strain: Tensor | None = None  # [members, 1, 1, 1]: each member's plant has its gain multiplied by this.
+
+    @classmethod
+    def of(cls, log: Excerpt, fitted: np.ndarray, model: PlantModel, logged: Logged) -> Self:
+        data, formula = log.data, log.reward
+        seen, action, reward, ended, others, units = (
+            torch.from_numpy(np.array(part, np.float32))
+            for part in (data.state, data.action, data.reward, data.terminal, formula.others, log.units)
+        )
+        scaled = (others - model.other_units[0]) / model.other_units[1]
+        parts = torch.from_numpy(log.before), scaled, units, formula.take(np.arange(0)), float(data.reward.min())
+        replay, states = cls(model, logged, seen, torch.from_numpy(fitted), *parts), log.state.shape[1]
+        next_action = action if formula.next_action is None else torch.from_numpy(formula.next_action).float()
+        earned = replay._earned(seen[:, :states], action, replay.in_units(logged.next_state), next_action, others)
+        row = _Row(seen, action, logged.next_state, (reward - earned)[:, None], ended[:, None])
+        return replace(replay, table=torch.cat(row, dim=1))
+
+    @property
+    def members(self) -> int:
+        return len(self.logged.surprise)
+
+    @property
+    def states(self) -> int:
+        return len(self.model.external)
+
+    def first(self, count: int) -> Self:
+        logged = self.logged._replace(surprise=self.logged.surprise[:count], ending=self.logged.ending[:count])
+        return replace(self, model=self.model.first(count), logged=logged)
+
+    def in_units(self, state: Tensor) -> Tensor:
+        return torch.addcmul(self.units[0, : self.states], state, self.units[1, : self.states])
+
+    def scaled(self, action: Tensor) -> Tensor:
+        return (action - self.units[0, self.states :]) / self.units[1, self.states :]
+
+    def row(self, rows: Tensor) -> _Row:
+        widths = [self.units.shape[1] - self.states, self.states, 1, 1]
+        return _Row(*self.table.index_select(0, rows).split([self.table.shape[1] - sum(widths), *widths], dim=1))
+
+    def watch(self, driver: Driver, rows: Tensor, policies: int) -> Tensor:
+        """The memory that a driver has after seeing these rows [steps, scenarios] go by, other than those below 0."""
+        memory = self.table.new_zeros(1, policies, rows.shape[1], driver.memory_width)
+        for step in rows if driver.memory_width else ():
+            memory = torch.where((step >= 0)[:, None], self.ask(driver, step.clamp(min=0), memory)[1], memory)
+        return memory
+
+    def ask(self, driver: Driver, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """What a driver would do in logged rows. Before a run's first row, the action is taken to have been the same."""
+        given = self.row(rows).seen, self.row(self.before.index_select(0, rows)).action
+        seen, last_action = (part.expand(*memory.shape[:-1], -1) for part in given)
+        return driver.step(seen, last_action, memory)
+
+    def start(self, driver: Driver, rows: Tensor, memory: Tensor) -> Lanes:
+        row, before = self.row(rows), self.before.index_select(0, rows)
+        action, memory = self.ask(driver, rows, memory)
+        state = (row.seen[:, : self.states] - self.units[0, : self.states]) / self.units[1, : self.states]
+        last_action, others = self.scaled(self.row(before).action), self.others.index_select(0, before)
+        lines = (line.index_select(0, before) for line in (self.logged.line, self.logged.outcome_line))
+        parts = state, row.seen, action, last_action, others * (before != rows)[:, None], *lines, memory
+        return Lanes(*(part.expand(self.members, *memory.shape[1:-1], -1) for part in parts))
+
+    def advance(
+        self, driver: Driver, lanes: Lanes, rows: Tensor, own: Tensor | float = 1.0, surprised: bool = True
+    ) -> tuple[Lanes, Tensor, Tensor | None]:
+        """One step on. Also gives each lane's reward, and its chance of going on if the process can end."""
+        model, row, states = self.model, self.row(rows), self.states
+        applied = lanes.action if self.strain is None else torch.lerp(row.action, lanes.action, self.strain)
+        action = self.scaled(applied)
+        signals = torch.cat([lanes.state, action], dim=-1)
+        surprise = self.logged.surprise.index_select(1, rows)[:, None]
+        line = advanced(lanes.line, signals.index_select(-1, model.felt), model.dynamics.rates)
+        output = _predicted(model.dynamics, line, *model.indicators(action))
+        state = lanes.state + output[..., :-1] @ model.placed
+        state = (state + surprise[..., :states] if surprised else state).clamp(model.bounds[0], model.bounds[1])
+        state = torch.where(model.external, row.next_state, state)
+
+        others, outcome_line = surprise[..., states:].expand_as(lanes.others), lanes.outcome_line
+        if model.outcomes:
+            outcome_line = advanced(outcome_line, signals, model.outcomes.rates)
+            extras = model.outcome_extras(lanes.state, state, action, lanes.last_action, lanes.others)
+            others = torch.addcmul(
+                others, _predicted(model.outcomes, outcome_line, extras)[..., :-1], model.other_units[2]
+            )
+
+        now, after, width = lanes.seen[..., :states], self.in_units(state), lanes.seen.shape[-1]
+        history = [now, lanes.action, lanes.seen[..., states:]]
+        seen = after if width == states else torch.cat([after, *history], dim=-1)[..., :width]
+        next_action, memory = driver.step(seen, lanes.action, lanes.memory)
+        outcomes = torch.addcmul(model.other_units[0], others, model.other_units[1])
+        reward = self._earned(now, lanes.action, after, next_action, outcomes) + row.unexplained[:, 0]
+        goes_on = self._goes_on(output[..., -1], rows, row.ended[:, 0], own) if model.can_end else None
+        return Lanes(state, seen, next_action, action, others, line, outcome_line, memory), reward, goes_on
+
+    def _goes_on(self, odds: Tensor, rows: Tensor, ended: Tensor, own: Tensor | float) -> Tensor:
+        """The log's luck is kept here too: the same chance of an end gives the same end."""
+        chance, logged = odds.sigmoid(), self.logged.ending.index_select(1, rows)[:, None] * own
+        survived = (1 - chance) / (1 - logged).clamp(min=1e-6)
+        return torch.where(ended * own > 0, 1 - chance / logged.clamp(min=1e-30), survived).clamp(0, 1)
+
+    def _earned(self, state: Tensor, action: Tensor, after: Tensor, next_action: Tensor, others: Tensor) -> Tensor:
+        """Where a step stands for several rows, the state is taken to move evenly through them, and the action not."""
+        earned, count = self.formula.function(_with_torch), self.formula.rows_per_step
+
+        def in_one_row(*parts: Tensor) -> Tensor:
+            table = torch.cat([*parts, others], dim=-1)
+            return earned(table.flatten(0, -2)).view(table.shape[:-1])
+
+        if self.formula.text is None:
+            return others[..., 0]
+        if count == 1:
+            reward = in_one_row(state, action, after, next_action)
+        else:
+            early, later, last = (torch.lerp(state, after, share) for share in (0.5 - 1 / count, 0.5, 1 - 1 / count))
+            reward = (count - 1) * in_one_row(early, action, later, action) + in_one_row(
+                last, action, after, next_action
+            )
+        return reward.nan_to_num(self.worst_reward, self.worst_reward, self.worst_reward)
+
+
+def _predicted(predictor: Callable[[Tensor], Tensor], line: Tensor, *extras: Tensor) -> Tensor:
+    inputs = torch.cat([line, *extras], dim=-1) if extras else line
+    return predictor(inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
+
+
+def _with_torch(function: Callable[..., Any], *values: Any) -> Any:
+    """A reward's arithmetic, with a gradient, and on any device."""
+    like = next((value for value in values if isinstance(value, Tensor)), None)
+    if like is None:
+        return float(function(*values))
+    tensors = [value if isinstance(value, Tensor) else like.new_full((), float(value)) for value in values]
+    if function is np.where:
+        tensors[0] = tensors[0] != 0
+    return getattr(torch, _TORCH_NAMES.get(function.__name__, function.__name__))(*tensors).float()

@@ -1,0 +1,85 @@
+"""The model in open loop: what it forecasts for given actions, and how it answers a step."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.logs.episodes.external import follows_the_actions
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.replay import Replay
+
+LONGEST_RESPONSE = 800
+_STARTS = 32
+_PUSH_STEPS = 20
+
+
+@dataclass(frozen=True)
+class _Script:
+    """Plays given actions [steps, policies, scenarios, actions]. Its memory counts the steps."""
+
+    actions: Tensor
+    memory_width = 1
+
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        now = min(int(memory.flatten()[0]), len(self.actions) - 1)
+        return self.actions[now].expand_as(last_action), memory + 1
+
+
+def windows(log: Excerpt, among: np.ndarray, steps: int, count: int) -> Tensor:
+    """[steps, count]: runs of consecutive rows that start in `among`; shorter, if the log has none so long."""
+    left = np.bincount(log.run)[log.run] - log.position
+    steps = min(steps, left[among].max())
+    possible = among & (left >= steps)
+    settled = possible & (log.position >= np.median(log.position[possible]) / 2)
+    return torch.from_numpy(np.random.default_rng(0).choice(np.flatnonzero(settled), count) + np.arange(steps)[:, None])
+
+
+@torch.no_grad()
+def open_loop(replay: Replay, rows: Tensor, actions: Tensor, surprised: bool) -> Tensor:
+    """The standardised states after each step: [steps, members, policies, scenarios, states]."""
+    script = _Script(actions)
+    lanes, states = replay.start(script, rows[0], torch.zeros(1, *actions.shape[1:3], 1)), []
+    for step in rows:
+        lanes = replay.advance(script, lanes, step, surprised=surprised)[0]
+        states.append(lanes.state)
+    return torch.stack(states)
+
+
+def logged_actions(replay: Replay, rows: Tensor) -> Tensor:
+    return replay.row(rows.flatten()).action.unflatten(0, rows.shape)
+
+
+def step_responses(log: Excerpt, replay: Replay) -> np.ndarray:
+    """[steps, members, actions, states]: how far a state moves, in its units, when an action is one unit higher.
+
+    It is the mean over logged moments, of the change from what really followed. Each step is small, and is towards the
+    middle of the logged actions, where the model is best known.
+    """
+    steps = int(np.clip(3 * replay.model.dynamics.reach, 60, LONGEST_RESPONSE))
+    rows = windows(log, np.ones(len(log), bool), steps, _STARTS)
+    logged, (middle, spread) = logged_actions(replay, rows), replay.units[:, replay.states :]
+    size = torch.where(logged[0] > middle, -0.2, 0.2) * spread  # [scenarios, actions]
+    offsets = torch.cat([0 * size[None], torch.eye(size.shape[1])[:, None] * size])
+    unbounded = replace(replay, model=replace(replay.model, bounds=torch.tensor([[-1e6], [1e6]])))
+    states = open_loop(unbounded, rows, logged[:, None] + offsets, surprised=True)
+    rise = (states[:, :, 1:] - states[:, :, :1]) / size.T[..., None] * replay.units[1, : replay.states]
+    return rise.mean(3).numpy()
+
+
+def unmoved_states(log: Excerpt, replay: Replay, among: np.ndarray) -> np.ndarray:
+    """Such as the weather: two different actions, held for many steps, move them far less than they move anyway."""
+    dataset, rows = log.dataset, windows(log, among, _PUSH_STEPS, 256)
+    drawn = torch.from_numpy(np.random.default_rng(1).choice(np.flatnonzero(among), (2, rows.shape[1])))
+    ends = open_loop(replay, rows, logged_actions(replay, drawn)[None], surprised=True)[-1].mean(0)
+    by_actions = (ends[0] - ends[1]).square().mean(0).sqrt().numpy()
+    anyway = (replay.logged.next_state[rows[-1]].numpy() - log.signals[rows[0], : replay.states]).std(axis=0)
+    present = replace(log.data, state=log.state, next_state=log.next_state).take(np.flatnonzero(among))
+    unmoved = (by_actions < anyway / 3) & ~follows_the_actions(present)
+    # However slowly a state answers, to take it from the log would make any action free of its consequences.
+    shape = replay.states, len(dataset.action_names)
+    judged = [column for column in range(replay.states) if dataset.reward.reads(column, *shape)]
+    judged += [law.measurement for law in dataset.control.laws] + [pair[0] for pair in dataset.control.compared]
+    unmoved[judged] = False
+    return unmoved

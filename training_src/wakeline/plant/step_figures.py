@@ -1,0 +1,38 @@
+"""A step response as an engineer would read it off a chart."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class StepFigures(NamedTuple):
+    """Times are in steps."""
+
+    gain: float  # If it `settles`; else for each step, as of a level.
+    dead_time: float
+    time_constant: float
+    settles: bool
+
+
+def settles(response: np.ndarray) -> bool:
+    """Whether its last quarter adds little."""
+    return bool(abs(response[-1] - response[len(response) * 3 // 4 - 1]) < 0.12 * np.abs(response).max())
+
+
+def step_figures(response: np.ndarray, settled: bool) -> StepFigures:
+    """Of a first-order lag through its points at 28% and 63%; or of the line through its middle and its end."""
+    curve = np.append(0, response)
+    if not settled:
+        middle = len(curve) // 4
+        slope = (curve[2 * middle] - curve[middle]) / max(middle, 1)
+        return StepFigures(slope, max(0.0, middle - curve[middle] / slope) if slope else 0.0, 0.0, False)
+    share = np.maximum.accumulate(curve / (curve[-1] or 1))
+    early, late = np.interp([0.283, 0.632], share, np.arange(len(curve)))
+    return StepFigures(curve[-1], max(0.0, late - 1.5 * (late - early)), 1.5 * (late - early), True)
+
+
+def answer_time(responses: np.ndarray) -> int:
+    """The steps until the slowest action has clearly begun to move what it moves most. From [steps, actions, states]."""
+    size = np.abs(responses).max(axis=0)
+    strongest = np.abs(responses[:, np.arange(len(size)), size.argmax(axis=1)])
+    return int((strongest >= 0.15 * size.max(axis=1)).argmax(axis=0).max())

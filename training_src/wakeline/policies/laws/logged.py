@@ -1,0 +1,64 @@
+"""The logged controller's laws, as near as a job's policy can come to them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.logs.control.pid import prompt_terms
+from wakeline.plant.excerpt import Excerpt
+from wakeline.policies.laws.on_off import OnOff
+from wakeline.policies.laws.pid import Pid
+from wakeline.policies.ports import Ports
+
+
+def law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
+    return (Pid if isinstance(tunings[0][0], PidLaw) else OnOff).of(tunings, ports)  # type: ignore[arg-type]
+
+
+def copied_laws(log: Excerpt) -> list[Law]:
+    """One for each action, or none. Beside a PID, an action that has no law rests where it usually is."""
+    dataset, found = log.dataset, {law.action: law for law in log.dataset.control.laws}
+    actions = range(len(dataset.action_names))
+    steps = np.inf if dataset.memory is not None else dataset.history
+    if len(found) == len(actions) and all(isinstance(law, OnOffLaw) for law in found.values()):
+        return [_on_off_within(found[action], steps) for action in actions]  # type: ignore[arg-type]
+    loops = {action: law for action, law in found.items() if isinstance(law, PidLaw)}
+    usual = np.median(log.data.action[log.today], axis=0)
+    return [
+        _pid_within(loops[action], steps, log)
+        if action in loops
+        else PidLaw(action=action, measurement=0, set_point=None, bias=usual[action])
+        for action in actions
+        if loops
+    ]
+
+
+def is_faithful(log: Excerpt, laws: Sequence[Law]) -> bool:
+    """Whether they stand for the whole controller."""
+    resting = [law.action for law in laws if isinstance(law, PidLaw) and not law.proportional]
+    return bool(laws) and not np.ptp(log.data.action[log.today][:, resting], axis=0).any()
+
+
+def _on_off_within(law: OnOffLaw, steps: float) -> OnOffLaw:
+    middle = (law.upper + law.lower) / 2
+    return law if steps else replace(law, upper=middle, lower=middle)
+
+
+def _pid_within(law: PidLaw, steps: float, log: Excerpt) -> PidLaw:
+    """For a policy that remembers so many `steps`. With none, the set point and the loads stand in for the integral."""
+    if steps == np.inf:
+        return law
+    law = replace(law, measurement_filter=0.0, derivative_filter=0.0, derivative=law.derivative * (steps >= 2))
+    if steps or not law.integral:
+        return law
+    state, action = log.state[log.today], log.data.action[log.today, law.action]
+    outside = np.append(np.flatnonzero(log.dataset.external[: state.shape[1]]), log.dataset.control.set_points)
+    columns = [int(c) for c in np.union1d(outside, list(law.feed_forward)) if c != law.measurement]
+    centred = state[:, columns] - state[:, columns].mean(axis=0)
+    gains = np.linalg.lstsq(centred, action - prompt_terms(law, state), rcond=1e-6)[0]
+    fed = {column: law.feed_forward.get(column, 0.0) + gain for column, gain in zip(columns, gains, strict=True)}
+    weight = law.set_point_weight + fed.pop(law.set_point, 0.0) / law.proportional  # type: ignore[arg-type]
+    law = replace(law, integral=0.0, feed_forward=fed, set_point_weight=weight)
+    return replace(law, bias=float(np.mean(action - prompt_terms(law, state))))

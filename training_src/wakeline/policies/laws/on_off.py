@@ -1,0 +1,44 @@
+"""On/off rules with a dead band, which may look ahead along the measurement's trend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from wakeline.logs.control.laws import OnOffLaw
+from wakeline.policies.laws.wiring import Moment, Wiring, setting, smoothed
+from wakeline.policies.ports import Ports
+
+
+@dataclass(frozen=True)
+class OnOff:
+    """Settings are [policies, 1, actions]."""
+
+    SLOTS: ClassVar[int] = 1
+
+    wiring: Wiring
+    raising: Tensor
+    lowering: Tensor
+    upper: Tensor
+    lower: Tensor
+    look_ahead: Tensor
+    derivative_rate: Tensor
+
+    @classmethod
+    def of(cls, tunings: Sequence[Sequence[OnOffLaw]], ports: Ports) -> Self:
+        plain = ("raising", "lowering", "upper", "lower", "look_ahead")
+        return cls(
+            Wiring.of(tunings[0], ports.states),
+            **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
+            derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
+        )
+
+    def step(self, now: Moment, memory: Sequence[Any], push: Any = None, pace: Any = None) -> tuple[Any, list[Any]]:
+        measured, wanted = self.wiring.read(now.state)
+        trend, slope = smoothed(measured, memory[0], self.derivative_rate, now.started)
+        was_raising = (now.last_action - self.raising).abs() < (now.last_action - self.lowering).abs()
+        raises = wanted - measured - self.look_ahead * slope > torch.where(was_raising, self.lower, self.upper)
+        action = torch.where(raises, self.raising, self.lowering)
+        return action.clamp(now.low, now.high), [trend]

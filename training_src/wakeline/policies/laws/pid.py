@@ -1,0 +1,77 @@
+"""PID loops with feed-forward, in a form that takes over without a bump and cannot wind up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.logs.control.laws import PidLaw
+from wakeline.policies.laws.wiring import Moment, Wiring, setting, smoothed
+from wakeline.policies.ports import Ports
+
+HANDOVER_RATE = 0.25  # With no integral, a law closes this share of the gap to its own output at each step.
+
+
+@dataclass(frozen=True)
+class Pid:
+    """Each step moves the action that was really applied, so there is no integrator to set or to wind up.
+
+    Settings are [policies, 1, actions].
+    """
+
+    SLOTS: ClassVar[int] = 4  # Of memory, for each action.
+
+    wiring: Wiring
+    proportional: Tensor
+    integral: Tensor
+    derivative: Tensor
+    set_point_weight: Tensor
+    derivative_weight: Tensor
+    measurement_rate: Tensor  # Of each filter: 1 for none.
+    derivative_rate: Tensor
+    feed_forward: Tensor  # [policies, states, actions]
+    bias: Tensor
+    handover_rate: Tensor
+
+    @classmethod
+    def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports, handover_rate: float = HANDOVER_RATE) -> Self:
+        """Each tuning has a law for every action, in order."""
+        feed_forward = np.zeros((len(tunings), ports.states, ports.actions), np.float32)
+        for place, laws in enumerate(tunings):
+            for law in laws:
+                feed_forward[place, list(law.feed_forward), law.action] = list(law.feed_forward.values())
+        plain = ("proportional", "integral", "derivative", "set_point_weight", "derivative_weight", "bias")
+        rate = 1.0 if ports.rates is None else handover_rate
+        return cls(
+            Wiring.of(tunings[0], ports.states),
+            **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
+            measurement_rate=setting(tunings, lambda law: 1 / (1 + law.measurement_filter)),
+            derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
+            feed_forward=torch.from_numpy(feed_forward),
+            handover_rate=setting(tunings, lambda law: 0.0 if law.integral else rate),
+        )
+
+    def step(self, now: Moment, memory: Sequence[Any], push: Any = None, pace: Any = None) -> tuple[Any, list[Any]]:
+        """A network may `push` the output, and set the `pace` of its moves."""
+        (measured, wanted), (was_measured, was_trend, was_prompt, owed) = self.wiring.read(now.state), memory
+        measured, _ = smoothed(measured, was_measured, self.measurement_rate, now.started)
+        trend, slope = smoothed(
+            self.derivative_weight * wanted - measured, was_trend, self.derivative_rate, now.started
+        )
+        prompt = self.proportional * (self.set_point_weight * wanted - measured) + self.derivative * slope
+        prompt = prompt + now.state @ self.feed_forward
+        prompt = prompt if push is None else prompt + push
+        was_prompt = torch.where(now.started, was_prompt, prompt)
+        move, creep = prompt - was_prompt, self.integral * (wanted - measured)
+        if pace is not None:
+            move, creep = move * pace, creep * pace
+        # What a limit cut off the last step is still owed, unless someone else has set the action since.
+        held = now.last_action + owed * now.obeyed
+        asked = held + move + self.handover_rate * (self.bias + was_prompt - held)
+        room = (asked + creep).clamp(now.low, now.high) - asked
+        asked = asked + room.clamp(-(-creep).relu(), creep.relu())  # The integral stops at a limit.
+        action = asked.clamp(now.low, now.high)
+        return action, [measured, trend, prompt, asked - action]

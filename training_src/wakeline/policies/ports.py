@@ -1,0 +1,61 @@
+"""What a job's policy is given, what it remembers, and what it may do."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.compute.delay_line import advanced, in_differences
+from wakeline.logs.control.laws import PidLaw
+from wakeline.logs.dataset import Dataset
+from wakeline.plant.remembering import memory_rates
+from wakeline.policies.files.limits import float32_inside
+
+
+@dataclass(frozen=True)
+class Ports:
+    states: int  # Without history.
+    history: int  # Earlier steps within the state.
+    low: Tensor  # For each action.
+    high: Tensor
+    max_change: Tensor | None
+    rates: Tensor | None  # Of the delay line in the memory, for each element; None for a policy that has none.
+    in_a_loop: bool  # The logged controller integrates, so a policy takes over from it gently.
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        low, high = float32_inside(dataset.action_min, dataset.action_max)
+        # Less the rounding of a sum, so that the limit holds in float32.
+        change = np.minimum(dataset.max_change * (1 - 1e-6) - np.spacing(np.maximum(-low, high)), 1e30)
+        rates, signals = memory_rates(dataset), dataset.present_states + len(low)
+        return cls(
+            dataset.present_states,
+            dataset.history,
+            torch.from_numpy(low),
+            torch.from_numpy(high),
+            torch.from_numpy(change.clip(min=0)).float() if np.isfinite(dataset.max_change).any() else None,
+            None if rates is None else torch.from_numpy(rates.repeat(signals)).float(),
+            any(isinstance(law, PidLaw) and law.integral for law in dataset.control.laws),
+        )
+
+    @property
+    def actions(self) -> int:
+        return self.low.shape[-1]
+
+    def allowed(self, last_action: Any) -> tuple[Any, Any]:
+        """The lowest and the highest action for this step."""
+        if self.max_change is None:
+            return self.low, self.high
+        low, high = (last_action - self.max_change, last_action + self.max_change)
+        return low.clamp(self.low, self.high), high.clamp(self.low, self.high)
+
+    def remembered(self, state: Any, last_action: Any, line: Any, started: Any) -> tuple[Any, Any]:
+        """What a network is shown, and the next line."""
+        assert self.rates is not None
+        signals = torch.cat([state, last_action], dim=-1)
+        width = signals.shape[-1]
+        filled = torch.cat([signals] * (len(self.rates) // width), dim=-1)
+        line = torch.where(started, advanced(line, signals, self.rates), filled)
+        return in_differences(line, width), line

@@ -1,0 +1,177 @@
+"""From the candidates to the policy that is exported, and its verdict. A search must do no harm."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from wakeline.judge.causes import no_basis
+from wakeline.judge.evidence import Evidence
+from wakeline.judge.interval import Assessment
+from wakeline.judge.verdict import judge
+from wakeline.logs.control.description import loops_of
+from wakeline.policies.files.driving import FileDriver
+from wakeline.policies.laws.logged import is_faithful
+from wakeline.policies.learners.cloning import Cloning
+from wakeline.policies.learners.population import Member
+from wakeline.report.pages import render_report
+from wakeline.training.candidates import EARLIER, LAW_TIERS, LOGGED_LAW, RETUNED_LAW, exported, pick
+from wakeline.training.inputs import Inputs
+from wakeline.training.problem import Problem
+from wakeline.training.results import training_result, write_files
+from wakeline.training.run import CandidateState
+from wakeline.training.search.improving import rated, with_laws
+from wakeline_core.policy import POLICY_FILE, OnnxPolicy
+from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
+
+CLONING_RATE, CLONING_UPDATES = 3e-3, 2000
+_LOGS_OWN_CAUSES = ("logged_too_slowly", "no_set_point", "episodes_too_long", "actions_never_vary")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Judged:
+    outcome: CandidateState
+    policy: bytes
+    judgement: Judgement
+    assessment: Assessment
+
+
+class Conclusion:
+    def __init__(
+        self, inputs: Inputs, problem: Problem, outcomes: Sequence[CandidateState], evidence: Evidence
+    ) -> None:
+        self.inputs, self.problem, self.outcomes, self.evidence = inputs, problem, list(outcomes), evidence
+        self._judged: dict[int, _Judged] = {}
+        if inputs.model and (file := inputs.model.as_candidate(inputs.log.dataset)):
+            state = CandidateState(self._new(EARLIER), file=file)
+            self.outcomes.append(rated(problem, state, self._driver(file), captured=False))
+        self.favourite = pick(
+            inputs.job.tune.objective, self.outcomes, problem.simulation.logged_return, problem.resolution
+        )
+
+    def write_the_pick(self, out: Path) -> Result:
+        """For `train`, which exports what it was asked to train."""
+        judged = self._judge(self.favourite)
+        if judged.judgement.verdict != "better":
+            state = "is worse than the logged controller" if judged.judgement.verdict == "worse" else "is not proven"
+            state = "could not be judged" if judged.judgement.gain is None else state
+            logger.warning(
+                "Warning: the exported policy %s, and may harm the plant. wakeline tune falls back on a copy of the "
+                "logged controller in such a case.",
+                state,
+            )
+        return self._write(out, judged)
+
+    def write_the_safest(self, out: Path, out_of_time: str = "") -> Result:
+        """For `tune`. `out_of_time` says how, if it ran out."""
+        judged = favourite = self._judge(self.favourite)
+        if self._is_unsafe(favourite):
+            copy = self._judge(self._copy(favourite))
+            if (
+                self._is_baseless(favourite)
+                or favourite.judgement.verdict == "worse"
+                or _middle(copy) > _middle(favourite)
+            ):
+                judged = copy
+        judgement = judged.judgement
+        if out_of_time and judgement.verdict != "better":
+            if judgement.verdict == "cannot_tell" and judgement.cause not in _LOGS_OWN_CAUSES:
+                judgement.cause, judgement.reason = (
+                    "out_of_time",
+                    "The search ran out of time before it could find a gain.",
+                )
+            judgement.next_step = f"{out_of_time} If that does not help: {judgement.next_step}"
+        if judged.outcome is not favourite.outcome or judged.outcome.candidate.algorithm == LOGGED_LAW:
+            judgement.reason += " The exported policy is a copy of the logged controller"
+            judgement.reason += "." if self.inputs.job.has_memory else ", as near as this job's history allows."
+        return self._write(out, judged, favourite if judged.outcome is not favourite.outcome else None)
+
+    def _is_baseless(self, judged: _Judged) -> bool:
+        return judged.judgement.verdict != "better" and bool(no_basis(self.evidence, judged.assessment))
+
+    def _is_unsafe(self, judged: _Judged) -> bool:
+        """Short of a proof, the pick is exported only where it stands to win more than to lose."""
+        return self._is_baseless(judged) or _middle(judged) <= 0
+
+    def _copy(self, favourite: _Judged) -> CandidateState:
+        """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
+        tunable, dataset = self.problem.tunable, self.inputs.log.dataset
+        if tunable and is_faithful(self.evidence.excerpt, tunable.laws):
+            copy = self._of_kind(LOGGED_LAW)
+            if not copy:
+                self.outcomes.append(
+                    copy := with_laws(self.problem, CandidateState(self._new(LOGGED_LAW)), tunable.laws)
+                )
+            if list(tunable.laws) == list(dataset.control.laws) or self._is_baseless(favourite):
+                return copy
+            # The job leaves no room for the whole law, so the best of what it does allow stands in.
+            laws = [outcome for outcome in self.outcomes if outcome.laws and outcome.candidate.algorithm in LAW_TIERS]
+            return max(laws, key=lambda outcome: outcome.score("estimated_return"))
+        return self._clone(favourite.outcome)
+
+    def _clone(self, favourite: CandidateState) -> CandidateState:
+        log, problem = self.inputs.log, self.problem
+        today = log.dataset.control.today
+        rows = today & ~log.held_out if np.mean(log.held_out[today]) < 0.7 else today
+        learner = Cloning(problem.config, [Member(CLONING_RATE, 0, 0)], seed=0, device=torch.device("cpu"))
+        update = learner.captured_update(log.transitions.take(rows))
+        for _ in range(CLONING_UPDATES):
+            update()
+        # The slow copy has averaged out the last steps' noise.
+        weights = learner.weights(0)._replace(actor=[layer.clone() for layer in learner.target_actor])
+        candidate = self._new("bc")
+        candidate.settings, candidate.updates = {"actor_learning_rate": CLONING_RATE}, CLONING_UPDATES
+        if (earlier := self._of_kind("bc")) and earlier.candidate.refined_from is None:  # It takes that one's place.
+            candidate.id = earlier.candidate.id
+            self.outcomes.remove(earlier)
+            self._judged.pop(candidate.id, None)
+        self.outcomes.append(
+            clone := rated(problem, CandidateState(candidate, weights), problem.controller(weights.actor))
+        )
+        self.outcomes.sort(key=lambda outcome: outcome.candidate.id)
+        return clone
+
+    def _of_kind(self, algorithm: str) -> CandidateState | None:
+        return next((o for o in self.outcomes if o.candidate.algorithm == algorithm and o.is_rated), None)
+
+    def _new(self, algorithm: str) -> Candidate:
+        number = 1 + max(outcome.candidate.id for outcome in self.outcomes)
+        return Candidate(id=number, algorithm=algorithm, settings={}, status="trained", updates=0)
+
+    def _driver(self, policy: bytes) -> FileDriver:
+        return FileDriver(OnnxPolicy(policy, POLICY_FILE), self.inputs.log.dataset)
+
+    def _judge(self, outcome: CandidateState) -> _Judged:
+        """What is judged is the file itself."""
+        if outcome.candidate.id not in self._judged:
+            policy = exported(outcome, self.inputs.log, self.inputs.job.logs)
+            self._judged[outcome.candidate.id] = _Judged(outcome, policy, *judge(self.evidence, self._driver(policy)))
+        return self._judged[outcome.candidate.id]
+
+    def _write(self, out: Path, judged: _Judged, favourite: _Judged | None = None) -> Result:
+        inputs, evidence = self.inputs, self.evidence
+        result = training_result(inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.policy)
+        if (retuned := self._of_kind(RETUNED_LAW)) and retuned.laws:
+            # Settings that the log cannot vouch for would be typed in all the same.
+            verdict = self._judge(retuned).judgement
+            if verdict.gain and verdict.gain.low + verdict.gain.high > 0:
+                result.loops = loops_of(inputs.log.dataset, {law.action: law for law in retuned.laws})
+                for loop in result.loops:
+                    loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
+        if favourite:
+            result.favourite = Favourite(**dict(favourite.judgement), candidate=favourite.outcome.candidate.id)
+        others = {FAVOURITE_FILE: favourite.policy} if favourite else {}
+        return write_files(
+            out, result, lambda: render_report(result, evidence, judged.assessment), judged.policy, others
+        )
+
+
+def _middle(judged: _Judged) -> float:
+    gain = judged.judgement.gain
+    return (gain.low + gain.high) / 2 if gain else -math.inf

@@ -1,0 +1,142 @@
+"""The search's work in the picking model: the laws, a trim for the best of them, and refining a learner's leader."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from wakeline.compute.capture import Captured
+from wakeline.compute.device import on_device
+from wakeline.compute.networks import Layers, forward
+from wakeline.logs.control.laws import Law
+from wakeline.plant.replay import Driver, Lanes
+from wakeline.policies.controller import Controller, Trim
+from wakeline.policies.laws.logged import law_of
+from wakeline.training.problem import Problem
+from wakeline.training.run import CandidateState
+from wakeline.training.search.refinement import Rehearsal
+from wakeline.training.search.retuning import retune
+from wakeline_core.job.spec import TrainSpec
+
+HORIZON = 40
+ACTOR_RATE, TRIM_RATE = 2e-3, 6e-3
+# One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
+TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
+TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
+
+Stop = Callable[[], bool]
+
+
+def rated(problem: Problem, state: CandidateState, driver: Driver, captured: bool = True) -> CandidateState:
+    rating, spread = (value.item() for value in problem.simulation.rater(driver, 1, captured)())
+    candidate = state.candidate
+    if not abs(rating) < torch.inf:
+        return CandidateState(candidate.model_copy(update={"status": "diverged"}))
+    candidate.estimated_return, candidate.model_spread, candidate.kept_at_update = rating, spread, candidate.updates
+    candidate.curve.append((candidate.updates, rating))
+    return state
+
+
+def with_laws(problem: Problem, state: CandidateState, laws: Sequence[Law], trim: Trim | None = None) -> CandidateState:
+    controller = Controller(problem.ports, law_of([laws], problem.ports), trim)
+    state = replace(state, laws=laws, controller=on_device(controller, torch.device("cpu")))
+    return rated(problem, state, on_device(controller, problem.simulation.replay.table.device))
+
+
+def tune_laws(problem: Problem, states: Sequence[CandidateState], should_stop: Stop) -> list[CandidateState]:
+    """The logged laws, retuned, and retuned with more terms. One with nothing to add comes back unrated."""
+    assert problem.tunable
+    made, laws = [with_laws(problem, states[0], problem.tunable.laws)], problem.tunable.laws
+    for state, extended in zip(states[1:], (False, True), strict=True):
+        arguments = problem.simulation, problem.ports, problem.tunable, laws, extended, problem.resolution, should_stop
+        tuned = None if extended and should_stop() else retune(*arguments)
+        made.append(with_laws(problem, state, tuned) if tuned else state)
+        laws = tuned or laws
+    return made
+
+
+def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, should_stop: Stop) -> CandidateState:
+    """`state` holds its parent's laws. The trim starts at rest, so training starts from their return."""
+    laws, ports, replay = state.laws, problem.ports, problem.simulation.replay
+    assert laws and problem.tunable
+    device, scaling = replay.table.device, problem.scaling
+    law = on_device(law_of([laws], ports), device)
+    mean, scale = (
+        torch.tensor(part, dtype=torch.float32, device=device) for part in (scaling.state_mean, scaling.state_scale)
+    )
+    errors = torch.tensor(problem.tunable.errors, dtype=torch.float32, device=device)
+    to_error = torch.zeros(len(mean), ports.actions, device=device)
+    to_error[: ports.states] = (law.wiring.set_point - law.wiring.measurement) / errors
+    view, offset = (
+        torch.cat([torch.diag(1 / scale), to_error], dim=1),
+        torch.cat([-mean / scale, law.wiring.target / errors]),
+    )
+    free = torch.tensor(problem.tunable.free).float()
+    trim = on_device(Trim.at_rest(view, offset, replay.units[1, ports.states :], free, spec.seed), device)
+
+    def build(layers: Layers) -> Controller:
+        return Controller(ports, law, trim._replace(layers=layers))
+
+    simulation = problem.simulation.strained(TRIM_STRAINS)
+    rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
+    step = rehearsal.climb(scaling.reward_scale, lambda lanes: 0.0)
+    layers = _in_rounds(spec, problem, rehearsal, step, TRIM_RATE, state, should_stop)
+    return with_laws(problem, state, laws, build(layers).trim)
+
+
+def refine(spec: TrainSpec, problem: Problem, state: CandidateState, should_stop: Stop) -> CandidateState:
+    """`state` holds its parent's weights. The critics stay as they are."""
+    assert state.weights
+    parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
+    horizon = problem.horizon(HORIZON // 2 if problem.config.discrete else HORIZON)
+    rehearsal = Rehearsal(problem.simulation, problem.controller, parent, horizon, spec.seed)
+
+    def drift(lanes: Lanes) -> Tensor:
+        """The log deviations earn nothing here, so they are held to the parent's."""
+        inputs = problem.transitions.sample(128, rehearsal.generator).state[None]
+        heads = forward(rehearsal.optimiser.parameters, inputs) - forward(parent, inputs)
+        return 0.01 * heads.chunk(2, dim=-1)[1].square().mean()
+
+    scale = problem.scaling.reward_scale
+    step = rehearsal.choose(scale) if problem.config.discrete else rehearsal.climb(scale, drift)
+    actor = _in_rounds(spec, problem, rehearsal, step, ACTOR_RATE, state, should_stop)
+    weights = state.weights._replace(actor=[layer.cpu() for layer in actor])
+    return rated(problem, CandidateState(state.candidate, weights), problem.controller(actor))
+
+
+def _in_rounds(
+    spec: TrainSpec,
+    problem: Problem,
+    rehearsal: Rehearsal,
+    step: Captured[None],
+    rate: float,
+    state: CandidateState,
+    should_stop: Stop,
+) -> Layers:
+    """Each round ends at rest. Another follows while the last one gained something, from the best so far."""
+    updates = min(
+        spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
+    )
+    optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
+    best, best_rating = optimiser.values.clone(), rate_now()[0].item()
+    for _ in range(MOST_ROUNDS):
+        for update in range(updates):
+            optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - update / updates))
+            step()
+            state.candidate.updates += 1
+            if should_stop():
+                break
+        rating = rate_now()[0].item()
+        import os
+        import time
+
+        if os.environ.get("WL"):
+            print("round", state.candidate.algorithm, best_rating, rating, round(time.process_time(), 1), flush=True)
+        gained = rating - best_rating
+        if gained > 0:
+            best, best_rating = optimiser.values.clone(), rating
+        if should_stop() or not gained > problem.worthwhile(best_rating):
+            break
+    optimiser.values.copy_(best)
+    return [layer.detach().clone() for layer in optimiser.parameters]
