@@ -29,16 +29,20 @@ def advanced(line: Any, signals: Any, rates: Any) -> Any:
 
 def along_log(signals: np.ndarray, follows: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """[rows, signals] to the line after each row. Where a row follows no other, the line is filled with that row."""
-    rows = np.arange(len(signals))
-    start = np.maximum.accumulate(np.where(follows, 0, rows))
-    taps, before = [signals], np.maximum(rows - 1, start)
-    for rate in rates[1:]:
-        tap = taps[-1][before]
+    starts = np.flatnonzero(~follows | (np.arange(len(follows)) == 0))
+    lengths = np.diff(starts, append=len(follows))
+    position = np.arange(len(follows)) - starts.repeat(lengths)
+    taps = np.empty((len(rates), *signals.T.shape))  # Each signal's rows lie together, as the filter wants them.
+    taps[0] = signals.T
+    first = taps[0][:, starts]
+    for earlier, tap, rate in zip(taps, taps[1:], rates[1:], strict=False):
+        tap[:, 1:] = earlier[:, :-1]
+        tap[:, starts] = first
         if rate < 1:
-            tap = lfilter([rate], [1, rate - 1], tap, axis=0)
-            tap += (signals - tap)[start] * ((1 - rate) ** (rows - start))[:, None]
-        taps.append(tap)
-    return np.concatenate(taps, axis=1)
+            tap[:] = lfilter([rate], [1, rate - 1], tap)
+            fading = np.exp(np.maximum(np.log1p(-rate) * np.arange(lengths.max(initial=0)), -50))
+            tap += (first - tap[:, starts]).repeat(lengths, axis=1) * fading[position]
+    return taps.reshape(len(rates) * signals.shape[1], len(follows)).T
 
 
 def in_differences(line: Any, signals: int) -> Any:

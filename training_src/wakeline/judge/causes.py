@@ -15,7 +15,7 @@ from wakeline.plant.excerpt import LONGEST_RUN
 from wakeline_core.errors import listed, quoted
 
 FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
-MOST_MISREAD = 0.1  # Of a variance, so about a third of the response.
+MOST_MISREAD = 0.01  # Of a variance, so a tenth of the response.
 LEAST_SKILL = 0.02
 _TEST_SIGNAL = (
     "Step the set point up and down, or add a small random square wave to the controller's output (2% of its range, "

@@ -13,8 +13,9 @@ from wakeline.judge.identifiability import Identification, identify
 from wakeline.judge.statistics import Sampling
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
+from wakeline.plant.fitting import replay_of
 from wakeline.plant.networks import NETWORKS
-from wakeline.plant.picking import replay_of, simulation_of
+from wakeline.plant.picking import simulation_of
 from wakeline.plant.predictor import Budget
 from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation

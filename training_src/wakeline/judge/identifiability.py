@@ -12,7 +12,6 @@ import numpy as np
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
-from wakeline.plant.model import WARM_UP_ROWS
 from wakeline.plant.replay import Replay
 
 CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
@@ -23,7 +22,7 @@ MOST_ROWS, MOST_INPUTS = 30_000, 250
 class Identification(NamedTuple):
     free: np.ndarray  # For each action, the share of its moves that the measurements and loads do not explain.
     effective: np.ndarray  # For each action, whether that part is seen to move something.
-    # Of the measurements' answer to their set points, the share that the model misses though the actions are given.
+    # Of the measurements' answer to their set points, the share that the actions do not account for.
     misread: float
 
     @property
@@ -34,7 +33,7 @@ class Identification(NamedTuple):
 
 def identify(log: Excerpt, replay: Replay) -> Identification:
     model, states = replay.model, replay.states
-    rows = np.flatnonzero(log.position >= min(WARM_UP_ROWS, log.usual_length // 10))[-MOST_ROWS:]
+    rows = np.flatnonzero(log.warm)[-MOST_ROWS:]
     room = min(MOST_INPUTS, len(rows) / FEWEST_ROWS_PER_INPUT / 2) / log.signals.shape[1]
     rates = tap_rates(min(4, log.usual_length // 2), min(LONGEST_REACH, log.usual_length // 2), GROWTH)
     rates = rates[: max(1, int(room))]
@@ -53,7 +52,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
 
     moved = ~model.external.numpy()
-    change = (replay.logged.next_state.numpy() - state)[:, moved]
+    change = log.changes[:, moved]
     outcomes = np.column_stack([replay.others.numpy()[:, ~log.reward.replayed], log.data.terminal])
     effective = []
     for own in free.T[:, :, None]:
@@ -69,8 +68,8 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
         unlogged = _left_over(np.column_stack([past, remembered(last_action), state, wanted]), action, rows)
         # An action that follows from the log's own columns cannot be answering anything that was not logged.
         if (unlogged[rows].var(axis=0) > 10 * ROUNDING * moves).any():
-            surprise = replay.logged.surprise.mean(0)[:, :states].numpy()[:, moved]
-            clear, missed = _explained(past[rows], wanted[rows], surprise[rows])
+            given = np.column_stack([past, remembered(action), bends(np.column_stack([felt, action]))])
+            clear, missed = _explained(given[rows], wanted[rows], change[rows])
             answered = _explained(past[rows], wanted[rows], change[rows])[1]
             misread = float(np.max((clear > CLEAR_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
     return Identification(share, np.array(effective), misread)

@@ -12,6 +12,7 @@ from wakeline.logs.episodes.reward import RewardFormula
 from wakeline.logs.episodes.splitting import in_pieces
 
 MOST_ROWS, MOST_VALUES = 100_000, 10_000_000
+WARM_UP_ROWS = 20
 LONGEST_RUN = 2000  # Steps that are replayed at a stretch.
 
 
@@ -77,6 +78,11 @@ class Excerpt:
         return int(np.median(np.bincount(self.run)[self.run]))
 
     @cached_property
+    def warm(self) -> np.ndarray:
+        """False at a run's start, where a model's memory is made up."""
+        return self.position >= min(WARM_UP_ROWS, self.usual_length // 10)
+
+    @cached_property
     def can_end(self) -> bool:
         return bool(self.data.terminal.any())
 
@@ -103,3 +109,8 @@ class Excerpt:
     def signals(self) -> np.ndarray:
         """The states and then the actions, standardised."""
         return (np.column_stack([self.state, self.data.action]) - self.units[0]) / self.units[1]
+
+    @cached_property
+    def changes(self) -> np.ndarray:
+        """Of each standardised state, to the next step."""
+        return (self.next_state - self.state) / self.units[1][: self.state.shape[1]]

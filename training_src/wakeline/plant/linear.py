@@ -5,6 +5,7 @@ change holds in closed loop, where a short one would learn the controller instea
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,7 +37,7 @@ class Examples:
 class Ridge:
     """With an intercept, and for each output the penalty that predicts left-out blocks of time best."""
 
-    def __init__(self, inputs: np.ndarray, targets: np.ndarray) -> None:
+    def __init__(self, inputs: np.ndarray, targets: np.ndarray, penalties: Sequence[float] = PENALTIES) -> None:
         self.mean, deviation = inputs.mean(axis=0), inputs.std(axis=0)
         self.scale = np.where(deviation > 1e-9, deviation, np.inf)
         self._inputs, self._centre = (inputs - self.mean) / self.scale, targets.mean(axis=0)
@@ -44,8 +45,8 @@ class Ridge:
         folds = [(self._inputs[own], targets[own]) for own in (self._block % FOLDS == f for f in range(FOLDS))]
         grams, crosses = np.array([x.T @ x for x, _ in folds]), np.array([x.T @ y for x, y in folds])
         self._gram, self._cross = grams.sum(axis=0), crosses.sum(axis=0)
-        self._penalties = np.array(PENALTIES) * len(inputs)
-        missed = np.tile(np.square(targets).sum(axis=0), (len(PENALTIES), 1))
+        self._penalties = np.array(penalties) * len(inputs)
+        missed = np.tile(np.square(targets).sum(axis=0), (len(penalties), 1))
         for gram, cross in zip(grams, crosses, strict=True):
             values, vectors = np.linalg.eigh(self._gram - gram)
             weights = vectors @ (vectors.T @ (self._cross - cross) / (values + self._penalties[:, None])[..., None])

@@ -4,21 +4,18 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
-from wakeline.plant.model import fit_plant
+from wakeline.plant.fitting import replay_of
 from wakeline.plant.networks import NETWORKS
 from wakeline.plant.predictor import Budget
 from wakeline.plant.replay import Replay
-from wakeline.plant.responses import unmoved_states
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scenarios import logged_scenarios, stock_of
 
 SCENARIO_STEPS = 10_000
 SHORTEST_SCENARIO = 500
-_BLOCKS, _TESTED_EVERY = 48, 6
 
 
 def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf) -> Simulation:
@@ -31,20 +28,6 @@ def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf) -
         log, replay, today if today.sum() >= log.today.sum() / 4 else training, envelope, longest, SCENARIO_STEPS
     )
     return replace(simulation, stock=stock_of(log, training))
-
-
-def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
-    """Fitted to the rows `among`. Unless others are `tested`, some blocks of those test its networks."""
-    fitted = among
-    if tested is None or not tested.any():
-        tested = among & ((np.cumsum(among) - 1) * _BLOCKS // among.sum() % _TESTED_EVERY == 1)
-        fitted, tested = (among & ~tested, tested) if tested.any() else (among, among)
-    replay = Replay.of(log, fitted, *fit_plant(log, fitted, tested, budget))
-    if log.dataset.external_is_declared:
-        return replay
-    external = replay.model.external | torch.from_numpy(unmoved_states(log, replay, among))
-    # If nothing moves, to replay everything would only hide that from the verdict.
-    return replay if external.all() else replace(replay, model=replace(replay.model, external=external))
 
 
 def simulation_of(

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from wakeline.compute.networks import Layers, forward
@@ -31,10 +32,13 @@ class Predictor:
     offset: Tensor  # [members, 1, outputs + 1]
     networks: Layers  # Each serves as many members in a row.
     reach: float  # How many steps back it remembers.
+    # With these inputs, there are as many outputs again for each of them and for its square, to be multiplied by it.
+    scheduled: Tensor | None = None
+    limits: Tensor | None = None  # [2, scheduled]: beyond the log, a gain stays as it is.
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """From [members, rows, inputs]: the line, and then the extras."""
-        output = torch.baddbmm(self.offset.mT, self.weights.mT, inputs.mT).mT
+        output = self._scheduled(inputs, torch.baddbmm(self.offset.mT, self.weights.mT, inputs.mT).mT)
         if not self.networks:
             return output
         grouped = inputs.reshape(len(self.networks[0]), -1, inputs.shape[2])
@@ -44,11 +48,19 @@ class Predictor:
     def on_rows(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [members, rows, outputs + 1]."""
         members = len(self.weights)
-        output = inputs @ self.weights + self.offset
+        output = self._scheduled(inputs, inputs @ self.weights + self.offset)
         if self.networks:
             rest = [forward(self.networks, part.expand(NETWORKS, -1, -1), F.silu) for part in inputs.split(4096)]
             output += torch.cat(rest, dim=1).repeat_interleave(members // NETWORKS, dim=0)
         return output
+
+    def _scheduled(self, inputs: Tensor, output: Tensor) -> Tensor:
+        if self.scheduled is None or self.limits is None or not len(self.scheduled):
+            return output
+        factors = inputs.index_select(-1, self.scheduled).clamp(self.limits[0], self.limits[1])
+        factors = torch.cat([factors, factors.square()], dim=-1)[..., None]
+        output = output.unflatten(-1, (1 + factors.shape[-2], -1))
+        return output[..., 0, :] + (output[..., 1:, :] * factors).sum(-2)
 
     def first(self, count: int) -> Self:
         """Of a predictor with one member for each network."""
@@ -83,20 +95,20 @@ def fit_predictor(
     size = np.maximum(left[rows].std(axis=0), 0.03 * examples.targets[rows].std(axis=0)) + 1e-30
     parts = (seen - mean) / scale, left / size, ~ended[:, None], ended[:, None]
     tested = np.random.default_rng(0).permutation(tested)[:MOST_TEST_ROWS]
-    lessons, test = (Lessons(*(_tensor(part[at]) for part in parts)) for at in (examples.rows, tested))
+    lessons, test = (Lessons(*(as_tensor(part[at]) for part in parts)) for at in (examples.rows, tested))
     networks = fit_networks(lessons, test, bool(ended.any()), budget.updates, budget.deadline)
     if networks:
         first, bias, *middle, last, last_bias = networks
-        sizes = F.pad(_tensor(size), (0, 1), value=1.0)
-        networks = [_tensor(view / scale) @ first, bias - _tensor(mean / scale)[None] @ first, *middle]
+        sizes = F.pad(as_tensor(size), (0, 1), value=1.0)
+        networks = [as_tensor(view / scale) @ first, bias - as_tensor(mean / scale)[None] @ first, *middle]
         networks += [last * sizes, last_bias * sizes]
-        rest = forward(networks, _tensor(inputs[rows]).expand(NETWORKS, -1, -1), F.silu)
+        rest = forward(networks, as_tensor(inputs[rows]).expand(NETWORKS, -1, -1), F.silu)
         left[rows] -= rest.mean(0)[:, :-1].numpy()
 
     draws = ridge.draws(left[rows], budget.members)
-    weights, offset = (F.pad(_tensor(part), (0, 1)) for part in (basis @ draws, ridge.offset(draws)[:, None]))
+    weights, offset = (F.pad(as_tensor(part), (0, 1)) for part in (basis @ draws, ridge.offset(draws)[:, None]))
     reach = float(np.sum(1 / rates) - 1)
-    return Predictor(_tensor(rates.repeat(signals)), weights, offset, networks, reach), _tensor(inputs)
+    return Predictor(as_tensor(rates.repeat(signals)), weights, offset, networks, reach), as_tensor(inputs)
 
 
 def _network_view(rates: np.ndarray, signals: int, weights: np.ndarray) -> np.ndarray:
@@ -114,5 +126,5 @@ def _network_view(rates: np.ndarray, signals: int, weights: np.ndarray) -> np.nd
     return np.concatenate(view, axis=1)
 
 
-def _tensor(values: np.ndarray) -> Tensor:
+def as_tensor(values: ArrayLike) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(values, np.float32))

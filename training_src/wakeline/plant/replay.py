@@ -132,7 +132,7 @@ class Replay:
         action = self.scaled(applied)
         signals = torch.cat([lanes.state, action], dim=-1)
         surprise = self.logged.surprise.index_select(1, rows)[:, None]
-        line = advanced(lanes.line, signals.index_select(-1, model.felt), model.dynamics.rates)
+        line = advanced(lanes.line, model.feels(signals), model.dynamics.rates)
         output = _predicted(model.dynamics, line, *model.indicators(action))
         state = lanes.state + output[..., :-1] @ model.placed
         state = (state + surprise[..., :states] if surprised else state).clamp(model.bounds[0], model.bounds[1])

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.logs.episodes.external import follows_the_actions
 from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.linear import Ridge
 from wakeline.plant.replay import Replay
 
 LONGEST_RESPONSE = 800
 _STARTS = 32
-_PUSH_STEPS = 20
+_MOST_TESTED = 32
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,25 @@ def step_responses(log: Excerpt, replay: Replay) -> np.ndarray:
 
 
 def unmoved_states(log: Excerpt, replay: Replay, among: np.ndarray) -> np.ndarray:
-    """Such as the weather: two different actions, held for many steps, move them far less than they move anyway."""
-    dataset, rows = log.dataset, windows(log, among, _PUSH_STEPS, 256)
+    """Such as the weather. Two different actions, held for many steps, move them far less than they move anyway; or
+    their own past foretells them as well as the whole model does.
+    """
+    dataset, rows = log.dataset, windows(log, among, int(np.clip(replay.model.dynamics.reach, 20, 100)), 256)
     drawn = torch.from_numpy(np.random.default_rng(1).choice(np.flatnonzero(among), (2, rows.shape[1])))
     ends = open_loop(replay, rows, logged_actions(replay, drawn)[None], surprised=True)[-1].mean(0)
     by_actions = (ends[0] - ends[1]).square().mean(0).sqrt().numpy()
-    anyway = (replay.logged.next_state[rows[-1]].numpy() - log.signals[rows[0], : replay.states]).std(axis=0)
-    present = replace(log.data, state=log.state, next_state=log.next_state).take(np.flatnonzero(among))
-    unmoved = (by_actions < anyway / 3) & ~follows_the_actions(present)
+    anyway = (replay.logged.next_state[rows[-1]].numpy() - log.signals[rows[0].numpy(), : replay.states]).std(axis=0)
+    unmoved, known = by_actions < anyway / 3, np.flatnonzero(among & log.warm & ~log.data.terminal)[-20_000:]
+    follows = follows_the_actions(
+        replace(log.data, state=log.state, next_state=log.next_state).take(np.flatnonzero(among))
+    )
+    for state in np.flatnonzero(~unmoved & ~follows)[:_MOST_TESTED] if len(known) > 100 else ():
+        past = in_differences(along_log(log.signals[:, [state]], log.follows, tap_rates(2, 10, 2)), 1)
+        alone = Ridge(past[known], log.changes[known, state, None]).error[0]
+        unmoved[state] = alone < 1.02 * replay.logged.surprise[:, known, state].mean(0).square().mean()
     # However slowly a state answers, to take it from the log would make any action free of its consequences.
     shape = replay.states, len(dataset.action_names)
     judged = [column for column in range(replay.states) if dataset.reward.reads(column, *shape)]
     judged += [law.measurement for law in dataset.control.laws] + [pair[0] for pair in dataset.control.compared]
     unmoved[judged] = False
-    return unmoved
+    return unmoved if dataset.reward.text else unmoved & ~follows

@@ -1,0 +1,172 @@
+"""From a log to a plant model. Nothing is seeded by the job, so a log gets one model."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wakeline.compute.scaling import spread
+from wakeline.plant import transfer
+from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.linear import LONGEST_REACH, Examples
+from wakeline.plant.model import Logged, PlantModel, piles_up
+from wakeline.plant.networks import CLEAR_Z
+from wakeline.plant.predictor import Budget, Predictor, as_tensor, fit_predictor
+from wakeline.plant.replay import Replay
+from wakeline.plant.responses import unmoved_states
+from wakeline.plant.whitening import Record
+
+FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
+_BLOCKS, _TESTED_EVERY = 48, 6
+
+
+def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
+    """Fitted to the rows `among`. Unless others are `tested`, some blocks of those say which form predicts best."""
+    fitted = among
+    if tested is None or not tested.any():
+        tested = among & ((np.cumsum(among) - 1) * _BLOCKS // among.sum() % _TESTED_EVERY == 1)
+        fitted, tested = (among & ~tested, tested) if tested.any() else (among, among)
+    rows, test, every = (
+        np.flatnonzero(mask & log.warm if (mask & log.warm).any() else mask) for mask in (fitted, tested, among)
+    )
+    model, inputs = _free_form(log, rows, test, budget)
+    logged = _as_logged(log, model, inputs)
+    if not log.reward.replayed.all():
+        model, logged = _with_outcomes(log, model, logged, rows, test, budget)
+    replay = Replay.of(log, fitted, model, logged)
+    if not log.dataset.external_is_declared:
+        external = model.external | torch.from_numpy(unmoved_states(log, replay, among))
+        # If nothing moves, to replay everything would only hide that from the verdict.
+        model = model if external.all() else replace(model, external=external)
+    if better := _as_transfer_functions(log, model, logged, every, test, budget.members):
+        model, dynamics = better[0], _as_logged(log, *better)
+        surprise = torch.cat([dynamics.surprise[..., : replay.states], logged.surprise[..., replay.states :]], dim=-1)
+        logged = logged._replace(line=dynamics.line, surprise=surprise)
+    return replace(replay, model=model, logged=logged)
+
+
+def _free_form(log: Excerpt, rows: np.ndarray, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
+    """A model with any lags and any curve, and its inputs for each row."""
+    external, states, ended = _replayed_states(log), log.state.shape[1], log.data.terminal
+    model = _unfitted(log, external)
+    action = as_tensor(log.signals[:, states:])
+    indicators = torch.cat([action[:, :0], *model.indicators(action)], dim=1).numpy()
+    examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, rows)
+    idle = external.all() and (ended.all() or not ended.any())
+    dynamics, inputs = fit_predictor(
+        examples, test, ended, log.usual_length, budget._replace(updates=1) if idle else budget
+    )
+    return replace(model, dynamics=dynamics), inputs
+
+
+def _as_logged(log: Excerpt, model: PlantModel, inputs: Tensor) -> Logged:
+    """With no model of the reward's other columns, each is all surprise."""
+    state, output = as_tensor(log.signals[:, : log.state.shape[1]]), model.dynamics.on_rows(inputs)
+    predicted, line = state + output[..., :-1] @ model.placed, inputs[:, : len(model.dynamics.rates)]
+    ended = torch.from_numpy(log.data.terminal)[:, None]
+    next_state = torch.where(ended, predicted.mean(0), as_tensor(log.signals[:, : state.shape[1]] + log.changes))
+    others = (as_tensor(log.reward.others) - model.other_units[0]) / model.other_units[1]
+    surprise = torch.cat([(next_state - predicted) * ~model.external, others.expand(len(output), -1, -1)], dim=-1)
+    ending = output[..., -1].sigmoid() if log.can_end else torch.zeros(output.shape[:2])
+    return Logged(line, line[:, :0], next_state, surprise, ending)
+
+
+def _with_outcomes(
+    log: Excerpt, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, budget: Budget
+) -> tuple[PlantModel, Logged]:
+    states = log.state.shape[1]
+    (state, action), others = (
+        as_tensor(log.signals).tensor_split([states], dim=1),
+        logged.surprise[0, :, states:].clone(),
+    )
+    earlier = others[log.before] * torch.from_numpy(log.follows)[:, None]
+    extras = model.outcome_extras(state, logged.next_state, action, action[log.before], earlier)
+    examples = Examples(log.signals, extras.double().numpy(), others.double().numpy(), log.follows, rows)
+    outcomes, inputs = fit_predictor(examples, test, None, log.usual_length, budget)
+    logged.surprise[..., states:] -= outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]
+    return replace(model, outcomes=outcomes), logged._replace(outcome_line=inputs[:, : len(outcomes.rates)])
+
+
+def _as_transfer_functions(
+    log: Excerpt, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, members: int
+) -> tuple[PlantModel, Tensor] | None:
+    """For a plant that has a memory, unless the free form clearly predicts the `test` rows better."""
+    moved, felt = np.flatnonzero(~model.external.numpy()), model.felt.tolist()
+    longest = min(LONGEST_REACH, log.usual_length // 2)
+    record = Record(
+        log.signals[:, felt],
+        log.data.action.shape[1],
+        log.follows,
+        rows[-transfer.MOST_ROWS :],
+        longest,
+        log.signals[:, :0],
+    )
+    if log.can_end or not model.dynamics.reach or not transfer.suits(record, len(moved)):
+        return None
+    surprises = logged.surprise.mean(0)[:, moved].double().numpy()
+    found = transfer.fit_transfer(
+        record, [felt.index(state) for state in moved], log.changes[:, moved], surprises, members
+    )
+    ours, free = np.square(found.innovations[test]), np.square(surprises[test])
+    lost = (ours - free) / (free.mean(axis=0) + 1e-30)
+    import os
+
+    if os.environ.get("WL"):
+        print(
+            "transfer",
+            lost.mean(0),
+            lost.std(0) / len(test) ** 0.5,
+            found.predictor.scheduled,
+            found.curves.knots.shape,
+        )
+    luck = 2 * len(record.noise_rates) / len(record.rows)  # What fitting the noise filter alone can cost.
+    if (lost.mean(axis=0) > luck + CLEAR_Z * lost.std(axis=0) / len(test) ** 0.5).any():
+        return None
+    placed, curves = torch.eye(len(model.external))[moved], found.curves if len(found.curves.knots) else None
+    return replace(model, dynamics=found.predictor, placed=placed, curves=curves), found.inputs
+
+
+def _replayed_states(log: Excerpt) -> np.ndarray:
+    """As the job or the audit has them, but a loop's set point is external, and its measurement is not."""
+    dataset = log.dataset
+    external = dataset.external[: dataset.present_states].copy()
+    external[list(dataset.control.set_points)] = True
+    if not dataset.external_is_declared:
+        external[[law.measurement for law in dataset.control.laws]] = False
+    return external | (log.next_state == log.state).all(axis=0)
+
+
+def _unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
+    dataset, (mean, scale), states = log.dataset, log.units, log.state.shape[1]
+    felt = np.setdiff1d(np.arange(log.signals.shape[1]), dataset.control.set_points).astype(np.int64)
+    columns: list[int] = []
+    levels: list[tuple[float, float]] = []
+    for column, choices in enumerate(() if dataset.choices is None else dataset.choices.T):
+        values = (np.unique(choices) - mean[states + column]) / scale[states + column]
+        if len(values) > 2:
+            columns += [column] * len(values)
+            levels += itertools.pairwise([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
+    compared = np.zeros((states + 1, len(dataset.control.compared)))
+    for place, (measured, wanted) in enumerate(dataset.control.compared):
+        compared[[wanted, measured, -1], place] = scale[wanted], -scale[measured], mean[wanted] - mean[measured]
+        compared[:, place] /= scale[measured]
+    state, others, nothing = log.signals[:, :states], log.reward.others, torch.zeros(0)
+    seen = np.concatenate([state, state + log.changes])
+    room = FARTHEST_SPANS * np.ptp(seen, axis=0)
+    return PlantModel(
+        dynamics=Predictor(nothing, nothing, nothing, [], 0),
+        felt=torch.from_numpy(felt),
+        curves=None,
+        placed=as_tensor(np.eye(states)[~external]),
+        external=torch.from_numpy(external),
+        bounds=as_tensor([seen.min(axis=0) - room * ~piles_up(-state), seen.max(axis=0) + room * ~piles_up(state)]),
+        values=as_tensor(np.eye(len(dataset.action_names))[:, columns]),
+        levels=as_tensor(np.reshape(levels, (-1, 2)).T),
+        outcomes=None,
+        other_units=as_tensor([others.mean(axis=0), spread(others), ~log.reward.replayed]),
+        compared=as_tensor(compared),
+        can_end=log.can_end,
+        remembers_others=log.reward.text is not None,
+    )

@@ -1,0 +1,91 @@
+"""Finding an output's main lag, and the dead time and faster lags by which each input reaches it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wakeline.compute.delay_line import along_log
+from wakeline.plant.shapes import Shape, line_for, on_line, shapes_within
+from wakeline.plant.whitening import Record, solved
+
+CLEAR = 5  # A term is real if it explains this many times what it would by chance.
+_MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000)
+_POLISHED, _ROUNDS = 2, 2
+
+
+class Found(NamedTuple):
+    shapes: dict[int, Shape]  # For each signal that has an effect.
+    bent: set[int]  # The signals whose shape had to be bent.
+    noise: np.ndarray
+    error: float
+    chosen: dict[int, tuple[int, bool]]  # The same, by their places.
+
+
+class ShapeSearch:
+    """The main lag is easily mistaken for a slow load's, so each is tried in turn, with the noise filter that a free fit
+    gives for it. From the best, the shapes and the filter then take turns, and the error can only fall.
+    """
+
+    def __init__(self, record: Record, own: int, change: np.ndarray, outputs: list[int]) -> None:
+        self.record, self.own, self.change = record, own, change
+        self.shapes = shapes_within(record.longest)
+        self.rates = line_for(self.shapes)
+        self.bases = on_line(self.shapes, self.rates)
+        self.sources = [signal for signal in range(record.signals.shape[1]) if signal not in outputs]
+        self.lines = along_log(record.signals[:, self.sources], record.follows, self.rates)
+
+    def best(self) -> Found:
+        record, level, width = self.record, self.record.signals[:, self.own], self.lines.shape[1]
+        pasts = record.past(self.change, self.change), record.past(level)
+        products, taps, tried = record.products(self.lines, *pasts, level, self.change), pasts[0].shape[1], []
+        for pull in -np.expm1(-1 / np.array(_MAIN_LAGS)):
+            mixed = np.delete(np.eye(len(products)), [*range(width + taps, width + 2 * taps + 1)], axis=1)
+            mixed[width + taps :, width:] += pull * np.eye(taps + 2, taps + 1)
+            free = mixed.T @ products @ mixed
+            tried.append(self._round(solved(free[:-1, :-1], free[-1, :-1])[width:], {}, pull))
+        leaders = sorted(tried, key=lambda found: found.error)[:_POLISHED]
+        for _ in range(_ROUNDS):
+            leaders = [self._round(found.noise, found.chosen, None) for found in leaders]
+        return min(leaders, key=lambda found: found.error)
+
+    def _round(self, noise: np.ndarray, chosen: dict[int, tuple[int, bool]], pull: float | None) -> Found:
+        """`pull` is the share of the way to rest that the main lag goes in a step; None to fit it."""
+        record, count, width, chosen = self.record, len(self.sources), self.lines.shape[1], dict(chosen)
+        white = record.whitened(record.signals, noise)
+        target = record.whitened_change(self.change, noise) + (pull or 0) * white[:, self.own]
+        lines = along_log(white[:, self.sources], record.follows, self.rates)
+        products = record.products(lines, white[:, self.own] * (pull is None), target)
+
+        def terms(places: list[int]) -> np.ndarray:
+            """[columns, terms]: the chosen shapes of these sources, and the main lag."""
+            bent = np.zeros((len(products), len(places), 3))
+            for term, place in enumerate(places):
+                shape, bends = chosen[place]
+                bent[place:width:count, term] = self.bases[shape] * [1, bends, bends]
+            return np.column_stack([bent.reshape(len(products), -1), np.eye(len(products))[:, width]])
+
+        for place in reversed(range(count)):  # The actions first.
+            fixed = terms([other for other in chosen if other != place])
+            along = products @ fixed
+            rest, taps = products - along @ solved((fixed.T @ along)[None], along).T, np.arange(place, width, count)
+            chosen[place], explained = self._shape(rest[np.ix_(taps, taps)], rest[taps, -1], rest[-1, -1])
+            # An action always has a path, so that the doubt about its effect is kept.
+            if explained < 4 * CLEAR and place < count - record.actions:
+                del chosen[place]
+        fixed = terms(list(chosen))
+        weights = fixed @ solved(fixed.T @ products @ fixed, fixed.T @ products[:, -1])
+        left = self.change - self.lines @ weights[:width] + ((pull or 0) - weights[width]) * record.signals[:, self.own]
+        noise, innovation = record.filtered(left, self.change)
+        shapes = {self.sources[place]: self.shapes[shape] for place, (shape, _) in chosen.items()}
+        bent = {self.sources[place] for place, (_, bends) in chosen.items() if bends}
+        charge = 1 + (4 * len(bent) + 4 * len(shapes)) * CLEAR / len(record.rows)
+        return Found(shapes, bent, noise, float(innovation[record.rows].var()) * charge, chosen)
+
+    def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
+        """The one that explains most, and how many times a row's noise that is. It is bent only if it has to be."""
+        gram, along = self.bases.swapaxes(1, 2) @ products @ self.bases, cross @ self.bases
+        plain, bent = along[:, 0] ** 2 / (gram[:, 0, 0] + 1e-12), (along * solved(gram, along)).sum(axis=1)
+        noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.record.rows)
+        explained = np.array([plain / noise, bent / noise - 4 * CLEAR])
+        bends, shape = np.unravel_index(explained.argmax(), explained.shape)
+        return (int(shape), bool(bends)), float(explained.max())
