@@ -1,4 +1,4 @@
-"""How often the verdict and its interval are right on closed-loop logs, for given controllers from sluggish to unstable.
+"""How often the verdict and its interval are right on closed-loop logs, for controllers from sluggish to unstable.
 
 Each log is judged twice: on all of it, as for someone else's policy, and on its held-out part, as for Wakeline's own.
 Each controller is also held against the next one. The true returns come from the processes, which the judge never sees.
@@ -41,7 +41,9 @@ def controllers(truth: Truth) -> Iterator[Pid | Thermostat]:
     logged, best = truth.loop.logged(), truth.best()
     for way, factor in TUNINGS:
         if isinstance(logged, Thermostat):
-            below, above = ((1 - way) * getattr(logged, side) + way * getattr(best, side) for side in ("below", "above"))
+            below, above = (
+                (1 - way) * getattr(logged, side) + way * getattr(best, side) for side in ("below", "above")
+            )
             yield Thermostat(below + 2 * (factor - 1), above - (factor - 1))
         else:
             gain, time = (
@@ -56,7 +58,9 @@ def laws_of(controller: Pid | Thermostat, truth: Truth) -> Iterator[Law]:
     for loop in range(process.loops):
         wiring = {"action": loop, "measurement": loop, "set_point": process.loops + loop}
         if isinstance(controller, Thermostat):
-            yield OnOffLaw(**wiring, raising=100, lowering=0, upper=controller.below.item(), lower=-controller.above.item())
+            yield OnOffLaw(
+                **wiring, raising=100, lowering=0, upper=controller.below.item(), lower=-controller.above.item()
+            )
         else:
             settings = controller.gain, controller.integral_time, controller.derivative_time, controller.feed_forward
             gain, integral, derivative, fed = (np.ravel(setting)[loop] for setting in settings)
@@ -89,7 +93,10 @@ def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
         job = load_job(process.write_job(Path(folder), process.run(logged(), runs, steps, seed)))
         log = read_inputs(job, Path(folder)).log
     point, pairs = usual.point * (steps - 1) / (truth.steps - 1), []
-    drivers = [Controller(Ports.of(log.dataset), law_of([list(laws_of(one, usual))], Ports.of(log.dataset))) for one in controllers(usual)]
+    drivers = [
+        Controller(Ports.of(log.dataset), law_of([list(laws_of(one, usual))], Ports.of(log.dataset)))
+        for one in controllers(usual)
+    ]
     scores = [(truth.mean_return(one) - truth.logged_return) / usual.point for one in controllers(usual)]
     for picking in (None, picking_simulation(log.excerpt, job.judge.model_updates)):
         evidence = gather_evidence(log, picking, job.judge.model_updates)
@@ -108,9 +115,18 @@ def main() -> None:
     parser.add_argument("--plants", nargs="+", default=list(LOOPS), choices=list(LOOPS))
     options = parser.parse_args()
     kinds = (*HONEST_LOGS, *MISLEADING_LOGS)
-    logs = [(name, kind) for name in options.plants for kind in kinds if not (LOOPS[name].process.on_off and "operator" in kind)]
+    logs = [
+        (name, kind)
+        for name in options.plants
+        for kind in kinds
+        if not (LOOPS[name].process.on_off and "operator" in kind)
+    ]
     with ProcessPoolExecutor() as pool:
-        pairs = [pair for part in pool.map(pairs_of, *zip(*logs, strict=True), itertools.repeat(options.seed)) for pair in part]
+        pairs = [
+            pair
+            for part in pool.map(pairs_of, *zip(*logs, strict=True), itertools.repeat(options.seed))
+            for pair in part
+        ]
     groups = {f"{kind.capitalize()}, {use}": {kind, use} for kind in HONEST_LOGS for use in ("whole", "held out")}
     groups |= {f"{kind.capitalize()}, against another policy": {f"versus, {kind}"} for kind in HONEST_LOGS}
     groups |= {kind.capitalize(): {kind} for kind in MISLEADING_LOGS}

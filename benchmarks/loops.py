@@ -41,7 +41,10 @@ def row_of(name: str, options: argparse.Namespace) -> list[float]:
         job, started = process.write_job(Path(folder), trend), time.monotonic()
         command = [sys.executable, "-m", "wakeline", "tune", job, "--out", folder, "--set", "tune.minutes=2"]
         subprocess.run(command, check=True, capture_output=True)
-        seconds, result = time.monotonic() - started, Result.model_validate_json(Path(folder, "result.json").read_bytes())
+        seconds, result = (
+            time.monotonic() - started,
+            Result.model_validate_json(Path(folder, "result.json").read_bytes()),
+        )
         returns = [truth.policy_return(Path(folder))]
     returns += [truth.mean_return(pid) if pid else np.nan for pid in (typed_in(result), simc(process, trend))]
     returns.append(d3rlpy_return(truth, trend) if options.d3rlpy else np.nan)

@@ -30,7 +30,10 @@ def _share(flags: list[bool]) -> str:
 
 def table(pairs: Sequence[Pair], groups: Mapping[str, set[str]]) -> str:
     """A group is the pairs that have all its labels."""
-    lines = ["| Logs | Pairs | Falsely better | Falsely worse | Clear gains found | Clear losses found | Interval holds the truth |", "|---" * 7 + "|"]
+    lines = [
+        "| Logs | Pairs | Falsely better | Falsely worse | Clear gains found | Clear losses found | Truth within |",
+        "|---" * 7 + "|",
+    ]
     for name, labels in groups.items():
         if own := [pair for pair in pairs if labels <= pair.labels]:
             cells = [

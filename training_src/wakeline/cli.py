@@ -183,13 +183,17 @@ def predict(
         list[str] | None, typer.Option(metavar="X,Y,...", help="One state, in the policy's order. Repeatable.")
     ] = None,
     overrides: Overrides = None,
+    last_action: Annotated[
+        list[str] | None,
+        typer.Option(metavar="U,...", help="For a policy with a memory: the action applied before each --state."),
+    ] = None,
 ) -> None:
     """Ask a policy for its actions: one JSON line for each state."""
     from wakeline.commands.predict import answers
     from wakeline.report import terminal
 
     with terminal.notes():
-        sys.stdout.writelines(answers(policy, rows, state or [], overrides or ()))
+        sys.stdout.writelines(answers(policy, rows, state or [], overrides or (), last_action or []))
 
 
 @app.command()
@@ -266,7 +270,7 @@ def local(
 
 @app.command()
 def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
-    """Log a poor controller, tune on the log, and test the policy."""
+    """Log a sluggish loop, tune on the log, and test the policy."""
     from wakeline import Policy
     from wakeline.commands.demo import MINUTES, true_return, write_demo_job
     from wakeline.report import terminal
@@ -274,7 +278,10 @@ def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
 
     job = write_demo_job(out)
     budget = f"tune.minutes={MINUTES}"
-    print(f"Logged a half-random controller. Running: wakeline tune {job} --out {out} --set {budget}", flush=True)
+    print(
+        f"Logged a heat exchanger under a sluggish PI. Running: wakeline tune {job} --out {out} --set {budget}",
+        flush=True,
+    )
     tune(job, out, overrides=[budget, *(overrides or ())])
     logged = Result.model_validate_json((out / RESULT_FILE).read_bytes()).logged_return
     assert logged is not None

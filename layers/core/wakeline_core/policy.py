@@ -80,7 +80,7 @@ class OnnxPolicy:
                 'A policy takes "state" alone, and gives "action". One with a memory also takes "last_action" and '
                 '"memory", and gives "next_memory". Export it with those names.'
             )
-        self.memory_width: int = (inputs["memory"] or [None])[-1] if self.has_memory else 0  # type: ignore[assignment]
+        self.memory_width: int = (inputs["memory"] or [None])[-1] if self.has_memory else 0
         if not isinstance(self.memory_width, int) or not self.has_memory <= self.memory_width <= WIDEST_MEMORY:
             raise Refusal(
                 f"{origin} has another shape: its memory must be [batch, m], for one fixed m from 1 to "
@@ -147,7 +147,7 @@ class Policy:
             if last_action is None:
                 raise Refusal(
                     f"The policy has a memory, and needs last_action: what {listed(info.actions)} really was at the "
-                    "step before. Give it, or keep a controller() and call its step(state, last_action)."
+                    "step before. Give it, as a row for each state."
                 )
             width = self.model.memory_width
             for name, given, size in (("last actions", last_action, len(info.actions)), ("memories", memory, width)):
@@ -205,7 +205,7 @@ class RunningPolicy:
         single = _dimensions(state) == 1
         if last_action is not None and _dimensions(last_action) < 2:
             last_action = np.reshape(last_action, (1, -1) if single else (-1, 1))
-        answers = self._policy.predict([state] if single else state, last_action=last_action, memory=self._memory)  # type: ignore[arg-type, list-item]
+        answers = self._policy.predict([state] if single else state, last_action=last_action, memory=self._memory)  # type: ignore[arg-type]
         self._memory = answers.get("next_memory")  # type: ignore[assignment]
         in_range = answers["in_range"][:, 0] > 0 if "in_range" in answers else np.ones(len(answers["action"]), bool)
         self.in_range = in_range[0] if single else in_range
@@ -220,7 +220,7 @@ def _table(values: ArrayLike, name: str, width: int, advice: str, rows: int | No
     try:
         with np.errstate(over="ignore"):
             table = np.asarray(values, dtype=np.float32)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise Refusal(f"The {name} are not a table of numbers. {advice}") from None
     if table.ndim != 2 or table.shape[1] != width or rows not in (None, len(table)):
         raise Refusal(f"The {name} have the shape {list(table.shape)}. {advice}")

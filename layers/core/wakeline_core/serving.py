@@ -21,6 +21,7 @@ _CONTEXT: dict[str, tuple[type, ...]] = {
     "reward": (int, float),
     "done": (bool,),
 }
+_REMEMBERED = ("last_action", "memory")  # For a policy with a memory: a row of each for each row of inputs.
 
 
 class TooLarge(Refusal):
@@ -45,11 +46,13 @@ class Server:
         """The reply, and a JSON line for each decision."""
         if not isinstance(request, dict) or "inputs" not in request:
             raise Refusal('The request has no "inputs". Send a JSON object, as in {"inputs": [[1.5, 2]]}.')
-        if unknown := [key for key in request if key != "inputs" and key not in _CONTEXT]:
-            raise Refusal(f"The request has the unknown key {quoted(unknown[0])}. {suggestion(unknown[0], _CONTEXT)}")
-        info, rows = self.policy.info, self._rows(request["inputs"])
+        info = self.policy.info
+        known = [*_CONTEXT, *_REMEMBERED * info.has_memory]
+        if unknown := [key for key in request if key != "inputs" and key not in known]:
+            raise Refusal(f"The request has the unknown key {quoted(unknown[0])}. {suggestion(unknown[0], known)}")
+        rows = self._rows(request["inputs"])
         context = {key: _for_each_row(key, request[key], len(rows)) for key in _CONTEXT if key in request}
-        outputs = self.policy.predict(rows)
+        outputs = self.policy.predict(rows, last_action=request.get("last_action"), memory=request.get("memory"))
         if not all(np.isfinite(values).all() for values in outputs.values()):
             raise Refusal("A row is so far from the logged states that the policy has no finite answer.")
         actions = outputs["action"].tolist()
@@ -62,6 +65,11 @@ class Server:
             "outside_training_data": [self._outside(row) for row in rows],
             "decision_ids": [uuid.uuid4().hex for _ in rows],
         }
+        if info.has_memory:
+            reply |= {
+                "next_memory": outputs["next_memory"].tolist(),
+                "in_range": (outputs["in_range"][:, 0] > 0).tolist(),
+            }
         return reply, "".join(self._records(rows, context, reply))
 
     def _rows(self, inputs: Any) -> list[list[float]]:

@@ -1,21 +1,23 @@
-"""`wakeline demo`: log a poor controller, tune on the log alone, then try the policy on the true plant."""
+"""`wakeline demo`: log a sluggish loop, tune on the log alone, then try the policy on the true process."""
 
 from pathlib import Path
 
-from wakeline.simulators import PLANTS
+from wakeline.simulators.processes import LOOPS
 from wakeline_core.files import require_writable_folder
 from wakeline_core.policy import Policy
 
-PLANT = PLANTS["cart-pole"]
-LOGGED_EPISODES = 300
-MINUTES = 1.5
+PROCESS, LOGGED = LOOPS["heat-exchanger"]
+RUNS, STEPS, SEED = 40, 480, 0
+MINUTES = 2
 
 
 def write_demo_job(folder: Path) -> Path:
     require_writable_folder(folder)
-    return PLANT.write_job(folder, PLANT.controller(skill=0, noise=0.5), LOGGED_EPISODES, seed=0)
+    return PROCESS.write_job(folder, PROCESS.run(LOGGED(), RUNS, STEPS, SEED))
 
 
 def true_return(policy: Policy) -> float:
-    """The mean over episodes that are not in the log."""
-    return PLANT.policy_return(policy.act, episodes=200)
+    """Under the same set points, loads and noise as the log."""
+    controller = policy.controller()
+    trend = PROCESS.run(LOGGED(), RUNS, STEPS, SEED, lambda state, last_action, _: controller.step(state, last_action))
+    return float(PROCESS.returns(trend).mean())

@@ -2,7 +2,7 @@
 
 Under feedback an action is a function of earlier measurements, so a fit may return the controller in place of the
 plant. Only the part of an action that the measurements and loads do not explain can tell them apart. Set-point moves,
-saturation, manual spells, changes of tuning and test signals all make such a part, and it must be seen to have an effect.
+saturation, manual spells, changes of tuning and test signals all make one, and it must be seen to have an effect.
 """
 
 from typing import NamedTuple
@@ -56,8 +56,8 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     outcomes = np.column_stack([replay.others.numpy()[:, ~log.reward.replayed], log.data.terminal])
     effective = []
     for own in free.T[:, :, None]:
-        terms = remembered(own), bends(np.column_stack([felt, own])) - bends(np.column_stack([felt, -own]))
-        terms += (bends(np.column_stack([state, own])),)
+        odd = bends(np.column_stack([felt, own])) - bends(np.column_stack([felt, -own]))
+        terms = remembered(own), odd, bends(np.column_stack([state, own]))
         tests = [(past, terms[0], change), (past, terms[1], change)]
         tests += [(np.column_stack([past, state, bends(state)]), term, outcomes) for term in terms[::2]]
         effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > CLEAR_Z for test in tests))

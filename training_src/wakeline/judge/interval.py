@@ -14,7 +14,7 @@ from wakeline_core.result import Gain
 # The members differ by the luck of the log alone. With fifteen, of which five have networks of their own, twice their
 # deviation is a 90% interval.
 SPREAD_FACTOR = 2.0
-# For what all members get wrong alike, such as a valve's curve. benchmarks/verdicts.py measures the cover that it gives.
+# For what all members get wrong alike, such as a valve's curve. The verdict benchmarks measure the cover it gives.
 SHARED_ERROR_SHARE = 0.1
 
 

@@ -78,12 +78,18 @@ class Dataset:
     def present_states(self) -> int:
         return present_count(len(self.state_names), len(self.action_names), self.history)
 
+    @property
+    def earlier_actions(self) -> np.ndarray:
+        """For each state, whether it remembers an action."""
+        one_step = np.arange(self.present_states + len(self.action_names)) >= self.present_states
+        return np.append(np.zeros(self.present_states, bool), np.tile(one_step, self.history))
+
     def latest(self, most: int) -> np.ndarray:
         """The last transitions, in the order that they happened."""
         episode = self.transitions.episode
         newest_first = np.argsort(-self.order)
         counts = np.cumsum(np.bincount(episode, minlength=len(self.order))[newest_first])
-        oldest = self.order[newest_first[min(np.searchsorted(counts, most), len(counts) - 1)]]
+        oldest = self.order[newest_first[min(int(np.searchsorted(counts, most)), len(counts) - 1)]]
         rows = np.flatnonzero((self.order >= oldest)[episode])
         return rows[np.argsort(self.order[episode[rows]], kind="stable")][-most:]
 

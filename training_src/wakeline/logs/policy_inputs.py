@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,42 +27,63 @@ Label = dict[str, Any]
 logger = logging.getLogger(__name__)
 
 
-def inputs_from_rows(info: PolicyInfo, location: str, overrides: Iterable[str]) -> tuple[np.ndarray, list[Label]]:
-    """The labels tell the inputs apart. They are empty where there is simply one input for each row."""
+class PolicyInputs(NamedTuple):
+    states: np.ndarray  # In the order that they happened.
+    order: np.ndarray  # In which to answer them.
+    labels: list[Label]  # Tell the answers apart. They are empty where there is simply one for each row.
+    last_actions: np.ndarray | None = None
+    starts: np.ndarray | None = None  # Of episodes.
+
+
+def inputs_from_rows(info: PolicyInfo, location: str, overrides: Iterable[str]) -> PolicyInputs:
     spec, findings = _spec(info, location, overrides), Findings()
-    actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if spec.history}
+    remembers = bool(spec.history) or info.has_memory
+    actions = {name: ActionSpec(values=info.action_values.get(name)) for name in info.actions if remembers}
     steps, schema, count = read_steps(spec, actions, functools.partial(_roles, spec, list(actions)), findings)
     found, needed = [*schema.state_names, *(name for _, name in schema.actions)], [*(spec.states or ()), *actions]
     if found != needed:
         raise Refusal(f"{schema.files[0]} has {listed(found)}, but the policy takes {listed(needed)}.")
-    row_by_row = not (spec.history or spec.period or schema.roles.time)
+    row_by_row = not (remembers or spec.period or schema.roles.time)
     for finding in findings.entries:
         if row_by_row and finding.kind in findings.dropped:
             raise Refusal(f"Not every row can be answered. {finding.message}")
         logger.info("%s", finding.message)
     if row_by_row:
-        return schema.part(steps.values, schema.roles.states), [{}] * count
+        return PolicyInputs(schema.part(steps.values, schema.roles.states), np.arange(count), [{}] * count)
 
     steps = in_periods(steps, schema, spec, actions, findings)
-    if spec.history and schema.roles.time:
+    if remembers and schema.roles.time:
         _require_same_period(steps.usual_step(), info.control_period)
-    states, padded = _with_padded_history(steps, schema, info, spec.history)
+    starts, last_actions = np.roll(steps.last, 1), None
+    states, padded = _with_padded_history(steps, schema, info, 0 if info.has_memory else int(spec.history))
+    if info.has_memory:
+        last_actions, padded = _last_actions(steps, schema, starts), starts
     order = np.arange(len(steps)) if spec.period or schema.long else np.lexsort((steps.line, steps.file))
     places = [{"file": schema.files[steps.file[row]], "row": int(steps.line[row])} for row in order]
-    return states[order], [
-        place | {"padded": True} if padded[row] else place for row, place in zip(order, places, strict=True)
-    ]
+    labels = [place | {"padded": True} if padded[row] else place for row, place in zip(order, places, strict=True)]
+    return PolicyInputs(states, order, labels, last_actions, starts)
+
+
+def _last_actions(steps: Steps, schema: Schema, starts: np.ndarray) -> np.ndarray:
+    """Before an episode's first row, the action is taken to have been the same."""
+    applied = schema.part(steps.values, schema.roles.actions)[np.arange(len(steps)) - ~starts]
+    if len(unknown := np.flatnonzero(np.isnan(applied).any(axis=1))):
+        raise Refusal(
+            f"{schema.where(steps, unknown[0])} has no action, and no row before it that has. The policy has a memory, "
+            "and needs the last action that was really applied. Add the row before."
+        )
+    return applied
 
 
 def _spec(info: PolicyInfo, location: str, overrides: Iterable[str]) -> LogsSpec:
     """A few rows cannot show for themselves what is a marker or a gap, so the policy says."""
     keys: dict[str, Any] = {"missing": _impossible_markers(info)}
-    if info.control_period and info.logs.get("history") and "period" not in info.logs:
+    if info.control_period and (info.logs.get("history") or info.has_memory) and "period" not in info.logs:
         keys["max_gap"] = MISSED_STEP * info.control_period
     spec = job_from({"logs": keys | info.logs | {"path": location}}, "The policy's [logs]", overrides).logs
     if spec.history != info.logs.get("history", 0):
         raise Refusal("[logs] history is part of the policy, and cannot be set here. Train with another.")
-    present = present_count(len(info.states), len(info.actions), spec.history)
+    present = present_count(len(info.states), len(info.actions), 0 if info.has_memory else int(spec.history))
     return spec.model_copy(update={"states": tuple(info.states[:present]), "reward": "0", "time_limit": False})
 
 
@@ -105,7 +126,7 @@ def _roles(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[s
 
     states, state_labels = columns_and_labels(spec.states or (), known_state([*table.columns, "actions", "rewards"]))
     chosen, action_labels = columns_and_labels(actions, ["actions"] if present("actions") else [])
-    in_order = bool(spec.history or spec.period or spec.hold) or columns != table.columns
+    in_order = bool(actions or spec.period or spec.hold) or columns != table.columns
     time = time_columns(spec) if in_order and (spec.period or all(map(present, time_columns(spec)))) else ()
     terminal = Expression("terminal", spec.terminal, columns, Kind.FLAG) if spec.terminal and in_order else None
     return ColumnRoles(

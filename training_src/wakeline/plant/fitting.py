@@ -111,16 +111,6 @@ def _as_transfer_functions(
     )
     ours, free = np.square(found.innovations[test]), np.square(surprises[test])
     lost = (ours - free) / (free.mean(axis=0) + 1e-30)
-    import os
-
-    if os.environ.get("WL"):
-        print(
-            "transfer",
-            lost.mean(0),
-            lost.std(0) / len(test) ** 0.5,
-            found.predictor.scheduled,
-            found.curves.knots.shape,
-        )
     luck = 2 * len(record.noise_rates) / len(record.rows)  # What fitting the noise filter alone can cost.
     if (lost.mean(axis=0) > luck + CLEAR_Z * lost.std(axis=0) / len(test) ** 0.5).any():
         return None

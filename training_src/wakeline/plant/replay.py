@@ -109,7 +109,7 @@ class Replay:
         return memory
 
     def ask(self, driver: Driver, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """What a driver would do in logged rows. Before a run's first row, the action is taken to have been the same."""
+        """What a driver would do in logged rows. Before a run's first row, the action is taken to be the same."""
         given = self.row(rows).seen, self.row(self.before.index_select(0, rows)).action
         seen, last_action = (part.expand(*memory.shape[:-1], -1) for part in given)
         return driver.step(seen, last_action, memory)

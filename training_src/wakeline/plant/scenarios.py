@@ -67,5 +67,6 @@ def logged_scenarios(log: Excerpt, among: np.ndarray, longest: int, most_steps: 
     back = np.arange(min(WATCHED_STEPS, log.position[first[chosen]].max()), 0, -1)[:, None]
     watched = np.where(back <= log.position[first[chosen]], first[chosen] - back, -1)
     logged_steps = len(chosen) * lengths.mean() if log.can_end else lengths[chosen].sum()
-    masks = (torch.from_numpy(mask).float() for mask in (counts, own))
-    return Scenarios(torch.from_numpy(rows), *masks, torch.from_numpy(watched), log.steps_per_episode / logged_steps)
+    counted, owned = (torch.from_numpy(mask).float() for mask in (counts, own))
+    to_return = log.steps_per_episode / logged_steps
+    return Scenarios(torch.from_numpy(rows), counted, owned, torch.from_numpy(watched), to_return)

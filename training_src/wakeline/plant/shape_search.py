@@ -22,8 +22,8 @@ class Found(NamedTuple):
 
 
 class ShapeSearch:
-    """The main lag is easily mistaken for a slow load's, so each is tried in turn, with the noise filter that a free fit
-    gives for it. From the best, the shapes and the filter then take turns, and the error can only fall.
+    """The main lag is easily mistaken for a slow load's, so each is tried in turn, with the noise filter that a free
+    fit gives for it. From the best, the shapes and the filter then take turns, and the error can only fall.
     """
 
     def __init__(self, record: Record, own: int, change: np.ndarray, outputs: list[int]) -> None:

@@ -32,7 +32,7 @@ def step_figures(response: np.ndarray, settled: bool) -> StepFigures:
 
 
 def answer_time(responses: np.ndarray) -> int:
-    """The steps until the slowest action has clearly begun to move what it moves most. From [steps, actions, states]."""
+    """The steps until the slowest action clearly begins to move what it moves most. From [steps, actions, states]."""
     size = np.abs(responses).max(axis=0)
     strongest = np.abs(responses[:, np.arange(len(size)), size.argmax(axis=1)])
     return int((strongest >= 0.15 * size.max(axis=1)).argmax(axis=0).max())

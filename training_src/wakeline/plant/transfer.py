@@ -65,10 +65,6 @@ def fit_transfer(
         replace(record, aside=np.column_stack([record.aside, *pasts[:n], *pasts[n + 1 :]])) for n in range(len(pasts))
     ]
     found = [ShapeSearch(*parts, outputs).best() for parts in zip(records, outputs, changes.T, strict=True)]
-    import os
-
-    if os.environ.get("WT"):
-        print([f.shapes for f in found])
     rates = line_for([Shape(0, 0, 0), *(shape for one in found for shape in one.shapes.values())])
     groups = _possible_curves(record, [state for state in range(states) if state not in outputs])
     curves = _as_tensors([curve for group in groups for curve in group], count)
@@ -120,7 +116,8 @@ def _possible_curves(record: Record, loads: list[int]) -> list[list[_Curve]]:
 def _as_tensors(curves: list[_Curve], signals: int) -> Curves:
     picked = np.eye(signals + 1, signals)
     times = picked[[signals if curve.times is None else curve.times for curve in curves]].T
-    parts = picked[[curve.signal for curve in curves]].T, [curve.knot for curve in curves], times, 1 - times.sum(axis=0)
+    knots = np.array([curve.knot for curve in curves])
+    parts = picked[[curve.signal for curve in curves]].T, knots, times, 1 - times.sum(axis=0)
     return Curves(*map(as_tensor, parts))
 
 
@@ -195,10 +192,6 @@ def _fitted(
     for term, draw in zip(terms, draws.T, strict=True):
         spread_out[:, :, term.signal, term.factor] += draw[:, None] * term.taps
     spread_out[:, -1, 0, 0] = change[record.rows].mean() - draws @ columns[record.rows].mean(axis=0)
-    import os
-
-    if os.environ.get("WT"):
-        print(-1 / draws[:5, 0], len(terms))
     return spread_out, innovation
 
 

@@ -25,7 +25,7 @@ class Record:
         return tap_rates(min(3, self.longest), self.longest, _GROWTH)
 
     def past(self, values: np.ndarray, change: np.ndarray | float = 0.0) -> np.ndarray:
-        """[rows, taps]: of one column, up to the row before. Before a run all stood still, so less any `change` in it."""
+        """[rows, taps]: of one column, up to the row before. Before a run all stood still, so less any `change`."""
         earlier = np.where(self.follows, np.roll(values, 1), values - change)
         return in_differences(along_log(earlier[:, None], self.follows, self.noise_rates), 1)
 

@@ -81,7 +81,7 @@ class Controller:
     ports: Ports
     law: Pid | OnOff | None
     trim: Trim | None = None
-    actor: Callable[[Any], Any] | None = None
+    actor: Callable[..., Any] | None = None
 
     @classmethod
     def around(cls, actor: Actor, ports: Ports) -> Self:
@@ -121,7 +121,7 @@ class Controller:
         if self.trim or self.actor:
             features, line = ports.remembered(state, last_action, line, started)
             lines, (push, pace) = [line], self.trim(features) if self.trim else (self.actor(features), None)  # type: ignore[misc]
-        action = push
+        action: Any = push
         if self.law:
             obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (ports.high - ports.low)).float()
             now = Moment(state, last_action, started, obeyed, *ports.allowed(last_action))

@@ -61,7 +61,7 @@ def responses(evidence: Evidence) -> list[Response]:
         settled = settles(np.median(members, axis=1))
         figures = np.array([step_figures(response, settled)[:3] for response in members.T])
         figures = np.quantile(figures * [1 if settled else 1 / period, period, period], _SPREAD, axis=0)
-        found.append(Response(dataset.action_names[action], dataset.state_names[state], *figures.T, settled))  # type: ignore[call-arg, arg-type]
+        found.append(Response(dataset.action_names[action], dataset.state_names[state], *figures.T, settled))  # type: ignore[call-arg]
     return found
 
 

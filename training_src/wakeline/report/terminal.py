@@ -118,7 +118,7 @@ def _over_what(result: Result) -> str:
 
 def demo_text(policy_return: float, logged_return: float) -> str:
     return (
-        "\nTrue return on the cart-pole, which tuning never saw:\n"
+        "\nTrue return on the heat exchanger, whose equations tuning never saw:\n"
         f"  logged controller  {logged_return:6.1f}\n"
         f"  tuned policy       {policy_return:6.1f}"
     )

@@ -114,7 +114,7 @@ def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, floa
 
 
 def load(path: Path) -> tuple[list[CandidateState], dict[str, float], bool] | None:
-    """The population as it was, the last metrics and whether its split was at random; or None, if there is none to use."""
+    """The population as it was, the last metrics and whether its split was random; None if there is none to use."""
     if not path.exists():
         return None
     try:

@@ -87,7 +87,7 @@ def too_slow(measurement: str, set_point: str) -> tuple[str, str]:
     return (
         f"The loop is logged too slowly: {quoted(measurement)} has followed {quoted(set_point)} by the first row that "
         "shows it move, so the controller and the plant do their work between the rows.",
-        "Log faster: at the controller's own scan, or with at least ten rows in the time that the loop takes to settle.",
+        "Log faster: at the controller's own scan, or with at least ten rows in the time the loop takes to settle.",
     )
 
 

@@ -55,7 +55,8 @@ class _Regression:
         changes, measured = self.series.changes, self.series.state[:, pair[0]]
         wanted = np.full(len(measured), measured.mean()) if pair[1] is None else self.series.state[:, pair[1]]
         if self.form == "static":
-            return {"proportional": wanted - measured} | ({} if pair[1] is None else {"weight": wanted})
+            error: Terms = {"proportional": wanted - measured}
+            return error if pair[1] is None else {**error, "weight": wanted}
         rise, step = _smoothed(changes(measured), measurement_filter), changes(wanted)
         terms: Terms = {
             "proportional": step - rise,

@@ -173,12 +173,23 @@ def _described(job: Job, task: Task) -> Dataset:
         low, high = choices[0], choices[-1]
     states = ["obs"] if task.states == 1 else [f"obs[{index}]" for index in range(task.states)]
     nothing, external = np.zeros(0), np.zeros(len(states), bool)
-    unknown = (
-        RewardFormula(None, True, {}, nothing, nothing, None),
-        nothing,
-        Control(nothing),
-        np.full(len(low), np.inf),
+    return Dataset(
+        Transitions(*[nothing] * 7),
+        returns=nothing,
+        steps=nothing,
+        state_names=states,
+        action_names=names,
+        action_min=low,
+        action_max=high,
+        external=external,
+        external_is_declared=True,
+        choices=choices,
+        files=0,
+        rows=0,
+        across_resets=0,
+        findings=[],
+        reward=RewardFormula(None, True, {}, nothing, nothing, None),
+        order=nothing,
+        control=Control(nothing),
+        max_change=np.full(len(low), np.inf),
     )
-    counts = 0, 0, 0
-    described = states, names, low, high, external, True, choices
-    return Dataset(Transitions(*[nothing] * 7), nothing, nothing, *described, *counts, [], *unknown)

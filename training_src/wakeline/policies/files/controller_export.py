@@ -1,6 +1,7 @@
 """policy.onnx for a law, and for any policy with a memory: the controller's own step, traced."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -52,11 +53,12 @@ def _guarded(
     sound = torch.cat([(state > low).float() * (state < high).float(), known.float()], dim=-1)  # type: ignore[list-item]
     in_range = (1 - sound) @ torch.ones(sound.shape[-1], 1) < 0.5
     action, next_memory = controller.step(state, applied, memory)
-    return {
+    outputs: dict[str, Any] = {
         "action": torch.where(in_range, action, applied.clamp(ports.low, ports.high)),
-        "next_memory": torch.where(in_range, next_memory, memory),
+        "next_memory": torch.where(in_range, next_memory, memory),  # type: ignore[call-overload]
         "in_range": in_range.float(),
     }
+    return outputs
 
 
 def _trusted_range(controller: Controller, info: PolicyInfo) -> tuple[np.ndarray, np.ndarray]:

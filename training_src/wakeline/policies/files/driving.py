@@ -24,8 +24,8 @@ class FileDriver:
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         given = (part.flatten(0, -2).contiguous().numpy() for part in (state, last_action, memory))
-        action, remembered = self._answers(*given)
-        action = torch.from_numpy(self._within_limits(action)).float().view(last_action.shape)
+        asked, remembered = self._answers(*given)
+        action = torch.from_numpy(self._within_limits(asked)).float().view(last_action.shape)
         if np.isfinite(self.dataset.max_change).any():
             change = torch.from_numpy(self.dataset.max_change).float()
             action = action.clamp(last_action - change, last_action + change)
@@ -53,7 +53,7 @@ class FileDriver:
             raise Refusal(f"{model.origin} has another shape: its next_memory is not as wide as its memory. Mend it.")
         if not np.isfinite(actions).all():
             raise Refusal(
-                f"{model.origin} gives an action that is not a finite number, for a state like the logged ones. Mend it."
+                f"{model.origin} gives an action that is not a finite number, for a state like the log's. Mend it."
             )
         return actions, remembered
 

@@ -31,7 +31,7 @@ class Response(NamedTuple):
 
 
 class Operator(Protocol):
-    def __call__(self, state: np.ndarray, last_action: np.ndarray, coming_upset: np.ndarray) -> np.ndarray:
+    def __call__(self, state: np.ndarray, last_action: np.ndarray, coming_upset: np.ndarray, /) -> np.ndarray:
         """Each is [runs, ...]. Only a person on the plant can see an upset coming."""
 
 

@@ -6,7 +6,7 @@ Now and then the leader is also refined in the plant model.
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from wakeline.training.run import CandidateState
@@ -34,7 +34,7 @@ class SearchTask:
 
 class SuccessiveHalving:
     def __init__(self, job: Job, population: int, trial_round: bool = False) -> None:
-        """In a `trial_round`, each learner opens with one candidate."""
+        """In a `trial_round`, each learner opens with one candidate and half a short training."""
         self._job, self._population = job, population
         self.outcomes: list[CandidateState] = []
         self._room = job.tune.candidates or math.inf
@@ -68,7 +68,8 @@ class SuccessiveHalving:
         When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
         """
         if self._trials:
-            return self._new(self._trials.pop(0), most=1)
+            task = self._new(self._trials.pop(0), most=1)
+            return task and replace(task, iterations=math.ceil(task.iterations / 2))
         if task := self._refinement(closing or hurried):
             return task
         if closing:

@@ -20,7 +20,7 @@ from wakeline.training.search.retuning import retune
 from wakeline_core.job.spec import TrainSpec
 
 HORIZON = 40
-ACTOR_RATE, TRIM_RATE = 2e-3, 6e-3
+ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
 TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
@@ -120,6 +120,7 @@ def _in_rounds(
     )
     optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
     best, best_rating = optimiser.values.clone(), rate_now()[0].item()
+    updates = updates if rehearsal.settled.actor else updates // 2 + 1  # A good law leaves a trim little to find.
     for _ in range(MOST_ROUNDS):
         for update in range(updates):
             optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - update / updates))
@@ -128,11 +129,6 @@ def _in_rounds(
             if should_stop():
                 break
         rating = rate_now()[0].item()
-        import os
-        import time
-
-        if os.environ.get("WL"):
-            print("round", state.candidate.algorithm, best_rating, rating, round(time.process_time(), 1), flush=True)
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating

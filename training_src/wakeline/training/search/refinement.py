@@ -21,6 +21,8 @@ from wakeline.policies.controller import Actor, Controller
 LANES = 32  # For each member of the model.
 RESTARTED_SHARE = 0.4
 MOST_BRANCHES = 8  # Discrete choices that are tried from one state.
+# The scores are read sharply, as the export takes the highest; a little entropy keeps them from freezing early.
+SHARPNESS, SOFTNESS = 3.0, 0.02
 
 Build = Callable[[Layers], Controller]
 
@@ -85,10 +87,10 @@ class Rehearsal:
             half = (self.horizon + 1) // 2
             if not self.settled.memory_width:
                 lanes = lanes._replace(action=self.learning.step(lanes.seen, lanes.action, lanes.memory)[0])
-            first, *middle = self.earn(self.learning, lanes, rows, torch.ones_like(self.running), half)
-            second, *end = self.earn(self.settled, *middle, self.horizon - half)  # type: ignore[call-arg]
+            first, later, rows, running = self.earn(self.learning, lanes, rows, torch.ones_like(self.running), half)
+            second, later, rows, running = self.earn(self.settled, later, rows, running, self.horizon - half)
             self.optimiser.minimise(anchor(lanes) - (first + second).mean() / half / reward_scale)
-            self.keep(*end)  # type: ignore[arg-type]
+            self.keep(later, rows, running)
 
         return Captured(step, self.rows.device, [self.generator])
 
@@ -126,9 +128,6 @@ class Rehearsal:
         if ports.rates is None:
             return lanes.seen
         return in_differences(self.settled.line(lanes.memory), ports.states + ports.actions)
-
-
-SHARPNESS, SOFTNESS = 3.0, 0.02
 
 
 def _with_other_luck(replay: Replay, rows: Tensor) -> Replay:

@@ -24,7 +24,7 @@ MOST_FED = 6  # States for each loop.
 
 @dataclass(frozen=True)
 class Knob:
-    """One setting of one law, as a function of a number that is 0 for the law as it is, and about 1 for a bold change."""
+    """One setting of one law, as a function of a number that is 0 for the law as it is, and 1 for a bold change."""
 
     action: int
     turn: Callable[[Law, float], Law]
@@ -123,7 +123,7 @@ def _on_off_turns(error: float, remembers: float, extended: bool) -> list[Callab
     turns = [lambda law, by: replace(law, upper=law.upper + by * error / 2, lower=law.lower + by * error / 2)]
     turns += [widened] * (remembers > 0)
     names = ("look_ahead", "derivative_filter")[: int(min(remembers, 1) + (remembers == np.inf))] if extended else ()
-    return [*turns, *(lambda law, by, name=name: _time_turn(name)(law, 2 * by) for name in names)]  # type: ignore[misc]
+    return [*turns, *(lambda law, by, name=name: _time_turn(name)(law, 2 * by) for name in names)]
 
 
 def _pid_turns(
