@@ -6,10 +6,7 @@ from pathlib import Path
 
 from wakeline.simulators import PLANTS, Plant
 
-# These played no part in choosing any default or threshold.
-UNSEEN_PLANTS = ("two-tanks", "server-pool")
-# Their states do not hold all that matters: dead time, and a disturbance that only the operator sees.
-HARD_PLANTS = ("shower", "boiler")
+MISLEADING_PLANT = "boiler"  # Its operator acts on a disturbance that is not logged.
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,6 @@ class Log:
     @property
     def plant(self) -> Plant:
         return PLANTS[self.plant_name]
-
-    @property
-    def hard(self) -> bool:
-        return self.plant_name in HARD_PLANTS or self.noise == 0
 
     def write(self, folder: Path) -> Path:
         controller = self.plant.controller(self.skill, self.noise, self.seed)

@@ -12,19 +12,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ground_truth import UNSEEN_PLANTS, Log
+from ground_truth import Log
 from wakeline import Policy, load_job
 from wakeline.compute.capture import Captured
 from wakeline.compute.networks import flatten, forward, initial_layers, views
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.learners.population import act
+from wakeline.training.candidates import exported
+from wakeline.training.concluding import Conclusion
 from wakeline.training.inputs import read_inputs
-from wakeline.training.results import exported, pick
 from wakeline.training.run import CandidateState
 from wakeline.training.search.tuning import search
 
-PLANTS = ("cart-pole", "room", "reactor", "warehouse", *UNSEEN_PLANTS)
+PLANTS = ("cart-pole", "room", "reactor", "warehouse", "two-tanks", "server-pool", "shower")
 SKILL, NOISE, EPISODES = 0.3, 0.4, 150
 FQE_UPDATES, FQE_BATCH = 1500, 128
 
@@ -59,41 +60,36 @@ def fitted_q_values(outcomes: list[CandidateState], log: ScaledLog) -> torch.Ten
 
 
 def scores_of(log: Log, settings: list[str]) -> tuple[str, list[float]]:
+    def score(policy: Policy) -> float:
+        return log.score(log.plant.policy_return(policy.act, 400))
+
     with tempfile.TemporaryDirectory() as folder:
         job = load_job(log.write(Path(folder)), settings)
         started = time.monotonic()
         inputs = read_inputs(job, Path(folder))
-    outcomes, evidence = search(job, inputs, started)
-    outcomes = [outcome for outcome in outcomes if outcome.weights]
+        outcomes, problem, evidence = search(job, inputs, started)
+        result = Conclusion(inputs, problem, outcomes, evidence).write_the_safest(Path(folder))
+        figures = [score(Policy(folder))]
     torch.set_num_threads(2)
-    scores = {
-        o.candidate.id: log.score(log.plant.policy_return(Policy(exported(o, inputs.log)).act, 400)) for o in outcomes
-    }
-    by_td_error = max(outcomes, key=lambda outcome: outcome.score("td_mse"))
-    by_fqe = outcomes[int(fitted_q_values(outcomes, inputs.log).nan_to_num(-torch.inf).argmax())]
-    picked = pick(job, outcomes, evidence).candidate
-    unrefined = pick(
-        job, [outcome for outcome in outcomes if outcome.candidate.refined_from is None], evidence
-    ).candidate
-    figures = [
-        scores[picked.id],
-        scores[unrefined.id],
-        max(scores.values()),
-        scores[by_td_error.candidate.id],
-        scores[by_fqe.candidate.id],
-    ]
-    return f"{picked.algorithm}{' refined' * (picked is not unrefined)}, of {len(outcomes)}", figures
+    scores = {o.candidate.id: score(Policy(exported(o, inputs.log))) for o in outcomes if o.is_rated}
+    learners = [outcome for outcome in outcomes if outcome.weights]
+    by_td_error = max(learners, key=lambda outcome: outcome.score("td_mse"))
+    by_fqe = learners[int(fitted_q_values(learners, inputs.log).nan_to_num(-torch.inf).argmax())]
+    figures += [max(scores.values()), scores[by_td_error.candidate.id], scores[by_fqe.candidate.id]]
+    picked = next(candidate for candidate in result.candidates if candidate.picked)
+    name = picked.algorithm.replace("_", " ") + " refined" * bool(picked.settings and picked.refined_from is not None)
+    return f"{name}, of {len(scores)} | {result.verdict}", figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plants", nargs="+", default=PLANTS)
-    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--seed", type=int, default=200)
     parser.add_argument("--noise", type=float, default=NOISE, help="The share of random actions.")
     parser.add_argument("--set", nargs="+", default=[], metavar="SECTION.KEY=VALUE", help="for every job")
     options = parser.parse_args()
-    print("| Plant | Picked | The pick | Unrefined | Best candidate | Lowest TD error | Fitted Q evaluation |")
+    print("| Plant | Picked | Verdict | The pick | Best candidate | Lowest TD error | Fitted Q evaluation |")
     print("|---" * 7 + "|")
     rows = []
     for plant in options.plants:
@@ -102,7 +98,7 @@ def main() -> None:
         )
         rows.append(figures)
         print(f"| {plant} | {picked} |", *(f"{figure:.0f} |" for figure in figures), flush=True)
-    print("| Mean | |", *(f"{figure:.0f} |" for figure in np.mean(rows, axis=0)))
+    print("| Mean | | |", *(f"{figure:.0f} |" for figure in np.mean(rows, axis=0)))
 
 
 if __name__ == "__main__":

@@ -7,23 +7,28 @@ were learned from it. The true returns come from the simulators, which the judge
 import argparse
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
 
-from ground_truth import HARD_PLANTS, UNSEEN_PLANTS, Log
+from ground_truth import MISLEADING_PLANT, Log
+from pairs import Pair, table
 from wakeline import Policy, load_job, read_logs
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.verdict import judge
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.simulators import PLANTS
+from wakeline.training.candidates import exported
 from wakeline.training.problem import Problem, prepare
-from wakeline.training.results import exported
 from wakeline.training.run import CandidateState, Run
 from wakeline_core.job import Job
+from wakeline_core.policy import Actor
 
 # Skill, share of random actions, and episodes.
 LOGGERS = [(0, 0.4, 150), (0.3, 0.25, 100), (0.65, 0.3, 60)]
@@ -33,14 +38,18 @@ LEARNED_ITERATIONS = 5
 
 
 @dataclass(frozen=True)
-class Pair:
-    log: Log
-    true: float  # Scores, as are the interval's ends.
-    verdict: str
-    interval: tuple[float, float] | None
+class Fixed:
+    """A rule with no memory, as a replay drives it."""
+
+    act: Actor
+    memory_width = 0
+
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        actions = self.act(state.flatten(0, -2).numpy())
+        return torch.from_numpy(np.float32(actions)).view(last_action.shape), memory
 
 
-def controllers(log: Log) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+def controllers(log: Log) -> Iterator[Actor]:
     plant = log.plant
     reach = np.array([(max(limit) - min(limit)) / 2 for limit in plant.limits.values()])
     # A policy cannot see what is hidden, so it takes that to be as it usually is.
@@ -64,7 +73,7 @@ def controllers(log: Log) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         yield act
 
 
-def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Actor]:
     for algorithm, weight in LEARNED:
         algorithm, weight = (algorithm, weight) if algorithm in job.algorithms else ("cql", 3.0)
         run = Run(job, problem, [CandidateState.untrained(job, 0, algorithm, {"conservative_weight": weight})])
@@ -76,28 +85,18 @@ def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Callable[[np
 
 
 def pairs_of(log: Log, settings: list[str]) -> list[Pair]:
+    threadpool_limits(1)
     with tempfile.TemporaryDirectory() as folder:
         job = load_job(log.write(Path(folder)), settings)
         scaled = ScaledLog.of(read_logs(job), job.train.discount)
     problem = prepare(job, scaled, None)
     evidence = gather_evidence(scaled, problem.simulation, job.judge.model_updates)
+    kind = "misleading" if log.plant_name == MISLEADING_PLANT else "explored" if log.noise else "deterministic"
     pairs = []
     for actor in [*controllers(log), *learned(job, scaled, problem)]:
-        judgement, _ = judge(evidence, actor)
-        interval = (judgement.gain.low / log.point, judgement.gain.high / log.point) if judgement.gain else None
-        pairs.append(Pair(log, log.score(log.plant.policy_return(actor)), judgement.verdict, interval))
+        true, labels = log.score(log.plant.policy_return(actor)), {kind, log.plant_name}
+        pairs.append(Pair.of(labels, true, judge(evidence, Fixed(actor))[0], log.point))
     return pairs
-
-
-def share(flags: list[bool]) -> str:
-    return f"{sum(flags)} of {len(flags)} ({np.mean(flags):.0%})" if flags else "none"
-
-
-def row(name: str, pairs: list[Pair]) -> str:
-    wrongly = share([pair.verdict == "better" for pair in pairs if pair.true <= 0])
-    found = share([pair.verdict == "better" for pair in pairs if pair.true > 30])
-    held = share([pair.interval[0] <= pair.true <= pair.interval[1] for pair in pairs if pair.interval])
-    return f"| {name} | {len(pairs)} | {wrongly} | {found} | {held} |"
 
 
 def main() -> None:
@@ -109,21 +108,13 @@ def main() -> None:
     logs = [
         Log(plant, *logger, seed=options.seed + number)
         for plant in options.plants
-        for number, logger in enumerate(LOGGERS[:2] if plant in HARD_PLANTS else [*LOGGERS, DETERMINISTIC_LOGGER])
+        for number, logger in enumerate([*LOGGERS, DETERMINISTIC_LOGGER])
     ]
     with ProcessPoolExecutor() as pool:
         pairs = [pair for part in pool.map(pairs_of, logs, itertools.repeat(options.set)) for pair in part]
-    ordinary = [pair for pair in pairs if not pair.log.hard]
-    groups = {
-        "All ordinary logs": ordinary,
-        "Of those, the unseen plants": [pair for pair in ordinary if pair.log.plant_name in UNSEEN_PLANTS],
-        "Hard: a deterministic controller": [pair for pair in pairs if pair.log.noise == 0],
-        "Hard: dead time": [pair for pair in pairs if pair.log.plant_name == "shower"],
-        "Hard: an unlogged disturbance": [pair for pair in pairs if pair.log.plant_name == "boiler"],
-        **{plant: [pair for pair in ordinary if pair.log.plant_name == plant] for plant in options.plants},
-    }
-    print("| Logs | Pairs | No better, called better | Over 30 points, called better | Interval holds the truth |")
-    print("|---" * 5 + "|", *(row(name, group) for name, group in groups.items() if group), sep="\n")
+    groups = {"Explored": {"explored"}, "A deterministic controller": {"deterministic"}}
+    groups["An unlogged disturbance"] = {"misleading"}
+    print(table(pairs, groups | {plant: {plant, "explored"} for plant in options.plants}))
 
 
 if __name__ == "__main__":

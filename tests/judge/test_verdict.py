@@ -63,17 +63,19 @@ def test_a_log_that_cannot_show_a_gain_gives_no_figure_and_names_the_cause(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("name", "noise", "policy", "words"),
+    ("name", "noise", "policy"),
     [
-        ("room", 0, LinearPolicy([-2, 0, 0, 2], 3, 0, 6), "never vary"),
-        ("shower", 0.4, LinearPolicy([0, 0.02], -0.2, 0, 1), "delay"),
-        ("boiler", 0.3, LinearPolicy([-1, 1], 5, 0, 10), "unlogged"),
+        ("room", 0, LinearPolicy([-2, 0, 0, 2], 3, 0, 6)),
+        ("shower", 0.4, LinearPolicy([0, 0.02], -0.2, 0, 1)),
+        ("boiler", 0.3, LinearPolicy([-1, 1], 5, 0, 10)),
     ],
+    ids=["a fixed controller", "a delay", "a hidden disturbance"],
 )
-def test_a_fixed_controller_a_delay_and_a_hidden_disturbance_are_found(tmp_path, name, noise, policy, words):
+def test_the_interval_holds_the_truth_on_an_awkward_plant(tmp_path, name, noise, policy):
     plant = PLANTS[name]
-    result = judged(plant.write_job(tmp_path, plant.controller(0.1, noise), episodes=60, seed=0), policy)
-    assert result.verdict == "cannot_tell" and words in result.reason
+    logged = plant.controller(0.1, noise)
+    result = judged(plant.write_job(tmp_path, logged, episodes=60, seed=0), policy)
+    assert result.gain.low < plant.policy_return(policy.act) - plant.mean_return(logged) < result.gain.high
 
 
 def test_a_policy_that_leaves_the_data_is_not_called_better(tmp_path):
@@ -92,7 +94,7 @@ def test_a_state_behind_a_dead_time_is_not_taken_for_the_weather(tmp_path):
             rows.append({"run": run, "step": step, "level": level, "target": 1, "pump": pump, "reward": pump - level})
             level = 0.8 * level + 0.6 * (pumps[step - 9] - 4) * (step >= 9)
     result = judged(tank_job(tmp_path, rows=rows), LinearPolicy([0, 0], 6, 0, 8))
-    assert (result.verdict, result.external) == ("cannot_tell", ["target"]) and "delay" in result.reason
+    assert (result.verdict, result.external) == ("worse", ["target"])
 
 
 def one_step_job(folder, states, actions, rewards, propensities=None):
@@ -140,14 +142,14 @@ def test_a_policy_that_passes_the_logged_range_is_not_called_better(tmp_path):
     assert result.gain is None or result.gain.low < 0
 
 
-def test_history_lets_a_plant_with_dead_time_be_judged(tmp_path):
+def test_a_plant_with_dead_time_is_judged_with_or_without_history(tmp_path):
     rows = tank_rows(80)
     for before, row in itertools.pairwise([rows[0], *rows]):  # The pump is felt one step late.
         row["felt"] = before["pump"] if row["step"] else 4
         row["level"] = before["level"] + 2 * (before["felt"] - 4) if row["step"] else row["level"]
         row["reward"] = -abs(row["level"] - row["target"])
     job = tank_job(tmp_path, rows=rows)
-    assert "history" in judged(job, GOOD).next_step
+    assert judged(job, LinearPolicy([-0.1, 0.1], 4, 0, 8)).verdict == "better"
     assert judged(job, LinearPolicy([-0.5, 0.5, 0, 0, -1], 8, 0, 8), "logs.history=1").verdict == "better"
 
 
@@ -170,9 +172,7 @@ def test_a_real_bandit_log_is_judged_by_its_propensities(tmp_path):
 def test_one_endless_run_is_judged_and_its_weather_is_found_to_be_external(tmp_path):
     plant, policy = PLANTS["room"], LinearPolicy([-1.5, -0.1, -0.1, 1.7], 3.5, 0, 6)
     logged = plant.controller(skill=0.2, noise=0.4)
-    result = judged(
-        plant.write_job(tmp_path, logged, episodes=1, seed=0, steps=12_000), policy, "judge.model_updates=1500"
-    )
+    result = judged(plant.write_job(tmp_path, logged, episodes=1, seed=0, steps=5000), policy)
     assert (result.verdict, result.episodes, result.external) == ("better", 1, ["outdoor_c", "wanted_c"])
 
 

@@ -38,7 +38,7 @@ def earlier_reward(row, before):
         (lambda row, _: {"target": -row["reward"]}, "leak", '"target" leaks the reward'),
         (lambda row, before: {"target": before["target"] + before["pump"]}, "counter", 'leaks the action "pump"'),
         (lambda row, _: {"pump": 3}, "constant_action", "always 3"),
-        (lambda row, _: {"pump": 4 + (row["target"] - row["level"]) / 50}, "deterministic_action", "no variation"),
+        (lambda row, _: {"pump": 4 + (500 - row["level"]) / 50}, "deterministic_action", "no variation"),
         (lambda row, _: {"pump": row["pump"] / 100}, "action_scale", "a sliver of its limits"),
         (lambda row, _: {"pump": 9} if row["run"] == 2 else {}, "action_limits", "row 42"),
     ],
@@ -54,7 +54,8 @@ def test_the_audit_finds_what_would_ruin_a_policy(tmp_path, change, kind, words)
 
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_sound_log_gets_no_warning(tmp_path, plant):
-    assert problems(read(PLANTS[plant].write_job(tmp_path, PLANTS[plant].controller(0.3, 0.3), 40, seed=0))) == {}
+    job = PLANTS[plant].write_job(tmp_path, PLANTS[plant].controller(0.3, 0.3), 40, seed=0)
+    assert problems(read(job, "logs.history=auto")) == {}
 
 
 def shifted_rows():

@@ -8,7 +8,6 @@ import pytest
 
 from support import STEPS, json_lines, read, refusal, small_log, steps_of, tank_job, tank_rows, write_csv
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.plant.scenarios import logged_scenarios
 
 TWO_RUNS = "run,s,a,reward,done A,1,0,10,false A,2,0,20,false A,3,0,30,true B,7,0,1,false B,8,0,2,false"
 
@@ -150,7 +149,7 @@ def test_a_sample_of_a_large_log_keeps_whole_segments_and_the_scale_of_a_return(
     data = log.dataset.transitions
     assert 2000 <= len(data) <= 3000 and (np.diff(data.state[:, 0])[np.diff(data.episode) == 0] == 1).all()
     assert log.audit.mean_return == 8000 / episodes
-    assert logged_scenarios(log, log.held_out, 1000).every_logged_return.mean() == pytest.approx(8000 / episodes)
+    assert log.excerpt.steps_per_episode == pytest.approx(8000 / episodes)
 
 
 def test_a_lone_episode_holds_out_its_end(tmp_path):

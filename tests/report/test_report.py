@@ -28,7 +28,7 @@ def test_the_report_shows_the_result_and_needs_nothing_else(page, trained):
     assert f"{result['gain']['low']:.3g} to {result['gain']['high']:.3g}" in page.inner_text("#gain")
     assert result["next_step"] in page.inner_text("#next")
     assert "CQL (picked)" in page.inner_text("#candidates")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert [url for url in requested if not url.startswith("data:")] == [page.url]
 

@@ -1,5 +1,6 @@
 import io
 import tarfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,16 +116,12 @@ def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path):
     job = load_job(tank_job(tmp_path, RUN_QUICKLY))
     simulation = prepare(job, read_inputs(job, tmp_path).log, None).simulation
     gains = torch.tensor([[[-1.0], [1.0]], [[0.0], [0.0]]])
-
-    def driver(state):
-        return (state @ gains).tanh()
-
-    rate = simulation.rater(driver, members=2)
+    driver = SimpleNamespace(memory_width=0, step=lambda state, _, memory: (4 + 4 * (state @ gains).tanh(), memory))
+    captured, plain = (simulation.rater(driver, 2, captured) for captured in (True, False))
     for factor in (1, -3):
         gains.mul_(factor)
-        rollouts = simulation.roll_out(driver, members=2)
-        by_network = (rollouts.returns - rollouts.penalties).mean(2)
-        assert torch.equal(rate()[0], by_network.mean(0) - by_network.std(0))
+        assert torch.equal(captured()[0], plain()[0])
+        assert (captured()[0].argmax().item() == 0) == (factor == 1)
 
 
 def test_another_jobs_checkpoint_and_a_damaged_one_are_not_resumed(tmp_path):

@@ -95,13 +95,15 @@ def gain_over(evidence: Evidence, ours: Returns, theirs: Returns) -> tuple[Gain,
     weights, gains = evidence.sampling.weights, ours.by_member - theirs.by_member
     by_member = gains @ weights
     estimate = float(np.median(by_member))
-    apart = by_member - estimate
+    apart, log = by_member - estimate, evidence.excerpt
+    # With a history, an episode's first rows are not replayed, and a start is where controllers differ most.
+    unreplayed = log.dataset.history / log.steps_per_episode
     in_rival = 0.0 if ours.in_rival is None else (ours.in_rival - theirs.in_rival) @ weights - estimate
     doubts = {
         "sampling": [evidence.sampling.half_width(gains[np.abs(apart).argmin()])] * 2,
         "model_spread": [SPREAD_FACTOR * np.sqrt(2 * np.mean(side.clip(min=0) ** 2)) for side in (-apart, apart)],
         "models_disagree": [max(-in_rival, 0), max(in_rival, 0)],
-        "shared_error": [SHARED_ERROR_SHARE * abs(estimate) + evidence.excerpt.resolution] * 2,
+        "shared_error": [(SHARED_ERROR_SHARE + 2 * unreplayed) * abs(estimate) + log.resolution] * 2,
         # A policy can only lose by what the log never showed, so leaving it is no excuse for a loss.
         "outside_the_data": [max(0, side.at_risk @ weights) for side in (ours, theirs)],
     }

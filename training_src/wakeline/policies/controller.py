@@ -81,7 +81,7 @@ class Controller:
     ports: Ports
     law: Pid | OnOff | None
     trim: Trim | None = None
-    actor: Callable[..., Any] | None = None
+    actor: Actor | Callable[[Any], Any] | None = None
 
     @classmethod
     def around(cls, actor: Actor, ports: Ports) -> Self:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wakeline.logs.audit.regression import correlation, unexplained
+from wakeline.logs.control.laws import PidLaw
 from wakeline.logs.dataset import Dataset, Transitions
 from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, SEGMENT_STEPS, segments
 from wakeline.logs.findings import Findings
@@ -231,7 +232,11 @@ class _Checks:
 
     def _follows_a_set_point(self, action: int) -> bool:
         """Its moves then show what the action does, however fixed the law."""
-        wanted = [law.set_point for law in self.dataset.control.laws if law.action == action]
+        wanted = [
+            law.set_point
+            for law in self.dataset.control.laws
+            if law.action == action and (not isinstance(law, PidLaw) or law.integral or law.set_point_weight > 0.01)
+        ]
         return any(column is not None and np.ptp(self.data.state[self.rows, column]) for column in wanted)
 
     @cached_property

@@ -50,7 +50,10 @@ def compared_in_the_reward(dataset: Dataset, pairs: list[Pair], rows: np.ndarray
     data, formula, states = dataset.transitions.take(rows), dataset.reward.take(rows), dataset.present_states
     if formula.text is None:
         rests = [(y, wanted) for y, wanted in pairs if wanted is not None and dataset.external[wanted]]
-        return [pair for pair in rests if _costs_its_distance(data, *pair)]
+        costs = {pair: _cost_of_their_distance(data, *pair) for pair in rests}
+        # A set point is for one measurement, though the weather's distance from it may cost something too.
+        best = {pair[1]: pair for pair in sorted(rests, key=costs.__getitem__) if costs[pair]}
+        return sorted(best.values())
     next_action = data.action if formula.next_action is None else formula.next_action
     table = np.column_stack([data.state[:, :states], data.action, data.next_state[:, :states], next_action])
     table, actions, earned = np.column_stack([table, formula.others]), data.action.shape[1], formula.function()
@@ -70,11 +73,11 @@ def compared_in_the_reward(dataset: Dataset, pairs: list[Pair], rows: np.ndarray
     ]
 
 
-def _costs_its_distance(data: Transitions, measured: int, wanted: int) -> bool:
-    """For a reward that is only a column: it goes with their distance, more than with the measurement's own."""
+def _cost_of_their_distance(data: Transitions, measured: int, wanted: int) -> float:
+    """How a reward column goes with it; 0 unless clearly, and more than with the measurement's own distance."""
     values = np.column_stack([data.state[:, measured], data.next_state[:, measured]])
     apart, alone = (
         correlation(np.abs(values - centre), data.reward[:, None]).max()
         for centre in (data.state[:, [wanted]], np.median(data.state[:, wanted]))
     )
-    return bool(apart > max(0.5, alone))
+    return float(apart) if apart > max(0.5, alone) else 0.0

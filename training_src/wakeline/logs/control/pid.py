@@ -19,6 +19,7 @@ RESTING_ROWS = 20
 OLDEST_READING = 2  # In rows.
 CLEAR = 36  # A term is real if it explains this many times one row's noise: six standard errors.
 NEGLIGIBLE = 1e-4  # Of the moves' variance.
+_PAIRS_WITH_LOADS = 10
 _SEGMENT_ROWS = 500  # An offset that drifts is taken up this often.
 
 Terms = dict[str | int, np.ndarray]  # What each coefficient multiplies. A number is a state fed forward.
@@ -47,6 +48,11 @@ class _Regression:
     def move(self) -> np.ndarray:
         return self.series.changes(self.values)
 
+    @cached_property
+    def floor(self) -> float:
+        """Misfits below this are all alike."""
+        return NEGLIGIBLE * float(np.mean(self.move[self.usable] ** 2))
+
     def term(self, values: np.ndarray) -> np.ndarray:
         """For an action that is in proportion to these."""
         return values if self.form == "static" else self.series.changes(values)
@@ -66,6 +72,10 @@ class _Regression:
         if pair[1] is None:
             return terms | {"offset": np.ones(len(measured))}
         return terms | {"weight": step, "kick": changes(_smoothed(step, derivative_filter))}
+
+    def loads(self, pair: Pair) -> Terms:
+        columns = range(min(self.series.state.shape[1], MOST_PAIRED_STATES))
+        return {column: self.term(self.series.state[:, column]) for column in columns if column not in pair}
 
     @cached_property
     def _segments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -98,9 +108,7 @@ class _Regression:
     def helps(self, fuller: _Fit, plainer: _Fit) -> bool:
         by_chance = CLEAR * fuller.noise / np.count_nonzero(fuller.kept)
         # A level's errors are not independent, and a trace of a term is no reason to report it.
-        least = max(
-            by_chance, 0.02 * fuller.noise * (self.form != "moves"), NEGLIGIBLE * np.mean(self.move[self.usable] ** 2)
-        )
+        least = max(by_chance, 0.02 * fuller.noise * (self.form != "moves"), self.floor)
         return plainer.noise - fuller.noise > least
 
 
@@ -128,14 +136,7 @@ def _at_one_age(
     if np.count_nonzero(move[usable]) < FEWEST_ROWS or not pairs:
         return None
     regressions = [_Regression(series, values, usable, form) for form in ("static", "moves", "levels")]
-    floor = NEGLIGIBLE * np.mean(move[usable] ** 2)
-
-    def misfit(regression: _Regression, pair: Pair) -> float:
-        noise = regression.fit(regression.terms(pair)).noise + floor
-        return noise * (0.9 if pair in known else 1 if pair[1] is None else 0.99)
-
-    shortlist = sorted(pairs, key=lambda pair: misfit(regressions[1], pair))[:3] + list(known)
-    pair = min(shortlist, key=lambda pair: min(misfit(regression, pair) for regression in regressions))
+    pair = _best_pair(regressions, pairs, known)
     law = _law(series, action, pair, regressions)
     if law and pair[1] is not None and pair not in known and not law.integral:
         # A load that is fed forward looks much the same, but it wanders, or its gain is another.
@@ -152,6 +153,27 @@ def _at_one_age(
     )
 
 
+def _best_pair(regressions: Sequence[_Regression], pairs: Sequence[Pair], known: Collection[Pair]) -> Pair:
+    """A load that is fed forward may move the action more than the error does. So the pair must fit as well as any with
+    all the loads beside it, and of those that do, it is the one that explains most alone.
+    """
+    moves = regressions[1]
+
+    def misfit(regression: _Regression, pair: Pair, fed: bool) -> float:
+        noise = regression.fit(regression.terms(pair) | (regression.loads(pair) if fed else {})).noise + moves.floor
+        return noise * (0.9 if pair in known else 1 if pair[1] is None else 0.99)
+
+    def is_answered(pair: Pair) -> bool:
+        return moves.helps(moves.fit(moves.terms(pair) | moves.loads(pair)), moves.fit(moves.loads(pair)))
+
+    ranked = sorted(pairs, key=lambda pair: misfit(moves, pair, False))[:_PAIRS_WITH_LOADS]
+    shortlist = dict.fromkeys([*ranked[:3], *known, min(ranked, key=lambda pair: misfit(moves, pair, True))])
+    with_loads = {pair: min(misfit(regression, pair, True) for regression in regressions) for pair in shortlist}
+    tied = [pair for pair, noise in with_loads.items() if noise <= 1.25 * min(with_loads.values())]
+    tied = [pair for pair in tied if pair in known and is_answered(pair)] or tied
+    return min(tied, key=lambda pair: min(misfit(regression, pair, False) for regression in regressions))
+
+
 def _free_rows(series: Series, values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """Where neither the action nor the one before it is at a limit, or resting as in manual."""
     low, high = max(limits[0], values.min()), min(limits[1], values.max())
@@ -164,7 +186,7 @@ def _scan(series: Series, action: int) -> int:
     """A controller that is logged faster than it acts moves only every so many rows."""
     gaps = np.diff(np.flatnonzero(series.changes(series.action[:, action])))
     usual = int(np.bincount(gaps).argmax()) if len(gaps) >= FEWEST_ROWS else 1
-    return usual if np.mean(gaps % usual == 0) > 0.9 else 1
+    return usual if usual > 1 and np.mean(gaps % usual == 0) > 0.9 else 1
 
 
 def _at_each_scan(series: Series, action: int, scan: int) -> Series:
@@ -182,16 +204,13 @@ def _smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
 
 
 def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regression]) -> PidLaw | None:
-    def loads_of(regression: _Regression) -> Terms:
-        columns = range(min(series.state.shape[1], MOST_PAIRED_STATES))
-        return {column: regression.term(series.state[:, column]) for column in columns if column not in pair}
-
-    fits = [regression.fit(regression.terms(pair) | loads_of(regression), rounds=12) for regression in regressions]
+    fits = [regression.fit(regression.terms(pair) | regression.loads(pair), rounds=12) for regression in regressions]
     # Short segments flatter a fit of levels, so a memory has to explain clearly more.
     regression, whole = min(
-        zip(regressions, fits, strict=True), key=lambda both: both[1].noise * (0.8 if both[0].form == "static" else 1)
+        zip(regressions, fits, strict=True),
+        key=lambda both: (both[1].noise + both[0].floor) * (0.8 if both[0].form == "static" else 1),
     )
-    terms, loads = regression.terms(pair), loads_of(regression)
+    terms, loads = regression.terms(pair), regression.loads(pair)
 
     def fitted(terms: Terms) -> _Fit:
         return regression.fit(terms, whole.kept)

@@ -1,0 +1,33 @@
+"""A lag behind a dead time under a sluggish PI, and the truth about it."""
+
+from functools import partial
+
+from wakeline import Policy
+from wakeline.simulators.processes.operators import Pid
+from wakeline.simulators.processes.process import Process, Response
+
+GAIN, LAG, DEAD_TIME = 1.2, 10, 3
+OVEN = Process((Response(GAIN, (LAG,), DEAD_TIME),), set_point_steps=60)
+SLUGGISH = partial(Pid, 0.25, 20)
+STEPS = 240
+# The learners get one short turn. The laws are what these tests are about.
+BRIEFLY = [
+    "train.training_iterations=1",
+    "train.updates_per_iteration=100",
+    "train.threads=1",
+    "judge.model_updates=300",
+]
+
+
+def loop_job(folder, process=OVEN, operator=None, runs=24, steps=STEPS, history="auto"):
+    folder.mkdir(exist_ok=True)
+    return process.write_job(folder, process.run(operator or SLUGGISH(), runs, steps, seed=0), history)
+
+
+def true_return(operator=None, process=OVEN):
+    return process.returns(process.run(SLUGGISH(), 100, STEPS, 1, operator)).mean()
+
+
+def in_charge(run):
+    controller = Policy(run).controller()
+    return lambda state, last_action, _: controller.step(state, last_action)
