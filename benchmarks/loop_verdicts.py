@@ -13,7 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from loop_truth import Truth, truth_of
 from pairs import Pair, table
@@ -85,7 +84,6 @@ def situation(name: str, kind: str) -> tuple[Truth, int, int]:
 
 
 def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
-    threadpool_limits(1)
     prepare_cpu(threads=1)
     (truth, runs, steps), usual = situation(name, kind), truth_of(name)
     process, logged = truth.loop

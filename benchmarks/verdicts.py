@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ground_truth import MISLEADING_PLANT, Log
@@ -85,7 +84,6 @@ def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Actor]:
 
 
 def pairs_of(log: Log, settings: list[str]) -> list[Pair]:
-    threadpool_limits(1)
     with tempfile.TemporaryDirectory() as folder:
         job = load_job(log.write(Path(folder)), settings)
         scaled = ScaledLog.of(read_logs(job), job.train.discount)

@@ -141,7 +141,7 @@ class Comparison(Judgement):
 
 
 class Favourite(Judgement):
-    """The search's pick, where it was not proven and a copy of the logged controller was exported instead."""
+    """The search's pick, where it was not proven and a safer policy was exported instead."""
 
     candidate: int
     file: str = FAVOURITE_FILE

@@ -14,6 +14,7 @@ from wakeline.judge.statistics import Sampling
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
 from wakeline.plant.fitting import replay_of
+from wakeline.plant.linear import use_one_blas_thread
 from wakeline.plant.networks import NETWORKS
 from wakeline.plant.picking import simulation_of
 from wakeline.plant.predictor import Budget
@@ -51,6 +52,7 @@ def gather_evidence(
     identification: Identification | None = None,
 ) -> Evidence:
     """Without the `picking` simulation, nothing is held out."""
+    use_one_blas_thread()
     excerpt = log.excerpt
     judged = excerpt.held_out if picking and excerpt.held_out.any() else np.ones(len(excerpt), bool)
     replay = replay_of(excerpt, judged, ~judged, Budget(MEMBERS, updates, deadline))

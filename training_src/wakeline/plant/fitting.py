@@ -21,6 +21,8 @@ from wakeline.plant.whitening import Record
 FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
 _BLOCKS, _TESTED_EVERY = 48, 6
 
+_Rows = tuple[np.ndarray, np.ndarray]  # To learn from: as `rows` and `cold` of the examples.
+
 
 def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
     """Fitted to the rows `among`. Unless others are `tested`, some blocks of those say which form predicts best."""
@@ -28,9 +30,10 @@ def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget
     if tested is None or not tested.any():
         tested = among & ((np.cumsum(among) - 1) * _BLOCKS // among.sum() % _TESTED_EVERY == 1)
         fitted, tested = (among & ~tested, tested) if tested.any() else (among, among)
-    rows, test, every = (
+    warm, test, every = (
         np.flatnonzero(mask & log.warm if (mask & log.warm).any() else mask) for mask in (fitted, tested, among)
     )
+    rows = warm, np.flatnonzero(fitted & ~log.warm)
     model, inputs = _free_form(log, rows, test, budget)
     logged = _as_logged(log, model, inputs)
     if not log.reward.replayed.all():
@@ -47,13 +50,13 @@ def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget
     return replace(replay, model=model, logged=logged)
 
 
-def _free_form(log: Excerpt, rows: np.ndarray, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
+def _free_form(log: Excerpt, rows: _Rows, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
     """A model with any lags and any curve, and its inputs for each row."""
     external, states, ended = _replayed_states(log), log.state.shape[1], log.data.terminal
     model = _unfitted(log, external)
     action = as_tensor(log.signals[:, states:])
     indicators = torch.cat([action[:, :0], *model.indicators(action)], dim=1).numpy()
-    examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, rows)
+    examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, *rows)
     idle = external.all() and (ended.all() or not ended.any())
     dynamics, inputs = fit_predictor(
         examples, test, ended, log.usual_length, budget._replace(updates=1) if idle else budget
@@ -74,7 +77,7 @@ def _as_logged(log: Excerpt, model: PlantModel, inputs: Tensor) -> Logged:
 
 
 def _with_outcomes(
-    log: Excerpt, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, budget: Budget
+    log: Excerpt, model: PlantModel, logged: Logged, rows: _Rows, test: np.ndarray, budget: Budget
 ) -> tuple[PlantModel, Logged]:
     states = log.state.shape[1]
     (state, action), others = (
@@ -83,7 +86,7 @@ def _with_outcomes(
     )
     earlier = others[log.before] * torch.from_numpy(log.follows)[:, None]
     extras = model.outcome_extras(state, logged.next_state, action, action[log.before], earlier)
-    examples = Examples(log.signals, extras.double().numpy(), others.double().numpy(), log.follows, rows)
+    examples = Examples(log.signals, extras.double().numpy(), others.double().numpy(), log.follows, *rows)
     outcomes, inputs = fit_predictor(examples, test, None, log.usual_length, budget)
     logged.surprise[..., states:] -= outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]
     return replace(model, outcomes=outcomes), logged._replace(outcome_line=inputs[:, : len(outcomes.rates)])

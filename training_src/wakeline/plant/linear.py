@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 
@@ -18,6 +19,11 @@ PENALTIES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # For each row, on standardise
 GROWTH, LONGEST_REACH = 1.4, 400
 MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5
 _BENDS, _MOST_MULTIPLIED = 96, 8
+
+
+def use_one_blas_thread() -> None:
+    """The fits are many and small, and run beside the search's workers. More threads only wait on each other."""
+    threadpool_limits(1, "blas")
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Examples:
     targets: np.ndarray  # [rows, outputs]
     follows: np.ndarray
     rows: np.ndarray
+    # Runs' starts, for the networks alone. A made-up memory would bias the line, but a start-up may show a curve.
+    cold: np.ndarray
 
     def inputs(self, rates: np.ndarray) -> np.ndarray:
         return np.column_stack([along_log(self.signals, self.follows, rates), self.extras])

@@ -95,7 +95,8 @@ def fit_predictor(
     size = np.maximum(left[rows].std(axis=0), 0.03 * examples.targets[rows].std(axis=0)) + 1e-30
     parts = (seen - mean) / scale, left / size, ~ended[:, None], ended[:, None]
     tested = np.random.default_rng(0).permutation(tested)[:MOST_TEST_ROWS]
-    lessons, test = (Lessons(*(as_tensor(part[at]) for part in parts)) for at in (examples.rows, tested))
+    taught = np.union1d(examples.rows, examples.cold)
+    lessons, test = (Lessons(*(as_tensor(part[at]) for part in parts)) for at in (taught, tested))
     networks = fit_networks(lessons, test, bool(ended.any()), budget.updates, budget.deadline)
     if networks:
         first, bias, *middle, last, last_bias = networks

@@ -12,7 +12,7 @@ import torch
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
-from wakeline.judge.verdict import judge
+from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, judge
 from wakeline.logs.control.description import loops_of
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.laws.logged import is_faithful
@@ -48,12 +48,11 @@ class Conclusion:
     ) -> None:
         self.inputs, self.problem, self.outcomes, self.evidence = inputs, problem, list(outcomes), evidence
         self._judged: dict[int, _Judged] = {}
+        self._copied: CandidateState | None = None
         if inputs.model and (file := inputs.model.as_candidate(inputs.log.dataset)):
             state = CandidateState(self._new(EARLIER), file=file)
             self.outcomes.append(rated(problem, state, self._driver(file), captured=False))
-        self.favourite = pick(
-            inputs.job.tune.objective, self.outcomes, problem.simulation.logged_return, problem.resolution
-        )
+        self.favourite = self._pick(self.outcomes)
 
     def write_the_pick(self, out: Path) -> Result:
         """For `train`, which exports what it was asked to train."""
@@ -72,13 +71,7 @@ class Conclusion:
         """For `tune`. `out_of_time` says how, if it ran out."""
         judged = favourite = self._judge(self.favourite)
         if self._is_unsafe(favourite):
-            copy = self._judge(self._copy(favourite))
-            if (
-                self._is_baseless(favourite)
-                or favourite.judgement.verdict == "worse"
-                or _middle(copy) > _middle(favourite)
-            ):
-                judged = copy
+            judged = self._unrefined(favourite) or self._in_place_of(favourite)
         judgement = judged.judgement
         if out_of_time and judgement.verdict != "better":
             if judgement.verdict == "cannot_tell" and judgement.cause not in _LOGS_OWN_CAUSES:
@@ -87,10 +80,28 @@ class Conclusion:
                     "The search ran out of time before it could find a gain.",
                 )
             judgement.next_step = f"{out_of_time} If that does not help: {judgement.next_step}"
-        if judged.outcome is not favourite.outcome or judged.outcome.candidate.algorithm == LOGGED_LAW:
+        if judged.outcome is self._copied or judged.outcome.candidate.algorithm == LOGGED_LAW:
             judgement.reason += " The exported policy is a copy of the logged controller"
             judgement.reason += "." if self.inputs.job.has_memory else ", as near as this job's history allows."
         return self._write(out, judged, favourite if judged.outcome is not favourite.outcome else None)
+
+    def _pick(self, outcomes: Sequence[CandidateState]) -> CandidateState:
+        problem = self.problem
+        return pick(self.inputs.job.tune.objective, outcomes, problem.simulation.logged_return, problem.resolution)
+
+    def _unrefined(self, favourite: _Judged) -> _Judged | None:
+        """A network that was trained in the model may have learned its errors, which says nothing against the rest."""
+        if favourite.outcome.candidate.refined_from is None or self._is_baseless(favourite):
+            return None
+        judged = self._judge(self._pick([o for o in self.outcomes if o.candidate.refined_from is None]))
+        return None if self._is_unsafe(judged) else judged
+
+    def _in_place_of(self, favourite: _Judged) -> _Judged:
+        """A copy of the logged controller, unless that is itself so poor that the favourite is the lesser risk."""
+        self._copied = self._copy(favourite)
+        copy = self._judge(self._copied)
+        harmful = self._is_baseless(favourite) or favourite.judgement.verdict == "worse"
+        return copy if harmful or _middle(copy) >= _middle(favourite) else favourite
 
     def _is_baseless(self, judged: _Judged) -> bool:
         return judged.judgement.verdict != "better" and bool(no_basis(self.evidence, judged.assessment))
@@ -173,5 +184,6 @@ class Conclusion:
 
 
 def _middle(judged: _Judged) -> float:
-    gain = judged.judgement.gain
-    return (gain.low + gain.high) / 2 if gain else -math.inf
+    """Of its interval. Far outside the data, there is no telling how much it could lose."""
+    gain, strays = judged.judgement.gain, judged.assessment.outside_share > MOST_OUTSIDE_SHARE
+    return (gain.low + gain.high) / 2 if gain and not strays else -math.inf

@@ -13,6 +13,7 @@ from wakeline.compute.scaling import Scaling, spread
 from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.judge.identifiability import Identification, identify
 from wakeline.logs.control.laws import Law
+from wakeline.plant.linear import use_one_blas_thread
 from wakeline.plant.picking import picking_simulation
 from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
@@ -93,6 +94,7 @@ def config_of(job: Job, log: ScaledLog) -> Config:
 def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float = math.inf) -> Problem:
     """On one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
+    use_one_blas_thread()
     training, validation = log.for_learners(~log.held_out), log.for_learners(log.held_out).some(VALIDATION_ROWS)
     excerpt = log.excerpt
     simulation = picking_simulation(excerpt, job.judge.model_updates, deadline)

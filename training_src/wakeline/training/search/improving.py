@@ -120,7 +120,8 @@ def _in_rounds(
     )
     optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
     best, best_rating = optimiser.values.clone(), rate_now()[0].item()
-    updates = updates if rehearsal.settled.actor else updates // 2 + 1  # A good law leaves a trim little to find.
+    # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
+    updates, expected = (updates, 1.0) if rehearsal.settled.actor else (updates // 2 + 1, 0.2)
     for _ in range(MOST_ROUNDS):
         for update in range(updates):
             optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - update / updates))
@@ -132,7 +133,7 @@ def _in_rounds(
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
-        if should_stop() or not gained > problem.worthwhile(best_rating):
+        if should_stop() or not expected * gained > problem.worthwhile(best_rating):
             break
     optimiser.values.copy_(best)
     return [layer.detach().clone() for layer in optimiser.parameters]
