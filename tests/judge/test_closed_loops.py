@@ -10,6 +10,7 @@ from loop_support import OVEN, SLUGGISH, STEPS, loop_job, true_return
 from pid_policy import save_pid
 from support import write_csv
 from wakeline import evaluate, load_job
+from wakeline.simulators import PLANTS
 from wakeline.simulators.processes.operators import Pid, WithOffset
 
 
@@ -58,6 +59,17 @@ def test_a_small_test_signal_makes_up_for_a_set_point_that_stands_still(tmp_path
     process = replace(OVEN, set_point_reach=0)
     job = loop_job(tmp_path, process, WithOffset(SLUGGISH(), dither=1.5))
     assert judged(job, pi_file(tmp_path, 5, 5)).verdict == "worse"
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("two-tanks", "better"), ("room", "cannot_tell")])
+def test_a_logged_reward_is_not_credited_to_the_action_of_a_fixed_law(tmp_path, name, verdict):
+    # The tanks' reward follows exactly from the log. The room's goes by a temperature that the sensor blurs.
+    plant = PLANTS[name]
+    weights = {"two-tanks": [[-2, 0], [0, -2], [2, 0], [0, 2]], "room": [-2, 0, 0, 2]}[name]
+    policy, logged = LinearPolicy(weights, 4, 0, 6), plant.controller(0.3)
+    assert plant.policy_return(policy.act) > plant.mean_return(logged)
+    result = judged(plant.write_job(tmp_path, logged, 50, seed=0), policy.save(tmp_path / "p.onnx"))
+    assert result.verdict == verdict, result.reason
 
 
 @dataclass

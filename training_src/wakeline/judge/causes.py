@@ -79,6 +79,13 @@ def _of_the_actions(evidence: Evidence, departs: np.ndarray) -> Cause | None:
     found, dataset = evidence.identification, evidence.log.dataset
     if not found.known.any() or (~found.known & departs).any():
         names = listed(np.array(dataset.action_names)[~found.known])
+        if (found.unpriced & (found.free > ROUNDING))[~found.known].all():
+            return Cause(
+                "actions_never_vary",
+                f"The actions never vary by themselves: {names} follows wholly from the states, so the log cannot show "
+                "whether the logged reward pays for the one or the other.",
+                "Write the reward as an expression of the states and actions, or log with a small test signal.",
+            )
         how = "follows wholly" if (found.free[~found.known] <= ROUNDING).all() else "follows nearly wholly"
         return Cause(
             "actions_never_vary",

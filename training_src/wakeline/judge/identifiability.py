@@ -8,6 +8,7 @@ saturation, manual spells, changes of tuning and test signals all make one, and 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.plant.excerpt import Excerpt
@@ -16,7 +17,7 @@ from wakeline.plant.replay import Replay
 
 CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
 ROUNDING = 0.002  # Of the variance of an action's moves. A part this small may be only how the log was written.
-MOST_ROWS, MOST_INPUTS = 30_000, 250
+MOST_ROWS, MOST_INPUTS, MOST_NEIGHBOURS = 30_000, 250, 10_000
 
 
 class Identification(NamedTuple):
@@ -24,11 +25,13 @@ class Identification(NamedTuple):
     effective: np.ndarray  # For each action, whether that part is seen to move something.
     # Of the measurements' answer to their set points, the share that the actions do not account for.
     misread: float
+    # For each action: it follows from states that a modelled reward also goes by, so its own cost cannot be told.
+    unpriced: np.ndarray
 
     @property
     def known(self) -> np.ndarray:
         """An action that is moved at will and does nothing is known too."""
-        return (self.free > ROUNDING) & (self.effective | (self.free > 0.5))
+        return (self.free > ROUNDING) & (self.effective | (self.free > 0.5)) & ~self.unpriced
 
 
 def identify(log: Excerpt, replay: Replay) -> Identification:
@@ -50,6 +53,8 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     free = _left_over(np.column_stack([past, remembered(last_action)]), action, rows)
     moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
+    if not model.dynamics.reach:
+        share *= ~_is_a_function(free[rows], felt[rows])
 
     moved = ~model.external.numpy()
     change = log.changes[:, moved]
@@ -72,7 +77,30 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
             clear, missed = _explained(given[rows], wanted[rows], change[rows])
             answered = _explained(past[rows], wanted[rows], change[rows])[1]
             misread = float(np.max((clear > CLEAR_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
-    return Identification(share, np.array(effective), misread)
+    paid_for = state[:, model.outcomes.weights[0, :states, :-1].any(1).numpy()] if model.outcomes else state[:, :0]
+    unpriced = np.array([_follows_from(own[rows], paid_for[rows]) for own in action.T])
+    return Identification(share, np.array(effective), misread, unpriced)
+
+
+def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:
+    """In proportion, wherever it is off its limits."""
+    rows = np.flatnonzero((action > action.min()) & (action < action.max()))
+    if not inputs.shape[1] or len(rows) < FEWEST_ROWS_PER_INPUT * (inputs.shape[1] + 4):
+        return False
+    return bool(_left_over(inputs, action[:, None], rows)[rows].var() < ROUNDING * action[rows].var())
+
+
+def _is_a_function(values: np.ndarray, of: np.ndarray) -> np.ndarray:
+    """For each column: whether it is all but the same wherever the early and the late log meet the same state.
+
+    That finds a fixed rule of any shape, such as a table or a threshold.
+    """
+    (early, late), (known, asked) = (np.array_split(part[-MOST_NEIGHBOURS:], 2) for part in (values, of))
+    if not of.shape[1] or len(late) < 100:
+        return np.zeros(values.shape[1], bool)
+    distance, nearest = KDTree(known).query(asked)
+    close = distance <= np.quantile(distance, 1 / 3)
+    return np.square(late - early[nearest])[close].mean(axis=0) < 0.05 * late[close].var(axis=0)
 
 
 def _left_over(inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:

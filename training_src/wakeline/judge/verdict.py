@@ -109,7 +109,7 @@ def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubt
     room = (
         dataset.transitions.reward.max() * dataset.steps.max() - dataset.returns.mean()
     ) * dataset.pieces_per_episode
-    if room <= gain.high - gain.estimate:
+    if room <= max(doubts["sampling"], 3 * resolution):
         return Cause(
             "little_room",
             f"There is little room: the best logged reward at every step would add only {room:.3g} to an episode.",

@@ -10,7 +10,7 @@ from torch import Tensor
 from wakeline.compute.scaling import spread
 from wakeline.plant import transfer
 from wakeline.plant.excerpt import Excerpt
-from wakeline.plant.linear import LONGEST_REACH, Examples
+from wakeline.plant.linear import LONGEST_REACH, Examples, Ridge
 from wakeline.plant.model import Logged, PlantModel, piles_up
 from wakeline.plant.networks import CLEAR_Z
 from wakeline.plant.predictor import Budget, Predictor, as_tensor, fit_predictor
@@ -87,9 +87,22 @@ def _with_outcomes(
     earlier = others[log.before] * torch.from_numpy(log.follows)[:, None]
     extras = model.outcome_extras(state, logged.next_state, action, action[log.before], earlier)
     examples = Examples(log.signals, extras.double().numpy(), others.double().numpy(), log.follows, *rows)
+    examples = _as_plain_costs(examples, states) or examples
     outcomes, inputs = fit_predictor(examples, test, None, log.usual_length, budget)
     logged.surprise[..., states:] -= outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]
     return replace(model, outcomes=outcomes), logged._replace(outcome_line=inputs[:, : len(outcomes.rates)])
+
+
+def _as_plain_costs(examples: Examples, states: int) -> Examples | None:
+    """Without the states and their changes, if costs on the errors and the actions give the outcomes exactly.
+
+    A fixed law ties its action to the states, so a fit with both could not tell which of them is paid for.
+    """
+    signals, extras = examples.signals.copy(), examples.extras.copy()
+    signals[:, :states] = extras[:, :states] = 0
+    targets = examples.targets[examples.rows]
+    error = Ridge(np.column_stack([signals, extras])[examples.rows], targets).error
+    return replace(examples, signals=signals, extras=extras) if (error <= 1e-4 * targets.var(axis=0)).all() else None
 
 
 def _as_transfer_functions(
@@ -141,8 +154,10 @@ def _unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
         if len(values) > 2:
             columns += [column] * len(values)
             levels += itertools.pairwise([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
-    compared = np.zeros((states + 1, len(dataset.control.compared)))
-    for place, (measured, wanted) in enumerate(dataset.control.compared):
+    loops = [(law.measurement, law.set_point) for law in dataset.control.laws if law.set_point is not None]
+    pairs = dict.fromkeys([*dataset.control.compared, *loops])
+    compared = np.zeros((states + 1, len(pairs)))
+    for place, (measured, wanted) in enumerate(pairs):
         compared[[wanted, measured, -1], place] = scale[wanted], -scale[measured], mean[wanted] - mean[measured]
         compared[:, place] /= scale[measured]
     state, others, nothing = log.signals[:, :states], log.reward.others, torch.zeros(0)

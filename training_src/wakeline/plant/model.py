@@ -64,7 +64,8 @@ class PlantModel:
         self, state: Tensor, after: Tensor, action: Tensor, last_action: Tensor, others: Tensor
     ) -> Tensor:
         """What rewards are made of, so that a kink is no curve to be learned. `others` are the step before's."""
-        errors = [part @ self.compared[:-1] + self.compared[-1] for part in (state, after)]
+        moments = state, after, torch.where(self.external, state, after)  # The last, against the set point as it was.
+        errors = [part @ self.compared[:-1] + self.compared[-1] for part in moments]
         kinks = torch.cat([*errors, action - last_action], dim=-1)
         parts = [after - state, kinks.abs(), kinks.square(), action.square(), *self.indicators(action)]
         return torch.cat([*parts, *[others] * self.remembers_others], dim=-1)
