@@ -47,8 +47,10 @@ def test_one_long_run_gets_a_gain_for_each_hour(tmp_path):
     [
         (replace(OVEN, set_point_reach=0), SLUGGISH(), "actions_never_vary"),
         (replace(OVEN, upsets=4), WithOffset(SLUGGISH(), foresight=1.4), "model_predicts_badly"),
+        (replace(OVEN, set_point_reach=0), WithOffset(SLUGGISH(), foresight=0.7), "model_predicts_badly"),
+        (replace(OVEN, set_point_reach=0), WithOffset(SLUGGISH(), foresight=1.4), "model_predicts_badly"),
     ],
-    ids=["only the load moves", "an operator foresees the load"],
+    ids=["only the load moves", "an operator foresees the load", "and does too little", "or too much"],
 )
 def test_a_log_that_shows_the_controller_and_not_the_plant_gives_no_figure(tmp_path, process, operator, cause):
     result = judged(loop_job(tmp_path, process, operator), pi_file(tmp_path, 1.1, 10))

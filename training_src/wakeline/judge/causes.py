@@ -114,6 +114,14 @@ def _of_the_model(evidence: Evidence) -> Cause | None:
                 "effect, or someone acts on something unlogged before it shows.",
                 f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}",
             )
+    feedback = evidence.identification.feedback
+    if feedback and (feedback.drifts or _runs_away(evidence, feedback.pull)):
+        return Cause(
+            "model_predicts_badly",
+            "The model of the plant cannot be trusted: the set point stands still, and the actions move as if someone "
+            "answered an unlogged load. Its effect would be credited to them.",
+            f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}",
+        )
     if evidence.identification.misread > MOST_MISREAD:
         return Cause(
             "model_predicts_badly",
@@ -142,8 +150,17 @@ def _is_contradicted(evidence: Evidence, law: Law) -> bool:
     else:
         assert isinstance(law, PidLaw)
         direction = law.integral or law.proportional
-    response = evidence.responses[len(evidence.responses) // 3 :, :, law.action, law.measurement].mean(axis=0)
-    return bool(np.median(response) * direction < 0)
+    return bool(_gains(evidence)[law.action, law.measurement] * direction < 0)
+
+
+def _runs_away(evidence: Evidence, pull: np.ndarray) -> bool:
+    around = np.linalg.eigvals(pull @ _gains(evidence).T).real
+    return bool(around.min() < -0.1 * np.abs(around).max())
+
+
+def _gains(evidence: Evidence) -> np.ndarray:
+    """[actions, states], once any inverse response is over."""
+    return np.median(evidence.responses[len(evidence.responses) // 3 :].mean(axis=0), axis=0)
 
 
 def _reward_is_noise(evidence: Evidence) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
+from wakeline.judge.feedback import Feedback, unsteered_feedback
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
 from wakeline.plant.replay import Replay
@@ -27,6 +28,7 @@ class Identification(NamedTuple):
     misread: float
     # For each action: it follows from states that a modelled reward also goes by, so its own cost cannot be told.
     unpriced: np.ndarray
+    feedback: Feedback | None
 
     @property
     def known(self) -> np.ndarray:
@@ -79,7 +81,9 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
             misread = float(np.max((clear > CLEAR_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
     paid_for = state[:, model.outcomes.weights[0, :states, :-1].any(1).numpy()] if model.outcomes else state[:, :0]
     unpriced = np.array([_follows_from(own[rows], paid_for[rows]) for own in action.T])
-    return Identification(share, np.array(effective), misread, unpriced)
+    # An unlogged load that lasts would have given the model a memory.
+    feedback = unsteered_feedback(log, moved) if model.dynamics.reach else None
+    return Identification(share, np.array(effective), misread, unpriced, feedback)
 
 
 def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:

@@ -164,7 +164,8 @@ def _best_pair(regressions: Sequence[_Regression], pairs: Sequence[Pair], known:
         return noise * (0.9 if pair in known else 1 if pair[1] is None else 0.99)
 
     def is_answered(pair: Pair) -> bool:
-        return moves.helps(moves.fit(moves.terms(pair) | moves.loads(pair)), moves.fit(moves.loads(pair)))
+        terms = moves.terms(pair) | moves.loads(pair)
+        return moves.helps(moves.fit(terms), moves.fit(_unmeasured(terms)))
 
     ranked = sorted(pairs, key=lambda pair: misfit(moves, pair, False))[:_PAIRS_WITH_LOADS]
     shortlist = dict.fromkeys([*ranked[:3], *known, min(ranked, key=lambda pair: misfit(moves, pair, True))])
@@ -172,6 +173,11 @@ def _best_pair(regressions: Sequence[_Regression], pairs: Sequence[Pair], known:
     tied = [pair for pair, noise in with_loads.items() if noise <= 1.25 * min(with_loads.values())]
     tied = [pair for pair in tied if pair in known and is_answered(pair)] or tied
     return min(tied, key=lambda pair: min(misfit(regression, pair, False) for regression in regressions))
+
+
+def _unmeasured(terms: Terms) -> Terms:
+    """Those that need no measurement."""
+    return {name: term for name, term in terms.items() if name not in ("proportional", "integral", "derivative")}
 
 
 def _free_rows(series: Series, values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
@@ -280,7 +286,7 @@ def _is_feedback(pair: Pair, regression: _Regression, terms: Terms, fit: _Fit) -
     own_past = np.column_stack([np.ones(len(rows)), values[rows - 1], regression.move[rows - 1]])
     blind = np.mean((values[rows] - own_past @ np.linalg.lstsq(own_past, values[rows], rcond=None)[0]) ** 2)
     without = regression.fit({name: term for name, term in terms.items() if isinstance(name, int)}, fit.kept)
-    if not regression.helps(fit, without):
+    if not regression.helps(fit, regression.fit(_unmeasured(terms), fit.kept)):
         return False
     if fit.noise < min(blind, without.noise) / 2 and fit.kept.mean() > 0.5:
         return True
