@@ -4,9 +4,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
 FLATLAND := .cache/flatland/bin
-PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed
-d3rlpy_REQUIREMENT := d3rlpy==2.8.1
-rllib_REQUIREMENT := ray[rllib]==2.61.*
+PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed .cache/industrial/installed
+d3rlpy_REQUIREMENT := d3rlpy==2.8.1 onnx
+rllib_REQUIREMENT := 'ray[rllib]==2.61.*'
 sb3_REQUIREMENT := stable-baselines3
 TORCH := torch==2.13.0
 # The pip that comes with Python 3.11 takes several times as long to resolve these.
@@ -66,6 +66,12 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/execution.py
 	$(FLATLAND)/python benchmarks/railway.py
 	$(BIN)/python benchmarks/pendulum.py
+	$(BIN)/python benchmarks/loops.py --d3rlpy
+	$(BIN)/python benchmarks/loops.py --week
+	$(BIN)/python benchmarks/loop_verdicts.py
+	$(BIN)/python benchmarks/harm.py
+	$(BIN)/python benchmarks/peltier.py
+	$(BIN)/python benchmarks/industrial.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/evaluate_time.py
@@ -99,10 +105,15 @@ $(SAM):
 	$(FLATLAND)/python -m pip install --quiet --no-compile --editable '.[flatland]' hypothesis pytest
 	touch $@
 
+# Its simulator needs only NumPy. What it declares beyond that is for a Gym wrapper.
+.cache/industrial/installed: .venv/torch
+	$(PIP) --no-deps --target .cache/industrial industrial-benchmark-python==2.0
+	touch $@
+
 .cache/%/installed:
 	$(call environment,.cache/$*)
 	.cache/$*/bin/python -m pip install --quiet $(TORCH)
-	.cache/$*/bin/python -m pip install --quiet '$($*_REQUIREMENT)'
+	.cache/$*/bin/python -m pip install --quiet $($*_REQUIREMENT)
 	touch $@
 
 # The tests build the layers with no network, for the Python that runs them.

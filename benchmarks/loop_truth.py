@@ -6,7 +6,7 @@ process, which Wakeline never sees. Every controller watches the logged one for 
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,12 @@ from scipy.optimize import differential_evolution
 
 from wakeline import Policy
 from wakeline.simulators.processes import LOOPS, Loop
-from wakeline.simulators.processes.operators import Pid, Thermostat
+from wakeline.simulators.processes.operators import Pid, Thermostat, WithOffset
 from wakeline.simulators.processes.process import Operator
 
 TEST_RUNS, TEST_SEED = 200, 1_000_000
+HONEST_LOGS = ("forty runs", "one week")
+MISLEADING_LOGS = ("only the load moves", "an operator foresees the load", "an operator, and no set-point moves")
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,16 @@ class Truth:
 def truth_of(name: str) -> Truth:
     process = LOOPS[name].process
     return Truth(LOOPS[name], steps=round(4 * process.set_point_steps))
+
+
+def situation(name: str, kind: str) -> tuple[Truth, int, int]:
+    """The truth under that kind of log, and its runs and steps."""
+    truth = truth_of(name)
+    process, logged = truth.loop
+    if kind in MISLEADING_LOGS[::2]:
+        process = replace(process, set_point_reach=0)
+    # Too little gives the plant's gain the wrong sign, and too much the wrong size.
+    foresight = (0.7, 1.4)[list(LOOPS).index(name) % 2]
+    operator = (lambda: WithOffset(logged(), foresight)) if "operator" in kind else logged
+    truth = replace(truth, loop=Loop(process, operator)) if kind in MISLEADING_LOGS else truth
+    return (truth, 1, 10_080) if kind == "one week" else (truth, 19_200 // truth.steps, truth.steps)

@@ -9,12 +9,11 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from loop_truth import Truth, truth_of
+from loop_truth import HONEST_LOGS, MISLEADING_LOGS, Truth, situation, truth_of
 from pairs import Pair, table
 from wakeline import load_job
 from wakeline.compute.device import prepare_cpu
@@ -26,14 +25,11 @@ from wakeline.policies.controller import Controller
 from wakeline.policies.laws.logged import law_of
 from wakeline.policies.ports import Ports
 from wakeline.simulators.processes import LOOPS
-from wakeline.simulators.processes.operators import Pid, Thermostat, WithOffset
-from wakeline.simulators.processes.process import Operator
+from wakeline.simulators.processes.operators import Pid, Thermostat
 from wakeline.training.inputs import read_inputs
 
 # How far from the logged settings towards the best ones, and a further factor on the gain.
 TUNINGS = [(-0.6, 1), (0, 0.6), (0, 1.03), (0.25, 1), (0.6, 1), (1, 1), (1, 1.5), (1, 2.5), (1, 4)]
-HONEST_LOGS = ("forty runs", "one week")
-MISLEADING_LOGS = ("only the load moves", "an operator foresees", "an operator half foresees")
 
 
 def controllers(truth: Truth) -> Iterator[Pid | Thermostat]:
@@ -67,22 +63,6 @@ def laws_of(controller: Pid | Thermostat, truth: Truth) -> Iterator[Law]:
             yield PidLaw(**wiring, **terms, feed_forward={2 * process.loops: fed} if process.load else {})
 
 
-def situation(name: str, kind: str) -> tuple[Truth, int, int]:
-    """The truth under that kind of log, and its runs and steps."""
-    truth = truth_of(name)
-    process, logged = truth.loop
-    if kind == "only the load moves":
-        truth = replace(truth, loop=truth.loop._replace(process=replace(process, set_point_reach=0)))
-    elif "operator" in kind:
-        foresight = 0.7 if "half" in kind else 1.4
-
-        def operator() -> Operator:
-            return WithOffset(logged(), foresight)
-
-        truth = replace(truth, loop=truth.loop._replace(logged=operator))
-    return (truth, 1, 10_080) if kind == "one week" else (truth, 19_200 // truth.steps, truth.steps)
-
-
 def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
     prepare_cpu(threads=1)
     (truth, runs, steps), usual = situation(name, kind), truth_of(name)
@@ -96,7 +76,8 @@ def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
         for one in controllers(usual)
     ]
     scores = [(truth.mean_return(one) - truth.logged_return) / usual.point for one in controllers(usual)]
-    for picking in (None, picking_simulation(log.excerpt, job.judge.model_updates)):
+    held_out = [picking_simulation(log.excerpt, job.judge.model_updates)] if kind in HONEST_LOGS else []
+    for picking in (None, *held_out):
         evidence = gather_evidence(log, picking, job.judge.model_updates)
         for place, (driver, score) in enumerate(zip(drivers, scores, strict=True)):
             judgement, assessment = judge(evidence, driver)
@@ -111,12 +92,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--plants", nargs="+", default=list(LOOPS), choices=list(LOOPS))
+    parser.add_argument("--logs", nargs="+", default=(kinds := [*HONEST_LOGS, *MISLEADING_LOGS]), choices=kinds)
     options = parser.parse_args()
-    kinds = (*HONEST_LOGS, *MISLEADING_LOGS)
     logs = [
         (name, kind)
         for name in options.plants
-        for kind in kinds
+        for kind in options.logs
         if not (LOOPS[name].process.on_off and "operator" in kind)
     ]
     with ProcessPoolExecutor() as pool:
