@@ -40,6 +40,22 @@ def no_basis(evidence: Evidence, *assessments: Assessment) -> Cause | None:
     )
 
 
+def unsure_of_a_loop(evidence: Evidence) -> Cause | None:
+    """Why a verdict that has a basis may stay undecided all the same."""
+    dataset = evidence.log.dataset
+    for law in dataset.control.laws:
+        low, middle, high = np.quantile(_gains_by_member(evidence)[:, law.action, law.measurement], [0.05, 0.5, 0.95])
+        if high - low > abs(middle):
+            action, measured = quoted(dataset.action_names[law.action]), quoted(dataset.state_names[law.measurement])
+            return Cause(
+                "model_predicts_badly",
+                f"The log says too little of how {action} moves {measured}: in models that fit it equally well, one "
+                f"unit moves it by anything from {low:.2g} to {high:.2g}. So no other tuning can be shown to do better.",
+                _TEST_SIGNAL,
+            )
+    return None
+
+
 def _of_the_export(evidence: Evidence) -> Cause | None:
     dataset = evidence.log.dataset
     for measured, wanted in dataset.control.too_slow:
@@ -159,8 +175,12 @@ def _runs_away(evidence: Evidence, pull: np.ndarray) -> bool:
 
 
 def _gains(evidence: Evidence) -> np.ndarray:
-    """[actions, states], once any inverse response is over."""
-    return np.median(evidence.responses[len(evidence.responses) // 3 :].mean(axis=0), axis=0)
+    return np.median(_gains_by_member(evidence), axis=0)
+
+
+def _gains_by_member(evidence: Evidence) -> np.ndarray:
+    """[members, actions, states], once any inverse response is over."""
+    return evidence.responses[len(evidence.responses) // 3 :].mean(axis=0)
 
 
 def _reward_is_noise(evidence: Evidence) -> bool:

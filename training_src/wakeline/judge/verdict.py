@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import torch
 
-from wakeline.judge.causes import Cause, no_basis
+from wakeline.judge.causes import Cause, no_basis, unsure_of_a_loop
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Assessment, assess, gain_over, logged_returns
@@ -106,9 +106,11 @@ def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubt
             "has been, beyond its logged range, and the model can only guess there.",
             "Narrow the limits in [actions], or log cautious runs in the region that the report shows as thin.",
         )
-    room = (
-        dataset.transitions.reward.max() * dataset.steps.max() - dataset.returns.mean()
-    ) * dataset.pieces_per_episode
+    if cause := unsure_of_a_loop(evidence):
+        return cause
+    steps = evidence.excerpt.steps_per_episode
+    steps = dataset.steps.max() * dataset.pieces_per_episode if evidence.excerpt.can_end else steps
+    room = dataset.transitions.reward.max() * steps - _baseline(evidence)
     if room <= max(doubts["sampling"], 3 * resolution):
         return Cause(
             "little_room",

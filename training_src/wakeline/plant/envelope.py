@@ -15,6 +15,7 @@ from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.model import piles_up
 
 RARE_SHARE = 0.001
+OVERSHOOT = 0.2  # Of the set point's span: good control may pass the set point by this much.
 # In standard deviations. Where the outer hundredth of the rows is thinner than WALL, they pile up against a natural
 # bound, such as an empty tank. That needs no envelope.
 WALL, NARROWEST_TAIL = 0.05, 0.25
@@ -39,6 +40,11 @@ class OperatingEnvelope:
         thin, start, farthest = np.quantile(sides, [0.99, 1 - RARE_SHARE, 1], axis=0)
         walled = (farthest - thin <= WALL) | piles_up(sides.reshape(len(sides), -1)).reshape(2, -1)
         slope = (~walled / np.maximum(farthest - start, NARROWEST_TAIL))[:, :states] * ~external
+        for measured, wanted in log.dataset.control.compared:  # A sluggish loop never got as far as it was asked to.
+            asked = (log.state[rows, wanted] - log.units[0][measured]) / log.units[1][measured]
+            if np.ptp(asked) <= farthest[:, measured].sum() / (1 - 2 * OVERSHOOT):
+                reach = np.array([-asked.min(), asked.max()]) + OVERSHOOT * np.ptp(asked)
+                start[:, measured] = np.maximum(start[:, measured], reach)
         low, high = np.quantile(log.data.reward[rows], [0.01, 0.99]).tolist()
         actions, span = sides.shape[2] - states, np.maximum(farthest.sum(axis=0), 1e-3)
         near, far = np.transpose([TRUSTED_STATES] * states + [TRUSTED_ACTIONS] * actions) * span

@@ -39,8 +39,11 @@ def pick(
         )
     if objective != "estimated_return" or math.isnan(logged):
         return best
-    enough = best.score(objective) - max(TIE_SHARE * (best.score(objective) - logged), resolution)
-    tied = {outcome.candidate.algorithm: outcome for outcome in outcomes if outcome.score(objective) >= enough}
+    top, tied = best.score(objective), {}
+    for outcome in outcomes:  # To change anything at all takes more than to prefer one change to another.
+        least = resolution if outcome.candidate.algorithm == LOGGED_LAW else resolution / 4
+        if outcome.score(objective) >= top - max(TIE_SHARE * (top - logged), least):
+            tied[outcome.candidate.algorithm] = outcome
     return next((tied[kind] for kind in _SIMPLEST_FIRST if kind in tied), best)
 
 
