@@ -1,5 +1,6 @@
 """What the audit finds of the controller that wrote a log."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 
 from loop_support import OVEN, loop_job
 from support import read, refusal, tank_job, tank_rows, wakeline
-from wakeline import audit_logs
+from wakeline import audit_logs, draft_job
 from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid, Thermostat
 from wakeline.simulators.processes.process import Response, Trend
@@ -66,6 +67,25 @@ def test_after_a_retuning_the_loop_is_the_one_that_runs_now(tmp_path):
     old, new = (OVEN.run(Pid(gain, 20), 10, 240, seed) for seed, gain in enumerate((0.25, 0.7)))
     audited = audit(OVEN.write_job(tmp_path, Trend(*map(np.hstack, zip(old, new, strict=True)))))
     assert "controller_changed" in kinds(audited) and audited.loops[0].logged.gain == pytest.approx(0.7, rel=0.02)
+
+
+def test_a_shutdown_is_no_part_of_the_baseline(tmp_path):
+    pid, steps = Pid(0.25, 20), itertools.count()
+
+    def operator(*given):
+        return pid(*given) * (next(steps) % 500 < 400)
+
+    dataset = read(loop_job(tmp_path, operator=operator, runs=1, steps=3000))
+    assert np.array_equal(dataset.control.today, dataset.transitions.action[:, 0] > 0)
+
+
+def test_init_gives_a_loop_a_memory(tmp_path):
+    loop_job(tmp_path, runs=6)
+    assert 'history = "auto"' in draft_job(str(tmp_path / "logs.csv"), tmp_path / "draft.toml")
+
+
+def test_a_log_of_one_row_episodes_is_refused_in_words(tmp_path):
+    assert wakeline("audit", loop_job(tmp_path, runs=2), "--set", "logs.episode=time").returncode == 2
 
 
 def test_a_job_with_no_memory_is_advised_to_have_one(tmp_path):

@@ -78,6 +78,12 @@ def test_it_keeps_to_max_change_and_does_not_wind_up_at_a_limit(run):
     assert actions[400] == 100 and actions[-1] < 100 - MAX_CHANGE
 
 
+def test_a_last_action_beyond_the_limits_does_not_wind_it_up(run):
+    controller = Policy(run).controller()
+    first = controller.step([56, 50], [180])
+    assert controller.step([56, 50], first) < 100
+
+
 @pytest.mark.parametrize("reading", [np.nan, np.inf, -9999])
 def test_a_bad_reading_holds_the_action_and_is_forgotten(run, reading):
     hit, spared = Policy(run).controller(), Policy(run).controller()
@@ -119,6 +125,9 @@ def test_with_no_basis_the_export_is_a_copy_of_the_controller(tmp_path, history,
     assert (result.verdict, result.cause, picked(result)) == ("cannot_tell", "actions_never_vary", "logged_law")
     assert result.loops[0].proposed is None
     assert true_return(in_charge(tmp_path / "out"), process) > most_cost * true_return(SLUGGISH(), process)
+    far_beyond_the_log = Policy(tmp_path / "out").controller()
+    far_beyond_the_log.step([90, 50], [50])
+    assert far_beyond_the_log.in_range
     assert (tmp_path / "out/favourite.onnx").exists() == bool(result.favourite)
 
 

@@ -89,6 +89,19 @@ class Loop(BaseModel):
     proposed_gain: Gain | None = None
 
     @property
+    def proposed_text(self) -> str:
+        logged, proposed = self.logged, self.proposed
+        if (
+            isinstance(logged, PidSettings)
+            and isinstance(proposed, PidSettings)
+            and logged.scan_time != proposed.scan_time
+        ):
+            return (
+                f"{proposed.text}, and only if the scan time goes from {logged.scan_time:g} to {proposed.scan_time:g}"
+            )
+        return proposed.text if proposed else ""
+
+    @property
     def title(self) -> str:
         fixed = self.logged.fixed_set_point
         wanted = quoted(self.set_point) if fixed is None else f"{fixed:.4g}"

@@ -50,7 +50,7 @@ def unsure_of_a_loop(evidence: Evidence) -> Cause | None:
             return Cause(
                 "model_predicts_badly",
                 f"The log says too little of how {action} moves {measured}: in models that fit it equally well, one "
-                f"unit moves it by anything from {low:.2g} to {high:.2g}. So no other tuning can be shown to do better.",
+                f"unit moves it by anything from {low:.2g} to {high:.2g}. So no other tuning can be shown to win.",
                 _TEST_SIGNAL,
             )
     return None

@@ -115,6 +115,7 @@ class Controller:
         ports = self.ports
         if ports.rates is None:
             return self._from_the_state_alone(state), memory
+        last_action = last_action.clamp(ports.low, ports.high)  # Or the excess would be wound up.
         ends = np.cumsum(self._widths).tolist()
         flag, given, line, *own = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))
         started, lines, push, pace = flag > 0.5, [], None, None

@@ -92,7 +92,7 @@ def result_text(result: Result, out: Path) -> str:
     picked = next((candidate for candidate in result.candidates if candidate.picked), None)
     lines = [
         *(
-            f"{loop.title}: {loop.logged.text}. Proposed: {loop.proposed.text}."
+            f"{loop.title}: {loop.logged.text}. Proposed: {loop.proposed_text}."
             for loop in result.loops
             if loop.proposed
         ),

@@ -29,7 +29,7 @@ from wakeline_core.policy import POLICY_FILE, OnnxPolicy
 from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
 
 CLONING_RATE, CLONING_UPDATES = 3e-3, 2000
-_LOGS_OWN_CAUSES = ("logged_too_slowly", "no_set_point", "episodes_too_long", "actions_never_vary")
+_FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data")  # A model that was fitted in haste can give these.
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class Conclusion:
             judged = self._unrefined(favourite) or self._in_place_of(favourite)
         judgement = judged.judgement
         if out_of_time and judgement.verdict != "better":
-            if judgement.verdict == "cannot_tell" and judgement.cause not in _LOGS_OWN_CAUSES:
+            if judgement.verdict == "cannot_tell" and (judgement.gain or judgement.cause in _FITS_CAUSES):
                 judgement.cause, judgement.reason = (
                     "out_of_time",
                     "The search ran out of time before it could find a gain.",

@@ -118,6 +118,8 @@ class _Checks:
     def state(self, index: int, name: str) -> None:
         values = np.ascontiguousarray(self.data.state[:, index])
         if values.min() == values.max():
+            if index in self.dataset.control.set_points:
+                return
             sentinel = ", a sentinel value: the sensor may not be connected" * is_sentinel(values[0])
             self.warn(
                 "constant_state", f"The state {name} is constant at {values[0]:g}{sentinel}. Remove it from the states."
@@ -169,6 +171,12 @@ class _Checks:
                 "though it changes often elsewhere. If the sensor had failed, leave those rows out.",
             )
 
+    def _is_read_by_a_pi(self, state: int) -> np.ndarray:
+        """For each action. A read-back would fit a proportional law too, but not one that integrates."""
+        laws = (law for law in self.dataset.control.laws if isinstance(law, PidLaw) and law.integral)
+        actions = [law.action for law in laws if state in (law.measurement, law.set_point)]
+        return np.isin(np.arange(len(self.dataset.action_names)), actions)
+
     def _leaks(self, index: int, name: str, is_counter: bool) -> None:
         data, rows, actions = self.data, self.rows, self.dataset.action_names
         state = data.state[rows, index, None]
@@ -182,7 +190,7 @@ class _Checks:
                 "values again. Remove it from the states.",
             )
         # A state that holds the previous action is fair.
-        elif (copied := (now > 0.98) & (now > before)).any():
+        elif (copied := (now > 0.98) & (now > before) & ~self._is_read_by_a_pi(index)).any():
             self.warn(
                 "leak",
                 f"The state {name} leaks the action {quoted(actions[copied.argmax()])}: "

@@ -1,6 +1,7 @@
 """The controller as its engineer would put it: settings in the log's units, and the audit's findings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from wakeline.logs.dataset import Dataset
 from wakeline.logs.findings import Findings, rows_are
 from wakeline_core.errors import quoted
 from wakeline_core.result import Loop, OnOffSettings, PidSettings
+
+ROUGH = 0.5  # Of the variance of an action's moves.
 
 
 def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> list[Loop]:
@@ -20,10 +23,15 @@ def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> lis
             measurement=names[law.measurement],
             set_point=None if law.set_point is None else names[law.set_point],
             logged=_settings(law, dataset),
-            proposed=_settings(proposed[law.action], dataset) if law.action in proposed else None,
+            proposed=_settings(_in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
         )
         for law in dataset.control.laws
     ]
+
+
+def _in_every_row(law: Law) -> Law:
+    """As it was tuned and judged."""
+    return replace(law, scan=1) if isinstance(law, PidLaw) else law
 
 
 def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
@@ -57,8 +65,13 @@ def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
 
 def note_control(dataset: Dataset, findings: Findings) -> None:
     control, states, actions = dataset.control, dataset.state_names, dataset.action_names
-    for loop in loops_of(dataset):
-        findings.info("loop", f"{loop.title}: {loop.logged.text}.")
+    for law, loop in zip(control.laws, loops_of(dataset), strict=True):
+        if law.unexplained > ROUGH:
+            message = f"{quoted(loop.action)} moves mostly for other reasons than its law, so those settings are rough"
+            findings.warning("rough_law", f"{message}, the integral time above all. Check them against the controller.")
+        findings.info(
+            "loop", f"{loop.title}: {loop.logged.text}.{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
+        )
     if control.laws and dataset.memory is None:
         integrates = any(isinstance(law, PidLaw) and law.integral for law in control.laws)
         (findings.warning if integrates and not dataset.history else findings.info)(

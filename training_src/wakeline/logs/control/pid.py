@@ -281,6 +281,7 @@ def prompt_terms(law: PidLaw, state: np.ndarray) -> np.ndarray:
 def _is_feedback(pair: Pair, regression: _Regression, terms: Terms, fit: _Fit) -> bool:
     """An action goes with the measurement in open loop too, since it moves it. So the law must explain most of what
     the action's own past does not, or else the action must answer the set point, which nothing in the loop moves.
+    Where that stands still, the measurement must add to the action's own past.
     """
     values, rows = regression.values, np.flatnonzero(regression.usable)
     own_past = np.column_stack([np.ones(len(rows)), values[rows - 1], regression.move[rows - 1]])
@@ -292,7 +293,10 @@ def _is_feedback(pair: Pair, regression: _Regression, terms: Terms, fit: _Fit) -
         return True
     if pair[1] is None:
         return False
+    same_sign = fit.weights["proportional"] * fit.weights.get("integral", 0) >= 0
+    if regression.form == "moves" and not np.ptp(regression.series.state[:, pair[1]]):
+        past: Terms = {"level": np.roll(values, 1), "move": np.roll(regression.move, 1), "constant": 1 + 0 * values}
+        return same_sign and regression.helps(regression.fit(terms | past), regression.fit(_unmeasured(terms) | past))
     deaf = regression.terms((pair[0], None))
     deaf |= {name: term for name, term in terms.items() if isinstance(name, int)}
-    same_sign = fit.weights["proportional"] * fit.weights.get("integral", 0) >= 0
     return same_sign and regression.helps(fit, regression.fit(deaf, fit.kept))

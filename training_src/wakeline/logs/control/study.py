@@ -3,7 +3,7 @@
 import numpy as np
 
 from wakeline.logs.control.changes import last_change
-from wakeline.logs.control.laws import Control, Law, PidLaw, Series
+from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
 from wakeline.logs.control.on_off import recover_on_off
 from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible_pairs
 from wakeline.logs.control.pid import RESTING_ROWS, prompt_terms, recover_pid
@@ -45,6 +45,8 @@ def study_control(dataset: Dataset) -> Control:
     for law in laws:
         if isinstance(law, PidLaw):
             manual |= _in_manual(series, law, limits[:, law.action])
+        elif isinstance(law, OnOffLaw):
+            manual |= _overridden(series, law)
     manual &= manual.mean() < 0.5  # Or else leaving it alone is how this loop is run.
     today[rows[~manual]] = True
     set_points = {law.set_point for law in laws} | {wanted for _, wanted in known if dataset.external[wanted]}
@@ -66,7 +68,10 @@ def _unpaired(dataset: Dataset, pairs: list[Pair]) -> list[int]:
 
 
 def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
-    """Where the action rests, off its limits, while the law would have moved it well beyond its usual steps."""
+    """Where the action rests while the law would have moved it well beyond its usual steps.
+
+    At a limit, the law must also pull away from it, as in a shutdown. In saturation it pushes into it.
+    """
     values = series.action[:, law.action]
     move = series.changes(values)
     spell = np.cumsum((move != 0) | ~series.follows) - 1
@@ -75,4 +80,14 @@ def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
     wanted = np.maximum.reduceat(asked, starts) - np.minimum.reduceat(asked, starts)
     resting = (np.bincount(spell) >= RESTING_ROWS) & (wanted > 3 * np.median(np.abs(move[move != 0])))
     low, high = max(limits[0], values.min()), min(limits[1], values.max())
-    return resting[spell] & (values > low) & (values < high)
+    upwards = np.sign(law.error(series.state) * (law.integral or law.proportional))
+    away = np.where(values <= low, upwards > 0, np.where(values >= high, upwards < 0, True))
+    return (resting & (np.bincount(spell, away) > 0.8 * np.bincount(spell)))[spell]
+
+
+def _overridden(series: Series, law: OnOffLaw) -> np.ndarray:
+    """Where the switch stays against its rule for long."""
+    error, raising = law.error(series.state), series.action[:, law.action] == law.raising
+    against = np.where(raising, error < law.lower, error > law.upper)
+    spell = np.cumsum(np.diff(against, prepend=False) | ~series.follows)
+    return against & (np.bincount(spell)[spell] >= RESTING_ROWS)

@@ -16,6 +16,7 @@ from wakeline_core.job.file import job_from, parse_job
 _ANSWERS = {
     "time_limit": ("time_limit", True, "many episodes end at one step, and none runs longer."),
     "reward_row": ("reward_row", "next", "a reward fits the row before it better than its own."),
+    "needs_memory": ("history", "auto", "the log is of a feedback loop, so the policy needs a memory."),
 }
 
 

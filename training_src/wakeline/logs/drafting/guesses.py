@@ -65,6 +65,8 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     if len(free) < 2:
         raise Refusal(
             f"A job needs a state and an action, but the only columns of changing numbers are {listed(free) or 'none'}."
+            " If there is a file for each point, write the job by hand: give [logs] time, and name the points in "
+            "states and [actions] as their files or value columns are named."
         )
 
     named = _named(_ACTION, [name for name in free if name not in (given.states or ())])

@@ -78,7 +78,7 @@ def reward_formula(steps: Steps, schema: Schema, rows: np.ndarray, a_row_late: b
             first = 2 * width + len(others)
             others += [(position, following if ahead else rows, column.kind is Kind.MATCH) for position in span]
         places[column, asked_ahead] = list(range(first, first + len(span)))
-    if all(place[0] >= 2 * width for place in places.values()):
+    if not len(rows) or all(place[0] >= 2 * width for place in places.values()):
         return RewardFormula(None, True, {}, steps.reward[rows, None], np.zeros(1, bool), None)
 
     values = np.nan_to_num(np.reshape([steps.values[at, place] for place, at, _ in others], (-1, len(rows))).T)

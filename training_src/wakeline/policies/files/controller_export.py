@@ -10,6 +10,7 @@ from wakeline.compute.scaling import Scaling
 from wakeline.policies.controller import Controller
 from wakeline.policies.files.export import add_learner, finished
 from wakeline.policies.files.tracing import Graph, Traced
+from wakeline.policies.laws.pid import Pid
 from wakeline.policies.learners.population import Weights
 from wakeline_core.policy import PolicyInfo
 
@@ -62,7 +63,16 @@ def _guarded(
 
 
 def _trusted_range(controller: Controller, info: PolicyInfo) -> tuple[np.ndarray, np.ndarray]:
-    """A state that never moved, such as a fixed set point, has no range to go by."""
+    """A state that never moved, such as a fixed set point, has no range to go by.
+
+    A law holds far beyond a quiet log's range, and to freeze it in a real upset would be worse than any bad reading.
+    """
     low, high = np.array(info.state_min), np.array(info.state_max)
     room = np.where(high > low, TRUSTED_SPANS * (high - low), _ANY_READING)
+    if controller.law and not controller.actor:
+        room = np.maximum(room, 2 * np.maximum(-low, high))
+    if isinstance(law := controller.law, Pid) and not controller.actor:
+        gain, span = law.proportional.abs().flatten(), controller.ports.high - controller.ports.low
+        band = torch.where(gain > 0, span / gain, 0) * (law.wiring.measurement + law.wiring.set_point)
+        room = np.maximum(room, band.amax(1).numpy())
     return low - room, high + room
