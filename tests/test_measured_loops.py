@@ -39,6 +39,12 @@ def test_the_rigs_error_under_another_tuning_is_forecast(tmp_path, run, p, i, ve
     assert result.verdict == verdict
 
 
+def test_a_swinging_pendulum_is_no_loop(tmp_path):
+    logs = f"[logs]\npath = '{sample('rllib-pendulum/pendulum_medium_sac_50eps.zip')}'"
+    (tmp_path / "job.toml").write_text(logs + "\n[actions]\nactions = { min = -1, max = 1 }")
+    assert audit_logs(read_logs(load_job(tmp_path / "job.toml"))).loops == []
+
+
 def test_the_coils_pi_is_recovered_from_a_file_for_each_point():
     (loop,) = audit_logs(read_logs(example("cooling-coil", sample("closed-loop/lbnl-cooling-coil")))).loops
     assert (loop.measurement, loop.set_point) == ("Supply_Air_Temp", "SA_Clg_Stpt")

@@ -138,10 +138,12 @@ def _at_one_age(
     regressions = [_Regression(series, values, usable, form) for form in ("static", "moves", "levels")]
     pair = _best_pair(regressions, pairs, known)
     law = _law(series, action, pair, regressions)
-    if law and pair[1] is not None and pair not in known and not law.integral:
-        # A load that is fed forward looks much the same, but it wanders, or its gain is another.
+    if law and pair[1] is not None and pair not in known:
+        # A load that is fed forward looks much the same, but it wanders, or its gain is another. And a set point is
+        # replayed from the log, so a state that moves all the time is taken for one only on an exact fit.
         steps = np.mean(series.changes(series.state[:, pair[1]]) != 0) < 0.05
-        if abs(law.set_point_weight - 1) > (0.5 if steps else 0.1):
+        other_gain = not law.integral and abs(law.set_point_weight - 1) > (0.5 if steps else 0.1)
+        if other_gain or not (steps or law.unexplained < 0.02):
             law = _law(series, action, (pair[0], None), regressions)
     return law and replace(
         law,
