@@ -184,6 +184,7 @@ class Conclusion:
 
 
 def _middle(judged: _Judged) -> float:
-    """Of its interval. Far outside the data, there is no telling how much it could lose."""
-    gain, strays = judged.judgement.gain, judged.assessment.outside_share > MOST_OUTSIDE_SHARE
+    """Of its interval. A network that was trained in the model has nothing to hold it once it is outside the data."""
+    gain, refined = judged.judgement.gain, judged.outcome.candidate.refined_from is not None
+    strays = refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
     return (gain.low + gain.high) / 2 if gain and not strays else -math.inf

@@ -1,5 +1,6 @@
 """The search's work in the picking model: the laws, a trim for the best of them, and refining a learner's leader."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
 TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
 
-Stop = Callable[[], bool]
+Stop, Clock = Callable[[], bool], Callable[[], float]
 
 
 def rated(problem: Problem, state: CandidateState, driver: Driver, captured: bool = True) -> CandidateState:
@@ -56,7 +57,7 @@ def tune_laws(problem: Problem, states: Sequence[CandidateState], should_stop: S
     return made
 
 
-def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, should_stop: Stop) -> CandidateState:
+def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock) -> CandidateState:
     """`state` holds its parent's laws. The trim starts at rest, so training starts from their return."""
     laws, ports, replay = state.laws, problem.ports, problem.simulation.replay
     assert laws and problem.tunable
@@ -81,11 +82,11 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, should_st
     simulation = problem.simulation.strained(TRIM_STRAINS)
     rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
     step = rehearsal.climb(scaling.reward_scale, lambda lanes: 0.0)
-    layers = _in_rounds(spec, problem, rehearsal, step, TRIM_RATE, state, should_stop)
+    layers = _in_rounds(spec, problem, rehearsal, step, TRIM_RATE, state, seconds_left)
     return with_laws(problem, state, laws, build(layers).trim)
 
 
-def refine(spec: TrainSpec, problem: Problem, state: CandidateState, should_stop: Stop) -> CandidateState:
+def refine(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock) -> CandidateState:
     """`state` holds its parent's weights. The critics stay as they are."""
     assert state.weights
     parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
@@ -100,7 +101,7 @@ def refine(spec: TrainSpec, problem: Problem, state: CandidateState, should_stop
 
     scale = problem.scaling.reward_scale
     step = rehearsal.choose(scale) if problem.config.discrete else rehearsal.climb(scale, drift)
-    actor = _in_rounds(spec, problem, rehearsal, step, ACTOR_RATE, state, should_stop)
+    actor = _in_rounds(spec, problem, rehearsal, step, ACTOR_RATE, state, seconds_left)
     weights = state.weights._replace(actor=[layer.cpu() for layer in actor])
     return rated(problem, CandidateState(state.candidate, weights), problem.controller(actor))
 
@@ -112,9 +113,9 @@ def _in_rounds(
     step: Captured[None],
     rate: float,
     state: CandidateState,
-    should_stop: Stop,
+    seconds_left: Clock,
 ) -> Layers:
-    """Each round ends at rest. Another follows while the last one gained something, from the best so far."""
+    """Each round ends at rest, early if time is short. Another follows while the last one gained something, from the best so far."""
     updates = min(
         spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
     )
@@ -123,17 +124,19 @@ def _in_rounds(
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
     updates, expected = (updates, 1.0) if rehearsal.settled.actor else (updates // 2 + 1, 0.2)
     for _ in range(MOST_ROUNDS):
-        for update in range(updates):
-            optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - update / updates))
+        started, done, update = time.monotonic(), 0.0, 0
+        while done < 1:
+            optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - done))
             step()
-            state.candidate.updates += 1
-            if should_stop():
-                break
+            update += 1
+            spent = time.monotonic() - started
+            done = max(update / updates, spent / (spent + max(seconds_left(), 0)))
+        state.candidate.updates += update
         rating = rate_now()[0].item()
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
-        if should_stop() or not expected * gained > problem.worthwhile(best_rating):
+        if seconds_left() <= 0 or not expected * gained > problem.worthwhile(best_rating):
             break
     optimiser.values.copy_(best)
     return [layer.detach().clone() for layer in optimiser.parameters]

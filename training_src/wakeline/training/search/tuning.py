@@ -32,7 +32,7 @@ MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
 LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
 # To stop the workers, judge the pick, draw the report and exit.
-CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.002
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.004
 
 logger = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ def perform(job: Job, problem: Problem, pickled_task: bytes, seconds_left: Calla
         return pickle.dumps(tune_laws(problem, task.outcomes, out_of_time))
     if task.kind != "train":
         improve = refine if task.refines else trim_law
-        return pickle.dumps([improve(job.train, problem, task.outcomes[0], out_of_time)])
+        return pickle.dumps([improve(job.train, problem, task.outcomes[0], lambda: seconds_left() - assessing_takes)])
     run = Run(job, problem, task.outcomes)
     judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
     for iteration in range(run.updates // job.train.updates_per_iteration + 1, task.iterations + 1):
