@@ -21,6 +21,7 @@ from wakeline.training.search.retuning import retune
 from wakeline_core.job.spec import TrainSpec
 
 HORIZON = 40
+SHORT_HORIZON = 24  # Where nothing answers late, or each choice needs a replay of its own, more updates gain more.
 ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
@@ -90,7 +91,8 @@ def refine(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_lef
     """`state` holds its parent's weights. The critics stay as they are."""
     assert state.weights
     parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
-    horizon = problem.horizon(HORIZON // 2 if problem.config.discrete else HORIZON)
+    prompt = problem.config.discrete or not problem.simulation.replay.model.dynamics.reach
+    horizon = problem.horizon(SHORT_HORIZON if prompt else HORIZON)
     rehearsal = Rehearsal(problem.simulation, problem.controller, parent, horizon, spec.seed)
 
     def drift(lanes: Lanes) -> Tensor:
