@@ -13,6 +13,7 @@ from support import refusal, result_in, wakeline
 from wakeline import Policy, evaluate, load_job, train, tune
 from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid
+from wakeline_core.serving import Server
 
 MAX_CHANGE, MINUTE = 4, 60
 WELL_TUNED = Pid(1.3, 10)  # Within a few per cent of the best PI.
@@ -109,6 +110,15 @@ def test_predict_takes_the_last_action_from_the_rows_and_shows_the_verdict(run, 
     ]
     assert [answer["action"]["valve"] for answer in answers] == pytest.approx(expected)
     assert {answer["verdict"] for answer in answers} == {"better"}
+
+
+def test_the_endpoint_hands_the_memory_to_its_caller(run):
+    server, controller, request = Server(Policy(run), version=1), Policy(run).controller(), {"last_action": [[40]]}
+    for state in ([49, 50], [48, 50]):
+        reply, _ = server.answer(request | {"inputs": [state]})
+        assert reply["action_recommendation_mean"] == [controller.step(state, [40]).tolist()]
+        request["memory"] = reply["next_memory"]
+    assert "last_action" in refusal(server.answer, {"inputs": [[49, 50]]})
 
 
 def test_a_law_is_a_valid_start_and_is_kept_while_nothing_beats_it(run, tmp_path):

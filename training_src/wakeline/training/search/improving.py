@@ -117,7 +117,7 @@ def _in_rounds(
     state: CandidateState,
     seconds_left: Clock,
 ) -> Layers:
-    """Each round ends at rest, early if time is short. Another follows while the last one gained something, from the best so far."""
+    """Each round ends at rest, early if time is short. While they gain, another follows from the best so far."""
     updates = min(
         spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
     )
