@@ -27,7 +27,8 @@ ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
 TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
 
-Stop, Clock = Callable[[], bool], Callable[[], float]
+Stop = Callable[[], bool]
+Clock = Callable[[], float]  # Seconds left.
 
 
 def rated(problem: Problem, state: CandidateState, driver: Driver, captured: bool = True) -> CandidateState:
