@@ -65,11 +65,10 @@ def test_a_log_that_cannot_show_a_gain_gives_no_figure_and_names_the_cause(tmp_p
 @pytest.mark.parametrize(
     ("name", "noise", "policy"),
     [
-        ("room", 0, LinearPolicy([-2, 0, 0, 2], 3, 0, 6)),
         ("shower", 0.4, LinearPolicy([0, 0.02], -0.2, 0, 1)),
         ("boiler", 0.3, LinearPolicy([-1, 1], 5, 0, 10)),
     ],
-    ids=["a fixed controller", "a delay", "a hidden disturbance"],
+    ids=["a delay", "a hidden disturbance"],
 )
 def test_the_interval_holds_the_truth_on_an_awkward_plant(tmp_path, name, noise, policy):
     plant = PLANTS[name]

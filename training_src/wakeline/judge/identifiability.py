@@ -56,7 +56,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
     if not model.dynamics.reach:
-        share *= ~_is_a_function(free[rows], felt[rows])
+        share *= ~_is_a_function(free[rows], felt[rows], jumps=log.dataset.choices is not None)
 
     moved = ~model.external.numpy()
     change = log.changes[:, moved]
@@ -94,17 +94,17 @@ def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:
     return bool(_left_over(inputs, action[:, None], rows)[rows].var() < ROUNDING * action[rows].var())
 
 
-def _is_a_function(values: np.ndarray, of: np.ndarray) -> np.ndarray:
+def _is_a_function(values: np.ndarray, of: np.ndarray, jumps: bool) -> np.ndarray:
     """For each column: whether it is all but the same wherever the early and the late log meet the same state.
 
-    That finds a fixed rule of any shape, such as a table or a threshold.
+    That finds a fixed rule of any shape, such as a table. Where it `jumps`, some neighbours lie on either side.
     """
     (early, late), (known, asked) = (np.array_split(part[-MOST_NEIGHBOURS:], 2) for part in (values, of))
     if not of.shape[1] or len(late) < 100:
         return np.zeros(values.shape[1], bool)
     distance, nearest = KDTree(known).query(asked)
     close = distance <= np.quantile(distance, 1 / 3)
-    return np.square(late - early[nearest])[close].mean(axis=0) < 0.05 * late[close].var(axis=0)
+    return np.square(late - early[nearest])[close].mean(axis=0) < (0.3 if jumps else 0.05) * late[close].var(axis=0)
 
 
 def _left_over(inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
