@@ -101,14 +101,15 @@ class Conclusion:
         self._copied = self._copy(favourite)
         copy = self._judge(self._copied)
         harmful = self._is_baseless(favourite) or favourite.judgement.verdict == "worse"
-        return copy if harmful or _middle(copy) >= _middle(favourite) else favourite
+        return copy if harmful or self._stake(copy) >= self._stake(favourite) else favourite
 
     def _is_baseless(self, judged: _Judged) -> bool:
         return judged.judgement.verdict != "better" and bool(no_basis(self.evidence, judged.assessment))
 
     def _is_unsafe(self, judged: _Judged) -> bool:
         """Short of a proof, the pick is exported only where it stands to win more than to lose."""
-        return self._is_baseless(judged) or _middle(judged) <= 0
+        verdict = judged.judgement.verdict
+        return verdict != "better" and (verdict == "worse" or self._is_baseless(judged) or self._stake(judged) <= 0)
 
     def _copy(self, favourite: _Judged) -> CandidateState:
         """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
@@ -182,9 +183,14 @@ class Conclusion:
             out, result, lambda: render_report(result, evidence, judged.assessment), judged.policy, others
         )
 
+    def _stake(self, judged: _Judged) -> float:
+        """The gain to expect: the members' mean, at even odds that all beyond the data is lost.
 
-def _middle(judged: _Judged) -> float:
-    """Of its interval. A network that was trained in the model has nothing to hold it once it is outside the data."""
-    gain, refined = judged.judgement.gain, judged.outcome.candidate.refined_from is not None
-    strays = refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
-    return (gain.low + gain.high) / 2 if gain and not strays else -math.inf
+        A network that was trained in the model has nothing to hold it once it is out there.
+        """
+        returns, sampling = judged.assessment.returns, self.evidence.sampling
+        refined = judged.outcome.candidate.refined_from is not None
+        if refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE:
+            return -math.inf
+        stake = float((returns.by_member.mean(axis=0) - returns.at_risk / 2 - sampling.logged) @ sampling.weights)
+        return stake if math.isfinite(stake) else -math.inf
