@@ -16,7 +16,8 @@ def main(discrete: bool) -> None:
     state, action = (log[name].reshape(-1, log[name].shape[2]).astype(np.float32) for name in ("state", "action"))
     last = (np.arange(len(state)) + 1) % log["reward"].shape[1] == 0
     action = (action > 0).astype(int) if discrete else action
-    dataset = d3rlpy.dataset.MDPDataset(state, action, log["reward"].ravel(), 0 * last, timeouts=last)
+    space = d3rlpy.ActionSpace.DISCRETE if discrete else d3rlpy.ActionSpace.CONTINUOUS
+    dataset = d3rlpy.dataset.MDPDataset(state, action, log["reward"].ravel(), 0 * last, last, action_space=space)
     scalers = {
         "observation_scaler": preprocessing.StandardObservationScaler(),
         "reward_scaler": preprocessing.StandardRewardScaler(),
@@ -33,8 +34,7 @@ def main(discrete: bool) -> None:
     class Policy(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.networks = learner.impl.modules.get_torch_modules()
-            self.held = torch.nn.ModuleList(self.networks).requires_grad_(False)
+            self.held = torch.nn.ModuleDict(learner.impl.modules.get_torch_modules()).requires_grad_(False)
 
         def forward(self, state: torch.Tensor) -> torch.Tensor:
             action = learner.impl.predict_best_action(learner.config.observation_scaler.transform(state))
