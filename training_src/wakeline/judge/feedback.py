@@ -10,7 +10,7 @@ import numpy as np
 
 from wakeline.plant.excerpt import Excerpt
 
-CLEAR_Z = 5.0
+CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
 
 
 class Feedback(NamedTuple):

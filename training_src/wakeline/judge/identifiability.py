@@ -11,12 +11,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
-from wakeline.judge.feedback import Feedback, unsteered_feedback
+from wakeline.judge.feedback import CLEAR_Z, Feedback, unsteered_feedback
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
 from wakeline.plant.replay import Replay
 
-CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
 ROUNDING = 0.002  # Of the variance of an action's moves. A part this small may be only how the log was written.
 MOST_ROWS, MOST_INPUTS, MOST_NEIGHBOURS = 30_000, 250, 10_000
 
@@ -52,7 +51,8 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     # A curved law explains its actions as fully as a straight one. That matters where the plant is curved too.
     curves = [bends(felt)] if model.dynamics.networks else []
     past = np.column_stack([remembered(felt), *curves])
-    free = _left_over(np.column_stack([past, remembered(last_action)]), action, rows)
+    past_with_actions = np.column_stack([past, remembered(last_action)])
+    free = _left_over(past_with_actions, action, rows)
     moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
     if not model.dynamics.reach:
@@ -61,18 +61,18 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     moved = ~model.external.numpy()
     change = log.changes[:, moved]
     outcomes = np.column_stack([replay.others.numpy()[:, ~log.reward.replayed], log.data.terminal])
-    effective = []
+    effective, past_with_state = [], np.column_stack([past, state, bends(state)])
     for own in free.T[:, :, None]:
         odd = bends(np.column_stack([felt, own])) - bends(np.column_stack([felt, -own]))
         terms = remembered(own), odd, bends(np.column_stack([state, own]))
         tests = [(past, terms[0], change), (past, terms[1], change)]
-        tests += [(np.column_stack([past, state, bends(state)]), term, outcomes) for term in terms[::2]]
+        tests += [(past_with_state, term, outcomes) for term in terms[::2]]
         effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > CLEAR_Z for test in tests))
 
     misread = 0.0
     if set_points:
         wanted = remembered(state[:, set_points])[:, len(set_points) :]
-        unlogged = _left_over(np.column_stack([past, remembered(last_action), state, wanted]), action, rows)
+        unlogged = _left_over(np.column_stack([past_with_actions, state, wanted]), action, rows)
         # An action that follows from the log's own columns cannot be answering anything that was not logged.
         if (unlogged[rows].var(axis=0) > 10 * ROUNDING * moves).any():
             given = np.column_stack([past, remembered(action), bends(np.column_stack([felt, action]))])

@@ -125,9 +125,9 @@ class Conclusion:
             # The job leaves no room for the whole law, so the best of what it does allow stands in.
             laws = [outcome for outcome in self.outcomes if outcome.laws and outcome.candidate.algorithm in LAW_TIERS]
             return max(laws, key=lambda outcome: outcome.score("estimated_return"))
-        return self._clone(favourite.outcome)
+        return self._clone()
 
-    def _clone(self, favourite: CandidateState) -> CandidateState:
+    def _clone(self) -> CandidateState:
         log, problem = self.inputs.log, self.problem
         today = log.dataset.control.today
         rows = today & ~log.held_out if np.mean(log.held_out[today]) < 0.7 else today
