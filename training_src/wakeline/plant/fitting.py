@@ -57,6 +57,11 @@ def _free_form(log: Excerpt, rows: _Rows, test: np.ndarray, budget: Budget) -> t
     action = as_tensor(log.signals[:, states:])
     indicators = torch.cat([action[:, :0], *model.indicators(action)], dim=1).numpy()
     examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, *rows)
+    examples = replace(
+        examples,
+        moved=np.flatnonzero(~external[model.felt.numpy()[: -action.shape[1]]]).tolist(),
+        actions=action.shape[1],
+    )
     idle = external.all() and (ended.all() or not ended.any())
     dynamics, inputs = fit_predictor(
         examples, test, ended, log.usual_length, budget._replace(updates=1) if idle else budget

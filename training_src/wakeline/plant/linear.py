@@ -18,6 +18,7 @@ BLOCKS, FOLDS = 40, 4
 PENALTIES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # For each row, on standardised inputs.
 GROWTH, LONGEST_REACH = 1.4, 400
 MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5
+BEYOND_CHANCE = 5.0  # In standard errors.
 _BENDS, _MOST_MULTIPLIED = 96, 8
 
 
@@ -37,6 +38,8 @@ class Examples:
     rows: np.ndarray
     # Runs' starts, for the networks alone. A made-up memory would bias the line, but a start-up may show a curve.
     cold: np.ndarray
+    moved: Sequence[int] = ()  # For each target that is a signal's change, which one's.
+    actions: int = 0  # The last signals.
 
     def inputs(self, rates: np.ndarray) -> np.ndarray:
         return np.column_stack([along_log(self.signals, self.follows, rates), self.extras])
@@ -60,6 +63,7 @@ class Ridge:
             weights = vectors @ (vectors.T @ (self._cross - cross) / (values + self._penalties[:, None])[..., None])
             missed += (weights * (gram @ weights - 2 * cross)).sum(axis=1)
         self._penalties = self._penalties[missed.argmin(axis=0)]
+        self._cuts: dict[int, np.ndarray] = {}
         self.error = missed.min(axis=0).clip(min=0) / len(inputs)  # Squared, on rows that were left out.
 
     @cached_property
@@ -69,7 +73,30 @@ class Ridge:
 
     def _solved(self, cross: np.ndarray) -> np.ndarray:
         vectors, damped = self._spectrum
-        return vectors @ (vectors.T @ cross / damped) / self.scale[:, None]
+        weights = vectors @ (vectors.T @ cross / damped)
+        for output, cut in self._cuts.items():
+            weights[:, output] = cut @ weights[:, output]
+        return weights / self.scale[:, None]
+
+    def prune(self, output: int, *rounds: list[np.ndarray]) -> None:
+        """Each round has groups of inputs. Those that explain no more than chance are left out, the weakest first."""
+        vectors, damped = self._spectrum
+        cover = (vectors / damped[:, output]) @ vectors.T
+        weights, cut = cover @ self._cross[:, output], np.eye(len(cover))
+        for groups in map(list, rounds):
+            while groups:
+                inverses = [np.linalg.pinv(cover[np.ix_(group, group)], hermitian=True) for group in groups]
+                explained = np.array(
+                    [weights[g] @ inverse @ weights[g] for g, inverse in zip(groups, inverses, strict=True)]
+                )
+                sizes = np.array([len(group) for group in groups])
+                clear = (explained / (self.error[output] + 1e-30) - sizes) / np.sqrt(2 * sizes)
+                if clear.min() > BEYOND_CHANCE:
+                    break
+                group = groups.pop(weakest := int(clear.argmin()))
+                along = cover[:, group] @ inverses[weakest]
+                weights, cut, cover = (part - along @ part[group] for part in (weights, cut, cover))
+        self._cuts[output] = cut
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from wakeline.plant.linear import Examples, Ridge, best_line, design
 from wakeline.plant.networks import NETWORKS, Lessons, fit_networks
 
 MOST_CHOOSING_ROWS, MOST_TEST_ROWS = 20_000, 8192
+MOST_PRUNED = 24
 _SEEN_LAGS = (1, 3, 8, 20, 50, 150)  # About where the networks look along a line. All its taps would only distract.
 
 
@@ -84,6 +85,8 @@ def fit_predictor(
     inputs = examples.inputs(rates)
     basis = design(np.eye(inputs.shape[1]), signals, len(rates))
     ridge = Ridge(inputs[rows] @ basis, examples.targets[rows])
+    if len(rates) > 1 and 1 < len(examples.moved) <= MOST_PRUNED:
+        _without_chance_paths(ridge, examples, len(rates))
     weights = basis @ ridge.weights
     left = examples.targets - inputs @ weights - ridge.offset(ridge.weights)
 
@@ -110,6 +113,19 @@ def fit_predictor(
     weights, offset = (F.pad(as_tensor(part), (0, 1)) for part in (basis @ draws, ridge.offset(draws)[:, None]))
     reach = float(np.sum(1 / rates) - 1)
     return Predictor(as_tensor(rates.repeat(signals)), weights, offset, networks, reach), as_tensor(inputs)
+
+
+def _without_chance_paths(ridge: Ridge, examples: Examples, taps: int) -> None:
+    """One state drives another only where the log shows it. A slow state would add up a chance path without end.
+
+    Where a state and the past actions say the same, the state is kept: it remembers for longer. An action's present
+    always keeps its path, and with it the doubt about its effect.
+    """
+    signals = examples.signals.shape[1]
+    line = np.arange(taps) * signals
+    for output, own in enumerate(examples.moved):
+        pasts = [line[1:] + action for action in range(signals - examples.actions, signals)]
+        ridge.prune(output, pasts, [line + state for state in examples.moved if state != own])
 
 
 def _network_view(rates: np.ndarray, signals: int, weights: np.ndarray) -> np.ndarray:

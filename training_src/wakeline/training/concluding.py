@@ -94,7 +94,11 @@ class Conclusion:
         if favourite.outcome.candidate.refined_from is None or self._is_baseless(favourite):
             return None
         judged = self._judge(self._pick([o for o in self.outcomes if o.candidate.refined_from is None]))
-        return None if self._is_unsafe(judged) else judged
+        if self._is_unsafe(judged):
+            return None
+        # Where the verdict's model strays for both, that is no mark against the refining.
+        both_stray = favourite.judgement.verdict != "worse" and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
+        return favourite if both_stray and self._stake(favourite, wary=False) > self._stake(judged) else judged
 
     def _in_place_of(self, favourite: _Judged) -> _Judged:
         """A copy of the logged controller, unless that is itself so poor that the favourite is the lesser risk."""
@@ -183,14 +187,14 @@ class Conclusion:
             out, result, lambda: render_report(result, evidence, judged.assessment), judged.policy, others
         )
 
-    def _stake(self, judged: _Judged) -> float:
+    def _stake(self, judged: _Judged, wary: bool = True) -> float:
         """The gain to expect: the members' mean, at even odds that all beyond the data is lost.
 
         A network that was trained in the model has nothing to hold it once it is out there.
         """
         returns, sampling = judged.assessment.returns, self.evidence.sampling
         refined = judged.outcome.candidate.refined_from is not None
-        if refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE:
+        if wary and refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE:
             return -math.inf
         stake = float((returns.by_member.mean(axis=0) - returns.at_risk / 2 - sampling.logged) @ sampling.weights)
         return stake if math.isfinite(stake) else -math.inf
