@@ -10,7 +10,8 @@ import numpy as np
 from wakeline.logs.episodes.history import present_count, with_history
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
-from wakeline.logs.formats.table import Kind, Table, spelling
+from wakeline.logs.formats.names import spelling
+from wakeline.logs.formats.table import Kind, Table
 from wakeline.logs.reading import in_periods, read_steps
 from wakeline.logs.tables.expression import Expression
 from wakeline.logs.tables.missing import SENTINELS

@@ -18,6 +18,7 @@ from wakeline.logs.episodes.resampling import resampled
 from wakeline.logs.episodes.steps import Steps, to_steps
 from wakeline.logs.episodes.transitions import build_episodes, with_outcomes_moved_up
 from wakeline.logs.findings import Findings
+from wakeline.logs.formats.epochs import counts_in_a_second
 from wakeline.logs.tables.declarations import action_choices, action_limits, require_propensities
 from wakeline.logs.tables.expression import Expression
 from wakeline.logs.tables.gathering import RolesOf, gather
@@ -92,7 +93,7 @@ def read_logs(job: Job) -> Dataset:
 def _counts_seconds(steps: Steps, spec: LogsSpec) -> bool:
     """Timestamps are read as seconds since 1970, and a duration with a unit is only for a column of seconds."""
     durations = spec.period, spec.max_gap, spec.hold, spec.episode_period
-    return bool(5e8 < steps.time[0] < 5e9) or any(isinstance(duration, str) for duration in durations)
+    return counts_in_a_second(steps.time[0]) == 1 or any(isinstance(duration, str) for duration in durations)
 
 
 def read_steps(

@@ -10,7 +10,7 @@ from wakeline.logs.control.laws import PidLaw
 from wakeline.logs.dataset import Dataset, Transitions
 from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, SEGMENT_STEPS, segments
 from wakeline.logs.findings import Findings
-from wakeline.logs.formats.table import loosely
+from wakeline.logs.formats.names import loosely
 from wakeline.logs.tables.missing import as_number, is_sentinel
 from wakeline.logs.tables.rows import Schema, some
 from wakeline.logs.tables.usual_names import USUAL_NAMES

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.signal import lfilter
 
+from wakeline.compute.lag import lagged
 from wakeline.logs.control.laws import PidLaw, Series
 from wakeline.logs.control.pairing import MOST_PAIRED_STATES, Pair
 
@@ -207,8 +207,7 @@ def _at_each_scan(series: Series, action: int, scan: int) -> Series:
 
 
 def _smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
-    kept = time_constant / (1 + time_constant)
-    return lfilter([1 - kept], [1, -kept], values) if kept else values
+    return lagged(values, 1 / (1 + time_constant))
 
 
 def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regression]) -> PidLaw | None:

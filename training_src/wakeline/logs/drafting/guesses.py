@@ -7,7 +7,7 @@ import numpy as np
 
 from wakeline.logs.drafting.draft import Draft
 from wakeline.logs.drafting.survey import Survey
-from wakeline.logs.formats.table import spelling
+from wakeline.logs.formats.names import called, spelling
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables.missing import is_sentinel, sentinels_in
 from wakeline.logs.tables.roles import known_state, time_columns
@@ -32,15 +32,6 @@ _ACTION = (
 _BOOKKEEPING = (r".*\b(id|index|idx|epoch|version|propensity|unnamed)\b.*|column \d+|action (value|source)",)
 
 
-def _named(patterns: tuple[str, ...], names: list[str]) -> list[str]:
-    """Those that match the first pattern that any matches."""
-    words = {
-        name: " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip().lower() for name in names
-    }
-    matches = ([name for name in names if re.fullmatch(pattern, words[name])] for pattern in patterns)
-    return next(filter(None, matches), [])
-
-
 def guess(found: Survey, given: LogsSpec) -> Draft:
     draft = Draft()
     if known_state(found.columns):
@@ -50,10 +41,10 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     placed = {name for value, _ in draft.logs.values() for name in np.ravel(value).tolist()}
     placed |= {spelling(name, found.columns) for name in [*time_columns(given), given.episode or ""]}
     free = [name for name in found.numbers if name not in placed]
-    if terminal := _named(_TERMINAL, free)[:1]:
+    if terminal := called(_TERMINAL, free)[:1]:
         draft.guess("terminal", terminal[0], "true where the process really ended, not where logging stopped.")
-    paid = [name for name in free if name == spelling(given.reward or "", free)] or _named(_REWARD, free)[:1]
-    cost = [] if paid else _named(_COST, free)[:1]
+    paid = [name for name in free if name == spelling(given.reward or "", free)] or called(_REWARD, free)[:1]
+    cost = [] if paid else called(_COST, free)[:1]
 
     free = [name for name in free if name not in terminal + paid + cost]
     later = {name: own for name in free if (own := spelling(f"next_{name}", free) or spelling(f"{name}_next", free))}
@@ -69,7 +60,7 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
             "states and [actions] as their files or value columns are named."
         )
 
-    named = _named(_ACTION, [name for name in free if name not in (given.states or ())])
+    named = called(_ACTION, [name for name in free if name not in (given.states or ())])
     # Where no name helps: the last column that is mostly held still, or else the last.
     unnamed = min(reversed(free), key=lambda name: _change_share(found.numbers[name]) > 0.2)
     actions = named[: len(free) - 1] or [unnamed]
@@ -88,15 +79,15 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
 def _guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
     if found.tags_in:
         draft.guess("tag", found.tags_in, "the log has one record for each tag and time.")
-    episode = _named(_EPISODE, found.columns)
+    episode = called(_EPISODE, found.columns)
     if episode:
         draft.guess("episode", episode[0], "rows with one value here are one run of the plant.")
     stamps = [name for name in found.timestamps if name not in episode[:1]]
     rising = [name for name, values in found.numbers.items() if (np.diff(values[:, 0]) > 0).mean() > 0.8]
     # T is as often a temperature.
     named = [name for name in found.columns if name in rising or len(name) > 1]
-    steps = _named(_TIME[:1], named) if episode else []
-    time = steps or stamps or _named(_TIME, named) or [name for name in rising if name == "column1"]
+    steps = called(_TIME[:1], named) if episode else []
+    time = steps or stamps or called(_TIME, named) or [name for name in rising if name == "column1"]
     if not time:
         return
     if not episode and time[0] in rising and (np.diff(found.numbers[time[0]][:, 0]) < 0).any():
@@ -130,7 +121,7 @@ def _useless(name: str, values: np.ndarray) -> str | None:
             f"it is constant at {usual[0]:.10g}"
             + ", a sentinel value for a sensor that is not connected" * is_sentinel(usual[0])
         )
-    if _named(_BOOKKEEPING, [name]):
+    if called(_BOOKKEEPING, [name]):
         return "its name suggests bookkeeping"
     if len(known) > 50 and (np.diff(known, axis=0) >= 0).mean() > 0.999 and len(np.unique(known)) > 20:
         return "it only ever rises, as a counter or a clock does"
@@ -171,7 +162,7 @@ def _guess_reward(found: Survey, draft: Draft, states: list[str], paid: list[str
     elif cost:
         draft.guess("reward", f"-{term(cost[0])}", "a cost, so lower is better.")
     else:
-        targets = _named(_TARGET, states)[:1]
+        targets = called(_TARGET, states)[:1]
         state = next((name for name in states if name not in targets), states[0])
         aim = term(targets[0]) if targets and state != targets[0] else f"{np.nanmedian(found.numbers[state][:, 0]):.4g}"
         why = "THE LOG HAS NO REWARD, and this one is made up. Write what you want of the plant; higher is better."

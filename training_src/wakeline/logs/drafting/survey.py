@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wakeline.logs.formats import numerals
+from wakeline.logs.formats.names import loosely
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.formats.sql_table import SqlTable
-from wakeline.logs.formats.table import Column, Kind, Table, is_bad, loosely
+from wakeline.logs.formats.table import Column, Kind, Table, is_bad
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.roles import known_state

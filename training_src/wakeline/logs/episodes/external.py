@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from wakeline.logs.dataset import Transitions
+from wakeline.logs.episodes.reward import STILL_SHARE
 from wakeline.logs.findings import Findings
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job import Job
 
-_STILL_SHARE = 0.95
 LONGEST_DELAY = 30  # In steps: how far back an action's effect is looked for.
 
 
@@ -34,7 +34,7 @@ def _external(job: Job, transitions: Transitions, names: list[str], findings: Fi
             external |= named
         return external
     still = (transitions.next_state == transitions.state)[~transitions.terminal]
-    external = still.sum(axis=0) > _STILL_SHARE * len(still)
+    external = still.sum(axis=0) > STILL_SHARE * len(still)
     if external.any():
         external &= ~follows_the_actions(transitions)
     if external.any():

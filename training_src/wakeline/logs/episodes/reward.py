@@ -12,7 +12,7 @@ from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.tables.expression import Compute, Expression, with_numpy
 from wakeline.logs.tables.rows import Schema
 
-_STILL_SHARE = 0.95
+STILL_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def reward_formula(steps: Steps, schema: Schema, rows: np.ndarray, a_row_late: b
         return RewardFormula(None, True, {}, steps.reward[rows, None], np.zeros(1, bool), None)
 
     values = np.nan_to_num(np.reshape([steps.values[at, place] for place, at, _ in others], (-1, len(rows))).T)
-    still = np.count_nonzero(np.diff(values, axis=0), axis=0) <= (1 - _STILL_SHARE) * len(rows)
+    still = np.count_nonzero(np.diff(values, axis=0), axis=0) <= (1 - STILL_SHARE) * len(rows)
     # A tariff stands still whatever is done. An alarm does too, but it is what the policy must not set off.
     rare = np.mean(values == np.median(values, axis=0), axis=0) > 0.8
     replayed = (still & ~rare) | (np.ptp(values, axis=0) == 0) | np.array([text for *_, text in others], bool)

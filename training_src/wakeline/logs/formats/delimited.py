@@ -9,9 +9,10 @@ from pathlib import Path
 
 import duckdb
 
+from wakeline.logs.formats.names import loosely
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
-from wakeline.logs.formats.table import loosely, require_few_enough_columns
+from wakeline.logs.formats.table import require_few_enough_columns
 from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.errors import Refusal

@@ -1,18 +1,11 @@
-"""Replay buffers saved with pickle: lists of dicts with obs, action, reward, next_obs and done.
+"""Replay buffers saved with pickle: lists of dicts with obs, action, reward, next_obs and done."""
 
-No code runs. The few NumPy names that such a file needs stand for checked builders here, and any other is refused.
-"""
-
-import io
-import pickle
-import struct
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from wakeline.logs.formats.array_table import ArrayTable
-from wakeline.logs.formats.packed import NUMBER_TYPE
+from wakeline.logs.formats.safe_pickle import DAMAGE, ArrayUnpickler, Forbidden, PickledArray
 from wakeline.logs.formats.sources import LogFile
 from wakeline.logs.formats.table import MOST_ELEMENTS, label_of, require_few_enough_values
 from wakeline_core.errors import Refusal, listed, quoted
@@ -21,99 +14,6 @@ STARTS = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
 LARGEST_FILE_BYTES = 2**30
 # The names that RLlib's batches use for them, which need no declaring.
 _KEYS = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs", "done": "dones"}
-_DAMAGE = (
-    pickle.UnpicklingError,
-    struct.error,
-    EOFError,
-    LookupError,
-    ValueError,
-    TypeError,
-    AttributeError,
-    OverflowError,
-    MemoryError,
-)
-
-
-class _Forbidden(Exception):
-    pass
-
-
-class _Dtype:
-    __slots__ = ("dtype",)
-
-    def __init__(self, code: object, *_: object) -> None:
-        if not isinstance(code, str) or not NUMBER_TYPE.fullmatch(code):
-            raise _Forbidden("an array that is not of numbers")
-        self.dtype = np.dtype(code)
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(">" if state[1] == ">" else "<")
-
-
-class _Array:
-    __slots__ = ("values",)
-
-    def __init__(self, data: Any = b"", dtype: Any = None, shape: Any = (0,), order: Any = "C") -> None:
-        if not isinstance(data, bytes | bytearray):
-            raise ValueError("an array has no bytes")
-        self.values = np.frombuffer(data, dtype.dtype if dtype else float).reshape(shape, order=order)
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        *_, shape, dtype, fortran, data = state
-        self.values = _Array(data, dtype, shape, "F" if fortran else "C").values
-
-
-class _Builder:
-    """Has no attribute that a pickle could set."""
-
-    __slots__ = ("_build",)
-
-    def __init__(self, build: Callable[..., object]) -> None:
-        self._build = build
-
-    def __call__(self, *arguments: object) -> object:
-        return self._build(*arguments)
-
-    def __setstate__(self, state: object) -> None:
-        raise ValueError("it changes a function")
-
-
-class _Unpickler(pickle._Unpickler):
-    """Python's own: the one in C allocates whatever a damaged index or length asks for."""
-
-    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012 - as in the base class
-    memo: dict[int, object]
-
-    def __init__(self, content: bytes) -> None:
-        super().__init__(stream := io.BytesIO(content))
-        self.source, self._content, self._encodable = stream, content, len(content)
-        builders: dict[str, Callable[..., object]] = {
-            "multiarray._reconstruct": lambda *_: _Array(),
-            "multiarray.scalar": lambda dtype, data: _Array(data, dtype, ()).values.item(),
-            "numeric._frombuffer": _Array,
-        }
-        builders = {f"numpy.{core}.{name}": build for name, build in builders.items() for core in ("core", "_core")}
-        builders |= {"numpy.dtype": _Dtype, "numpy.ndarray": lambda *_: None, "_codecs.encode": self._encode}
-        self._builders = {name: _Builder(build) for name, build in builders.items()}
-
-    def find_class(self, module: str, name: str) -> Any:
-        if self.source.tell() == len(self._content) and not self._content.endswith(pickle.STOP):
-            raise EOFError("it ends inside a name")
-        if f"{module}.{name}" not in self._builders:
-            raise _Forbidden(quoted(f"{module}.{name}"))
-        return self._builders[f"{module}.{name}"]
-
-    def _encode(self, text: Any, encoding: object) -> bytes:
-        """How protocol 2 spells bytes."""
-        self._encodable -= len(text)
-        if encoding != "latin1" or self._encodable < 0:
-            raise ValueError("it decodes to more than it holds")
-        return text.encode("latin1")
-
-    def _load_bytearray(self: Any) -> None:
-        self.append(self.read(int.from_bytes(self.read(8), "little")))
-
-    dispatch[pickle.BYTEARRAY8[0]] = _load_bytearray
 
 
 def replay_table(file: LogFile) -> ArrayTable:
@@ -140,19 +40,19 @@ def _entries(file: LogFile) -> list[Any]:
             f"{file.name} is a pickle of over {LARGEST_FILE_BYTES >> 30} GiB. Split it, or save it with numpy.savez."
         )
     content, entries = file.path.read_bytes(), []
-    reader = _Unpickler(content)
+    reader = ArrayUnpickler(content)
     try:
         while reader.source.tell() < len(content):  # A recorder may have appended one list after another.
             reader.memo.clear()
             if not isinstance(loaded := reader.load(), list):
                 raise Refusal(f"{file.name} is a pickle, but not of a list of steps. Save it with numpy.savez.")
             entries += loaded
-    except _Forbidden as what:
+    except Forbidden as what:
         raise Refusal(
             f"{file.name} is a pickle that holds {what}, which is not loaded, because it could run code. "
             "Save a list of dicts of numbers and numeric arrays, or use numpy.savez."
         ) from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise Refusal(
             f"{file.name} is a pickle that is cut short or damaged, near byte {reader.source.tell():,}, in about entry "
             f"{len(entries) + _entries_begun(reader):,} ({quoted(error or type(error).__name__)}). Copy it again."
@@ -195,7 +95,7 @@ def _numbers(value: object, most: int) -> Any:
     """Flattened. A list can hold one list many times over, so each part gets only its share of `most`."""
     if isinstance(value, int | float):
         return [float(value)]
-    if isinstance(value, _Array) and 0 < value.values.size <= most:
+    if isinstance(value, PickledArray) and 0 < value.values.size <= most:
         return value.values.ravel()
     if isinstance(value, list | tuple) and 0 < len(value) <= most:
         return [number for part in value for number in _numbers(part, most // len(value))]

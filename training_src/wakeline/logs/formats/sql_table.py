@@ -12,17 +12,16 @@ import duckdb
 import numpy as np
 
 from wakeline.logs.formats import numerals
+from wakeline.logs.formats.names import loosely, loosely_sql, spelling
 from wakeline.logs.formats.table import (
     Cells,
     Column,
     Kind,
     column_in,
     is_bad,
-    loosely,
     require_few_enough_columns,
     require_few_enough_values,
     require_narrow_enough,
-    spelling,
 )
 from wakeline.logs.formats.timestamps import holds_timestamps, timestamp_sql
 from wakeline_core.errors import Refusal, quoted
@@ -180,8 +179,7 @@ class SqlTable:
             plain = f"{text} >= '!' AND NOT suffix({text}, ' ') AND NOT suffix({text}, '.0')"
             return [f"CASE WHEN {plain} THEN hash({text}) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
         if column.kind is Kind.MATCH:
-            loose = f"lower(regexp_replace(nfc_normalize({text}), '[\\s_]', '', 'g'))"
-            return [f"coalesce(list_position(?::VARCHAR[], {loose}), 0) - 1"]
+            return [f"coalesce(list_position(?::VARCHAR[], {loosely_sql(text)}), 0) - 1"]
         if shape := self._list_shape(sample):
             depth, width = shape
             if (column.kind is not Kind.NUMBER and width > 1) or depth > DEEPEST_LIST:

@@ -1,9 +1,7 @@
 """What every file format is read into: named columns, each of one kind."""
 
 import hashlib
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -11,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from wakeline.logs.formats.names import spelling
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 
 LARGEST_VALUE = 1e30  # Squares and sums of squares stay finite; historians write 3.4e38 for "no value".
@@ -55,18 +54,6 @@ class Table(Protocol):
 
     def sample(self) -> dict[str, list[str]]:
         """The text of each column's first cells, if the format has text."""
-
-
-def loosely(name: str) -> str:
-    """Letter case, spaces and underscores do not tell names apart."""
-    return re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", name)).lower()
-
-
-def spelling(name: str, known: Iterable[str]) -> str | None:
-    """How a file spells a name, if it has it once."""
-    known = list(known)
-    alike = [name] if name in known else [other for other in known if loosely(other) == loosely(name)]
-    return alike[0] if len(alike) == 1 else None
 
 
 def column_in(table: Table, name: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from wakeline.logs.formats.table import Column, Kind, spelling
+from wakeline.logs.formats.names import spelling
+from wakeline.logs.formats.table import Column, Kind
 from wakeline_core.errors import Refusal, quoted
 
 _LONGEST = 2000

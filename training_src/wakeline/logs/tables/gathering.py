@@ -7,18 +7,11 @@ import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.date_order import settle_dates
+from wakeline.logs.formats.epochs import DAY
+from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
-from wakeline.logs.formats.table import (
-    Cells,
-    Column,
-    Kind,
-    Table,
-    column_in,
-    is_bad,
-    require_few_enough_values,
-    spelling,
-)
+from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in, is_bad, require_few_enough_values
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
@@ -28,7 +21,6 @@ from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
 
-_DAY = 86_400
 # From a table, and its columns or the tags that stand for them.
 RolesOf = Callable[[Table, list[str]], ColumnRoles]
 
@@ -156,8 +148,8 @@ def _count_midnights(table: Table, cells: Cells, name: str) -> None:
         if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK):
             known = np.flatnonzero(~np.isnan(values[:, 0]))
             step = np.sign(np.diff(values[known, 0]))
-            if len(step) and abs(step.sum()) > 0.8 * np.count_nonzero(step) and values[known].max() < _DAY:
-                values[known, 0] = np.unwrap(values[known, 0], period=_DAY)
+            if len(step) and abs(step.sum()) > 0.8 * np.count_nonzero(step) and values[known].max() < DAY:
+                values[known, 0] = np.unwrap(values[known, 0], period=DAY)
 
 
 def _unchanging(table: Table) -> dict[str, str]:

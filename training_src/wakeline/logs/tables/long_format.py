@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
+from wakeline.logs.formats.names import loosely, spelling
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import SqlTable
-from wakeline.logs.formats.table import Cells, Column, Kind, Table, loosely, require_few_enough_values, spelling
+from wakeline.logs.formats.table import Cells, Column, Kind, Table, require_few_enough_values
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration

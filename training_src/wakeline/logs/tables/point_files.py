@@ -6,7 +6,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from wakeline.logs.formats.table import Cells, Column, Kind, Table, loosely, spelling
+from wakeline.logs.formats.names import loosely, spelling
+from wakeline.logs.formats.table import Cells, Column, Kind, Table
 from wakeline.logs.tables.long_format import VALUE_NAMES, LongFormat, quality_of
 from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline_core.errors import Refusal, listed, quoted

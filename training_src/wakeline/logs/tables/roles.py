@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from wakeline.logs.formats.table import Column, Kind, Table, column_in, spelling
+from wakeline.logs.formats.names import spelling
+from wakeline.logs.formats.table import Column, Kind, Table, column_in
 from wakeline.logs.tables.expression import Expression
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import Job

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.logs.findings import Findings
+from wakeline.logs.formats.epochs import DAY, counts_in_a_second
 from wakeline.logs.tables.rows import Rows, Schema, some
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec, seconds
 
 MISSED_STEP = 1.5  # Times the usual step: a row is missing.
 LONG_GAP = 10  # The same where steps are uneven: logging stopped.
-_MONDAY = 4 * 86_400  # The first after 1970 began.
+_MONDAY = 4 * DAY  # The first after 1970 began.
 
 
 def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
@@ -20,7 +21,7 @@ def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
     if isinstance(declared, str) and len(time) > 1:
         # Milliseconds since 1970, or a spreadsheet's days since 1900.
         middle, step = time[len(time) // 2], np.median(np.abs(np.diff(time[:1000])))
-        if middle > 1e11 or (20_000 < middle < 80_000 and 0 < step < 1 and np.ptp(time) < 5000):
+        if (counts_in_a_second(middle) or 1) > 1 or (20_000 < middle < 80_000 and 0 < step < 1 and np.ptp(time) < 5000):
             raise Refusal(
                 f"[logs] {key} is {quoted(declared)}, but times such as {middle:.10g} may not be in seconds. "
                 "Give it as a number, in the time column's own unit."

@@ -1,7 +1,7 @@
 """What the parts of a log are usually called, in the AWS sample's records among others."""
 
+from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.opener import open_tables
-from wakeline.logs.formats.table import spelling
 from wakeline.logs.tables.roles import known_state
 from wakeline_core.job import Job
 

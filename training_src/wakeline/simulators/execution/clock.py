@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from wakeline.logs.findings import Findings
+from wakeline.logs.formats.epochs import DAY, EPOCH_SECONDS, counts_in_a_second, on_the_clock
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.formats.timestamps import holds_timestamps, is_time_of_day, zones_in
 from wakeline_core.errors import Refusal, quoted
 
-DAY = 86_400
 PARTS = ("date", "time", "end")
-_EPOCH_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2100: narrow enough to tell seconds from their thousandths.
 
 
 class Clock:
@@ -63,11 +60,7 @@ class Clock:
                 )
                 self._findings.warning("times_in_utc", message)
             return seconds.copy()
-        seconds = np.where((seconds > 0) & (seconds < _EPOCH_SECONDS[1]), seconds, np.nan)
-        quarters, place = np.unique(np.nan_to_num(seconds) // 900, return_inverse=True)
-        zone = ZoneInfo(self._time_zone)
-        offsets = [datetime.fromtimestamp(900 * quarter, zone).utcoffset() for quarter in quarters.tolist()]
-        return seconds + np.array([offset.total_seconds() if offset else 0 for offset in offsets])[place]
+        return on_the_clock(seconds, self._time_zone)
 
 
 def _from_digits(numbers: np.ndarray) -> np.ndarray | None:
@@ -82,10 +75,10 @@ def _from_digits(numbers: np.ndarray) -> np.ndarray | None:
 
 def _since_1970(counts: np.ndarray, origin: str) -> np.ndarray:
     usual = np.median(np.nan_to_num(counts)) if len(counts) else 1e9
-    unit = next((unit for unit in (1, 1e3, 1e6, 1e9) if _EPOCH_SECONDS[0] < usual / unit < _EPOCH_SECONDS[1]), None)
+    unit = counts_in_a_second(usual)
     if not unit:
         raise Refusal(
             f"{origin} holds no dates or times that can be read. Write them as in 2026-03-04 09:30, or as the time "
             "since 1970."
         )
-    return np.where((counts > 0) & (counts / unit < _EPOCH_SECONDS[1]), np.round(counts / unit, 3), np.nan)
+    return np.where((counts > 0) & (counts / unit < EPOCH_SECONDS[1]), np.round(counts / unit, 3), np.nan)

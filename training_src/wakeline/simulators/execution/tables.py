@@ -10,9 +10,10 @@ import numpy as np
 
 from wakeline.logs.findings import Findings
 from wakeline.logs.formats.date_order import settle_dates
+from wakeline.logs.formats.names import called, loosely, spelling
 from wakeline.logs.formats.opener import opened
 from wakeline.logs.formats.sql_table import SqlTable
-from wakeline.logs.formats.table import Cells, Column, Kind, Table, is_bad, loosely, require_few_enough_values, spelling
+from wakeline.logs.formats.table import Cells, Column, Kind, Table, is_bad, require_few_enough_values
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.simulators.execution import clock, lean
 from wakeline_core.errors import Refusal, listed, quoted
@@ -203,18 +204,14 @@ class _Reading:
                 findings.warning("unused_times", message)
 
     def _column(self, table: Table, part: str) -> str | None:
-        bare = {name.strip("$<>"): name for name in table.columns}  # As Qlib and MetaStock write them.
         declared = self._files.declared.get(part)
         if declared and (found := spelling(declared, table.columns)):  # It may be meant for another kind of file.
             self._files.unfound.pop(part, None)
             return found
-        for usual in (*_OWN_TIMES.get(self._key, ()) * (part == "time"), *USUAL_NAMES[part]):
-            alike = [name for name in bare if loosely(re.sub(r" \(column \d+\)$", "", name)) == loosely(usual)]
-            if len(alike) > 1:
-                raise Refusal(f"{table.name} has {len(alike)} columns named {quoted(usual)}. Keep one.")
-            if alike:
-                return bare[alike[0]]
-        return None
+        alike = called((*_OWN_TIMES.get(self._key, ()) * (part == "time"), *USUAL_NAMES[part]), table.columns)
+        if len(alike) > 1:
+            raise Refusal(f"{table.name} has {len(alike)} columns named as its {part}: {listed(alike)}. Keep one.")
+        return alike[0] if alike else None
 
     def _stand_in(self, part: str, table: str, count: int) -> np.ndarray:
         """A file with no symbol column is one symbol's, and is named for it, or lies in a folder like symbol=AAA."""
