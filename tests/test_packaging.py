@@ -4,6 +4,7 @@ import sys
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from environments import without_wakeline
 from support import ROOT, RUN_QUICKLY, result_in, tank_job
@@ -34,16 +35,14 @@ def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path,
     )
 
 
-def test_the_bundles_requirements_cover_what_a_trial_imports(tmp_path):
+def test_the_bundles_requirements_are_pinned_and_cover_what_a_trial_imports(tmp_path):
     """The image has torch and numpy. The command line's packages and the extras must not be needed."""
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    required = [line for line in (ROOT / "training_src/requirements.txt").read_text().splitlines() if line[0] != "#"]
-    assert set(required) <= set(declared)
-    absent = {line.split(">")[0] for line in set(declared) - set(required)} - {"torch", "numpy"} | {
-        "boto3",
-        "pandas",
-        "pytz",
-    }
+    lines = (ROOT / "training_src/requirements.txt").read_text().splitlines()
+    pinned = dict(line.split("==") for line in lines if line[0] != "#")
+    wanted = {item.name.lower(): item.specifier for item in map(Requirement, declared)}
+    assert all(version in wanted[name] for name, version in pinned.items() if name in wanted)
+    absent = set(wanted) - set(pinned) - {"torch", "numpy"} | {"boto3", "pandas", "pytz", "ray"}
     tank_job(tmp_path, RUN_QUICKLY)
     code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
     code += "runpy.run_path(sys.argv[1], run_name='__main__')"

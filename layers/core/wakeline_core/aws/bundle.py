@@ -4,13 +4,14 @@ import gzip
 import hashlib
 import importlib.util
 import io
+import re
 import tarfile
 from pathlib import Path
 
 from wakeline_core.errors import WakelineError
 
 SCRIPT = "train.py"
-RAY_REQUIREMENT = "ray[rllib]>=2.61,<2.62"  # The image has none, and only some jobs should wait for it to install.
+RAY_REQUIREMENT = "ray[rllib]==2.61.0"  # The image has none, and only some jobs should wait for it to install.
 
 
 def code_digest() -> str:
@@ -32,14 +33,19 @@ def _files() -> dict[str, Path]:
     return files
 
 
-def source_bundle(with_ray: bool = False) -> bytes:
-    """A tar.gz with no timestamps, so that the same code gives the same bytes."""
+def source_bundle(with_ray: bool = False, pinned: bool = True) -> bytes:
+    """A tar.gz with no timestamps, so that the same code gives the same bytes.
+
+    Local trials install nothing, so they take whichever versions are there.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, path in sorted(_files().items()):
             content, member = path.read_bytes(), tarfile.TarInfo(name)
             if with_ray and name == "requirements.txt":
                 content += f"{RAY_REQUIREMENT}\n".encode()
+            if not pinned and name == "requirements.txt":
+                content = re.sub(rb"==.*", b"", content)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return gzip.compress(buffer.getvalue(), mtime=0)

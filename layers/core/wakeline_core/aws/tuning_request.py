@@ -110,7 +110,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     with storage.explained(bucket):
         s3.head_bucket(Bucket=settings.bucket)
 
-    bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo")
+    bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo", pinned=not settings.is_local)
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
     channels |= {data_channel(name): str(selection.prefix) for name, selection in data.items()}
