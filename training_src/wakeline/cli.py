@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait inside each command, so that --help is quick."""
 
 import gc
+import signal
 import sys
 import time
 from pathlib import Path
@@ -289,6 +290,8 @@ def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Or a fifth of the start-up goes to searching torch's objects for garbage.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that temporary files are removed.
     try:
         app(prog_name="wakeline")
     except WakelineError as error:

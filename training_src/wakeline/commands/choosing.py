@@ -42,7 +42,7 @@ def trainer_for(inputs: Inputs, population: list[CandidateState], board: Path) -
 def judged(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
     """`driver` runs the `policy`."""
     if not inputs.job.simulator:
-        return judged_by_logs(inputs, driver)
+        return judged_by_logs(inputs, driver, policy)
     from wakeline.online.inputs import SimulatedInputs
     from wakeline.online.judging import judged_in_simulator
 

@@ -6,7 +6,7 @@ from wakeline.commands.choosing import inputs_for, judged
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.files.reading import read_policy, require_same_columns
 from wakeline.training.inputs import PathLike, announce
-from wakeline.training.results import result_of, write_files
+from wakeline.training.results import result_of
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import OnnxPolicy
@@ -26,6 +26,4 @@ def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
     driver.require_allowed_actions()
     announce(inputs)
     verdict = judged(inputs, driver, content)
-    result = result_of(inputs, verdict.judgement, verdict.evidence, content)
-    result.measured = verdict.measured
-    return write_files(Path(out), result, lambda: verdict.report(result), others=verdict.files)
+    return verdict.write(Path(out), result_of(inputs, verdict.judgement, verdict.evidence, content), with_policy=False)

@@ -18,6 +18,7 @@ from wakeline.plant.linear import use_one_blas_thread
 from wakeline.plant.networks import NETWORKS
 from wakeline.plant.picking import simulation_of
 from wakeline.plant.predictor import Budget
+from wakeline.plant.replay import Replay
 from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
@@ -48,14 +49,14 @@ def gather_evidence(
     log: ScaledLog,
     picking: Simulation | None,
     updates: int,
-    deadline: float = math.inf,
     identification: Identification | None = None,
+    replay: Replay | None = None,
 ) -> Evidence:
     """Without the `picking` simulation, nothing is held out."""
     use_one_blas_thread()
     excerpt = log.excerpt
-    judged = excerpt.held_out if picking and excerpt.held_out.any() else np.ones(len(excerpt), bool)
-    replay = replay_of(excerpt, judged, ~judged, Budget(MEMBERS, updates, deadline))
+    judged = _judged_rows(excerpt, bool(picking))
+    replay = replay or verdicts_replay(excerpt, bool(picking), updates)
     rows = judged & excerpt.today if (judged & excerpt.today).any() else judged
     envelope = OperatingEnvelope.around(excerpt, np.ones(len(excerpt), bool), replay.model.external.numpy())
     simulation = simulation_of(excerpt, replay, rows, envelope, LONGEST_RUN, SCENARIO_STEPS)
@@ -68,6 +69,16 @@ def gather_evidence(
         identification or identify(excerpt, picking.replay if picking else replay),
         step_responses(excerpt, replay),
     )
+
+
+def verdicts_replay(log: Excerpt, held_out: bool, updates: int, deadline: float = math.inf) -> Replay:
+    use_one_blas_thread()
+    judged = _judged_rows(log, held_out)
+    return replay_of(log, judged, ~judged, Budget(MEMBERS, updates, deadline))
+
+
+def _judged_rows(log: Excerpt, held_out: bool) -> np.ndarray:
+    return log.held_out if held_out and log.held_out.any() else np.ones(len(log), bool)
 
 
 def _units(log: Excerpt, simulation: Simulation, judged: np.ndarray) -> tuple[np.ndarray, Sampling]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wakeline.logs import Dataset
 from wakeline.online.tasks.collecting import with_demonstrations
@@ -11,7 +12,22 @@ from wakeline.online.tasks.simulator import Simulator
 from wakeline.online.tasks.task import open_task
 from wakeline.training.inputs import Described, Inputs, PathLike, inputs_from, ready_device
 from wakeline_core.job import Job
+from wakeline_core.job.checks import PPO_KEYS
 from wakeline_core.policy import Lineage
+
+_IDENTITY: dict[str, Any] = {
+    "include": {
+        "simulator": True,
+        "online": True,
+        "train": PPO_KEYS | {"network", "teacher_weight"},
+    },
+    "exclude": {
+        "simulator": {"path", "data", "test_episodes", "test_seed"},
+        "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"}
+        | {"keep_rounds"},
+    },
+    "exclude_defaults": True,
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,12 @@ class SimulatedInputs(Inputs):
     @property
     def lineage(self) -> Lineage:
         return self.simulator.task.lineage(self.model.info.lineage if self.model else None)
+
+    @property
+    def identity(self) -> list[object]:
+        job, data = self.job, self.provenance.data
+        offline = [job.offline_iterations] if job.train.algorithm != "bc" else []
+        return [job.model_dump(**_IDENTITY), *offline, *([name, [f.sha256 for f in data[name]]] for name in data)]
 
 
 def read_simulated_inputs(

@@ -24,6 +24,7 @@ def judged_in_simulator(inputs: SimulatedInputs, actor: Actor, policy: bytes) ->
         inputs.log.audit.findings.append(doubt)
     test = simulator.task.run_test(simulator, tested_policy, logs)
     return Judged(
+        policy,
         test.judgement,
         lambda rival: measure_against(simulator, actor, rival.act),
         lambda result: render_measured_report(result, test.template, test.draw()),

@@ -10,7 +10,7 @@ from wakeline.online.judging import judged_in_simulator
 from wakeline.online.problem import simulated_problem
 from wakeline.online.run import OnlineRun, saved_scaling
 from wakeline.training.candidates import exported, pick
-from wakeline.training.results import training_result, write_files
+from wakeline.training.results import training_result
 from wakeline.training.run import CandidateState
 from wakeline_core.policy import Policy
 from wakeline_core.result import STOP_REASONS, Result
@@ -38,8 +38,8 @@ class OnlineTrainer:
         assert verdict.measured
         run.scalars.write_test(verdict.measured, run.progress.steps)
         result = training_result(inputs, run.outcomes, best, verdict.judgement, None, policy)
-        result.measured, result.online = verdict.measured, run.progress.record(run.stopped)
-        return write_files(out, result, lambda: verdict.report(result), policy, verdict.files)
+        result.online = run.progress.record(run.stopped)
+        return verdict.write(out, result)
 
     def close(self) -> None:
         self.run.close()

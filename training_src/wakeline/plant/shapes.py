@@ -4,9 +4,9 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
 from wakeline.compute.delay_line import along_log, tap_rates
+from wakeline.compute.lag import lagged
 
 _LAGS = (0, 0.7, 1.4, 2.5, 4, 6.5, 10, 16, 26, 42, 70)
 _GROWTH = 1.3
@@ -52,9 +52,9 @@ def on_line(shapes: list[Shape], rates: np.ndarray) -> np.ndarray:
 def _responses(shape: Shape, steps: int) -> np.ndarray:
     """To a step."""
 
-    def lagged(values: np.ndarray, lag: float) -> np.ndarray:
-        return lfilter([-np.expm1(-1 / lag)], [1, -np.exp(-1 / lag)], values) if lag else values
+    def behind(values: np.ndarray, lag: float) -> np.ndarray:
+        return lagged(values, -np.expm1(-1 / lag)) if lag else values
 
-    rise = lagged(lagged(1.0 * (np.arange(steps) >= shape.dead_time), shape.lag), shape.second_lag)
+    rise = behind(behind(1.0 * (np.arange(steps) >= shape.dead_time), shape.lag), shape.second_lag)
     slope = np.diff(rise, prepend=0)
-    return np.column_stack([rise, slope, lagged(slope, max(shape.lag, 1))])
+    return np.column_stack([rise, slope, behind(slope, max(shape.lag, 1))])

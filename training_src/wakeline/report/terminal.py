@@ -45,14 +45,14 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    console = Console(stderr=True)  # With no thread to refresh the bar, workers can be forked.
+    with Progress(console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=1)
 
         def advance(share: float) -> None:
             if not console.is_terminal and int(10 * share) > int(10 * bar.tasks[task].completed):
                 print(f"{label}: {share:.0%}", file=sys.stderr, flush=True)
-            bar.update(task, completed=share)
+            bar.update(task, completed=share, refresh=True)
 
         yield advance
 

@@ -7,7 +7,6 @@ import logging
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,6 @@ from wakeline.training.inputs import Inputs
 from wakeline.training.run import CandidateState
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
-from wakeline_core.job.checks import PPO_KEYS
 from wakeline_core.result import Candidate
 
 FORMAT_VERSION = 3
@@ -44,19 +42,6 @@ _IDENTITY = {
     "tune": {"objective"},
     "judge": {"model_updates"},
 }
-_ONLINE_IDENTITY: dict[str, Any] = {
-    "include": {
-        "simulator": True,
-        "online": True,
-        "train": PPO_KEYS | {"network", "teacher_weight"},
-    },
-    "exclude": {
-        "simulator": {"path", "data", "test_episodes", "test_seed"},
-        "online": {"rounds", "checkpoint_every", "stop_at_return", "patience", "least_steps", "workers"}
-        | {"keep_rounds"},
-    },
-    "exclude_defaults": True,
-}
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +59,7 @@ def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Candidate
     job, dataset, model, device = inputs.job, inputs.log.dataset, inputs.model, inputs.device
     identity = [
         job.model_dump(include=_IDENTITY),
-        job.has_logs and dataset.transitions.digest(),  # A simulator's random episodes may differ each time.
+        job.has_logs and dataset.transitions.digest(),
         [array.tolist() for array in (dataset.action_min, dataset.action_max, dataset.external)],
         [dataset.external_is_declared, None if dataset.choices is None else dataset.choices.tolist()],
         model and model.digest,
@@ -84,9 +69,7 @@ def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Candidate
         *([dataset.memory] if job.has_memory else []),
         *([job.train.precision] if job.train.precision == "bfloat16" else []),
         *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
-        *([job.model_dump(**_ONLINE_IDENTITY)] if job.simulator else []),
-        *([job.offline_iterations] if job.simulator and job.train.algorithm != "bc" else []),
-        *([name, [file.sha256 for file in files]] for name, files in inputs.provenance.data.items()),
+        *inputs.identity,
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return folder / f"checkpoint-{digest[:16]}.npz"

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +12,17 @@ import torch
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
-from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, judge
+from wakeline.judge.verdict import MOST_OUTSIDE_SHARE
 from wakeline.logs.control.description import loops_of
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.laws.logged import is_faithful
 from wakeline.policies.learners.cloning import Cloning
 from wakeline.policies.learners.population import Member
-from wakeline.report.pages import render_report
 from wakeline.training.candidates import EARLIER, LAW_TIERS, LOGGED_LAW, RETUNED_LAW, exported, pick
 from wakeline.training.inputs import Inputs
+from wakeline.training.judging import Judged, judged_on
 from wakeline.training.problem import Problem
-from wakeline.training.results import training_result, write_files
+from wakeline.training.results import training_result
 from wakeline.training.run import CandidateState
 from wakeline.training.search.improving import rated, with_laws
 from wakeline_core.policy import POLICY_FILE, OnnxPolicy
@@ -37,9 +37,12 @@ logger = logging.getLogger(__name__)
 @dataclass
 class _Judged:
     outcome: CandidateState
-    policy: bytes
-    judgement: Judgement
+    verdict: Judged
     assessment: Assessment
+
+    @property
+    def judgement(self) -> Judgement:
+        return self.verdict.judgement
 
 
 class Conclusion:
@@ -167,12 +170,16 @@ class Conclusion:
         """What is judged is the file itself."""
         if outcome.candidate.id not in self._judged:
             policy = exported(outcome, self.inputs.log, self.inputs.job.logs)
-            self._judged[outcome.candidate.id] = _Judged(outcome, policy, *judge(self.evidence, self._driver(policy)))
+            self._judged[outcome.candidate.id] = _Judged(
+                outcome, *judged_on(self.evidence, self._driver(policy), policy)
+            )
         return self._judged[outcome.candidate.id]
 
     def _write(self, out: Path, judged: _Judged, favourite: _Judged | None = None) -> Result:
         inputs, evidence = self.inputs, self.evidence
-        result = training_result(inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.policy)
+        result = training_result(
+            inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.verdict.policy
+        )
         if (retuned := self._of_kind(RETUNED_LAW)) and retuned.laws:
             # Settings that the log cannot vouch for would be typed in all the same.
             verdict = self._judge(retuned).judgement
@@ -182,10 +189,8 @@ class Conclusion:
                     loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
         if favourite:
             result.favourite = Favourite(**dict(favourite.judgement), candidate=favourite.outcome.candidate.id)
-        others = {FAVOURITE_FILE: favourite.policy} if favourite else {}
-        return write_files(
-            out, result, lambda: render_report(result, evidence, judged.assessment), judged.policy, others
-        )
+        others = {FAVOURITE_FILE: favourite.verdict.policy} if favourite else {}
+        return replace(judged.verdict, files=others).write(out, result)
 
     def _stake(self, judged: _Judged, wary: bool = True) -> float:
         """The gain to expect: the members' mean, at even odds that all beyond the data is lost.

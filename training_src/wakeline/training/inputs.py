@@ -42,6 +42,11 @@ class Inputs:
         """Of the policy that these train. One that learns from logs alone has none."""
         return None
 
+    @property
+    def identity(self) -> list[object]:
+        """What else decides what is learned, for a checkpoint's name."""
+        return []
+
 
 class Described(Protocol):
     @property

@@ -1,35 +1,53 @@
 """The verdict on a finished policy, modelled from the job's logs."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from wakeline.compute.device import prepare_cpu
 from wakeline.judge.evidence import Evidence, gather_evidence
+from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import compare_policies, judge
 from wakeline.plant.picking import picking_simulation
 from wakeline.policies.files.driving import FileDriver
-from wakeline.report.pages import render_report
 from wakeline.training.inputs import Inputs
+from wakeline.training.results import write_files
 from wakeline_core.result import Judgement, Measured, Result
 
 
-class Judged(NamedTuple):
+@dataclass(frozen=True)
+class Judged:
+    """A policy file with its verdict, by the logs or by a simulator."""
+
+    policy: bytes
     judgement: Judgement
     against: Callable[[FileDriver], Judgement]  # Another policy.
     report: Callable[[Result], str]
     evidence: Evidence | None = None
     measured: Measured | None = None
-    files: Mapping[str, bytes] = {}
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def write(self, out: Path, result: Result, with_policy: bool = True) -> Result:
+        """`result` gets this verdict."""
+        result = result.model_copy(update=dict(self.judgement) | {"measured": self.measured})
+        return write_files(out, result, lambda: self.report(result), self.policy if with_policy else None, self.files)
 
 
-def judged_by_logs(inputs: Inputs, driver: FileDriver) -> Judged:
+def judged_by_logs(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
     prepare_cpu(threads=1)
     log, updates = inputs.log, inputs.job.judge.model_updates
     evidence = gather_evidence(log, picking_simulation(log.excerpt, updates) if log.was_trained_on else None, updates)
+    return judged_on(evidence, driver, policy)[0]
+
+
+def judged_on(evidence: Evidence, driver: FileDriver, policy: bytes) -> tuple[Judged, Assessment]:
+    """`driver` runs the `policy`."""
     judgement, assessment = judge(evidence, driver)
-    return Judged(
-        judgement,
-        lambda rival: compare_policies(evidence, assessment, rival),
-        lambda result: render_report(result, evidence, assessment),
-        evidence,
-    )
+
+    def report(result: Result) -> str:
+        from wakeline.report.pages import render_report  # Matplotlib is slow to import, and workers never draw.
+
+        return render_report(result, evidence, assessment)
+
+    return Judged(policy, judgement, partial(compare_policies, evidence, assessment), report, evidence), assessment

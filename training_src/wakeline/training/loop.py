@@ -55,7 +55,7 @@ def run_training(
     if restored_at > iterations:
         raise Refusal(
             f"{path} has trained {restored_at} iterations, more than the {iterations} asked for. "
-            f"Raise {'[online] rounds' if job.simulator else 'training_iterations'}, or train into another folder."
+            f"Raise {'[online] rounds' if job.online_rounds else 'training_iterations'}, or train into another folder."
         )
     announce(inputs)
     if idle := idle_keys(job):

@@ -6,7 +6,6 @@ from wakeline.commands.choosing import inputs_for, judged
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.files.reading import from_archive, read_policy, require_same_columns
 from wakeline.training.inputs import announce
-from wakeline.training.results import write_files
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Policy
@@ -31,11 +30,9 @@ def compare(job: Job, candidate: Path, serving: tuple[int, Path] | None, out: Pa
         except Refusal as refusal:
             rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
         versus = Comparison(**dict(rivalry), version=serving[0])
-    result = earlier.model_copy(
-        update=dict(verdict.judgement) | {"versus_serving": versus, "measured": verdict.measured}
-    )
+    result = earlier.model_copy(update={"versus_serving": versus})
     if job.has_logs and result.provenance and result.provenance.logs != dataset.sources:
         result.provenance.compared_on = dataset.sources
         message = "Some logs were rewritten or removed during the run. The verdicts rest on them as they are now."
         result.findings.append(Finding(severity="warning", message=message, kind="logs_changed"))
-    return write_files(out, result, lambda: verdict.report(result), content, verdict.files)
+    return verdict.write(out, result)

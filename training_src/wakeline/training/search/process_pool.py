@@ -3,24 +3,27 @@
 import functools
 import math
 import multiprocessing
-import os
-import signal
 import tempfile
-import threading
 import time
 from concurrent.futures import Future, ProcessPoolExecutor
-from multiprocessing.sharedctypes import Synchronized
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
 
 from wakeline.compute.cores import available_cores
 from wakeline.compute.device import on_device, prepare_cpu
+from wakeline.compute.processes import can_fork, live_with_parent
 from wakeline.training.problem import Problem
 from wakeline.training.search.worker import perform
+from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 
-_deadline: "Synchronized[float]"  # In a worker. The parent can bring it forward.
+_DIED = (
+    "A worker process died, most likely for lack of memory. Lower [train] threads. "
+    'In a script, call tune() under `if __name__ == "__main__":`.'
+)
+_deadline: float  # In a worker.
 
 
 class ProcessPool:
@@ -32,39 +35,42 @@ class ProcessPool:
         self.where = "the GPU" if device.type == "cuda" else f"{self.count} core{'s' * (self.count > 1)}"
         self._scratch = tempfile.TemporaryDirectory(prefix="wakeline-", ignore_cleanup_errors=True)
         self._path = Path(self._scratch.name, "problem.pt")
-        context = multiprocessing.get_context("spawn")
-        self._deadline = context.Value("d", deadline)
-        self._pool = ProcessPoolExecutor(self.count, context, _start, (self._deadline,))
+        context = multiprocessing.get_context("fork" if can_fork() else "spawn")
+        self._pool, others = ProcessPoolExecutor(self.count, context, _start, (deadline,)), context.active_children()
         for _ in range(self.count):
             self._pool.submit(int)  # They import torch while the plant model is fitted.
+        self._workers = set(context.active_children()) - set(others)
 
     def begin(self, problem: Problem) -> None:
         torch.save(problem, self._path)
 
     def submit(self, task: bytes) -> Future[bytes]:
-        return self._pool.submit(_perform, self._job, self._path, self.device, task)
+        try:
+            return self._pool.submit(_perform, self._job, self._path, self.device, task)
+        except BrokenProcessPool:
+            raise WakelineError(_DIED) from None
+
+    def outcome(self, future: Future[bytes]) -> bytes:
+        try:
+            return future.result()
+        except BrokenProcessPool:
+            raise WakelineError(_DIED) from None
 
     def check(self) -> None:
         """A worker's death shows in its task's result."""
 
     def close(self) -> None:
-        self._deadline.value = 0.0
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.kill()
+        self._pool.shutdown(cancel_futures=True)
         self._scratch.cleanup()
 
 
-def _start(deadline: "Synchronized[float]") -> None:
+def _start(deadline: float) -> None:
     global _deadline
     _deadline = deadline
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    live_with_parent()
     prepare_cpu(threads=1)
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 @functools.cache
@@ -74,4 +80,4 @@ def _shared_problem(path: Path, device: torch.device) -> Problem:
 
 
 def _perform(job: Job, path: Path, device: torch.device, task: bytes) -> bytes:
-    return perform(job, _shared_problem(path, device), task, lambda: _deadline.value - time.monotonic())
+    return perform(job, _shared_problem(path, device), task, lambda: _deadline - time.monotonic())

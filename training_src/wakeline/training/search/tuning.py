@@ -1,20 +1,22 @@
 """The schedule's tasks on every core, until the time or the count is spent."""
 
 import contextlib
+import functools
 import logging
 import math
 import pickle
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import torch
 
-from wakeline.judge.evidence import Evidence, gather_evidence
+from wakeline.compute.device import prepare_cpu
+from wakeline.compute.processes import in_the_background
+from wakeline.judge.evidence import Evidence, gather_evidence, verdicts_replay
 from wakeline.plant.excerpt import LONGEST_RUN
 from wakeline.training.concluding import Conclusion
 from wakeline.training.inputs import Inputs, announce
@@ -24,15 +26,16 @@ from wakeline.training.run import CandidateState
 from wakeline.training.search.agenda import Agenda
 from wakeline.training.search.halving import SearchTask
 from wakeline.training.search.process_pool import ProcessPool
-from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Finding, Result
 
-MODEL_SHARE = 0.3  # Of the time left, at most, for fitting each plant model.
+MODEL_SHARE, VERDICT_SHARE = 0.3, 0.5  # Of the time left, at most, for fitting each plant model. They overlap.
 LAST_SHARE = 0.15  # Of the time, in which no new candidate starts.
 LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
 # To stop the workers, judge the pick, draw the report and exit.
-CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 4.5, 0.1, 0.004
+CLOSING_SECONDS, CLOSING_SECONDS_PER_STATE, CLOSING_SECONDS_PER_STEP = 2.0, 0.1, 0.004
+SPARE_SHARE, MOST_SPARE_SECONDS = 0.025, 4.0  # For a pick that has to be replaced.
+HURRY_SECONDS = 15  # With less left, there is time for one learner on each core, and then for refining.
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +51,9 @@ class Pool(Protocol):
     def begin(self, problem: Problem) -> None: ...
 
     def submit(self, task: bytes) -> Future[bytes]: ...
+
+    def outcome(self, future: Future[bytes]) -> bytes:
+        """Of a task that is done. Raises if it failed."""
 
     def check(self) -> None:
         """Raises if no result can come any more."""
@@ -86,31 +92,28 @@ def search(
 ) -> tuple[list[CandidateState], Problem, Evidence]:
     closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.transitions.states, 12)
     closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), LONGEST_RUN)
-    deadline = started + 60 * (job.tune.time_limit_minutes or math.inf) - closing
+    budget = 60 * (job.tune.time_limit_minutes or math.inf)
+    deadline = started + budget - closing - min(SPARE_SHARE * budget, MOST_SPARE_SECONDS)
 
-    def model_deadline() -> float:
-        return time.monotonic() + MODEL_SHARE * (deadline - time.monotonic())
+    def after(share: float) -> float:
+        return time.monotonic() + share * (deadline - time.monotonic())
 
-    with ThreadPoolExecutor(1) as beside, contextlib.closing(_pool(job, inputs, deadline, ray)) as pool:
+    prepare_cpu(threads=1)
+    log, updates = inputs.log, job.judge.model_updates
+    with (
+        in_the_background(
+            functools.partial(verdicts_replay, log.excerpt, True, updates, after(VERDICT_SHARE))
+        ) as replay,
+        contextlib.closing(_pool(job, inputs, deadline, ray)) as pool,
+    ):
         logger.info("Learning a model of the plant, to rank candidates by.")
-        pool.begin(problem := prepare(job, inputs.log, inputs.model, model_deadline()))
-        evidence = beside.submit(
-            gather_evidence,
-            inputs.log,
-            problem.simulation,
-            job.judge.model_updates,
-            model_deadline(),
-            problem.identification,
-        )
-        population = job.train.population or population_size(problem.config, pool.device)
-        try:
-            outcomes = _Dispatcher(job, started, deadline).run(pool, Agenda(job, problem, population), on_progress)
-            return outcomes, problem, evidence.result()
-        except BrokenProcessPool:
-            raise WakelineError(
-                "A worker process died, most likely for lack of memory. Lower [train] threads. "
-                'In a script, call tune() under `if __name__ == "__main__":`.'
-            ) from None
+        pool.begin(problem := prepare(job, log, inputs.model, after(MODEL_SHARE)))
+        hurried = deadline - time.monotonic() < HURRY_SECONDS and pool.device.type == "cpu"
+        if deadline - time.monotonic() < HURRY_SECONDS / 2:  # A network would only learn a hasty model's errors.
+            job = job.model_copy(update={"tune": job.tune.model_copy(update={"refine": False})})
+        population = job.train.population or (1 if hurried else population_size(problem.config, pool.device))
+        outcomes = _Dispatcher(job, started, deadline).run(pool, Agenda(job, problem, population), on_progress)
+        return outcomes, problem, gather_evidence(log, problem.simulation, updates, problem.identification, replay())
 
 
 def _pool(job: Job, inputs: Inputs, deadline: float, ray: str | None) -> Pool:
@@ -142,7 +145,7 @@ class _Dispatcher:
                 return [outcome for outcome in agenda.outcomes if outcome.candidate.updates or outcome.is_rated]
             pool.check()
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
-                outcomes = pickle.loads(future.result())
+                outcomes = pickle.loads(pool.outcome(future))
                 agenda.report(running.pop(future), outcomes)
                 finished += len(outcomes)
                 logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
@@ -158,7 +161,8 @@ class _Dispatcher:
             return agenda.next_task()  # However short the time, there is a policy, and cloning beside it.
         if time.monotonic() > self.deadline - 1:
             return None
-        return agenda.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=self._time_spent() > 0.5)
+        hurried = self._time_spent() > 0.5 or time.monotonic() > self.deadline - HURRY_SECONDS
+        return agenda.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=hurried)
 
 
 def _describe(candidates: list[Candidate]) -> str:
