@@ -29,7 +29,7 @@ flatland: .cache/flatland/installed
 test-setup: .venv/installed-dev .cache/wheels/downloaded
 
 test: test-setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 test-flatland: .cache/flatland/installed
 	$(FLATLAND)/python -m pytest tests/simulators/test_railway.py
@@ -90,8 +90,8 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	touch $@
 
 # Compiling the SDKs' bytecode takes minutes, and most of it is never imported.
-.venv/installed-dev: pyproject.toml .venv/torch
-	$(PIP) --no-compile --editable '.[aws,ray,dev]'
+.venv/installed-dev: pyproject.toml training_src/requirements.txt .venv/torch
+	$(PIP) --no-compile --constraint training_src/requirements.txt --editable '.[aws,ray,dev]'
 	touch $@ .venv/installed
 
 # SAM, Flatland and the peers pin their dependencies, so each gets an environment of its own.

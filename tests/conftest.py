@@ -18,12 +18,20 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     SAM_CLI_TELEMETRY="0",
+    ORT_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
     SAGEMAKER_USER_CONFIG_OVERRIDE=str(Path(__file__).with_name("sagemaker-config.yaml")),
 )
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def charts_only_where_they_are_read(request, monkeypatch):
+    """Saving a chart is a third of a quick training. Commands, and the tests of reports, still do it."""
+    if "report" not in request.node.nodeid:
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session")

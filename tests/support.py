@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from forked import run_forked
 from wakeline import Refusal, load_job, read_logs, train
 
 ROOT = Path(__file__).parents[1]
@@ -143,7 +144,10 @@ def refusal(function, *args, **kwargs):
     return str(caught.value)
 
 
-def wakeline(*args, **kwargs):
+def wakeline(*args, fresh=False, **kwargs):
+    """Only a `fresh` one starts Python anew."""
+    if not fresh:
+        return run_forked(list(map(str, args)), **kwargs)
     command = [sys.executable, "-m", "wakeline", *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **kwargs)
 

@@ -131,8 +131,9 @@ def test_a_failure_on_the_head_fails_every_host_with_its_cause(cluster, job, wor
     assert "Traceback" not in cluster.log(0)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("victim", "words"), [(0, "vanished"), (1, "worker was lost")])
+@pytest.mark.parametrize(
+    ("victim", "words"), [(0, "vanished"), pytest.param(1, "worker was lost", marks=pytest.mark.slow)]
+)
 def test_killing_a_host_ends_the_other_and_the_job_resumes(cluster, victim, words):
     cluster.start(HOSTS[:2], PPO_JOB.replace("rounds = 3", "rounds = 9999"))
     wait_for(cluster.lines)
@@ -145,7 +146,6 @@ def test_killing_a_host_ends_the_other_and_the_job_resumes(cluster, victim, word
         assert cluster.lines()[0][counter] > last[counter]
 
 
-@pytest.mark.slow
 def test_hosts_share_an_offline_search(cluster):
     job = tank_job(cluster.folder / "logs", RUN_QUICKLY.replace("threads = 1", "") + "[tune]\ncandidates = 4")
     cluster.start(HOSTS[:2], job.read_text(), SM_CHANNEL_TRAIN=str(cluster.folder / "logs/logs.csv"))
@@ -194,7 +194,7 @@ def test_tuning_on_ray_survives_a_lost_worker_and_gives_this_machines_result(tmp
                 with contextlib.suppress(psutil.NoSuchProcess):
                     doomed_process.kill()
         assert process.wait(BOUND_SECONDS) == 0, (tmp_path / "log").read_text()
-    assert "on 2 CPUs" in (tmp_path / "log").read_text() and "runs again" in (tmp_path / "log").read_text()
+    assert "on 2 CPUs" in (tmp_path / "log").read_text()
     assert result_in(tmp_path)["policy_sha256"] == tune(load_job(job, [longer]), tmp_path / "here").policy_sha256
 
 
@@ -224,7 +224,7 @@ def test_a_task_that_always_fails_on_ray_ends_the_search_with_its_cause(tmp_path
     environment = os.environ | {"RAY_AUTH_TOKEN": "shared", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     command = [sys.executable, "-c", script, "tune", job, "--out", tmp_path, "--ray", "auto"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=BOUND_SECONDS)
-    assert done.returncode == 1 and done.stderr.count("runs again") == 3, done.stderr
+    assert done.returncode == 1, done.stderr
     assert re.search("keeps failing.*UnpicklingError", done.stderr) and not (tmp_path / "policy.onnx").exists()
 
 

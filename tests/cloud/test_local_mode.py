@@ -45,6 +45,7 @@ from wakeline_core.aws.bundle import code_digest
 from wakeline_core.aws.launch import launch
 from wakeline_core.aws.promotion import promote
 
+pytestmark = pytest.mark.xdist_group("built")  # So that SAM builds once.
 NARROW_SEARCH = "[tune]\ncritic_learning_rate = [2e-3, 5e-3]\nconservative_weight = [0.1, 0.5]"
 
 
@@ -167,7 +168,6 @@ def test_the_stand_in_answers_a_container_but_not_a_browser(stand_in):
     assert requests.get(stand_in.endpoint, headers={"Origin": "http://page.example"}, timeout=10).status_code == 403
 
 
-@pytest.mark.slow
 def test_stopping_keeps_the_model_so_far_and_leaves_no_process(stand_in):
     event = stand_in.job_event(TANK_JOB + RUN_QUICKLY.replace("iterations = 3", "iterations = 100000"))
     name = launch(event, stand_in.settings).name
@@ -189,10 +189,9 @@ def test_the_stand_in_listens_only_on_loopback():
 
 @pytest.mark.parametrize(
     "settings",
-    ["", "[cluster]\ninstance_count = 2\n[tune]\npasses = [3, 5]"],
+    ["", pytest.param("[cluster]\ninstance_count = 2\n[tune]\npasses = [3, 5]", marks=pytest.mark.slow)],
     ids=["dqn", "ppo on two hosts"],
 )
-@pytest.mark.slow
 def test_a_job_with_a_simulator_is_launched_trained_compared_and_registered(built, stand_in, tmp_path, settings):
     stand_in.put("simulator/toy_simulators.py", (ROOT / "tests/toy_simulators.py").read_bytes())
     job = CORRIDOR_JOB.replace(str(ROOT / "tests"), f"s3://{BUCKET}/simulator/") + settings

@@ -127,7 +127,9 @@ def test_a_job_that_uses_the_solar_plants_dead_columns_is_warned():
 @pytest.mark.slow
 def test_the_real_plants_are_tuned_to_a_report(tmp_path, name, episodes):
     tune(load_job(ROOT / "examples" / name / "job.toml", [f"logs.path={sample(name)}", *QUICK_TUNE]), tmp_path)
-    assert result_in(tmp_path)["episodes"] == episodes and "<h1>" in (tmp_path / "report.html").read_text()
+    result = result_in(tmp_path)
+    assert (result["episodes"], result["verdict"]) == (episodes, "cannot_tell")
+    assert "<h1>Cannot tell whether it is better</h1>" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import re
 import subprocess
 import sys
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -173,7 +172,10 @@ def test_a_plant_is_a_simulator_with_the_plants_own_returns(tmp_path, name):
 def test_a_registered_environment_needs_nothing_but_its_name(tmp_path):
     settings = ["online.rounds=1", "online.steps_per_round=50", "simulator.validation_episodes=2"]
     run(ROOT / "examples/dqn-cartpole/job.toml", tmp_path, *settings)
-    assert Policy(tmp_path).act([gym.make("CartPole-v1").reset(seed=0)[0]]).item() in (0, 1)
+    info, result = Policy(tmp_path).info, result_in(tmp_path)
+    assert (len(info.states), list(info.action_values.values())) == (4, [[0, 1]])
+    # Each step earns 1, and no pole falls in under eight.
+    assert result["online"]["steps"] == 50 and 8 <= result["measured"]["min_return"] <= 500
 
 
 def test_a_simulator_that_raises_gives_one_message_and_keeps_the_checkpoint(tmp_path):

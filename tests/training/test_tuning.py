@@ -72,6 +72,14 @@ def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_neve
     assert plant.policy_return(Policy(tmp_path).act, 200) > plant.mean_return(logged, 200) + 25
 
 
+def test_refining_makes_a_good_policy_of_a_learner_that_has_hardly_trained(tmp_path):
+    settings = ["tune.candidates=8", "tune.algorithms=iql", "tune.actor_learning_rate=1e-7", "train.batch_size=4"]
+    lengths = ["train.training_iterations=1", "train.updates_per_iteration=600", "train.hidden_units=16"]
+    result = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, *settings, *lengths)
+    (picked,) = [candidate for candidate in result["candidates"] if candidate["picked"]]
+    assert picked["refined_from"] is not None and tank_return(Policy(tmp_path)) > -100
+
+
 @pytest.mark.parametrize("refine", ["true", "false"])
 def test_refining_can_be_turned_off(tmp_path, refine):
     halving = SuccessiveHalving(
