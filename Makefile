@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
 FLATLAND := .cache/flatland/bin
 PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed .cache/industrial/installed
+PEERS += .cache/mpc/installed
 d3rlpy_REQUIREMENT := d3rlpy==2.8.1 onnx
 rllib_REQUIREMENT := 'ray[rllib]==2.61.*'
 sb3_REQUIREMENT := stable-baselines3
@@ -72,6 +73,8 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/harm.py
 	$(BIN)/python benchmarks/peltier.py
 	$(BIN)/python benchmarks/industrial.py
+	$(BIN)/python benchmarks/limits.py --mpc
+	$(BIN)/python benchmarks/mixed.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/evaluate_time.py
@@ -108,6 +111,10 @@ $(SAM):
 # Its simulator needs only NumPy. What it declares beyond that is for a Gym wrapper.
 .cache/industrial/installed: .venv/torch
 	$(PIP) --no-deps --target .cache/industrial industrial-benchmark-python==2.0
+	touch $@
+
+.cache/mpc/installed: .venv/installed-dev
+	$(PIP) --no-deps --target .cache/mpc casadi==3.8.2 do_mpc==5.1.2
 	touch $@
 
 .cache/%/installed:

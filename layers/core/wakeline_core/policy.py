@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, JsonValue, ValidationError
 
-from wakeline_core.errors import Refusal, listed
+from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.names import spelling
 
 POLICY_FILE = "policy.onnx"
 METADATA_KEY = "wakeline"
@@ -44,6 +45,18 @@ class PolicyInfo(BaseModel):
     lineage: Lineage | None = None
     has_memory: bool = False  # It takes `last_action` and `memory`, and `states` holds no history.
     max_change: dict[str, float] = {}
+    min_hold: dict[str, int] = {}
+    categories: dict[str, list[str]] = {}  # The file takes such a state as its place in the list.
+
+    def place_of(self, state: str, given: object) -> int:
+        """Of a category, by its name; or by that place itself, where no name is a number."""
+        names = self.categories[state]
+        text = str(given).removesuffix(".0")
+        if name := spelling(text, names):
+            return names.index(name)
+        if text.isdecimal() and len(text) < 9 and int(text) < len(names) and not any(map(str.isdecimal, names)):
+            return int(text)
+        raise Refusal(f"{quoted(state)} is {quoted(given)}, which the policy does not know. It knows {listed(names)}.")
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], origin: object) -> Self:
@@ -142,7 +155,7 @@ class Policy:
         """
         info, remembered = self.info, []
         wanted = f"The policy takes rows of {len(info.states)} numbers: {listed(info.states)}."
-        batch = _table(states, "states", len(info.states), wanted)
+        batch = _table(self._with_places(states), "states", len(info.states), wanted)
         if info.has_memory:
             if last_action is None:
                 raise Refusal(
@@ -157,11 +170,24 @@ class Policy:
         elif not np.isfinite(batch).all():
             row, column = np.argwhere(~np.isfinite(batch))[0]
             raise Refusal(f"Row {row + 1}: {info.states[column]} is not a finite number. {wanted}")
+        for state, names in () if info.has_memory else info.categories.items():
+            if len(unknown := np.setdiff1d(batch[:, info.states.index(state)], range(len(names)))):
+                raise Refusal(f"{quoted(state)} is {unknown[0]:g}, but should be one of {listed(names)}, or its place.")
         answers = self.model.run(batch, outputs or self.model.outputs, *remembered)
         if not np.isfinite(answers["action"]).all():
             row = np.argwhere(~np.isfinite(answers["action"]))[0, 0]
             raise Refusal(f"Row {row + 1} is so far from the logged states that the policy has no answer.")
         return answers
+
+    def _with_places(self, states: ArrayLike) -> ArrayLike:
+        """A category may be given by its name."""
+        info = self.info
+        if not info.categories or (rows := np.array(states, object)).shape[1:] != (len(info.states),):
+            return states
+        for column, label in enumerate(info.states):
+            if (state := label if label in info.categories else label.rpartition("[t-")[0]) in info.categories:
+                rows[:, column] = [info.place_of(state, x) if isinstance(x, str) else x for x in rows[:, column]]
+        return rows
 
     def controller(self) -> "RunningPolicy":
         """For one plant, or one batch of plants, from its first step on."""
@@ -177,8 +203,8 @@ class Policy:
     ) -> np.ndarray:
         """With the chance `epsilon`, a row's actions are drawn evenly from all that are allowed."""
         actions = self.predict(states, ["action"], last_action=last_action)["action"]
-        if epsilon and self.info.max_change:
-            raise Refusal("A random action would not keep to the policy's max_change. Leave out epsilon.")
+        if epsilon and (self.info.max_change or self.info.min_hold):
+            raise Refusal("A random action would not keep to the policy's max_change or min_hold. Leave out epsilon.")
         if not 0 <= epsilon <= 1:
             raise Refusal(f"epsilon is {epsilon}, but is a chance, from 0 to 1.")
         if not epsilon:
@@ -186,7 +212,7 @@ class Policy:
         random, info = random or np.random.default_rng(), self.info
         draws = [
             random.choice(info.action_values[name], len(actions))
-            if info.action_values
+            if name in info.action_values
             else random.uniform(low, high, len(actions))
             for name, low, high in zip(info.actions, info.action_min, info.action_max, strict=True)
         ]

@@ -44,6 +44,8 @@ class PidSettings(BaseModel):
     scan_time: float | None = None
     fixed_set_point: float | None = None  # Where no column holds one.
     bias: float | None = None  # Where there is no integral.
+    lowest_set_point: float | None = None  # Any set point is held within these.
+    highest_set_point: float | None = None
 
     @property
     def text(self) -> str:
@@ -51,7 +53,8 @@ class PidSettings(BaseModel):
         terms |= {"measurement filter": self.measurement_filter, "derivative filter": self.derivative_filter}
         terms |= {f"feed-forward from {quoted(name)}": gain for name, gain in self.feed_forward.items()}
         terms |= {"set-point weight": self.set_point_weight if abs(self.set_point_weight - 1) > 0.02 else None}
-        terms |= {"bias": self.bias}
+        terms |= {"bias": self.bias, "set point at least": self.lowest_set_point}
+        terms |= {"set point at most": self.highest_set_point}
         form = "P" + "I" * bool(self.integral_time) + "D" * bool(self.derivative_time)
         return f"{form} with " + ", ".join(f"{name} {value:.4g}" for name, value in terms.items() if value is not None)
 
@@ -69,6 +72,8 @@ class OnOffSettings(BaseModel):
     look_ahead: float | None = None  # The measurement is taken where its trend puts it in this time.
     derivative_filter: float | None = None
     fixed_set_point: float | None = None
+    lowest_set_point: float | None = None
+    highest_set_point: float | None = None
 
     @property
     def text(self) -> str:
@@ -76,6 +81,8 @@ class OnOffSettings(BaseModel):
             f"on/off, to {self.raising:g} at {self.raise_below:.3g} below the set point, and to {self.lowering:g} at "
             f"{self.lower_above:.3g} above it"
         )
+        ends = {"least": self.lowest_set_point, "most": self.highest_set_point}
+        rule += "".join(f", with the set point at {word} {end:.4g}" for word, end in ends.items() if end is not None)
         return rule + (f", looking {self.look_ahead:.3g} ahead" if self.look_ahead else "")
 
 
@@ -91,15 +98,16 @@ class Loop(BaseModel):
     @property
     def proposed_text(self) -> str:
         logged, proposed = self.logged, self.proposed
+        text = proposed.text if proposed else ""
+        if proposed and proposed.fixed_set_point not in (None, logged.fixed_set_point):
+            text += f", with the set point at {proposed.fixed_set_point:.4g}"
         if (
             isinstance(logged, PidSettings)
             and isinstance(proposed, PidSettings)
             and logged.scan_time != proposed.scan_time
         ):
-            return (
-                f"{proposed.text}, and only if the scan time goes from {logged.scan_time:g} to {proposed.scan_time:g}"
-            )
-        return proposed.text if proposed else ""
+            return f"{text}, and only if the scan time goes from {logged.scan_time:g} to {proposed.scan_time:g}"
+        return text
 
     @property
     def title(self) -> str:
@@ -126,6 +134,41 @@ class Candidate(BaseModel):
     curve: list[tuple[int, float]] = []  # Updates, and the estimated return then.
 
 
+class LimitShares(BaseModel):
+    """The shares of the steps that pass a limit. `kept` is None where the policy's interval holds the allowed share."""
+
+    limit: str
+    min: float | None
+    max: float | None
+    allowed: float
+    logged: Gain
+    policy: Gain | None  # None where the log gives no basis.
+    kept: bool | None
+
+    @property
+    def title(self) -> str:
+        ends = [f"{word} {end:g}" for word, end in (("at least", self.min), ("at most", self.max)) if end is not None]
+        return f"{quoted(self.limit)} {' and '.join(ends)}"
+
+    @property
+    def text(self) -> str:
+        logged, policy = (
+            f"{share.estimate:.2%} ({share.low:.2%} to {share.high:.2%})" if share else "no figure"
+            for share in (self.logged, self.policy)
+        )
+        rule = f"{self.title}, for all but {100 * self.allowed:g}% of the steps"
+        return f"{rule}. Passed in the log: {logged}; by the policy: {policy}."
+
+
+class Part(BaseModel):
+    """The gain in one kind of situation, for as many steps as an episode has."""
+
+    kind: Literal["worst_tenth", "bad_days", "category", "region"]
+    name: str
+    share: float  # Of the steps.
+    gain: Gain
+
+
 class Judgement(BaseModel):
     verdict: Literal["better", "worse", "cannot_tell"]
     gain: Gain | None = None
@@ -138,6 +181,8 @@ class Judgement(BaseModel):
     yardstick: Yardstick = Yardstick()
     gain_per_hour: Gain | None = None
     baseline_return: float | None = None  # Of the controller that runs now, which `gain` is over.
+    limits: list[LimitShares] = []
+    parts: list[Part] = []
 
     @property
     def gain_text(self) -> str:

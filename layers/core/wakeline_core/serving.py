@@ -97,6 +97,8 @@ class Server:
             raise Refusal(
                 f"Row {number} has the wrong shape: it should be a list of {len(names)} numbers, {listed(names)}."
             )
+        info = self.policy.info
+        row = [info.place_of(name, x) if name in info.categories else x for name, x in zip(names, row, strict=True)]
         for name, value in zip(names, row, strict=True):
             if not _is_finite(value):
                 raise Refusal(f"Row {number}: {quoted(name)} is {quoted(value)}, which is not a finite number.")
@@ -108,8 +110,9 @@ class Server:
         ranges = zip(info.states, row, info.state_min, info.state_max, strict=False)
         return [name for name, value, low, high in ranges if not low <= value <= high] if info.state_min else None
 
-    def _records(self, rows: list[list[float]], context: dict[str, list[Any]], reply: dict[str, Any]) -> Iterator[str]:
+    def _records(self, rows: list[list[Any]], context: dict[str, list[Any]], reply: dict[str, Any]) -> Iterator[str]:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        states, named = self.policy.info.states, self.policy.info.categories
         for index, row in enumerate(rows):
             record = {
                 "decision_id": reply["decision_ids"][index],
@@ -117,7 +120,7 @@ class Server:
                 "policy_version": self.version,
                 "outside_training_data": bool(reply["outside_training_data"][index]),
                 **{key: values[index] for key, values in context.items()},
-                **dict(zip(self.policy.info.states, row, strict=True)),
+                **{name: named[name][x] if name in named else x for name, x in zip(states, row, strict=True)},
                 **reply["actions"][index],
             }
             yield json.dumps({"wakeline_decision": 1} | record) + "\n"

@@ -91,16 +91,18 @@ def _verdict_on(policy_path: Path) -> dict[str, str]:
 
 def _typed_inputs(info: PolicyInfo, states: Sequence[str], actions: Sequence[str]) -> PolicyInputs:
     """For a policy with a memory, they are the steps of one episode."""
-    typed, order = np.array([_typed("--state", text, info.states) for text in states]), np.arange(len(states))
-    applied = np.array([_typed("--last-action", text, info.actions) for text in actions])
+    typed, order = np.array([_typed("--state", text, info.states, info) for text in states]), np.arange(len(states))
+    applied = np.array([_typed("--last-action", text, info.actions, info) for text in actions])
     return PolicyInputs(typed, order, [{}] * len(states), applied, order == 0)
 
 
-def _typed(flag: str, text: str, names: list[str]) -> list[float]:
+def _typed(flag: str, text: str, names: list[str], info: PolicyInfo) -> list[float]:
     try:
-        values = [float(item) for item in text.strip("[] ").split(",")]
+        items = zip(names, text.strip("[] ").split(","), strict=True)
+        return [
+            info.place_of(name, item.strip(" '\"")) if name in info.categories else float(item) for name, item in items
+        ]
     except ValueError:
-        values = []
-    if len(values) != len(names):
-        raise Refusal(f"{flag} {quoted(text)} should be {len(names)} numbers with commas between: {listed(names)}.")
-    return values
+        raise Refusal(
+            f"{flag} {quoted(text)} should be {len(names)} numbers with commas between: {listed(names)}."
+        ) from None

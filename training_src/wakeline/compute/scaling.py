@@ -22,6 +22,9 @@ class Scaling:
     reward_scale: float
     discount: float
     choices: np.ndarray | None = None  # [choices, actions], for discrete actions
+    # The same where only some are discrete, with NaN for the others. A learner then has an element for each continuous
+    # action, and one for each choice: 1 for the chosen and -1 for the rest.
+    mixed_choices: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -33,19 +36,35 @@ class Scaling:
         action_max: np.ndarray,
         discount: float,
         choices: np.ndarray | None,
+        mixed_choices: np.ndarray | None = None,
     ) -> Self:
         steps = _steps_paid_for(terminals, discount)
         shift = rewards.mean() / steps.mean()
         scale = spread(rewards - shift * steps + shift)
-        return cls(states.mean(axis=0), spread(states), action_min, action_max, shift, float(scale), discount, choices)
+        limits = action_min, action_max
+        return cls(states.mean(axis=0), spread(states), *limits, shift, float(scale), discount, choices, mixed_choices)
+
+    @property
+    def continuous(self) -> np.ndarray:
+        """For each action."""
+        if self.mixed_choices is None:
+            return np.full(len(self.action_min), self.choices is None)
+        return np.isnan(self.mixed_choices[0])
+
+    @property
+    def mixed_count(self) -> int:
+        return 0 if self.mixed_choices is None else len(self.mixed_choices)
+
+    def _for_learners(self, values: np.ndarray, of_a_choice: float) -> np.ndarray:
+        return np.append(values[self.continuous], [of_a_choice] * self.mixed_count) if self.mixed_count else values
 
     @property
     def action_middle(self) -> np.ndarray:
-        return (self.action_max + self.action_min) / 2
+        return self._for_learners((self.action_max + self.action_min) / 2, 0)
 
     @property
     def action_reach(self) -> np.ndarray:
-        return (self.action_max - self.action_min) / 2
+        return self._for_learners((self.action_max - self.action_min) / 2, 1)
 
     @property
     def value_shift(self) -> float:
@@ -58,11 +77,10 @@ class Scaling:
     def actions(self, actions: np.ndarray) -> np.ndarray:
         """To -1..1, or to one-hot for the nearest choice."""
         if self.choices is not None:
-            matches = np.ones((len(actions), len(self.choices)), bool)
-            for logged, column in zip(actions.T, self.choices.T, strict=True):
-                values = np.unique(column)
-                matches &= values[np.searchsorted((values[1:] + values[:-1]) / 2, logged)][:, None] == column
-            return matches.astype(np.float32)
+            return _nearest(actions, self.choices).astype(np.float32)
+        if self.mixed_choices is not None:
+            chosen = _nearest(actions[:, ~self.continuous], self.mixed_choices[:, ~self.continuous])
+            actions = np.column_stack([actions[:, self.continuous], 2 * chosen - 1])
         reach = np.where(self.action_reach > 0, self.action_reach, 1.0)
         return np.clip((actions - self.action_middle) / reach, -1, 1)
 
@@ -76,6 +94,14 @@ class Scaling:
 
     def rewards(self, rewards: np.ndarray, terminals: np.ndarray) -> np.ndarray:
         return (rewards - self.reward_shift * _steps_paid_for(terminals, self.discount)) / self.reward_scale
+
+
+def _nearest(actions: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    matches = np.ones((len(actions), len(choices)), bool)
+    for logged, column in zip(actions.T, choices.T, strict=True):
+        values = np.unique(column)
+        matches &= values[np.searchsorted((values[1:] + values[:-1]) / 2, logged)][:, None] == column
+    return matches
 
 
 def _steps_paid_for(terminals: np.ndarray, discount: float) -> np.ndarray:

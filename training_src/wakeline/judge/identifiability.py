@@ -56,7 +56,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
     if not model.dynamics.reach:
-        share *= ~_is_a_function(free[rows], felt[rows], jumps=log.dataset.choices is not None)
+        share *= ~_is_a_function(free[rows], felt[rows], jumps=bool(log.dataset.action_values))
 
     moved = ~model.external.numpy()
     change = log.changes[:, moved]

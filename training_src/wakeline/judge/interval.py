@@ -34,6 +34,7 @@ class Assessment:
     outside_share: float  # Of the policy's steps: beyond the logged range, or after a state has left it.
     departs: np.ndarray  # For each action: shown the log, it would not have done as the controller did.
     trace: Trace
+    rival_trace: Trace | None
 
 
 def assess(evidence: Evidence, driver: Driver) -> Assessment:
@@ -57,14 +58,14 @@ def assess(evidence: Evidence, driver: Driver) -> Assessment:
     rival = evidence.rival.trace(driver) if evidence.rival else None
     in_rival = rival and np.median(by_part(rival.reward * rival.running), axis=0)
     returns = Returns(by_part(trace.reward * trace.running), in_rival, at_risk)
-    return Assessment(returns, float(outside.sum() / trace.running.sum()), _departs(evidence, driver), trace)
+    return Assessment(returns, float(outside.sum() / trace.running.sum()), _departs(evidence, driver), trace, rival)
 
 
 def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
     """1 where a discrete action has a value that the log does not hold."""
     log, unknown = evidence.excerpt, np.zeros(action.shape[:-1], bool)
-    for column in range(action.shape[-1]) if log.dataset.choices is not None else ():
-        for value in np.unique(log.dataset.choices[:, column]):  # type: ignore[index]
+    for column, values in log.dataset.action_values.items():
+        for value in values:
             if not np.isclose(log.data.action[evidence.judged, column], value).any():
                 unknown |= np.isclose(action[..., column].numpy(), value)
     return torch.from_numpy(unknown).float()

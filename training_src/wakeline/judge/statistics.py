@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from wakeline_core.result import Gain
 
@@ -24,6 +24,15 @@ def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: flo
     mean, error = sum(x.mean() for x in samples), math.sqrt(sum(x.var(ddof=1) / len(x) for x in samples))
     reach = error * t_quantile(min(map(len, samples)) - 1, level)
     return Gain(estimate=mean, low=mean - reach, high=mean + reach)
+
+
+def share_interval(passed: np.ndarray, steps: np.ndarray) -> Gain:
+    """At 90%, from counts in independent parts. Passes come in runs, so the parts' spread says what a step is worth."""
+    share, total = passed.sum() / steps.sum(), steps.sum()
+    variance = np.square(passed - share * steps).sum() * len(steps) / max(1, len(steps) - 1) / total**2
+    worth = min(total, share * (1 - share) / variance) if variance else total
+    low, high = betaincinv(share * worth + 0.5, (1 - share) * worth + 0.5, [0.05, 0.95])
+    return Gain(estimate=share, low=min(low, share), high=max(high, share))
 
 
 def group_means(sample: np.ndarray, group: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from wakeline.judge.causes import Cause, no_basis, unsure_of_a_loop
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Assessment, assess, gain_over, logged_returns
+from wakeline.judge.limits import limit_shares, mended_limit, passed_limit
+from wakeline.judge.risk import parts_of_the_gain
 from wakeline.plant.replay import Driver
 from wakeline_core.result import Gain, Judgement
 
@@ -34,8 +36,12 @@ def judge(evidence: Evidence, driver: Driver) -> tuple[Judgement, Assessment]:
         gain = None  # What lies out there is unknown, so no lower end can be vouched for.
 
     hours = log.dataset.steps_per_hour and log.steps_per_episode / log.dataset.steps_per_hour
+    limits = limit_shares(evidence, None if cause else assessment)
+    parts = parts_of_the_gain(evidence, assessment) if gain == modelled else []
     judgement = functools.partial(
         Judgement,
+        limits=limits,
+        parts=parts,
         gain=gain,
         gain_per_hour=Gain(**{end: value / hours for end, value in gain}) if gain and hours else None,
         baseline_return=_baseline(evidence),
@@ -44,11 +50,17 @@ def judge(evidence: Evidence, driver: Driver) -> tuple[Judgement, Assessment]:
         doubts=doubts | _FORMER_DOUBTS if gain == modelled else {},
     )
     replayed = "Replayed through the held-out part of the log" if evidence.rival else "Replayed through the log"
+    if gain and not cause and not (strays and gain.high >= 0):
+        cause = mended_limit(limits) if gain.low <= 0 else None
+        cause = cause or (passed_limit(limits) if gain.high >= 0 else None)
     if gain and not cause and gain.high < 0:
         reason = f"{replayed}, the policy earns less than the logged controller."
         return judgement(verdict="worse", reason=reason, next_step="Keep the logged controller."), assessment
     if gain and not cause and gain.low > 0:
         reason = f"{replayed}, the policy earns more than the logged controller."
+        if worse := [part for part in parts if part.gain.high < 0]:
+            part = min(worse, key=lambda part: (part.kind == "worst_tenth", part.gain.high))
+            reason += f" But it is worse {part.name}, by {-part.gain.estimate:.3g} an episode."
         next_step = "Try it on the plant under supervision, with the usual interlocks on, and log the trial."
         return judgement(verdict="better", reason=reason, next_step=next_step), assessment
     name, reason, next_step = cause or _why_undecided(evidence, assessment, modelled, doubts)
@@ -63,6 +75,12 @@ def compare_policies(evidence: Evidence, challenger: Assessment, incumbent: Driv
     gain, doubts = gain_over(evidence, challenger.returns, held.returns)
     judgement = functools.partial(Judgement, gain=gain, doubts=doubts | {"multi_step_error": 0.0})
     judged = "On episodes that neither trained on, the new policy"
+    ours, theirs = (passed_limit(limit_shares(evidence, one)) for one in (challenger, held))
+    if ours and gain.high >= 0:
+        return judgement(verdict="cannot_tell", cause=ours.name, reason=ours.reason)
+    if theirs and not ours and gain.low <= 0:
+        reason = f"{judged} earns no more, but keeps a limit that the other may break."
+        return judgement(verdict="cannot_tell", cause="keeps_a_limit_at_a_cost", reason=reason)
     if gain.low > 0 and challenger.outside_share <= MOST_OUTSIDE_SHARE:
         return judgement(verdict="better", reason=f"{judged} earns more.")
     if gain.high < 0 and held.outside_share <= MOST_OUTSIDE_SHARE:

@@ -8,6 +8,7 @@ import numpy as np
 
 from wakeline.logs.control.laws import Control
 from wakeline.logs.episodes.history import present_count
+from wakeline.logs.episodes.limits import Limit
 from wakeline.logs.episodes.reward import RewardFormula
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Finding, LogFileDigest
@@ -73,6 +74,18 @@ class Dataset:
     origins: Origins | None = None
     pieces_per_episode: float = 1.0  # In a sample of a log: how many of these episodes make one of the log's.
     teams: np.ndarray | None = None  # For each episode, if it is one agent's part of a larger one: which.
+    # Where only some actions are discrete: as `choices`, with NaN for the others.
+    mixed_choices: np.ndarray | None = None
+    min_hold: dict[int, int] = field(default_factory=dict)  # By the action's place.
+    categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # By the state's place.
+    limits: list[Limit] = field(default_factory=list)
+
+    @property
+    def action_values(self) -> dict[int, np.ndarray]:
+        """Of each discrete action, by its place."""
+        choices = self.mixed_choices if self.choices is None else self.choices
+        columns = () if choices is None else enumerate(choices.T)
+        return {place: np.unique(values) for place, values in columns if not np.isnan(values[0])}
 
     @property
     def present_states(self) -> int:

@@ -10,7 +10,6 @@ import numpy as np
 from wakeline.logs.episodes.history import present_count, with_history
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
-from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.table import Kind, Table
 from wakeline.logs.reading import in_periods, read_steps
 from wakeline.logs.tables.expression import Expression
@@ -21,6 +20,7 @@ from wakeline.logs.tables.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, listed
 from wakeline_core.job.file import job_from
 from wakeline_core.job.logs import ActionSpec, LogsSpec
+from wakeline_core.names import spelling
 from wakeline_core.policy import PolicyInfo
 
 Label = dict[str, Any]
@@ -81,10 +81,13 @@ def _spec(info: PolicyInfo, location: str, overrides: Iterable[str]) -> LogsSpec
     keys: dict[str, Any] = {"missing": _impossible_markers(info)}
     if info.control_period and (info.logs.get("history") or info.has_memory) and "period" not in info.logs:
         keys["max_gap"] = MISSED_STEP * info.control_period
-    spec = job_from({"logs": keys | info.logs | {"path": location}}, "The policy's [logs]", overrides).logs
+    present = present_count(
+        len(info.states), len(info.actions), 0 if info.has_memory else int(str(info.logs.get("history", 0)))
+    )
+    own = {"path": location, "states": info.states[:present], "categories": dict(info.categories)}
+    spec = job_from({"logs": keys | info.logs | own}, "The policy's [logs]", overrides).logs
     if spec.history != info.logs.get("history", 0):
         raise Refusal("[logs] history is part of the policy, and cannot be set here. Train with another.")
-    present = present_count(len(info.states), len(info.actions), 0 if info.has_memory else int(spec.history))
     return spec.model_copy(update={"states": tuple(info.states[:present]), "reward": "0", "time_limit": False})
 
 
@@ -141,4 +144,5 @@ def _roles(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[s
         needs_clock=bool(time and spec.episode_period),
         state_labels=state_labels,
         action_labels=action_labels,
+        categories=spec.categories,
     )

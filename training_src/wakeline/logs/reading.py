@@ -14,6 +14,7 @@ from wakeline.logs.control.study import study_control
 from wakeline.logs.dataset import Dataset, Origins
 from wakeline.logs.episodes.external import external_states
 from wakeline.logs.episodes.history import history_names
+from wakeline.logs.episodes.limits import limits_of
 from wakeline.logs.episodes.resampling import resampled
 from wakeline.logs.episodes.steps import Steps, to_steps
 from wakeline.logs.episodes.transitions import build_episodes, with_outcomes_moved_up
@@ -52,9 +53,12 @@ def read_logs(job: Job) -> Dataset:
         )
         findings.info("agents", message)
     history, in_seconds = job.stacked_steps, _counts_seconds(steps, job.logs)
-    episodes = build_episodes(steps, schema, history, job.logs.reward_row == "next", findings)
+    declared, choices = [job.actions.get(key, ActionSpec()) for key, _ in schema.actions], action_choices(job, schema)
+    move_costs = np.array([action.move_cost for action in declared])
+    episodes = build_episodes(steps, schema, history, job.logs.reward_row == "next", move_costs, findings)
     del steps
     actions = [name for _, name in schema.actions]
+    states, data = schema.state_names, episodes.transitions
     dataset = Dataset(
         transitions=episodes.transitions,
         returns=episodes.returns,
@@ -65,7 +69,13 @@ def read_logs(job: Job) -> Dataset:
         action_max=high,
         external=external_states(job, episodes.transitions, schema.state_names, findings),
         external_is_declared=job.logs.external is not None,
-        choices=action_choices(job, schema),
+        choices=choices if job.discrete else None,
+        mixed_choices=None if job.discrete else choices,
+        min_hold={place: action.min_hold for place, action in enumerate(declared) if action.min_hold},
+        categories={
+            place: job.logs.categories[name] for place, name in enumerate(states) if name in job.logs.categories
+        },
+        limits=limits_of(job, [*states, *actions], data.state[:, : len(states)], data.action, findings),
         files=len(schema.files),
         rows=rows,
         across_resets=episodes.across_resets,
@@ -73,7 +83,7 @@ def read_logs(job: Job) -> Dataset:
         reward=replace(episodes.reward, rows_per_step=rows_per_step),
         order=episodes.order,
         control=Control(np.ones(len(episodes.transitions), bool)),
-        max_change=np.array([job.actions.get(key, ActionSpec()).max_change or np.inf for key, _ in schema.actions]),
+        max_change=np.array([action.max_change or np.inf for action in declared]),
         memory=job.logs.history if job.has_memory else None,
         steps_per_hour=3600 / control_period if control_period and in_seconds else None,
         history=history,

@@ -22,6 +22,7 @@ WALL, NARROWEST_TAIL = 0.05, 0.25
 # In spans of the logged range: how far beyond it a model is still trusted, and from where on not at all. A state may
 # have a trip there. An action has only a curve that was not seen, and good control needs bolder moves than poor.
 TRUSTED_STATES, TRUSTED_ACTIONS = (0.05, 0.3), (0.5, 1.5)
+TOWARDS_A_LIMIT = 1.5  # In the same spans. Where the job says how far is safe, only the model's own doubt is left.
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,12 @@ class OperatingEnvelope:
             if np.ptp(asked) <= farthest[:, measured].sum() / (1 - 2 * OVERSHOOT):
                 reach = np.array([-asked.min(), asked.max()]) + OVERSHOOT * np.ptp(asked)
                 start[:, measured] = np.maximum(start[:, measured], reach)
+        further = _towards_the_limits(log, rows)
         low, high = np.quantile(log.data.reward[rows], [0.01, 0.99]).tolist()
         actions, span = sides.shape[2] - states, np.maximum(farthest.sum(axis=0), 1e-3)
         near, far = np.transpose([TRUSTED_STATES] * states + [TRUSTED_ACTIONS] * actions) * span
         fading = np.append(~external, np.ones(actions)) / (far - near)
-        parts = start[:, :states], slope, farthest + near, np.tile(fading, (2, 1))
+        parts = (start + further)[:, :states], slope, farthest + further + near, np.tile(fading, (2, 1))
         start, slope, trusted, fading = (torch.from_numpy(part).float() for part in parts)
         return cls(start, slope, high - low or abs(high), trusted, fading)
 
@@ -61,3 +63,18 @@ class OperatingEnvelope:
     def distrust(self, signals: Tensor) -> Tensor:
         """For each state and action, from 0 to 1."""
         return ((torch.stack([-signals, signals], dim=-2) - self.trusted) * self.fading).amax(-2).clamp(0, 1)
+
+
+def _towards_the_limits(log: Excerpt, rows: np.ndarray) -> np.ndarray:
+    """[2, signals]: how much further each may go. What moved with a limited quantity in the log goes along with it."""
+    signals, further = log.signals[rows], np.zeros((2, log.signals.shape[1]))
+    for limit in log.dataset.limits:
+        value = limit.value(np.column_stack([log.state, log.data.action])[rows])
+        together = (value - value.mean()) / limit.spread @ (signals - signals.mean(axis=0)) / len(value)
+        for sign, end in ((-1, limit.spec.min), (1, limit.spec.max)):
+            if end is not None:
+                room = np.clip(sign * end - np.quantile(sign * value, 0.99), 0, TOWARDS_A_LIMIT * np.ptp(value))
+                # Noise and lags hide about half of how two signals go together.
+                along = np.clip(2 * sign * together, -1, 1) * room / limit.spread
+                further = np.maximum(further, [-along, along])
+    return further

@@ -114,3 +114,9 @@ class Excerpt:
     def changes(self) -> np.ndarray:
         """Of each standardised state, to the next step."""
         return (self.next_state - self.state) / self.units[1][: self.state.shape[1]]
+
+    @cached_property
+    def excess(self) -> np.ndarray:
+        """[rows, limits]: as `Limit.excess`."""
+        rows = np.column_stack([self.state, self.data.action])
+        return np.reshape([limit.excess(rows) for limit in self.dataset.limits], (-1, len(self))).T

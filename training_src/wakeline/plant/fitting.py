@@ -143,7 +143,7 @@ def _replayed_states(log: Excerpt) -> np.ndarray:
     """As the job or the audit has them, but a loop's set point is external, and its measurement is not."""
     dataset = log.dataset
     external = dataset.external[: dataset.present_states].copy()
-    external[list(dataset.control.set_points)] = True
+    external[[*dataset.control.set_points, *dataset.categories]] = True
     if not dataset.external_is_declared:
         external[[law.measurement for law in dataset.control.laws]] = False
     return external | (log.next_state == log.state).all(axis=0)
@@ -154,8 +154,8 @@ def _unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
     felt = np.setdiff1d(np.arange(log.signals.shape[1]), dataset.control.set_points).astype(np.int64)
     columns: list[int] = []
     levels: list[tuple[float, float]] = []
-    for column, choices in enumerate(() if dataset.choices is None else dataset.choices.T):
-        values = (np.unique(choices) - mean[states + column]) / scale[states + column]
+    for column, choices in dataset.action_values.items():
+        values = (choices - mean[states + column]) / scale[states + column]
         if len(values) > 2:
             columns += [column] * len(values)
             levels += itertools.pairwise([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])

@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 
+from wakeline.plant.constraints import Constraints
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
 from wakeline.plant.fitting import replay_of
@@ -18,21 +20,37 @@ SCENARIO_STEPS = 10_000
 SHORTEST_SCENARIO = 500
 
 
-def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf) -> Simulation:
+def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf, bad_days: float = 0.0) -> Simulation:
     training = ~log.held_out if not log.held_out.all() else log.held_out
     replay = replay_of(log, training, None, Budget(NETWORKS, updates, deadline))
     longest = int(np.clip(3 * replay.model.dynamics.reach, SHORTEST_SCENARIO, LONGEST_RUN))
     envelope = OperatingEnvelope.around(log, training, replay.model.external.numpy())
     today = training & log.today
     simulation = simulation_of(
-        log, replay, today if today.sum() >= log.today.sum() / 4 else training, envelope, longest, SCENARIO_STEPS
+        log,
+        replay,
+        today if today.sum() >= log.today.sum() / 4 else training,
+        envelope,
+        longest,
+        SCENARIO_STEPS,
+        bad_days,
     )
     return replace(simulation, stock=stock_of(log, training))
 
 
 def simulation_of(
-    log: Excerpt, replay: Replay, among: np.ndarray, envelope: OperatingEnvelope, longest: int, most_steps: int
+    log: Excerpt,
+    replay: Replay,
+    among: np.ndarray,
+    envelope: OperatingEnvelope,
+    longest: int,
+    most_steps: int,
+    bad_days: float = 0.0,
 ) -> Simulation:
     scenarios = logged_scenarios(log, among, longest, most_steps)
-    logged = float((log.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()).sum() * scenarios.per_episode)
-    return Simulation(replay, scenarios, stock_of(log, among), envelope, logged)
+    constraints = Constraints.of(log.dataset.limits, envelope.price)
+    simulation = Simulation(replay, scenarios, stock_of(log, among), envelope, 0.0, constraints, bad_days)
+    earned = torch.from_numpy(log.data.reward)[scenarios.rows] * scenarios.own
+    excess = torch.from_numpy(log.excess)[scenarios.rows] * scenarios.own[..., None]
+    logged = simulation.rating(earned.sum(0), (excess > 0).sum(0), excess.relu().sum(0))
+    return replace(simulation, logged_return=logged.item())

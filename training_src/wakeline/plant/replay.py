@@ -63,6 +63,7 @@ class Replay:
     formula: RewardFormula  # Without its rows.
     worst_reward: float
     strain: Tensor | None = None  # [members, 1, 1, 1]: each member's plant has its gain multiplied by this.
+    move_costs: Tensor | None = None  # For a move of one deviation in each action.
 
     @classmethod
     def of(cls, log: Excerpt, fitted: np.ndarray, model: PlantModel, logged: Logged) -> Self:
@@ -76,6 +77,9 @@ class Replay:
         replay, states = cls(model, logged, seen, torch.from_numpy(fitted), *parts), log.state.shape[1]
         next_action = action if formula.next_action is None else torch.from_numpy(formula.next_action).float()
         earned = replay._earned(seen[:, :states], action, replay.in_units(logged.next_state), next_action, others)
+        if formula.move_costs is not None:
+            replay = replace(replay, move_costs=torch.from_numpy(formula.move_costs).float() * units[1, states:])
+            earned = earned - replay._wear(replay.scaled(action), replay.scaled(action[replay.before]))
         row = _Row(seen, action, logged.next_state, (reward - earned)[:, None], ended[:, None])
         return replace(replay, table=torch.cat(row, dim=1))
 
@@ -128,8 +132,8 @@ class Replay:
     ) -> tuple[Lanes, Tensor, Tensor | None]:
         """One step on. Also gives each lane's reward, and its chance of going on if the process can end."""
         model, row, states = self.model, self.row(rows), self.states
-        applied = lanes.action if self.strain is None else torch.lerp(row.action, lanes.action, self.strain)
-        action = self.scaled(applied)
+        action = self.scaled(lanes.action if self.strain is None else torch.lerp(row.action, lanes.action, self.strain))
+        applied = action if self.strain is None else self.scaled(lanes.action)  # What is paid for.
         signals = torch.cat([lanes.state, action], dim=-1)
         surprise = self.logged.surprise.index_select(1, rows)[:, None]
         line = advanced(lanes.line, model.feels(signals), model.dynamics.rates)
@@ -140,8 +144,12 @@ class Replay:
 
         others, outcome_line = surprise[..., states:].expand_as(lanes.others), lanes.outcome_line
         if model.outcomes:
-            outcome_line = advanced(outcome_line, signals, model.outcomes.rates)
-            extras = model.outcome_extras(lanes.state, state, action, lanes.last_action, lanes.others)
+            outcome_line = advanced(
+                outcome_line,
+                signals if self.strain is None else torch.cat([lanes.state, applied], dim=-1),
+                model.outcomes.rates,
+            )
+            extras = model.outcome_extras(lanes.state, state, applied, lanes.last_action, lanes.others)
             others = torch.addcmul(
                 others, _predicted(model.outcomes, outcome_line, extras)[..., :-1], model.other_units[2]
             )
@@ -152,8 +160,14 @@ class Replay:
         next_action, memory = driver.step(seen, lanes.action, lanes.memory)
         outcomes = torch.addcmul(model.other_units[0], others, model.other_units[1])
         reward = self._earned(now, lanes.action, after, next_action, outcomes) + row.unexplained[:, 0]
+        if self.move_costs is not None:
+            reward = reward - self._wear(applied, lanes.last_action)
         goes_on = self._goes_on(output[..., -1], rows, row.ended[:, 0], own) if model.can_end else None
-        return Lanes(state, seen, next_action, action, others, line, outcome_line, memory), reward, goes_on
+        return Lanes(state, seen, next_action, applied, others, line, outcome_line, memory), reward, goes_on
+
+    def _wear(self, action: Tensor, before: Tensor) -> Tensor:
+        assert self.move_costs is not None
+        return ((action - before).abs() * self.move_costs).sum(-1)
 
     def _goes_on(self, odds: Tensor, rows: Tensor, ended: Tensor, own: Tensor | float) -> Tensor:
         """The log's luck is kept here too: the same chance of an end gives the same end."""
@@ -163,7 +177,7 @@ class Replay:
 
     def _earned(self, state: Tensor, action: Tensor, after: Tensor, next_action: Tensor, others: Tensor) -> Tensor:
         """Where a step stands for several rows, the state is taken to move evenly through them, and the action not."""
-        earned, count = self.formula.function(_with_torch), self.formula.rows_per_step
+        earned, count = self.formula.function(with_torch), self.formula.rows_per_step
 
         def in_one_row(*parts: Tensor) -> Tensor:
             table = torch.cat([*parts, others], dim=-1)
@@ -186,7 +200,7 @@ def _predicted(predictor: Callable[[Tensor], Tensor], line: Tensor, *extras: Ten
     return predictor(inputs.flatten(1, 2)).unflatten(1, inputs.shape[1:3])
 
 
-def _with_torch(function: Callable[..., Any], *values: Any) -> Any:
+def with_torch(function: Callable[..., Any], *values: Any) -> Any:
     """A reward's arithmetic, with a gradient, and on any device."""
     like = next((value for value in values if isinstance(value, Tensor)), None)
     if like is None:

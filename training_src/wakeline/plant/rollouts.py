@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.plant.constraints import Constraints, with_bad_days
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.replay import Driver, Lanes, Replay
 from wakeline.plant.scenarios import Scenarios, Stock
@@ -20,6 +21,7 @@ class Trace(NamedTuple):
     running: Tensor  # The chance that the step is taken at all.
     state: Tensor  # Standardised, after the step.
     action: Tensor  # In the log's units.
+    passes: Tensor  # For each limit: 1 where the step ends beyond it.
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,22 @@ class Simulation:
     scenarios: Scenarios
     stock: Stock
     envelope: OperatingEnvelope
-    logged_return: float  # In these scenarios, for an episode.
+    logged_return: float  # In these scenarios, for an episode, as a policy is rated.
+    constraints: Constraints | None = None
+    bad_days: float = 0.0
+
+    def excess(self, lanes: Lanes) -> Tensor:
+        assert self.constraints
+        return self.constraints.excess(lanes.seen[..., : self.replay.states], lanes.action)
+
+    def rating(self, total: Tensor, passed: Tensor, depth: Tensor) -> Tensor:
+        """From sums over the steps of each scenario: [..., scenarios], and for the limits [..., scenarios, limits]."""
+        lengths = self.scenarios.counts.sum(0)
+        total = (total * with_bad_days(total, lengths, self.bad_days) if self.bad_days else total).sum(-1)
+        if self.constraints:
+            steps = lengths.sum()
+            total = total - steps * self.constraints.cost(passed.sum(-2) / steps, depth.sum(-2) / steps)
+        return total * self.scenarios.per_episode
 
     def shortened(self, most_steps: int) -> Self:
         """With fewer scenarios, for a quicker rating on about the same scale."""
@@ -47,7 +64,7 @@ class Simulation:
         return replace(self, replay=replace(self.replay.first(len(gains)), strain=strain))
 
     def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
-        """Gives [members, policies]: the return of an episode, less the envelope's penalties.
+        """Gives [members, policies]: the return of an episode, less the penalties of the envelope and the limits.
 
         If the step is `captured`, the driver must be torch alone, and its settings must change in place.
         """
@@ -58,6 +75,7 @@ class Simulation:
             )
         now, running = scenarios.rows.new_zeros(1), lanes.state.new_ones(lanes.state.shape[:-1])
         total = torch.zeros_like(running, dtype=torch.float64)
+        passed, depth = running.new_zeros(2, *running.shape, len(self.constraints.limits) if self.constraints else 0)
 
         def step() -> None:
             rows, counts, own = (
@@ -65,6 +83,10 @@ class Simulation:
             )
             after, reward, goes_on = replay.advance(driver, lanes, rows, own)
             total.addcmul_(running * counts, reward - self.envelope.penalty(after.state))
+            if self.constraints:
+                excess, taken = self.excess(after), (running * counts)[..., None]
+                passed.addcmul_(taken, (excess > 0).float())
+                depth.addcmul_(taken, excess.relu())
             for old, new in zip(lanes, after, strict=True):
                 if old.numel():
                     old.copy_(new)
@@ -78,11 +100,11 @@ class Simulation:
         def replayed() -> Tensor:
             for old, new in zip(lanes, self._start(driver, policies), strict=True):
                 old.copy_(new)
-            for counter, value in ((now, 0), (running, 1), (total, 0)):
+            for counter, value in ((now, 0), (running, 1), (total, 0), (passed, 0), (depth, 0)):
                 counter.fill_(value)
             for _ in scenarios.rows:
                 take_step()
-            return total.sum(2) * scenarios.per_episode
+            return self.rating(total, passed, depth)
 
         return replayed
 
@@ -102,7 +124,8 @@ class Simulation:
         running = torch.ones(lanes.state.shape[:-1])
         for rows, counts, own in zip(scenarios.rows, scenarios.counts, scenarios.own, strict=True):
             action, (lanes, reward, goes_on) = lanes.action, self.replay.advance(driver, lanes, rows, own)
-            steps.append((reward, running * counts, lanes.state, action))
+            passes = (self.excess(lanes) > 0).float() if self.constraints else action[..., :0]
+            steps.append((reward, running * counts, lanes.state, action, passes))
             running = running if goes_on is None else running * goes_on
         return Trace(*(torch.stack(part)[:, :, 0] for part in zip(*steps, strict=True)))
 

@@ -17,6 +17,8 @@ from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.remembering import as_networks_see
 from wakeline_core.result import Finding
 
+PASSING_PRICE = 5  # In deviations of the reward.
+
 
 @dataclass(frozen=True)
 class ScaledLog:
@@ -60,7 +62,8 @@ class ScaledLog:
             held_out = set_aside(together, dataset.order[data.episode], VERDICT_SHARE, trained_on)
         seen, seen_next = as_networks_see(dataset)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
-        scaling = Scaling.fit(seen[kept], data.reward[kept], data.terminal[kept], *limits, discount, dataset.choices)
+        choices = dataset.choices, dataset.mixed_choices
+        scaling = Scaling.fit(seen[kept], data.reward[kept], data.terminal[kept], *limits, discount, *choices)
         state = scaling.states(seen).astype(np.float32)
         next_state = np.where(data.terminal[:, None], state, scaling.states(seen_next).astype(np.float32))
         action = scaling.actions(data.action).astype(np.float32)
@@ -91,7 +94,12 @@ class ScaledLog:
         return Excerpt.of(self.dataset, self.held_out)
 
     def for_learners(self, rows: np.ndarray) -> TransitionTable:
-        """With standardised rewards."""
+        """With standardised rewards, less a price for each step that ends beyond a limit."""
         data, transitions = self.dataset.transitions, self.transitions.take(rows)
-        transitions.rows().reward.numpy()[:] = self.scaling.rewards(data.reward[rows], data.terminal[rows])
+        reward = self.scaling.rewards(data.reward[rows], data.terminal[rows])
+        for limit in self.dataset.limits:
+            after = np.column_stack([data.next_state[rows, : self.dataset.present_states], data.action[rows]])
+            with np.errstate(all="ignore"):
+                reward -= PASSING_PRICE * (limit.excess(after) > 0)
+        transitions.rows().reward.numpy()[:] = reward
         return transitions

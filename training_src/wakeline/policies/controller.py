@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.device import on_device
-from wakeline.compute.networks import Layers, initial_layers
+from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.scaling import Scaling
 from wakeline.logs.control.laws import PidLaw
 from wakeline.policies.laws.on_off import OnOff
 from wakeline.policies.laws.pid import HANDOVER_RATE, Pid
-from wakeline.policies.laws.wiring import Moment
-from wakeline.policies.learners.population import act
+from wakeline.policies.laws.wiring import Advice, Moment
 from wakeline.policies.ports import Ports
 
 OBEYED_WITHIN = 0.01  # Of an action's range. Valves and historians round.
@@ -24,30 +23,44 @@ FARTHEST_INPUT = 6.0  # In standard deviations. Further out a trim stays as it i
 
 
 class Actor(NamedTuple):
-    """Learners' networks, in the log's units."""
+    """Learners' networks, in the log's units. Their outputs are the continuous actions, then each choice's score."""
 
     layers: Layers
     mean: Tensor
     scale: Tensor
-    to_units: Tensor  # [outputs, actions]
+    to_units: Tensor  # [continuous, actions]
     middle: Tensor
-    discrete: bool
+    choices: Tensor  # [choices, actions]
 
     @classmethod
     def of(cls, layers: Layers, scaling: Scaling) -> Self:
-        discrete = scaling.choices is not None
-        to_units = (scaling.choices, 0.0) if discrete else (np.diag(scaling.action_reach), scaling.action_middle)
-        parts = scaling.state_mean, scaling.state_scale, *to_units
-        mean, scale, matrix, middle = (
-            torch.tensor(part, dtype=torch.float32, device=layers[0].device) for part in parts
-        )
-        return cls(layers, mean, scale, matrix, middle, discrete)
+        low, high, continuous = scaling.action_min, scaling.action_max, scaling.continuous
+        choices = scaling.mixed_choices if scaling.choices is None else scaling.choices
+        parts = [scaling.state_mean, scaling.state_scale, np.diag((high - low) / 2)[continuous]]
+        parts += [(high + low) / 2 * continuous, np.zeros((0, len(low))) if choices is None else np.nan_to_num(choices)]
+        return cls(layers, *(torch.tensor(part, dtype=torch.float32, device=layers[0].device) for part in parts))
 
-    def __call__(self, features: Tensor) -> Tensor:
+    def _head(self, features: Tensor) -> Tensor:
         members, policies, lanes, width = features.shape
         inputs = ((features - self.mean) / self.scale).transpose(0, 1).reshape(policies, -1, width)
-        action = act(self.layers, inputs, self.discrete) @ self.to_units + self.middle
-        return action.view(policies, members, lanes, -1).transpose(0, 1)
+        return forward(self.layers, inputs).view(policies, members, lanes, -1).transpose(0, 1)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self._head(features).narrow(-1, len(self.to_units), len(self.choices))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        head, continuous = self._head(features), len(self.to_units)
+        chosen = best_of(self.choices, head.narrow(-1, continuous, len(self.choices))) if len(self.choices) else None
+        if not continuous and chosen is not None:
+            return chosen
+        action = head[..., :continuous].tanh() @ self.to_units + self.middle
+        return action if chosen is None else action + chosen
+
+
+def best_of(choices: Tensor, scores: Any) -> Any:
+    if not isinstance(scores, Tensor):
+        return scores.best_of(choices)
+    return choices.index_select(0, scores.argmax(-1).flatten()).view(*scores.shape[:-1], -1)
 
 
 class Trim(NamedTuple):
@@ -58,20 +71,46 @@ class Trim(NamedTuple):
     offset: Tensor
     size: Tensor  # For each action, of a push of 1.
     free: Tensor  # For each action: 0 where its loop is to be left as it is.
+    steers: Tensor | None  # For each action, the size of a shift of 1 in its set point. None if there are no limits.
+    choices: Tensor | None  # For discrete actions beside the loops, as an actor's.
 
     @classmethod
-    def at_rest(cls, view: Tensor, offset: Tensor, size: Tensor, free: Tensor, seed: int) -> Self:
-        sizes = [view.shape[1], TRIM_UNITS, TRIM_UNITS, 2 * len(size)]
+    def at_rest(
+        cls,
+        view: Tensor,
+        offset: Tensor,
+        size: Tensor,
+        free: Tensor,
+        steers: Tensor | None,
+        choices: Tensor | None,
+        usual: Tensor,
+        seed: int,
+    ) -> Self:
+        """It starts with the choice that is nearest to the `usual` actions."""
+        scores = torch.zeros(0) if choices is None else -((choices - usual) / size).abs().sum(-1)
+        start = torch.cat([torch.zeros((2 + (steers is not None)) * len(size)), 0.1 * (scores - scores.mean())])
+        sizes = [view.shape[1], TRIM_UNITS, TRIM_UNITS, len(start)]
         *hidden, last, bias = (layer[0] for layer in initial_layers(sizes, 1, torch.Generator().manual_seed(seed)))
-        return cls([*hidden, 0 * last, 0 * bias], view, offset, size, free)
+        return cls([*hidden, 0 * last, 0 * bias + start], view, offset, size, free, steers, choices)
 
-    def __call__(self, features: Any) -> tuple[Any, Any]:
-        """The push, and the pace."""
+    def _head(self, features: Any) -> Any:
         x = (features @ self.view + self.offset).clamp(-FARTHEST_INPUT, FARTHEST_INPUT)
         for weight, bias in zip(self.layers[:-2:2], self.layers[1:-2:2], strict=True):
             x = (x @ weight + bias).tanh()
-        x, actions = x @ self.layers[-2] + self.layers[-1], self.size.shape[-1]
-        return x[..., :actions] * (self.size * self.free), (x[..., actions:].tanh() * (1.5 * self.free)).exp()
+        return x @ self.layers[-2] + self.layers[-1]
+
+    def scores(self, features: Tensor) -> Tensor:
+        assert self.choices is not None
+        return self._head(features)[..., -len(self.choices) :]
+
+    def __call__(self, features: Any) -> Advice:
+        x, actions = self._head(features), self.size.shape[-1]
+        return Advice(
+            x[..., :actions] * (self.size * self.free),
+            (x[..., actions : 2 * actions].tanh() * (1.5 * self.free)).exp(),
+            None if self.steers is None else x[..., 2 * actions : 3 * actions] * (self.steers * self.free),
+            None if self.choices is None else best_of(self.choices, x[..., -len(self.choices) :]),
+        )
 
 
 @dataclass(frozen=True)
@@ -86,7 +125,7 @@ class Controller:
     @classmethod
     def around(cls, actor: Actor, ports: Ports) -> Self:
         """With a memory, a continuous actor pushes a law that has no gains, and so gets its limits and its handover."""
-        if ports.rates is None or actor.discrete:
+        if ports.rates is None or not len(actor.to_units):
             return cls(ports, None, actor=actor)
         idle = [PidLaw(action=action, measurement=0, set_point=None) for action in range(ports.actions)]
         law = Pid.of([idle], ports, HANDOVER_RATE if ports.in_a_loop else 1.0)
@@ -94,11 +133,24 @@ class Controller:
 
     @property
     def _widths(self) -> list[int]:
-        """Of the memory's parts: whether it has started, its last output, its delay line, and the law's own."""
+        """Of the memory's parts: whether it has begun, its last output, its delay line, the law's own, the holds."""
         if self.ports.rates is None:
             return []
         line = len(self.ports.rates) if self.trim or self.actor else 0
-        return [1, self.ports.actions, line, *[self.ports.actions] * (self.law.SLOTS if self.law else 0)]
+        return [
+            1,
+            self.ports.actions,
+            line,
+            *[self.ports.actions] * (self.law.SLOTS if self.law else 0),
+            self.hold_width,
+        ]
+
+    @property
+    def hold_width(self) -> int:
+        return self.ports.switching.memory_width if self.ports.switching else 0
+
+    def holds(self, memory: Any) -> Any:
+        return memory[..., self.memory_width - self.hold_width :]
 
     @property
     def memory_width(self) -> int:
@@ -115,19 +167,36 @@ class Controller:
         ports = self.ports
         if ports.rates is None:
             return self._from_the_state_alone(state), memory
-        last_action = last_action.clamp(ports.low, ports.high)  # Or the excess would be wound up.
+        last_action = ports.possible(last_action)  # Or the excess would be wound up.
         ends = np.cumsum(self._widths).tolist()
-        flag, given, line, *own = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))
-        started, lines, push, pace = flag > 0.5, [], None, None
+        flag, given, line, *own, holds = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))
+        started, lines, advice = flag > 0.5, [], Advice()
         if self.trim or self.actor:
             features, line = ports.remembered(state, last_action, line, started)
-            lines, (push, pace) = [line], self.trim(features) if self.trim else (self.actor(features), None)  # type: ignore[misc]
-        action: Any = push
+            lines, advice = [line], self._advice(features)
+        action: Any = advice.push
         if self.law:
             obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (ports.high - ports.low)).float()
             now = Moment(state, last_action, started, obeyed, *ports.allowed(last_action))
-            action, own = self.law.step(now, own, push, pace)
+            action, own = self.law.step(now, own, advice)
+            action = self._with_choices(action, advice)
+        if ports.switching and self.hold_width:
+            own.append(holds := ports.switching.watched(last_action, holds))
+            action = ports.switching.held(action, holds)
         return action, torch.cat([0 * flag + 1, action, *lines, *own], dim=-1)
+
+    def _advice(self, features: Any) -> Advice:
+        if self.trim:
+            return self.trim(features)
+        assert self.actor
+        asked = self.actor(features)
+        return Advice(push=asked, chosen=asked)
+
+    def _with_choices(self, action: Any, advice: Advice) -> Any:
+        """A PID has no say in a discrete action."""
+        if not (switching := self.ports.switching) or not isinstance(self.law, Pid):
+            return action
+        return switching.merged(switching.nearest(self.law.bias) if advice.chosen is None else advice.chosen, action)
 
     def _from_the_state_alone(self, state: Any) -> Any:
         """A law builds its memory anew from any history that the state holds."""
@@ -142,6 +211,6 @@ class Controller:
             last_action = state[..., applied : applied + ports.actions] if lag < ports.history else nothing
             started = nothing > (-1.0 if lag < oldest else 1.0)
             now = Moment(state[..., first : first + ports.states], last_action, started, 0.0, ports.low, ports.high)
-            push = self.trim(state)[0] if self.trim and not lag else None
-            action, own = self.law.step(now, own, push)
-        return action
+            advice = self.trim(state)._replace(pace=None) if self.trim and not lag else Advice()
+            action, own = self.law.step(now, own, advice)
+        return self._with_choices(action, advice)

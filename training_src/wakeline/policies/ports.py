@@ -12,6 +12,7 @@ from wakeline.logs.control.laws import PidLaw
 from wakeline.logs.dataset import Dataset
 from wakeline.plant.remembering import memory_rates
 from wakeline.policies.files.limits import float32_inside
+from wakeline.policies.rules import Switching
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Ports:
     max_change: Tensor | None
     rates: Tensor | None  # Of the delay line in the memory, for each element; None for a policy that has none.
     in_a_loop: bool  # The logged controller integrates, so a policy takes over from it gently.
+    switching: Switching | None
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -38,11 +40,17 @@ class Ports:
             torch.from_numpy(change.clip(min=0)).float() if np.isfinite(dataset.max_change).any() else None,
             None if rates is None else torch.from_numpy(rates.repeat(signals)).float(),
             any(isinstance(law, PidLaw) and law.integral for law in dataset.control.laws),
+            Switching.of(dataset),
         )
 
     @property
     def actions(self) -> int:
         return self.low.shape[-1]
+
+    def possible(self, action: Any) -> Any:
+        """The nearest that the job allows."""
+        action = action.clamp(self.low, self.high)
+        return self.switching.nearest(action) if self.switching else action
 
     def allowed(self, last_action: Any) -> tuple[Any, Any]:
         """The lowest and the highest action for this step."""

@@ -96,6 +96,7 @@ def result_text(result: Result, out: Path) -> str:
             for loop in result.loops
             if loop.proposed
         ),
+        *(f"Limit: {limit.text}" for limit in result.limits),
         f"Picked candidate {picked.id} ({picked.algorithm.replace('_', ' ')}) of {len(result.candidates)}."
         if picked
         else "Judged the policy.",

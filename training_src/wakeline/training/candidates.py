@@ -57,7 +57,7 @@ def exported(
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         onnx.helper.set_model_props(model, metadata | {FINGERPRINTS_KEY: encoded(log.fingerprints)})
         return model.SerializeToString()
-    choices = () if dataset.choices is None else zip(dataset.action_names, dataset.choices.T, strict=True)
+    actions = dataset.action_names
     info = PolicyInfo(
         algorithm=outcome.candidate.algorithm,
         states=dataset.state_names,
@@ -65,7 +65,9 @@ def exported(
         action_min=dataset.action_min.tolist(),
         action_max=dataset.action_max.tolist(),
         logs=spec.model_dump(mode="json", include=_ROW_KEYS, exclude_defaults=True) if spec else {},
-        action_values={name: sorted(set(values.tolist())) for name, values in choices},
+        action_values={actions[place]: values.tolist() for place, values in dataset.action_values.items()},
+        min_hold={actions[place]: steps for place, steps in dataset.min_hold.items()},
+        categories={dataset.state_names[place]: list(names) for place, names in dataset.categories.items()},
         control_period=dataset.control_period,
         state_min=dataset.transitions.state.min(axis=0).tolist() if not lineage else [],
         state_max=dataset.transitions.state.max(axis=0).tolist() if not lineage else [],

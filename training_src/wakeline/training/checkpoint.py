@@ -69,6 +69,9 @@ def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Candidate
         *([dataset.memory] if job.has_memory else []),
         *([job.train.precision] if job.train.precision == "bfloat16" else []),
         *job.train.model_dump(include={"double_q", "target_every"}, exclude_defaults=True).items(),
+        *([dataset.mixed_choices.tolist()] if dataset.mixed_choices is not None else []),
+        *([limit.text, limit.spec.model_dump()] for limit in dataset.limits),
+        *([job.tune.bad_days, sorted(dataset.min_hold.items())] if job.tune.bad_days or dataset.min_hold else []),
         *inputs.identity,
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()

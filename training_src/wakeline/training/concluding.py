@@ -14,6 +14,7 @@ from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import MOST_OUTSIDE_SHARE
 from wakeline.logs.control.description import loops_of
+from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.laws.logged import is_faithful
 from wakeline.policies.learners.cloning import Cloning
@@ -29,6 +30,7 @@ from wakeline_core.policy import POLICY_FILE, OnnxPolicy
 from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
 
 CLONING_RATE, CLONING_UPDATES = 3e-3, 2000
+OTHERS_TRIED = 2
 _FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data")  # A model that was fitted in haste can give these.
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,12 @@ class _Judged:
     @property
     def judgement(self) -> Judgement:
         return self.verdict.judgement
+
+
+def _passing(judged: _Judged) -> float:
+    """The share of the steps by which it is expected to pass the limits more often than they allow."""
+    limits = judged.judgement.limits
+    return sum(max(0.0, limit.policy.estimate - max(limit.allowed, LEAST_SHARE)) for limit in limits if limit.policy)
 
 
 class Conclusion:
@@ -74,10 +82,14 @@ class Conclusion:
         """For `tune`. `out_of_time` says how, if it ran out."""
         judged = favourite = self._judge(self.favourite)
         if self._is_unsafe(favourite):
-            judged = self._unrefined(favourite) or self._in_place_of(favourite)
+            judged = self._within_limits(favourite) or self._unrefined(favourite) or self._in_place_of(favourite)
         judgement = judged.judgement
         if out_of_time and judgement.verdict != "better":
-            if judgement.verdict == "cannot_tell" and (judgement.gain or judgement.cause in _FITS_CAUSES):
+            if (
+                judgement.verdict == "cannot_tell"
+                and (judgement.gain or judgement.cause in _FITS_CAUSES)
+                and "limit" not in str(judgement.cause)
+            ):
                 judgement.cause, judgement.reason = (
                     "out_of_time",
                     "The search ran out of time before it could find a gain.",
@@ -92,6 +104,14 @@ class Conclusion:
         problem = self.problem
         return pick(self.inputs.job.tune.objective, outcomes, problem.simulation.logged_return, problem.resolution)
 
+    def _within_limits(self, favourite: _Judged) -> _Judged | None:
+        """Another kind of candidate may keep further from a limit."""
+        if not _passing(favourite) or self._is_baseless(favourite):
+            return None
+        ranked = sorted((o for o in self.outcomes if o.is_rated), key=lambda o: -o.score("estimated_return"))
+        others = (self._judge(outcome) for outcome in ranked[: 1 + OTHERS_TRIED] if outcome is not favourite.outcome)
+        return next((judged for judged in others if not self._is_unsafe(judged)), None)
+
     def _unrefined(self, favourite: _Judged) -> _Judged | None:
         """A network that was trained in the model may have learned its errors, which says nothing against the rest."""
         if favourite.outcome.candidate.refined_from is None or self._is_baseless(favourite):
@@ -100,7 +120,11 @@ class Conclusion:
         if self._is_unsafe(judged):
             return None
         # Where the verdict's model strays for both, that is no mark against the refining.
-        both_stray = favourite.judgement.verdict != "worse" and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
+        both_stray = (
+            favourite.judgement.verdict != "worse"
+            and not _passing(favourite)
+            and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
+        )
         return favourite if both_stray and self._stake(favourite, wary=False) > self._stake(judged) else judged
 
     def _in_place_of(self, favourite: _Judged) -> _Judged:
@@ -108,6 +132,8 @@ class Conclusion:
         self._copied = self._copy(favourite)
         copy = self._judge(self._copied)
         harmful = self._is_baseless(favourite) or favourite.judgement.verdict == "worse"
+        if _passing(copy) != _passing(favourite) and not self._is_baseless(favourite):
+            return min(copy, favourite, key=_passing)
         return copy if harmful or self._stake(copy) >= self._stake(favourite) else favourite
 
     def _is_baseless(self, judged: _Judged) -> bool:
@@ -116,7 +142,9 @@ class Conclusion:
     def _is_unsafe(self, judged: _Judged) -> bool:
         """Short of a proof, the pick is exported only where it stands to win more than to lose."""
         verdict = judged.judgement.verdict
-        return verdict != "better" and (verdict == "worse" or self._is_baseless(judged) or self._stake(judged) <= 0)
+        if verdict == "better" or judged.judgement.cause == "keeps_a_limit_at_a_cost":
+            return False
+        return verdict == "worse" or self._is_baseless(judged) or _passing(judged) > 0 or self._stake(judged) <= 0
 
     def _copy(self, favourite: _Judged) -> CandidateState:
         """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
@@ -183,7 +211,8 @@ class Conclusion:
         if (retuned := self._of_kind(RETUNED_LAW)) and retuned.laws:
             # Settings that the log cannot vouch for would be typed in all the same.
             verdict = self._judge(retuned).judgement
-            if verdict.gain and verdict.gain.low + verdict.gain.high > 0:
+            gains = verdict.gain and verdict.gain.low + verdict.gain.high > 0
+            if (gains or verdict.cause == "keeps_a_limit_at_a_cost") and not _passing(self._judge(retuned)):
                 result.loops = loops_of(inputs.log.dataset, {law.action: law for law in retuned.laws})
                 for loop in result.loops:
                     loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain

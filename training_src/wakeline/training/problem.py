@@ -52,6 +52,8 @@ class Tunable:
     loads: Sequence[int]  # States that the actions do not move, and that are no set points.
     errors: np.ndarray  # For each action, the deviation of its loop's error.
     free: np.ndarray  # For each action, whether the log shows its effect.
+    set_points: np.ndarray  # [3, actions]: the lowest, the mean and the highest of each loop's.
+    tracks: np.ndarray  # For each action, whether the reward is for following the logged set point.
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Problem(TrainingProblem):
 
 def config_of(job: Job, log: ScaledLog) -> Config:
     shared = job.train.model_dump(include=set(Config.__annotations__))
-    return Config(log.transitions.states, log.transitions.actions, log.dataset.choices is not None, **shared)
+    sizes = log.transitions.states, log.transitions.actions
+    return Config(*sizes, log.dataset.choices is not None, mixed=log.scaling.mixed_count, **shared)
 
 
 def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float = math.inf) -> Problem:
@@ -97,7 +100,7 @@ def prepare(job: Job, log: ScaledLog, model: SavedModel | None, deadline: float 
     use_one_blas_thread()
     training, validation = log.for_learners(~log.held_out), log.for_learners(log.held_out).some(VALIDATION_ROWS)
     excerpt = log.excerpt
-    simulation = picking_simulation(excerpt, job.judge.model_updates, deadline)
+    simulation = picking_simulation(excerpt, job.judge.model_updates, deadline, job.tune.bad_days)
     replay, slowness = simulation.replay, 1.0
     if replay.model.dynamics.reach:
         responses = step_responses(excerpt, replay).mean(axis=1) / excerpt.units[1][: replay.states]
@@ -125,4 +128,7 @@ def _tunable(log: ScaledLog, external: np.ndarray, identification: Identificatio
     varies = np.ptp(excerpt.state, axis=0) > 0
     loads = np.setdiff1d(np.flatnonzero(external & varies), log.dataset.control.set_points).tolist()
     errors = spread(np.column_stack([law.error(excerpt.state[excerpt.today]) for law in laws]))
-    return Tunable(laws, loads, errors, identification.known)
+    wanted = np.column_stack([law.error(excerpt.state) + excerpt.state[:, law.measurement] for law in laws])
+    set_points = np.array([wanted.min(axis=0), wanted.mean(axis=0), wanted.max(axis=0)])
+    tracks = np.array([(law.measurement, law.set_point) in log.dataset.control.compared for law in laws])
+    return Tunable(laws, loads, errors, identification.known, set_points, tracks)

@@ -49,8 +49,8 @@ def _of_actions(job: "Job") -> Iterator[str]:
     if job.discrete:
         if unfit := named & {"td3bc", "iql"}:
             yield f"{listed(sorted(unfit))} needs continuous actions. For discrete ones, use cql, dqn or bc."
-    elif any(action.values for action in job.actions.values()):
-        yield "[actions] mixes discrete and continuous actions. Give them all values, or all min and max."
+    elif job.simulator and any(action.values for action in job.actions.values()):
+        yield "[actions] mixes discrete and continuous actions, which no simulator takes. Give them all one kind."
     elif job.actions or not job.simulator:  # Otherwise the simulator has yet to say which they are.
         if "dqn" in named:
             yield '"dqn" needs discrete actions. Declare their values in [actions], or use cql.'
@@ -83,7 +83,9 @@ def _with_a_simulator(job: "Job") -> Iterator[str]:
     if job.logs.history:
         yield "A simulator gives one step's states. Remove [logs] history, or stack them in the environment."
     elif job.has_memory:
-        yield "A policy in a simulator has no memory of its last action. Remove max_change from [actions]."
+        yield "A policy in a simulator has no memory of its last action. Remove max_change and min_hold."
+    if job.limits or job.logs.categories or job.tune.bad_days or any(a.move_cost for a in job.actions.values()):
+        yield "[limits], categories, bad_days and move_cost are for logs alone. Put them in the simulator itself."
     if algorithm == "ppo":
         if job.train.batch_size > job.steps_per_round:
             yield "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it."

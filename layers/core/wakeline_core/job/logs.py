@@ -8,12 +8,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from wakeline_core.errors import listed, quoted
 from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.strict import Name, Names, StrictModel
+from wakeline_core.names import loosely
 
 
 def _as_items(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+MOST_CATEGORIES = 100
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
 _SECONDS |= {"day": 86_400, "week": 604_800}
 
@@ -72,10 +74,30 @@ class LogsSpec(Dialect):
     max_gap: Duration | None = None
     period: Duration | None = None
     history: Annotated[int | Literal["auto"], BeforeValidator(_is_history)] = 0
+    categories: dict[Name, Annotated[Names, Field(min_length=2, max_length=MOST_CATEGORIES)]] = Field(
+        default_factory=dict
+    )
     # For what a file cannot tell.
     columns: Names | None = None
     tag: Name | None = None
     value: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _categories_are_states(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(named := data.get("categories"), dict) and data.get("states"):
+            states = list(_as_items(data["states"]))
+            return data | {"states": states + [name for name in named if name not in states]}
+        return data
+
+    @model_validator(mode="after")
+    def _categories_are_distinct(self) -> Self:
+        for state, names in self.categories.items():
+            if not self.states:
+                raise ValueError("categories needs states; list them.")
+            if len(set(map(loosely, names))) < len(names):
+                raise ValueError(f"categories lists a name of {quoted(state)} twice. Case and spaces do not count.")
+        return self
 
     @model_validator(mode="after")
     def _states_are_distinct(self) -> Self:
@@ -100,6 +122,8 @@ class ActionSpec(StrictModel):
     max: float | tuple[float, ...] | None = None
     values: tuple[float, ...] | None = Field(None, min_length=2)
     max_change: float | None = Field(None, gt=0)  # From one step to the next.
+    min_hold: int | None = Field(None, ge=1, le=1_000_000)  # Steps from one switch to the next.
+    move_cost: float = Field(0.0, ge=0)  # Reward, for each unit that it moves.
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -107,6 +131,8 @@ class ActionSpec(StrictModel):
             raise ValueError("give either min and max, or values, not both.")
         if self.values is not None and self.max_change is not None:
             raise ValueError("max_change is for a continuous action. Remove it, or give min and max.")
+        if self.values is None and self.min_hold is not None:
+            raise ValueError("min_hold is for an action that switches. Give its values, or use max_change.")
         if self.min is not None and self.max is not None:
             lows = self.min if isinstance(self.min, tuple) else (self.min,)
             highs = self.max if isinstance(self.max, tuple) else (self.max,)
@@ -114,4 +140,20 @@ class ActionSpec(StrictModel):
                 lows, highs = (max(lows),), (min(highs),)
             if len(lows) != len(highs) or any(low >= high for low, high in zip(lows, highs, strict=True)):
                 raise ValueError(f"min ({self.min}) must be below max ({self.max}).")
+        return self
+
+
+class LimitSpec(StrictModel):
+    """On a state, or on an expression of the states and actions."""
+
+    min: float | None = None
+    max: float | None = None
+    share: float = Field(0.01, ge=0, lt=1)  # Of the steps, that may pass it.
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give min, max or both.")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError(f"min ({self.min}) must be below max ({self.max}).")
         return self

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.checks import conflicts
-from wakeline_core.job.logs import ActionSpec, LogsSpec
+from wakeline_core.job.logs import ActionSpec, LimitSpec, LogsSpec
 from wakeline_core.job.online import ClusterSpec, DemonstrationsSpec, OnlineSpec, SimulatorSpec
 from wakeline_core.job.strict import Name, StrictModel, as_list, lower_case
 
@@ -99,6 +99,7 @@ class TuneSpec(StrictModel):
     algorithms: Annotated[tuple[Algorithm, ...], BeforeValidator(as_list)] | None = Field(None, min_length=1)
     objective: Objective = "estimated_return"
     refine: bool = True
+    bad_days: float = Field(0.0, ge=0, le=1)  # The weight of the worst tenth of the returns, beside their mean.
     critic_learning_rate: SearchRange = Range(min=3e-4, max=1e-2)
     conservative_weight: SearchRange = Range(min=0.05, max=10)
     actor_learning_rate: SearchRange | None = None
@@ -148,6 +149,7 @@ class Job(StrictModel):
     format_version: Literal[1] = 1
     logs: LogsSpec = NO_LOGS
     actions: dict[Name, ActionSpec] = Field(default_factory=dict)
+    limits: dict[Name, LimitSpec] = Field(default_factory=dict, max_length=32)
     train: TrainSpec = TrainSpec()
     tune: TuneSpec = TuneSpec()
     judge: JudgeSpec = JudgeSpec()
@@ -208,7 +210,7 @@ class Job(StrictModel):
     @property
     def has_memory(self) -> bool:
         """Whether its policy takes `last_action` and `memory` beside the state."""
-        return self.logs.history == "auto" or any(action.max_change for action in self.actions.values())
+        return self.logs.history == "auto" or any(a.max_change or a.min_hold for a in self.actions.values())
 
     @property
     def stacked_steps(self) -> int:

@@ -10,12 +10,12 @@ from wakeline.logs.control.laws import PidLaw
 from wakeline.logs.dataset import Dataset, Transitions
 from wakeline.logs.episodes.splitting import ENOUGH_EPISODES, SEGMENT_STEPS, segments
 from wakeline.logs.findings import Findings
-from wakeline.logs.formats.names import loosely
 from wakeline.logs.tables.missing import as_number, is_sentinel
 from wakeline.logs.tables.rows import Schema, some
 from wakeline.logs.tables.usual_names import USUAL_NAMES
-from wakeline_core.errors import quoted
+from wakeline_core.errors import listed, quoted
 from wakeline_core.job import Job
+from wakeline_core.names import loosely
 
 FEWEST_TRANSITIONS, FEW_TRANSITIONS = 10, 500
 SAMPLED_ROWS, FEWEST_ROWS_TO_FIT, MOST_STATES_TO_FIT = 4000, 300, 100
@@ -125,6 +125,11 @@ class _Checks:
                 "constant_state", f"The state {name} is constant at {values[0]:g}{sentinel}. Remove it from the states."
             )
             return
+        if names := self.dataset.categories.get(index):
+            if absent := [names[place] for place in np.setdiff1d(range(len(names)), values.astype(int))]:
+                message = f"The state {name} is never {listed(absent)}, so nothing shows what a policy should do then."
+                self.warn("unseen_category", f"{message} Remove that from [logs] categories, or log it.")
+            return
         self._far_out(values, name)
         change = np.diff(values)
         if not (self.dataset.external[index] and self.dataset.external_is_declared):
@@ -229,7 +234,7 @@ class _Checks:
                 f"The action {name} has no variation beyond what the state decides, "
                 f"so the log cannot show what another would do. {advice}",
             )
-        if self.dataset.choices is None:
+        if index not in self.dataset.action_values:
             usual_low, usual_high = np.quantile(values[self.rows], [0.05, 0.95])
             if 0 < usual_high - usual_low < 0.05 * (high - low):
                 self.warn(

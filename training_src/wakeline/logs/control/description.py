@@ -36,6 +36,7 @@ def _in_every_row(law: Law) -> Law:
 
 def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
     period, target = dataset.control_period or 1.0, law.target if law.set_point is None else None
+    lowest, highest = (end if np.isfinite(end) else None for end in (law.lowest, law.highest))
     if isinstance(law, OnOffLaw):
         return OnOffSettings(
             raising=law.raising,
@@ -45,6 +46,8 @@ def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
             look_ahead=law.look_ahead * period or None,
             derivative_filter=law.derivative_filter * period or None if law.look_ahead else None,
             fixed_set_point=target,
+            lowest_set_point=lowest,
+            highest_set_point=highest,
         )
     assert isinstance(law, PidLaw)
     gain = law.proportional
@@ -59,6 +62,8 @@ def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
         derivative_filter=law.derivative_filter * period or None,
         scan_time=law.scan * period,
         fixed_set_point=target,
+        lowest_set_point=lowest,
+        highest_set_point=highest,
         bias=None if law.integral else law.bias,
     )
 
@@ -93,6 +98,7 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
     for action, measured in control.without_set_point:
         findings.warning("no_set_point", " ".join(no_set_point(actions[action], states[measured])))
     _note_fast_moves(dataset, findings)
+    _note_short_cycles(dataset, findings)
 
 
 def too_slow(measurement: str, set_point: str) -> tuple[str, str]:
@@ -125,4 +131,17 @@ def _note_fast_moves(dataset: Dataset, findings: Findings) -> None:
                 f"{dataset.where(fast[0] + 1)}: {quoted(dataset.action_names[column])} moves by {moves[fast[0]]:.4g}, "
                 f"more than its max_change of {limit:g}, as in {len(fast):,} steps in all. The policy keeps to the "
                 "limit, though the controller that it is held against did not.",
+            )
+
+
+def _note_short_cycles(dataset: Dataset, findings: Findings) -> None:
+    data = dataset.transitions
+    for column, hold in dataset.min_hold.items():
+        switches = 1 + np.flatnonzero((np.diff(data.action[:, column]) != 0) & (np.diff(data.episode) == 0))
+        if len(early := switches[1:][(np.diff(switches) < hold) & (np.diff(data.episode[switches]) == 0)]):
+            findings.warning(
+                "fast_moves",
+                f"{dataset.where(early[0])}: {quoted(dataset.action_names[column])} switches again within its min_hold "
+                f"of {hold} steps, as it does {len(early):,} times in all. The policy keeps to the rule, though the "
+                "controller that it is held against did not.",
             )

@@ -31,6 +31,8 @@ class Law:
     set_point: int | None
     target: float = 0.0
     unexplained: float = 0.0  # The share of the action's moves that the law misses, in its usual rows.
+    lowest: float = -np.inf  # A proposed law may hold its set point within these.
+    highest: float = np.inf
 
     def error(self, state: np.ndarray) -> np.ndarray:
         return (self.target if self.set_point is None else state[:, self.set_point]) - state[:, self.measurement]

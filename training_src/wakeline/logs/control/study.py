@@ -28,13 +28,14 @@ def study_control(dataset: Dataset) -> Control:
     rows, series = rows[first:], series.take(np.arange(first, len(rows)))
     latest = series.take(np.arange(len(rows))[-FITTED_ROWS:])
     pairs = possible_pairs(latest, dataset.external[:states], dataset.external_is_declared)
+    pairs = [pair for pair in pairs if not set(pair) & set(dataset.categories)]
     known = compared_in_the_reward(dataset, pairs, rows[-FITTED_ROWS // 4 :])
     pairs.sort(key=lambda pair: (pair not in known, pair[1] is not None))
     too_slow = [pair for pair in known if is_too_slow(latest, pair)]
     laws: list[Law] = []
     for action in range(min(limits.shape[1], MOST_ACTIONS)):
         law: Law | None = recover_on_off(latest, action, pairs)
-        if not law and dataset.choices is None:
+        if not law and action not in dataset.action_values:
             law = recover_pid(latest, action, tuple(limits[:, action]), pairs, known)
         if isinstance(law, PidLaw) and law.set_point is not None and contradicts_itself(law):
             too_slow.append((law.measurement, law.set_point))

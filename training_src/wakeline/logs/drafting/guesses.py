@@ -7,13 +7,13 @@ import numpy as np
 
 from wakeline.logs.drafting.draft import Draft
 from wakeline.logs.drafting.survey import Survey
-from wakeline.logs.formats.names import called, spelling
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables.missing import is_sentinel, sentinels_in
 from wakeline.logs.tables.roles import known_state, time_columns
 from wakeline.logs.tables.usual_names import is_from_aws_sample
 from wakeline_core.errors import Refusal, listed
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import called, spelling
 
 MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
 FEWEST_ROWS_A_DAY = 12

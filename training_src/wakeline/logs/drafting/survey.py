@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wakeline.logs.formats import numerals
-from wakeline.logs.formats.names import loosely
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Column, Kind, Table, is_bad
@@ -14,6 +13,7 @@ from wakeline.logs.tables import long_format
 from wakeline.logs.tables.roles import known_state
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import loosely
 
 ENOUGH_ROWS, MOST_TAGS = 200_000, 200
 FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.

@@ -18,7 +18,8 @@ def external_states(job: Job, transitions: Transitions, names: list[str], findin
     present = replace(
         transitions, state=transitions.state[:, : len(names)], next_state=transitions.next_state[:, : len(names)]
     )
-    return np.pad(_external(job, present, names, findings), (0, transitions.state.shape[1] - len(names)))
+    external = _external(job, present, names, findings) | np.isin(names, list(job.logs.categories))
+    return np.pad(external, (0, transitions.state.shape[1] - len(names)))
 
 
 def _external(job: Job, transitions: Transitions, names: list[str], findings: Findings) -> np.ndarray:
@@ -34,7 +35,7 @@ def _external(job: Job, transitions: Transitions, names: list[str], findings: Fi
             external |= named
         return external
     still = (transitions.next_state == transitions.state)[~transitions.terminal]
-    external = still.sum(axis=0) > STILL_SHARE * len(still)
+    external = (still.sum(axis=0) > STILL_SHARE * len(still)) & ~np.isin(names, list(job.logs.categories))
     if external.any():
         external &= ~follows_the_actions(transitions)
     if external.any():

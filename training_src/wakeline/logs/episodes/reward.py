@@ -30,6 +30,7 @@ class RewardFormula:
     replayed: np.ndarray  # For each of those: the actions do not move it.
     next_action: np.ndarray | None  # [transitions, actions], if the formula reads it
     rows_per_step: float = 1.0  # Of the log, where it is resampled.
+    move_costs: np.ndarray | None = None  # For each action. They come on top of the formula.
 
     def take(self, rows: np.ndarray) -> Self:
         next_action = None if self.next_action is None else self.next_action[rows]

@@ -33,7 +33,9 @@ def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
     return replace(steps, reward=reward, terminal=terminal)
 
 
-def build_episodes(steps: Steps, schema: Schema, history: int, a_row_late: bool, findings: Findings) -> Episodes:
+def build_episodes(
+    steps: Steps, schema: Schema, history: int, a_row_late: bool, move_costs: np.ndarray, findings: Findings
+) -> Episodes:
     """Uses up `steps`."""
     roles, last, paid = schema.roles, steps.last, ~np.isnan(steps.reward)
     state, action = schema.part(steps.values, roles.states), schema.part(steps.values, roles.actions)
@@ -48,10 +50,14 @@ def build_episodes(steps: Steps, schema: Schema, history: int, a_row_late: bool,
             findings.info("history", message)
         usable &= position >= history
 
-    returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
     rows = np.flatnonzero(usable)
     after = state[rows + ~last[rows]] if own_next is None else own_next[rows]
     chosen, formula = action[rows], reward_formula(steps, schema, rows, a_row_late)
+    if move_costs.any():
+        moves = np.abs(np.diff(action, axis=0, prepend=action[:1]))
+        steps.reward[:] -= np.nan_to_num(moves) @ move_costs * ~np.roll(last, 1)
+        formula = replace(formula, move_costs=move_costs)
+    returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
     propensity = schema.part(steps.values, [roles.propensity])[rows, 0] if roles.propensity else np.zeros(len(rows))
     if history:
         state = with_history(state, action, rows, np.zeros_like(rows), history)

@@ -13,6 +13,7 @@ from wakeline.logs.formats.table import (
     column_in,
     from_numbers,
     label_of,
+    places_of,
     require_few_enough_columns,
     require_few_enough_values,
     require_narrow_enough,
@@ -39,7 +40,7 @@ class ArrayTable:
         stored = {column: self.arrays[column_in(self, column.name)] for column in columns}
         rows = stored[columns[0]].shape[:1]
         for column, array in stored.items():
-            if array.dtype.kind not in "biuf" + _OTHER_TYPES.get(column.kind, ""):
+            if array.dtype.kind not in "biuf" + _OTHER_TYPES.get(column.kind, "SU" * bool(column.texts)):
                 raise Refusal(f"{self.name}: {quoted(column.name)} is not an array of numbers. Save it as one.")
             if not rows or array.shape[:1] != rows:
                 raise Refusal(
@@ -61,6 +62,8 @@ class ArrayTable:
         if column.kind is Kind.LABEL:
             distinct, place = np.unique(values[:, 0], return_inverse=True)
             return np.array([label_of(str(label)) for label in distinct.tolist()], np.uint64)[place, None]
+        if values.dtype.kind in "SU":
+            return places_of(values, column)
         if values.dtype.kind == "M":
             return (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return from_numbers(values.astype(np.float64), column, self.name)

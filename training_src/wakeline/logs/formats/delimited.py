@@ -9,7 +9,6 @@ from pathlib import Path
 
 import duckdb
 
-from wakeline.logs.formats.names import loosely
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
 from wakeline.logs.formats.table import require_few_enough_columns
@@ -17,6 +16,7 @@ from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import loosely
 
 MOST_TITLE_LINES = 100
 _SNIFFED_LINES, _SURELY_DATA = 30, 4

@@ -88,5 +88,9 @@ def word_sql(cell: str) -> str:
     return f"coalesce(try_cast({cell} AS BOOLEAN)::INTEGER, {slowly})"
 
 
+def list_sql(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(_literal, texts))}]::VARCHAR[]"
+
+
 def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    return "'" + text.replace("'", "''").replace("\0", "") + "'"

@@ -12,7 +12,6 @@ import duckdb
 import numpy as np
 
 from wakeline.logs.formats import numerals
-from wakeline.logs.formats.names import loosely, loosely_sql, spelling
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -26,6 +25,7 @@ from wakeline.logs.formats.table import (
 from wakeline.logs.formats.timestamps import holds_timestamps, timestamp_sql
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import loosely, loosely_sql, spelling
 
 SAMPLE_ROWS = 500
 DEEPEST_LIST = 8
@@ -119,7 +119,10 @@ class SqlTable:
         numeric = [
             name
             for column, name in names.items()
-            if column.kind in (Kind.NUMBER, Kind.TIME) and name not in self.types and not self._list_shape(sample[name])
+            if column.kind in (Kind.NUMBER, Kind.TIME)
+            and not column.texts
+            and name not in self.types
+            and not self._list_shape(sample[name])
         ]
         plan = self._plan(names, sample, numeric, unusual=())
         arrays, kind = self._fetch(plan)
@@ -180,6 +183,14 @@ class SqlTable:
             return [f"CASE WHEN {plain} THEN hash({text}) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
         if column.kind is Kind.MATCH:
             return [f"coalesce(list_position(?::VARCHAR[], {loosely_sql(text)}), 0) - 1"]
+        if column.is_category:
+            loose = rf"regexp_replace({loosely_sql(text)}, '^(-?[0-9]+)[.]0$', '\1')"
+            known, absent = (
+                numerals.list_sql(loosely(str(item)).removesuffix(".0") for item in items)
+                for items in (column.texts, ["", "nan", *(self.spec.missing or ())])
+            )
+            unknown = f"CASE WHEN NOT list_contains({absent}, {loose}) THEN -1 END"
+            return [f"coalesce(list_position({known}, {loose}) - 1, {unknown})"]
         if shape := self._list_shape(sample):
             depth, width = shape
             if (column.kind is not Kind.NUMBER and width > 1) or depth > DEEPEST_LIST:
@@ -244,6 +255,7 @@ class SqlTable:
         for column, values in arrays.items():
             failed = is_bad(values).any(axis=1) if column.kind is Kind.NUMBER else is_bad(values).all(axis=1)
             rows = np.flatnonzero(failed & (kind == WHOLE))
+            chosen += [np.flatnonzero(values == -1)[:50]] if column.is_category else []
             chosen += [rows[:50], rows[50 :: max(1, len(rows) // 200)]]
         rows = np.unique(np.concatenate(chosen))
         if not len(rows):

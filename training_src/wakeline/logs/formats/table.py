@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from wakeline.logs.formats.names import spelling
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
+from wakeline_core.names import loosely, spelling
 
 LARGEST_VALUE = 1e30  # Squares and sums of squares stay finite; historians write 3.4e38 for "no value".
 MOST_COLUMNS = MOST_ELEMENTS = 4096
@@ -32,7 +32,11 @@ class Kind(Enum):
 class Column(NamedTuple):
     name: str  # As the job spells it.
     kind: Kind
-    texts: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()  # With these, a NUMBER is a category: its place among them, or -1 for another text.
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind is Kind.NUMBER and bool(self.texts)
 
 
 @dataclass
@@ -81,9 +85,18 @@ def label_of(text: str) -> int:
 
 def from_numbers(values: np.ndarray, column: Column, table: str) -> np.ndarray:
     """For formats that hold numbers and no text."""
+    if column.is_category:
+        return np.where(np.isnan(values), np.nan, places_of(values, column))
     if column.kind is Kind.MATCH:
         raise Refusal(f"{table}: {quoted(column.name)} holds numbers, not text. Compare it with a number.")
     return np.where((values == 0) | (values == 1), values, np.nan) if column.kind is Kind.FLAG else values
+
+
+def places_of(values: np.ndarray, column: Column) -> np.ndarray:
+    distinct, place = np.unique(values, return_inverse=True)
+    known = {loosely(text): number for number, text in enumerate(column.texts)}
+    texts = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in distinct.tolist())
+    return np.array([known.get(loosely(text).removesuffix(".0"), -1.0) for text in texts])[place].reshape(values.shape)
 
 
 def more_rows(count: int) -> str:

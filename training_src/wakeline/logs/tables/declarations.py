@@ -47,9 +47,10 @@ def action_limits(job: Job, rows: Steps, schema: Schema, findings: Findings) -> 
 
 
 def action_choices(job: Job, schema: Schema) -> np.ndarray | None:
-    if not job.discrete:
+    """Every combination of the discrete actions' values, with NaN for each continuous action."""
+    if not any(action.values for action in job.actions.values()):
         return None
-    values = [sorted(set(job.actions[key].values or ())) for key, _ in schema.actions]
+    values = [sorted(set(job.actions[key].values or [np.nan])) for key, _ in schema.actions]
     if (count := math.prod(map(len, values))) > MOST_CHOICES:
         raise Refusal(f"[actions] has {count:,} combinations of values; at most {MOST_CHOICES:,}. Use min and max.")
     return np.array(list(itertools.product(*values)))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.table import Column, Kind
 from wakeline_core.errors import Refusal, quoted
+from wakeline_core.names import spelling
 
 _LONGEST = 2000
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -156,8 +156,9 @@ class Expression:
         return self._refusal(f"uses {quoted(ast.unparse(node))}, which is not allowed")
 
     def _refusal(self, problem: str) -> Refusal:
+        where = "The limit" if self.key == "limit" else f"[logs] {self.key}"
         return Refusal(
-            f"[logs] {self.key}, {quoted(self.text)}, {problem}. Give a column, or use columns, numbers, + - * / **, "
+            f"{where}, {quoted(self.text)}, {problem}. Give a column, or use columns, numbers, + - * / **, "
             f"comparisons, and, or, not, {', '.join(_FUNCTIONS)}, and in a reward next(column). "
             "Put names with spaces in `backticks`."
         )

@@ -8,10 +8,18 @@ import numpy as np
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.epochs import DAY
-from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
-from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in, is_bad, require_few_enough_values
+from wakeline.logs.formats.table import (
+    Cells,
+    Column,
+    Kind,
+    Table,
+    column_in,
+    is_bad,
+    more_rows,
+    require_few_enough_values,
+)
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
@@ -20,6 +28,7 @@ from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import spelling
 
 # From a table, and its columns or the tags that stand for them.
 RolesOf = Callable[[Table, list[str]], ColumnRoles]
@@ -73,11 +82,18 @@ def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings:
     if files.long:
         rows, spans = files.long.widened(rows, spans, roles, files.names, findings)
         written = {}  # They are cells of records, which the new rows do not match.
-    return (
-        rows,
-        Schema(roles, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.agents),
-        len(line),
-    )
+    for column in (column for column in spans if column.is_category):
+        if len(unknown := np.flatnonzero(rows.values[:, spans[column].start] == -1)):
+            at = rows.file[unknown[0]], rows.line[unknown[0]]
+            text = written.get((*at, column.name))
+            raise Refusal(
+                f"{files.names[at[0]]}, row {at[1]}: {quoted(column.name)} has {quoted(text) if text else 'a name'}, "
+                f"which is not among {listed(column.texts)}.{more_rows(len(unknown))} "
+                "Add it to [logs] categories, or to missing."
+            )
+    spans = {column._replace(texts=()) if column.is_category else column: span for column, span in spans.items()}
+    schema = Schema(roles, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.agents)
+    return rows, schema, len(line)
 
 
 def _read(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
-from wakeline.logs.formats.names import loosely, spelling
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, require_few_enough_values
@@ -16,6 +15,7 @@ from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import loosely, spelling
 
 TAG_NAMES = (
     "tag",

@@ -50,7 +50,11 @@ def mark_missing(
     roles = schema.roles
     declared = np.array([as_number(str(marker)) for marker in spec.missing or ()])
     for column, span in schema.spans.items():
-        for values in (rows.values[:, position] for position in span if column.kind is Kind.NUMBER):
+        for values in (
+            rows.values[:, position]
+            for position in span
+            if column.kind is Kind.NUMBER and column.name not in spec.categories
+        ):
             values[is_bad(values)] = np.nan
             if len(declared):
                 marked = np.isin(values, declared) | np.isin(values, declared.astype(np.float32))

@@ -6,12 +6,12 @@ from pathlib import PurePath
 
 import numpy as np
 
-from wakeline.logs.formats.names import loosely, spelling
 from wakeline.logs.formats.table import Cells, Column, Kind, Table
 from wakeline.logs.tables.long_format import VALUE_NAMES, LongFormat, quality_of
 from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import loosely, spelling
 
 MOST_OTHER_COLUMNS = 3  # Beside the time: the value, and perhaps a quality, a unit or a second clock.
 

@@ -1,13 +1,14 @@
 """Which column of a table plays which part: the job's declarations, over the names that RL libraries use."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.table import Column, Kind, Table, column_in
 from wakeline.logs.tables.expression import Expression
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job import Job
 from wakeline_core.job.logs import LogsSpec
+from wakeline_core.names import spelling
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class ColumnRoles:
     # The job's names for the elements of RLlib's `obs` and `actions`, as the AWS sample gives them.
     state_labels: tuple[str, ...] = ()
     action_labels: tuple[str, ...] = ()
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def timed(self) -> bool:
@@ -40,7 +42,13 @@ class ColumnRoles:
         numbers = [*self.states, *self.actions, *self.next_states, *filter(None, [self.propensity])]
         read = [column for part in (self.reward, self.terminal, self.where) if part for column in part.columns]
         flags = [Column(self.truncated, Kind.FLAG)] if self.truncated else []
-        return list(dict.fromkeys([*(Column(name, Kind.NUMBER) for name in numbers), *read, *flags]))
+        named = {Column(n, Kind.NUMBER): Column(n, Kind.NUMBER, texts) for n, texts in self._named().items()}
+        columns = [*(Column(name, Kind.NUMBER) for name in numbers), *read, *flags]
+        return list(dict.fromkeys(named.get(column, column) for column in columns))
+
+    def _named(self) -> dict[str, tuple[str, ...]]:
+        later = zip(self.states, self.next_states, strict=False)
+        return {**self.categories, **{after: self.categories[now] for now, after in later if now in self.categories}}
 
     def places(self) -> list[Column]:
         """The columns that say where a row belongs."""
@@ -112,6 +120,7 @@ def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
         time_is_declared=logs.time is not None,
         state_labels=state_labels,
         action_labels=action_labels,
+        categories=logs.categories,
     )
     if roles.reward.looks_ahead and logs.reward_row == "next":
         raise Refusal('The reward uses next(), and reward_row = "next" would look a row further on. Use one of them.')

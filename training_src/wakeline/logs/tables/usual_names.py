@@ -1,9 +1,9 @@
 """What the parts of a log are usually called, in the AWS sample's records among others."""
 
-from wakeline.logs.formats.names import spelling
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.tables.roles import known_state
 from wakeline_core.job import Job
+from wakeline_core.names import spelling
 
 USUAL_NAMES = {
     "episode": ("episode_id", "episode", "eps_id"),

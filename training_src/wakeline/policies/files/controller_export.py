@@ -43,23 +43,31 @@ def controller_onnx(
     return finished(graph, inputs, widths, info, fingerprints, learner[0] if learner else None)
 
 
-def _guarded(
-    controller: Controller, info: PolicyInfo, state: Traced, last_action: Traced, memory: Traced
-) -> dict[str, Traced]:
-    """Where a reading cannot be trusted, the last action is held, and the memory is left as it was."""
+def _guarded(controller: Controller, info: PolicyInfo, state: Any, last_action: Any, memory: Any) -> dict[str, Any]:
+    """Where a reading cannot be trusted, the last action is held, and the memory is left as it was.
+
+    The hard rules come last, so that they hold whatever is given. Every comparison with NaN is false.
+    """
     ports, (low, high) = controller.ports, _trusted_range(controller, info)
-    known = last_action.abs() < _ANY_READING  # Every comparison with NaN is false.
-    middle = 0 * memory[..., :1] + (ports.low + ports.high) / 2
-    applied = torch.where(known, last_action, torch.where(memory[..., :1] > 0.5, controller.given(memory), middle))  # type: ignore[call-overload]
-    sound = torch.cat([(state > low).float() * (state < high).float(), known.float()], dim=-1)  # type: ignore[list-item]
-    in_range = (1 - sound) @ torch.ones(sound.shape[-1], 1) < 0.5
+    whole = _all((memory.abs() < _ANY_READING).float())
+    memory = torch.where(whole, memory, torch.zeros(memory.shape[-1]))
+    known, middle = last_action.abs() < _ANY_READING, 0 * memory[..., :1] + (ports.low + ports.high) / 2
+    applied = torch.where(known, last_action, torch.where(memory[..., :1] > 0.5, controller.given(memory), middle))
+    applied, sound = ports.possible(applied), (state > low).float() * (state < high).float()
+    if info.categories:
+        sound = sound * ((state - state.round()).abs() * np.isin(info.states, list(info.categories)) < 1e-3).float()
     action, next_memory = controller.step(state, applied, memory)
-    outputs: dict[str, Any] = {
-        "action": torch.where(in_range, action, applied.clamp(ports.low, ports.high)),
-        "next_memory": torch.where(in_range, next_memory, memory),  # type: ignore[call-overload]
-        "in_range": in_range.float(),
-    }
-    return outputs
+    in_range = _all(torch.cat([sound, known.float(), (action.abs() < _ANY_READING).float()], dim=-1))
+    kept = memory
+    if controller.hold_width:  # Someone else may switch while a reading is bad.
+        kept = torch.cat([memory[..., : -controller.hold_width], controller.holds(next_memory)], dim=-1)
+    action = torch.where(in_range, action, applied)
+    action = action if ports.max_change is None else action.clamp(*ports.allowed(applied))
+    return {"action": action, "next_memory": torch.where(in_range, next_memory, kept), "in_range": in_range.float()}
+
+
+def _all(flags: Any) -> Any:
+    return (1 - flags) @ torch.ones(flags.shape[-1], 1) < 0.5
 
 
 def _trusted_range(controller: Controller, info: PolicyInfo) -> tuple[np.ndarray, np.ndarray]:
@@ -75,4 +83,7 @@ def _trusted_range(controller: Controller, info: PolicyInfo) -> tuple[np.ndarray
         gain, span = law.proportional.abs().flatten(), controller.ports.high - controller.ports.low
         band = torch.where(gain > 0, span / gain, 0) * (law.wiring.measurement + law.wiring.set_point)
         room = np.maximum(room, band.amax(1).numpy())
-    return low - room, high + room
+    low, high = low - room, high + room
+    for state, names in info.categories.items():
+        low[info.states.index(state)], high[info.states.index(state)] = -0.5, len(names) - 0.5
+    return low, high

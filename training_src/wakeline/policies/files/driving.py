@@ -1,12 +1,14 @@
 """Anybody's policy file, run in a job's terms: its answers are checked, and kept within the job's limits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wakeline.logs.dataset import Dataset
+from wakeline.policies.rules import Switching
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.policy import OnnxPolicy
 
@@ -20,16 +22,24 @@ class FileDriver:
 
     @property
     def memory_width(self) -> int:
-        return self.model.memory_width
+        return self.model.memory_width + (self._switching.memory_width if self._switching else 0)
+
+    @cached_property
+    def _switching(self) -> Switching | None:
+        return Switching.of(self.dataset) if self.dataset.min_hold else None
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        memory, holds = memory.tensor_split([self.model.memory_width], dim=-1)
         given = (part.flatten(0, -2).contiguous().numpy() for part in (state, last_action, memory))
         asked, remembered = self._answers(*given)
         action = torch.from_numpy(self._within_limits(asked)).float().view(last_action.shape)
         if np.isfinite(self.dataset.max_change).any():
             change = torch.from_numpy(self.dataset.max_change).float()
             action = action.clamp(last_action - change, last_action + change)
-        return action, torch.from_numpy(remembered).view(memory.shape)
+        if switching := self._switching:
+            holds = switching.watched(switching.nearest(last_action), holds)
+            action = switching.held(action, holds)
+        return action, torch.cat([torch.from_numpy(remembered).view(memory.shape), holds], dim=-1)
 
     def act(self, states: np.ndarray) -> np.ndarray:
         """For a policy with no memory."""
@@ -62,16 +72,17 @@ class FileDriver:
         dataset, data = self.dataset, self.dataset.transitions
         rows = slice(None, None, max(1, len(data) // _CHECKED_ROWS))
         states, last = data.state[rows].astype(np.float32), data.action[rows].astype(np.float32)
-        actions = self._answers(states, last, np.zeros((len(states), self.memory_width), np.float32))[0]
+        actions = self._answers(states, last, np.zeros((len(states), self.model.memory_width), np.float32))[0]
         allowed = self._within_limits(actions)
-        for column, values in enumerate(() if dataset.choices is None else map(np.unique, dataset.choices.T)):
+        for column, values in dataset.action_values.items():
             allowed[:, column] = values[np.abs(actions[:, [column]] - values).argmin(axis=1)]
         wrong = np.abs(actions - allowed) > 1e-3 * (dataset.action_max - dataset.action_min) + 1e-6 * np.abs(allowed)
         if wrong.any():
             row, column = np.argwhere(wrong)[0]
             limits = f"outside the limits {dataset.action_min[column]:g} to {dataset.action_max[column]:g}"
+            limits = "not a declared value" if column in dataset.action_values else limits
             raise Refusal(
                 f"{self.model.origin} sets {quoted(dataset.action_names[column])} to {actions[row, column]:g}, which "
-                f"is {limits if dataset.choices is None else 'not a declared value'}. A policy gives actions in the "
+                f"is {limits}. A policy gives actions in the "
                 "log's units, within [actions]."
             )

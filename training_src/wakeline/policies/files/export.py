@@ -5,6 +5,8 @@ The named initializers are part of the stored format: a warm start reads them ba
 
 import numpy as np
 import onnx
+import torch
+import torch.nn.functional as F
 from onnx import TensorProto, helper
 
 from wakeline.compute.networks import Layers, split_encoder
@@ -12,7 +14,7 @@ from wakeline.compute.recurrent import Encoder
 from wakeline.compute.scaling import Scaling
 from wakeline.logs.episodes.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encoded
 from wakeline.policies.files.limits import float32_inside
-from wakeline.policies.files.tracing import Graph
+from wakeline.policies.files.tracing import Graph, Traced
 from wakeline.policies.learners.cql import LOG_STD_MAX, LOG_STD_MIN
 from wakeline.policies.learners.population import Weights
 from wakeline_core import __version__
@@ -29,13 +31,26 @@ def _continuous(graph: Graph, weights: Weights, scaling: Scaling, algorithm: str
     graph.nodes.append(helper.make_node("Split", [head], ["mean", "log_std"], axis=1))
     unit, reach = op("Tanh", "mean"), constant("action_reach", scaling.action_reach)
     action = op("Add", op("Mul", unit, reach), constant("action_middle", scaling.action_middle))
+    # From a learner's elements to the actions, where some are discrete.
+    placed = torch.eye(len(scaling.action_min))[torch.from_numpy(scaling.continuous)]
+    placed, continuous = F.pad(placed, (0, 0, 0, scaling.mixed_count)), len(placed)
+    if scaling.mixed_choices is not None:
+        best = op("ArgMax", Traced(graph, "mean", len(placed))[..., continuous:].name, axis=1, keepdims=0)
+        chosen = op("Gather", constant("mixed_choices", np.nan_to_num(scaling.mixed_choices)), best)
+        action = op("Add", (Traced(graph, action, len(placed)) @ placed).name, chosen)
+        marks = op("Gather", constant("choice_marks", 2 * np.eye(scaling.mixed_count) - 1), best)
+        unit = op("Concat", Traced(graph, unit, len(placed))[..., :continuous].name, marks, axis=1)
     low, high = float32_inside(scaling.action_min, scaling.action_max)
     op("Min", op("Max", action, constant("action_min", low)), constant("action_max", high), name=name)
     if algorithm in ("cql", "ppo"):
         # The Gaussian's deviation, carried through the slope of tanh.
         log_std = op("Clip", "log_std", constant("log_std_min", LOG_STD_MIN), constant("log_std_max", LOG_STD_MAX))
         slope = op("Max", op("Sub", constant("one", 1), op("Mul", unit, unit)), constant("least_slope", 1e-7))
-        op("Mul", op("Mul", op("Exp", log_std), slope), reach, name="action_std")
+        deviation = op(
+            "Mul", op("Mul", op("Exp", log_std), slope), reach, name=None if scaling.mixed_count else "action_std"
+        )
+        if scaling.mixed_count:
+            op("Identity", (Traced(graph, deviation, len(placed)) @ placed).name, name="action_std")
     if not weights.critics:
         return None
     both = op("Concat", state, unit, axis=1)

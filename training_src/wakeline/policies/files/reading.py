@@ -41,6 +41,13 @@ def require_same_columns(info: PolicyInfo, dataset: Dataset, origin: str) -> Non
                 f"The model {origin} has another shape: it has {len(old)} {part} ({listed(old)}), and this "
                 f"job has {len(new)} ({listed(new)}). Declare the same {part} in the same order."
             )
+    for place, names in dataset.categories.items():
+        known = info.categories.get(dataset.state_names[place], [])
+        if list(names[: len(known)]) != known or not known:
+            raise Refusal(
+                f"The model {origin} has another shape: it knows {listed([dataset.state_names[place]])} as "
+                f"{listed(known) or 'a number'}. Keep that order in [logs] categories, with new names last."
+            )
 
 
 def _only_model_in(folder: Path) -> Path:

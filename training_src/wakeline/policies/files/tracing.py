@@ -73,7 +73,7 @@ class Traced:
     __mul__ = __rmul__ = _binary("Mul")
     __sub__, __rsub__, __truediv__ = _binary("Sub"), _binary("Sub", swapped=True), _binary("Div")
     __gt__, __lt__ = _binary("Greater"), _binary("Less")
-    __neg__, abs, relu, tanh, exp = map(_unary, ("Neg", "Abs", "Relu", "Tanh", "Exp"))
+    __neg__, abs, relu, tanh, exp, round = map(_unary, ("Neg", "Abs", "Relu", "Tanh", "Exp", "Round"))
     float = _unary("Cast", to=TensorProto.FLOAT)
 
     def __matmul__(self, matrix: torch.Tensor) -> "Traced":
@@ -83,6 +83,10 @@ class Traced:
         start, end, _ = index[1].indices(self.shape[-1])
         name = self.graph.op("Slice", self.name, *map(self.graph.integers, (start, end, 1)))
         return Traced(self.graph, name, end - start)
+
+    def best_of(self, choices: torch.Tensor) -> "Traced":
+        best = self.graph.op("ArgMax", self.name, axis=1, keepdims=0)
+        return Traced(self.graph, self.graph.op("Gather", self._named(choices), best), choices.shape[-1])
 
     def clamp(self, low: Any, high: Any) -> "Traced":
         return self.op("Min", self.op("Max", self, low), high)

@@ -86,8 +86,9 @@ class SavedModel:
             )
         if not self.weights:
             return
-        choices = self.units.get("choices", torch.zeros(0)).tolist()
-        if choices != ([] if dataset.choices is None else dataset.choices.astype(np.float32).tolist()):
+        choices = self.units.get("choices", self.units.get("mixed_choices", torch.zeros(0))).tolist()
+        declared = dataset.mixed_choices if dataset.choices is None else dataset.choices
+        if choices != ([] if declared is None else np.nan_to_num(declared).astype(np.float32).tolist()):
             raise Refusal(
                 f"The model {self.origin} has another shape: its actions do not take the values that this job "
                 "declares. Declare the same [actions], or start cold."
@@ -111,8 +112,8 @@ class SavedModel:
         info, names = self.info, dataset.action_names
         within = (info.action_min >= dataset.action_min) & (info.action_max <= dataset.action_max)
         within &= [info.max_change.get(name, np.inf) for name in names] <= dataset.max_change
-        values = () if dataset.choices is None else zip(names, dataset.choices.T, strict=True)
-        same_values = {name: sorted(set(own.tolist())) for name, own in values} == info.action_values
+        within &= [info.min_hold.get(name, 0) >= dataset.min_hold.get(place, 0) for place, name in enumerate(names)]
+        same_values = {names[place]: own.tolist() for place, own in dataset.action_values.items()} == info.action_values
         return self.content if not self.weights and within.all() and same_values else None
 
     def in_units_of(self, scaling: Scaling, transitions: TransitionTable) -> Start | None:

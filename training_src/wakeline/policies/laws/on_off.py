@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.logs.control.laws import OnOffLaw
-from wakeline.policies.laws.wiring import Moment, Wiring, setting, smoothed
+from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoothed
 from wakeline.policies.ports import Ports
 
 
@@ -30,12 +30,12 @@ class OnOff:
     def of(cls, tunings: Sequence[Sequence[OnOffLaw]], ports: Ports) -> Self:
         plain = ("raising", "lowering", "upper", "lower", "look_ahead")
         return cls(
-            Wiring.of(tunings[0], ports.states),
+            Wiring.of(tunings, ports.states),
             **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
         )
 
-    def step(self, now: Moment, memory: Sequence[Any], push: Any = None, pace: Any = None) -> tuple[Any, list[Any]]:
+    def step(self, now: Moment, memory: Sequence[Any], advice: Advice) -> tuple[Any, list[Any]]:
         measured, wanted = self.wiring.read(now.state)
         trend, slope = smoothed(measured, memory[0], self.derivative_rate, now.started)
         was_raising = (now.last_action - self.raising).abs() < (now.last_action - self.lowering).abs()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wakeline.logs.control.laws import PidLaw
-from wakeline.policies.laws.wiring import Moment, Wiring, setting, smoothed
+from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoothed
 from wakeline.policies.ports import Ports
 
 HANDOVER_RATE = 0.25  # With no integral, a law closes this share of the gap to its own output at each step.
@@ -46,7 +46,7 @@ class Pid:
         plain = ("proportional", "integral", "derivative", "set_point_weight", "derivative_weight", "bias")
         rate = 1.0 if ports.rates is None else handover_rate
         return cls(
-            Wiring.of(tunings[0], ports.states),
+            Wiring.of(tunings, ports.states),
             **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
             measurement_rate=setting(tunings, lambda law: 1 / (1 + law.measurement_filter)),
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
@@ -54,9 +54,9 @@ class Pid:
             handover_rate=setting(tunings, lambda law: 0.0 if law.integral else rate),
         )
 
-    def step(self, now: Moment, memory: Sequence[Any], push: Any = None, pace: Any = None) -> tuple[Any, list[Any]]:
-        """A network may `push` the output, and set the `pace` of its moves."""
-        (measured, wanted), (was_measured, was_trend, was_prompt, owed) = self.wiring.read(now.state), memory
+    def step(self, now: Moment, memory: Sequence[Any], advice: Advice) -> tuple[Any, list[Any]]:
+        push, pace, (measured, wanted) = advice.push, advice.pace, self.wiring.read(now.state, advice.shift)
+        was_measured, was_trend, was_prompt, owed = memory
         measured, _ = smoothed(measured, was_measured, self.measurement_rate, now.started)
         trend, slope = smoothed(
             self.derivative_weight * wanted - measured, was_trend, self.derivative_rate, now.started

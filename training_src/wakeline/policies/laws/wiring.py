@@ -20,22 +20,36 @@ class Moment(NamedTuple):
     high: Any
 
 
+class Advice(NamedTuple):
+    """From a network to a law."""
+
+    push: Any = None  # Added to its output.
+    pace: Any = None  # Multiplies its moves.
+    shift: Any = None  # Added to its set point.
+    chosen: Any = None  # The discrete actions.
+
+
 class Wiring(NamedTuple):
     measurement: Tensor  # [states, actions]
     set_point: Tensor
-    target: Tensor  # [actions]
+    target: Tensor  # [policies, 1, actions]
+    ends: Tensor | None  # [2, policies, 1, actions], of the set point
 
     @classmethod
-    def of(cls, laws: Sequence[Law], states: int) -> "Wiring":
-        measurement, set_point = torch.zeros(2, states, len(laws))
-        for law in laws:
+    def of(cls, tunings: Sequence[Sequence[Law]], states: int) -> "Wiring":
+        measurement, set_point = torch.zeros(2, states, len(tunings[0]))
+        for law in tunings[0]:
             measurement[law.measurement, law.action] = 1
             if law.set_point is not None:
                 set_point[law.set_point, law.action] = 1
-        return cls(measurement, set_point, torch.tensor([float(law.target) for law in laws]))
+        ends = torch.stack([setting(tunings, lambda law: law.lowest), setting(tunings, lambda law: law.highest)])
+        held = ends.clamp(-1e30, 1e30) if ends.isfinite().any() else None
+        return cls(measurement, set_point, setting(tunings, lambda law: law.target), held)
 
-    def read(self, state: Any) -> tuple[Any, Any]:
-        return state @ self.measurement, state @ self.set_point + self.target
+    def read(self, state: Any, shift: Any = None) -> tuple[Any, Any]:
+        wanted = state @ self.set_point + self.target
+        wanted = wanted if self.ends is None else wanted.clamp(self.ends[0], self.ends[1])
+        return state @ self.measurement, wanted if shift is None else wanted + shift
 
 
 def setting(tunings: Sequence[Sequence[AnyLaw]], of: Callable[[AnyLaw], float]) -> Tensor:

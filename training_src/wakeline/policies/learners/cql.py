@@ -48,7 +48,7 @@ class CQL(Learner):
             next_head = forward(self.actor, batch.next_state.expand(members, -1, -1))
             next_action, next_log_density = _squashed_gaussian(next_head, noise.next)
             # No entropy in the backup, as in the paper's code: Q stays an estimate of reward.
-            next_q = twin_q(self.target_critics, batch.next_state, next_action[:, :1]).amin(1)
+            next_q = twin_q(self.target_critics, batch.next_state, self.decided(next_action[:, :1])).amin(1)
             target = batch.reward + config.discount * (1 - batch.terminal) * next_q  # [members, 1, batch]
 
             logged_and_uniform = torch.cat([batch.action[None], noise.uniform]).expand(members, -1, -1, -1)
@@ -58,7 +58,7 @@ class CQL(Learner):
             weight = self.weight if config.lagrange_gap is None else self.weight * log_factor.exp()
 
         # Critics: TD error, plus the gap between a soft maximum of Q over all actions and the logged Q.
-        q = twin_q(self.critics, batch.state, actions)
+        q = twin_q(self.critics, batch.state, self.decided(actions))
         q_logged, q_proposed = q[:, :, 0], q[:, :, 1:]
         soft_maximum = (q_proposed - proposal[:, None]).logsumexp(2) - math.log(3 * config.sampled_actions)
         gap = (soft_maximum - q_logged).mean((1, 2))
@@ -67,7 +67,7 @@ class CQL(Learner):
         critic_loss = metrics["td_mse"] + cql_loss
 
         # Actor: the lower of the two Q values, plus entropy, held near -1 per action by the temperature.
-        q_own = twin_q(self.frozen_critics, batch.state, action[:, :1]).amin(1).mean((1, 2))
+        q_own = twin_q(self.frozen_critics, batch.state, self.decided(action[:, :1])).amin(1).mean((1, 2))
         entropy = -log_density[:, 0].mean(1)
         actor_loss = -q_own - log_temperature.detach().exp() * entropy
         loss = critic_loss + actor_loss + log_temperature * (entropy.detach() + config.actions)

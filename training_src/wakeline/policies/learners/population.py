@@ -53,6 +53,7 @@ class Config:
     precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
     history: History | None = None  # For a recurrent network, which only discrete learners have.
     teacher_weight: float = 0.0
+    mixed: int = 0  # How many of a continuous learner's last actions stand for one discrete choice.
 
     @property
     def features(self) -> int:
@@ -165,6 +166,14 @@ class Learner(ABC):
     @abstractmethod
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
         """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
+
+    def decided(self, actions: Tensor) -> Tensor:
+        """For a critic: of mixed actions, the highest choice is taken, and the gradient passes as if it were not."""
+        if not (count := self.config.mixed):
+            return actions
+        scores = actions[..., -count:]
+        chosen = torch.full_like(scores, -1.0).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+        return torch.cat([actions[..., :-count], scores + (chosen - scores).detach()], dim=-1)
 
     def update(self, transitions: TransitionTable) -> Metrics:
         """One gradient step for every member, with no host sync."""

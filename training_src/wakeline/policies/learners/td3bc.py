@@ -21,7 +21,7 @@ class TD3BC(Learner):
         with torch.no_grad():
             noise = SMOOTHING_NOISE * torch.randn(batch.action.shape, generator=generator, device=self.device)
             next_action = act(self.target_actor, batch.next_state.expand(members, -1, -1))
-            next_action = (next_action + noise.clamp(-SMOOTHING_CLIP, SMOOTHING_CLIP)).clamp(-1, 1)
+            next_action = self.decided((next_action + noise.clamp(-SMOOTHING_CLIP, SMOOTHING_CLIP)).clamp(-1, 1))
             next_q = twin_q(self.target_critics, batch.next_state, next_action[:, None], normalised_relu).amin(1)[:, 0]
             # After an episode's last transition there is no logged action to stray from.
             strayed = (next_action - batch.next_action).square().sum(-1).nan_to_num(0)
@@ -31,7 +31,7 @@ class TD3BC(Learner):
         metrics = critic_metrics(q, q - target[:, None])
 
         action = act(self.actor, batch.state.expand(members, -1, -1))
-        q_own = twin_q(self.frozen_critics, batch.state, action[:, None], normalised_relu).amin(1)[:, 0]
+        q_own = twin_q(self.frozen_critics, batch.state, self.decided(action)[:, None], normalised_relu).amin(1)[:, 0]
         q_size = q_own.detach().abs().mean(1, keepdim=True) + 1e-6
         actor_loss = (penalty * (action - batch.action).square().sum(-1) - q_own / q_size).mean(1)
         return metrics["td_mse"] + actor_loss, metrics | {"actor_loss": actor_loss, "critic_loss": metrics["td_mse"]}

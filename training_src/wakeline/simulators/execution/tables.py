@@ -10,7 +10,6 @@ import numpy as np
 
 from wakeline.logs.findings import Findings
 from wakeline.logs.formats.date_order import settle_dates
-from wakeline.logs.formats.names import called, loosely, spelling
 from wakeline.logs.formats.opener import opened
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, is_bad, require_few_enough_values
@@ -20,6 +19,7 @@ from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.job.tasks import ExecutionArguments
+from wakeline_core.names import called, loosely, spelling
 from wakeline_core.result import LogFileDigest
 
 # The first that a file has is taken.

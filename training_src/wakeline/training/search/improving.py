@@ -11,7 +11,7 @@ from wakeline.compute.capture import Captured
 from wakeline.compute.device import on_device
 from wakeline.compute.networks import Layers, forward
 from wakeline.logs.control.laws import Law
-from wakeline.plant.replay import Driver, Lanes
+from wakeline.plant.replay import Driver
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import law_of
 from wakeline.training.problem import Problem
@@ -73,17 +73,25 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     to_error[: ports.states] = (law.wiring.set_point - law.wiring.measurement) / errors
     view, offset = (
         torch.cat([torch.diag(1 / scale), to_error], dim=1),
-        torch.cat([-mean / scale, law.wiring.target / errors]),
+        torch.cat([-mean / scale, law.wiring.target.flatten() / errors]),
     )
     free = torch.tensor(problem.tunable.free).float()
-    trim = on_device(Trim.at_rest(view, offset, replay.units[1, ports.states :], free, spec.seed), device)
+    steers, choices = (
+        errors if problem.simulation.constraints else None,
+        ports.switching.choices.cpu() if ports.switching else None,
+    )
+    size, usual = (
+        replay.units[1, ports.states :].cpu(),
+        torch.tensor([getattr(one, "bias", 0.0) for one in laws]).float(),
+    )
+    trim = on_device(Trim.at_rest(view, offset, size, free, steers, choices, usual, spec.seed), device)
 
     def build(layers: Layers) -> Controller:
         return Controller(ports, law, trim._replace(layers=layers))
 
     simulation = problem.simulation.strained(TRIM_STRAINS)
     rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
-    step = rehearsal.climb(scaling.reward_scale, lambda lanes: 0.0)
+    step = rehearsal.step(scaling.reward_scale)
     layers = _in_rounds(spec, problem, rehearsal, step, TRIM_RATE, state, seconds_left)
     return with_laws(problem, state, laws, build(layers).trim)
 
@@ -96,14 +104,13 @@ def refine(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_lef
     horizon = problem.horizon(SHORT_HORIZON if prompt else HORIZON)
     rehearsal = Rehearsal(problem.simulation, problem.controller, parent, horizon, spec.seed)
 
-    def drift(lanes: Lanes) -> Tensor:
+    def drift() -> Tensor:
         """The log deviations earn nothing here, so they are held to the parent's."""
         inputs = problem.transitions.sample(128, rehearsal.generator).state[None]
         heads = forward(rehearsal.optimiser.parameters, inputs) - forward(parent, inputs)
         return 0.01 * heads.chunk(2, dim=-1)[1].square().mean()
 
-    scale = problem.scaling.reward_scale
-    step = rehearsal.choose(scale) if problem.config.discrete else rehearsal.climb(scale, drift)
+    step = rehearsal.step(problem.scaling.reward_scale, *[drift] * (not problem.config.discrete))
     actor = _in_rounds(spec, problem, rehearsal, step, ACTOR_RATE, state, seconds_left)
     weights = state.weights._replace(actor=[layer.cpu() for layer in actor])
     return rated(problem, CandidateState(state.candidate, weights), problem.controller(actor))
@@ -125,7 +132,8 @@ def _in_rounds(
     optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
     best, best_rating = optimiser.values.clone(), rate_now()[0].item()
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
-    updates, expected = (updates, 1.0) if rehearsal.settled.actor else (updates // 2 + 1, 0.2)
+    much_to_find = rehearsal.settled.actor or problem.ports.switching or problem.simulation.constraints
+    updates, expected = (updates, 1.0) if much_to_find else (updates // 2 + 1, 0.2)
     for _ in range(MOST_ROUNDS):
         started, done, update = time.monotonic(), 0.0, 0
         while done < 1:
@@ -139,7 +147,21 @@ def _in_rounds(
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
+        # A round that ends too near a limit rates badly, however much it has learned.
+        if seconds_left() > 0 and _too_often(problem, rehearsal):
+            continue
         if seconds_left() <= 0 or not expected * gained > problem.worthwhile(best_rating):
             break
     optimiser.values.copy_(best)
     return [layer.detach().clone() for layer in optimiser.parameters]
+
+
+def _too_often(problem: Problem, rehearsal: Rehearsal) -> bool:
+    """Whether it passes a limit too often in whole scenarios. If so, the rehearsal aims lower from now on."""
+    if not (constraints := problem.simulation.constraints):
+        return False
+    trace = problem.simulation.trace(rehearsal.settled)
+    shares = (trace.passes * trace.running[..., None]).sum((0, 2)) / trace.running.sum((0, 2))[:, None]
+    over = shares.amax(0) > constraints.aims
+    rehearsal.aims.mul_(torch.where(over, 0.4, 1.0))
+    return bool(over.any())

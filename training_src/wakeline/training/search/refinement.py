@@ -8,21 +8,24 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import in_differences
-from wakeline.compute.networks import Layers, forward
+from wakeline.compute.networks import Layers
 from wakeline.compute.optimiser import FlatAdam
+from wakeline.plant.constraints import LEAST_SHARE, with_bad_days
 from wakeline.plant.replay import Lanes, Replay
 from wakeline.plant.rollouts import Simulation
-from wakeline.policies.controller import Actor, Controller
+from wakeline.policies.controller import Actor, Controller, Trim
 
 LANES = 32  # For each member of the model.
 RESTARTED_SHARE = 0.4
 MOST_BRANCHES = 8  # Discrete choices that are tried from one state.
 # The scores are read sharply, as the export takes the highest; a little entropy keeps them from freezing early.
 SHARPNESS, SOFTNESS = 3.0, 0.02
+LIMIT_WIDTH, PRICE_RATE = 0.05, 0.05  # The first in spreads of the limited value: so near, its price sets in.
 
 Build = Callable[[Layers], Controller]
 
@@ -40,6 +43,9 @@ class Rehearsal:
             self.rows = self._drawn()
             self.lanes = Lanes(*(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows)))
         self.running = torch.ones(self.lanes.state.shape[:-1], device=device)
+        # For each limit: the log of its price, which rises while too many steps pass it; and the share that may.
+        self.aims = 0.6 * simulation.constraints.aims if simulation.constraints else torch.zeros(0, device=device)
+        self.log_prices = torch.zeros_like(self.aims)
 
     def _drawn(self) -> Tensor:
         rows = self.simulation.stock.starts
@@ -61,66 +67,83 @@ class Rehearsal:
         return Lanes(*(torch.where(again[:, None], new, old) for new, old in zip(fresh, self.lanes, strict=True))), rows
 
     def earn(
-        self, driver: Controller, lanes: Lanes, rows: Tensor, running: Tensor, steps: int
+        self, driver: Controller, lanes: Lanes, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
     ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
         """What each lane earns in so many steps, less penalties, and where it then stands."""
         total, stock = torch.zeros_like(running), self.simulation.stock
+        constraints, passed = self.simulation.constraints, torch.zeros_like(self.aims)
+        prices = self.log_prices.exp() * (constraints.price if constraints else 0)
         for _ in range(steps):
             lanes, reward, goes_on = self.replay.advance(driver, lanes, rows, own=0.0)
+            if constraints:
+                excess = self.simulation.excess(lanes)
+                reward = reward - (F.softplus(excess / LIMIT_WIDTH) * prices).sum(-1)
+                passed = passed + (excess > 0).float().mean((0, 1, 2)) / steps
             total = total + running * (reward - self.simulation.envelope.penalty(lanes.state))
             running = (running if goes_on is None else running * goes_on) * stock.goes_on.index_select(0, rows)
             rows = stock.successor.index_select(0, rows)
+        if constraints and repriced:
+            too_many = (passed - self.aims) / self.aims.clamp(min=LEAST_SHARE)
+            self.log_prices.copy_((self.log_prices + PRICE_RATE * too_many.clamp(-1, 2)).clamp(-6, 2))
         return total, lanes, rows, running
+
+    def _weighed(self, values: Tensor, returns: Tensor) -> Tensor:
+        weight = self.simulation.bad_days
+        return values * with_bad_days(returns.detach(), torch.ones_like(returns), weight) if weight else values
 
     @torch.no_grad()
     def keep(self, lanes: Lanes, rows: Tensor, running: Tensor) -> None:
         for old, new in zip((*self.lanes, self.rows, self.running), (*lanes, rows, running), strict=True):
             old.copy_(new)
 
-    def climb(self, reward_scale: float, anchor: Callable[[Lanes], Tensor | float]) -> Captured[None]:
-        """By the gradient of the reward. The second half of a replay only shows what the first half's actions led to,
-        or those near its end would seem to cost nothing later.
+    def step(self, reward_scale: float, anchor: Callable[[], Tensor | float] = lambda: 0.0) -> Captured[None]:
+        """One update: of the continuous actions by their gradient, and of the discrete ones by trying them."""
+        switching = self.settled.ports.switching
+        climbs = not (switching and switching.discrete.all())
+
+        def update() -> None:
+            lanes, rows = self.restart_some()
+            # The last of these says where the lanes then stand.
+            parts = [self._chosen(lanes, rows, reward_scale, not climbs)] if switching else []
+            parts += [self._climbed(lanes, rows, reward_scale)] if climbs else []
+            self.optimiser.minimise(sum((part[0] for part in parts[1:]), parts[0][0] + anchor()))
+            self.keep(*parts[-1][1:])
+
+        return Captured(update, self.rows.device, [self.generator])
+
+    def _climbed(self, lanes: Lanes, rows: Tensor, reward_scale: float) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+        """The second half of a replay only shows what the first half's actions led to, or those near its end would
+        seem to cost nothing later.
         """
+        half = (self.horizon + 1) // 2
+        if not self.settled.memory_width:
+            lanes = lanes._replace(action=self.learning.step(lanes.seen, lanes.action, lanes.memory)[0])
+        first, later, rows, running = self.earn(self.learning, lanes, rows, torch.ones_like(self.running), half)
+        second, later, rows, running = self.earn(self.settled, later, rows, running, self.horizon - half, True)
+        return -self._weighed(total := first + second, total).mean() / half / reward_scale, later, rows, running
 
-        def step() -> None:
-            lanes, rows = self.restart_some()
-            half = (self.horizon + 1) // 2
-            if not self.settled.memory_width:
-                lanes = lanes._replace(action=self.learning.step(lanes.seen, lanes.action, lanes.memory)[0])
-            first, later, rows, running = self.earn(self.learning, lanes, rows, torch.ones_like(self.running), half)
-            second, later, rows, running = self.earn(self.settled, later, rows, running, self.horizon - half)
-            self.optimiser.minimise(anchor(lanes) - (first + second).mean() / half / reward_scale)
-            self.keep(later, rows, running)
-
-        return Captured(step, self.rows.device, [self.generator])
-
-    def choose(self, reward_scale: float) -> Captured[None]:
-        """For discrete actions: each choice is tried with the same luck, and the scores learn what it earned."""
-        actor = self.learning.actor
-        assert isinstance(actor, Actor)
-        branches = min(MOST_BRANCHES, len(actor.to_units))
-
-        def step() -> None:
-            lanes, rows = self.restart_some()
-            features = ((self.features(lanes) - actor.mean) / actor.scale).flatten(0, 2)[None]
-            scores = forward(actor.layers, features).view(-1, 1, LANES, len(actor.to_units))
-            with torch.no_grad():
-                luck = torch.rand(scores.shape, generator=self.generator, device=scores.device)
-                tried = (scores + (-(-luck.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
-                forks = Lanes(*(part.repeat_interleave(branches, dim=2) for part in lanes))
-                forks = forks._replace(action=actor.to_units.index_select(0, tried.flatten()).view(forks.action.shape))
-                running = torch.ones_like(forks.state[..., 0])
-                total, end, last, running = self.earn(
-                    self.settled, forks, rows.repeat_interleave(branches), running, self.horizon
-                )
-                earned = total.view(tried.shape) / reward_scale
-                earned = earned - earned.mean(-1, keepdim=True)
-            own = scores.gather(-1, tried)
-            chances = (SHARPNESS * own).log_softmax(-1)
-            self.optimiser.minimise(-(chances.exp() * (earned - SOFTNESS * chances)).sum(-1).mean())
-            self.keep(Lanes(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches])
-
-        return Captured(step, self.rows.device, [self.generator])
+    def _chosen(
+        self, lanes: Lanes, rows: Tensor, reward_scale: float, repriced: bool
+    ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+        """Each choice is tried with the same luck, and the scores learn what it earned."""
+        network, switching = self.learning.trim or self.learning.actor, self.settled.ports.switching
+        assert isinstance(network, Actor | Trim) and switching
+        scores, branches = network.scores(self.features(lanes)), min(MOST_BRANCHES, len(switching.choices))
+        with torch.no_grad():
+            luck = torch.rand(scores.shape, generator=self.generator, device=scores.device)
+            tried = (scores + (-(-luck.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
+            forks = Lanes(*(part.repeat_interleave(branches, dim=2) for part in lanes))
+            action = switching.choices.index_select(0, tried.flatten()).view(forks.action.shape)
+            action = switching.held(switching.merged(action, forks.action), self.settled.holds(forks.memory))
+            forks, running = forks._replace(action=action), torch.ones_like(forks.state[..., 0])
+            total, end, last, running = self.earn(
+                self.settled, forks, rows.repeat_interleave(branches), running, self.horizon, repriced
+            )
+            earned = total.view(tried.shape) / reward_scale
+            usual, earned = earned[..., 0], earned - earned.mean(-1, keepdim=True)
+        chances = (SHARPNESS * scores.gather(-1, tried)).log_softmax(-1)
+        loss = -self._weighed((chances.exp() * (earned - SOFTNESS * chances)).sum(-1), usual).mean()
+        return loss, Lanes(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches]
 
     def features(self, lanes: Lanes) -> Tensor:
         """What the network was shown when it chose the lanes' actions."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from wakeline.compute.device import on_device
 from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
@@ -42,9 +43,12 @@ def retune(
     """The plain retuning keeps the logged form, so that its settings can be typed in. The `extended` one may also
     weigh the set point, filter, and answer other loops' states. None if there is nothing to turn.
     """
-    units = simulation.replay.units.cpu().numpy()
-    knobs = [k for law in start if tunable.free[law.action] for k in _knobs(law, ports, tunable, units, extended)]
-    plain = [k for law in start if tunable.free[law.action] for k in _knobs(law, ports, tunable, units, False)]
+    units, steers = simulation.replay.units.cpu().numpy(), simulation.constraints is not None
+    start = [_steerable(law, tunable) if steers and not extended else law for law in start]
+    knobs = [
+        k for law in start if tunable.free[law.action] for k in _knobs(law, ports, tunable, units, extended, steers)
+    ]
+    plain = [k for law in start if tunable.free[law.action] for k in _knobs(law, ports, tunable, units, False, steers)]
     if not knobs or (extended and len(knobs) == len(plain)):
         return None
 
@@ -62,16 +66,30 @@ def retune(
 
     device = simulation.replay.table.device
     law = on_device(law_of([start] * POPULATION, ports), device)
-    returns = simulation.shortened(SCENARIO_STEPS).strained(STRAINS).returns(Controller(ports, law), POPULATION)
+    if constraints := simulation.constraints:  # Passes are rare, so it takes every scenario to count them.
+        simulation = replace(simulation, constraints=replace(constraints, aims=0.6 * constraints.aims))
+    returns = (simulation if steers else simulation.shortened(SCENARIO_STEPS)).strained(STRAINS).returns(Controller(ports, law), POPULATION)
 
     def rated(points: np.ndarray) -> np.ndarray:
         tried = law_of([tuning(point) for point in points], ports)
         for part in fields(law):
-            if part.name != "wiring":
-                getattr(law, part.name).copy_(getattr(tried, part.name))
+            for old, new in zip(*(tree_leaves(getattr(one, part.name)) for one in (law, tried)), strict=True):
+                if old is not None:
+                    old.copy_(new)
         return returns().mean(0).nan_to_num(-torch.inf).cpu().numpy()
 
-    return tuning(_cross_entropy(rated, len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop))
+    best = tuning(_cross_entropy(rated, len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop))
+    return best if extended else [_without_idle_ends(law, tunable) for law in best]
+
+
+def _without_idle_ends(law: Law, tunable: Tunable) -> Law:
+    """One that no logged set point reaches would only be in the way of a new one."""
+    lowest, _, highest = tunable.set_points[:, law.action]
+    return replace(
+        law,
+        lowest=law.lowest if law.lowest > lowest else -np.inf,
+        highest=law.highest if law.highest < highest else np.inf,
+    )
 
 
 def _cross_entropy(
@@ -96,14 +114,39 @@ def _cross_entropy(
     return best
 
 
-def _knobs(law: Law, ports: Ports, tunable: Tunable, units: np.ndarray, extended: bool) -> list[Knob]:
+def _knobs(law: Law, ports: Ports, tunable: Tunable, units: np.ndarray, extended: bool, steers: bool) -> list[Knob]:
     remembers = np.inf if ports.rates is not None else ports.history
     if isinstance(law, OnOffLaw):
         turns = _on_off_turns(tunable.errors[law.action], remembers, extended)
     else:
         assert isinstance(law, PidLaw)
         turns = _pid_turns(law, tunable, units[1], ports.states, remembers, extended) if law.proportional else []
+    if steers and turns:
+        turns += _set_point_turns(law, max(units[1, law.measurement], tunable.errors[law.action]) / (1 + 3 * extended))
     return [Knob(law.action, turn) for turn in turns]
+
+
+def _steerable(law: Law, tunable: Tunable) -> Law:
+    """Near a limit, the set point is a setting too. One that the reward asks for is only held within two ends."""
+    lowest, mean, highest = tunable.set_points[:, law.action].tolist()
+    if law.set_point is None or not tunable.free[law.action]:
+        return law
+    if tunable.tracks[law.action]:
+        return replace(law, lowest=lowest, highest=highest)
+    fixed = replace(law, set_point=None, target=mean)
+    if isinstance(fixed, PidLaw):
+        bias = fixed.bias + fixed.proportional * (fixed.set_point_weight - 1) * mean
+        return replace(fixed, set_point_weight=1.0, bias=bias)
+    return fixed
+
+
+def _set_point_turns(law: Law, size: float) -> list[Callable]:
+    def turn(name: str, step: float) -> Callable:
+        return lambda law, by: replace(law, **{name: getattr(law, name) + by * step})
+
+    if law.set_point is None:
+        return [turn("target", 2 * size)]
+    return [turn(name, size / 2) for name in ("lowest", "highest") if np.isfinite(getattr(law, name))]
 
 
 def _lengthened(time: float, by: float) -> float:
