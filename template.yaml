@@ -11,6 +11,11 @@ Parameters:
     Type: String
     Default: logs/
     Description: Where in that bucket the logs are.
+  LogsKmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:kms:.+:key/.+$
+    Description: The customer's key that the logs are encrypted under, if there is one.
   States:
     Type: String
     Default: cart_position,cart_velocity,pole_angle,pole_angular_velocity,goal_position
@@ -72,6 +77,21 @@ Parameters:
     Default: 1440
     MinValue: 2
     MaxValue: 43200
+  MaxInstanceHours:
+    Type: Number
+    Default: 6
+    MinValue: 1
+    Description: The most that one run may use, with its closing job.
+  InstancePricePerHour:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^[0-9]+(\.[0-9]+)?$
+    Description: In any currency, so that the command line can give money beside hours.
+  TuningPatience:
+    Type: Number
+    Default: 4
+    MinValue: 0
+    Description: The tuner stops after this many trials without a gain of 1%. At least 3, or 0 to run them all.
   RetrainingSchedule:
     Type: String
     Default: rate(7 days)
@@ -101,12 +121,14 @@ Globals:
         SAGEMAKER_TRAINING_BUCKET: !Ref Bucket
         MODEL_PACKAGE_GROUP: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
         TRAIN_INSTANCE_TYPE: !Ref TrainInstanceType
+        ORT_DISABLE_TELEMETRY: "1"
         # `sam local invoke --env-vars` sets only variables that the template declares.
         WAKELINE_LOCAL_ENDPOINT: ""
 
 Conditions:
   Retrains: !Not [!Equals [!Ref RetrainingSchedule, ""]]
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
+  HasLogsKey: !Not [!Equals [!Ref LogsKmsKeyArn, ""]]
   LogsAreInOwnBucket: !Equals [!Ref LogsBucket, ""]
 
 Resources:
@@ -244,6 +266,14 @@ Resources:
             Resource:
               - !Sub ${Bucket.Arn}/*
               - !If [LogsAreInOwnBucket, !Ref AWS::NoValue, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}/*"]
+          - !If
+            - HasLogsKey
+            - Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Ref LogsKmsKeyArn
+              Condition:
+                StringEquals: {kms:ViaService: !Sub "s3.${AWS::Region}.${AWS::URLSuffix}"}
+            - !Ref AWS::NoValue
 
   TrainingRole:
     Type: AWS::IAM::Role
@@ -345,6 +375,10 @@ Resources:
           EARLY_STOPPING: !Ref EarlyStopping
           MAX_TRIAL_MINUTES: !Ref MaxTrialMinutes
           MAX_TUNING_MINUTES: !Ref MaxTuningMinutes
+          MAX_INSTANCE_HOURS: !Ref MaxInstanceHours
+          INSTANCE_PRICE_PER_HOUR: !Ref InstancePricePerHour
+          TUNING_PATIENCE: !Ref TuningPatience
+          STACK_TAG: !Select [1, !Split ["-", !Select [2, !Split ["/", !Ref AWS::StackId]]]]
           NOTIFICATION_TOPIC: !Ref Topic
       LoggingConfig: {LogGroup: !Ref LaunchLogs}
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
@@ -505,6 +539,7 @@ Resources:
         ErrorOutputPrefix: decisions-failed/
         BufferingHints: {IntervalInSeconds: 900, SizeInMBs: 64}
         CompressionFormat: GZIP
+        CloudWatchLoggingOptions: {Enabled: true, LogGroupName: !Ref DeliveryLogs, LogStreamName: !Ref DeliveryErrors}
         ProcessingConfiguration:
           Enabled: true
           Processors:
@@ -512,6 +547,14 @@ Resources:
               Parameters: [{ParameterName: CompressionFormat, ParameterValue: GZIP}]
             - Type: CloudWatchLogProcessing
               Parameters: [{ParameterName: DataMessageExtraction, ParameterValue: "true"}]
+
+  DeliveryLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  DeliveryErrors:
+    Type: AWS::Logs::LogStream
+    Properties: {LogGroupName: !Ref DeliveryLogs}
 
   DecisionSubscriptionRole:
     Type: AWS::IAM::Role
@@ -548,6 +591,9 @@ Resources:
               - Effect: Allow
                 Action: [s3:PutObject, s3:AbortMultipartUpload, s3:GetBucketLocation, s3:ListBucket, s3:ListBucketMultipartUploads]
                 Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/decisions*"]
+              - Effect: Allow
+                Action: logs:PutLogEvents
+                Resource: !GetAtt DeliveryLogs.Arn
 
   ServingFaults:
     Type: AWS::Logs::MetricFilter
@@ -624,31 +670,63 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
 
+  DeliveryErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Firehose could not write the record of decisions, so retraining will lack them. See its log group.
+      Namespace: AWS/Logs
+      MetricName: IncomingLogEvents
+      Dimensions: [{Name: LogGroupName, Value: !Ref DeliveryLogs}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  DeliveryDelayAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Decisions have waited in Firehose for over an hour. After a day they are lost.
+      Namespace: AWS/Firehose
+      MetricName: DeliveryToS3.DataFreshness
+      Dimensions: [{Name: DeliveryStreamName, Value: !Ref DecisionStream}]
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 1
+      Threshold: 3600
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:
-      DashboardBody: !Sub |
-        {"start": "-P14D", "widgets": [
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Estimated return of each trial", "region": "${AWS::Region}", "metrics": [
-            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"estimated_return\" offline-rl', 'Average', 60)"}]]}},
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "TD error", "region": "${AWS::Region}", "metrics": [
-            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"td_mse\" offline-rl', 'Average', 60)"}],
-            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_td_mse\" offline-rl', 'Average', 60)"}]]}},
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Losses", "region": "${AWS::Region}", "metrics": [
-            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"actor_loss\" offline-rl', 'Average', 60)"}],
-            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"critic_loss\" offline-rl', 'Average', 60)"}],
-            [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"cql_loss\" offline-rl', 'Average', 60)"}]]}},
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Q values", "region": "${AWS::Region}", "metrics": [
-            [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"mean_q\" offline-rl', 'Average', 60)"}],
-            [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"max_q\" offline-rl', 'Average', 60)"}],
-            [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_mean_q\" offline-rl', 'Average', 60)"}]]}},
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Decisions", "region": "${AWS::Region}", "metrics": [
-            ["AWS/Lambda", "Invocations", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
-            ["AWS/Lambda", "Url4xxCount", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
-            ["Wakeline/${AWS::StackName}", "StatesOutside", {"stat": "Sum"}]]}},
-          {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Milliseconds to answer", "region": "${AWS::Region}", "metrics": [
-            ["AWS/Lambda", "Duration", "FunctionName", "${ServeFunction}", {"stat": "p99"}]]}}
-        ]}
+      DashboardBody: !Sub
+        - |
+          {"start": "-P14D", "widgets": [
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Estimated return of each trial", "region": "${AWS::Region}", "metrics": [
+              [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"estimated_return\" offline-rl ${Tag}', 'Average', 60)"}]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "TD error", "region": "${AWS::Region}", "metrics": [
+              [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"td_mse\" offline-rl ${Tag}', 'Average', 60)"}],
+              [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_td_mse\" offline-rl ${Tag}', 'Average', 60)"}]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Losses", "region": "${AWS::Region}", "metrics": [
+              [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"actor_loss\" offline-rl ${Tag}', 'Average', 60)"}],
+              [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"critic_loss\" offline-rl ${Tag}', 'Average', 60)"}],
+              [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"cql_loss\" offline-rl ${Tag}', 'Average', 60)"}]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Q values", "region": "${AWS::Region}", "metrics": [
+              [{"id": "m0", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"mean_q\" offline-rl ${Tag}', 'Average', 60)"}],
+              [{"id": "m1", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"max_q\" offline-rl ${Tag}', 'Average', 60)"}],
+              [{"id": "m2", "expression": "SEARCH('{/aws/sagemaker/TrainingJobs,TrainingJobName} MetricName=\"validation_mean_q\" offline-rl ${Tag}', 'Average', 60)"}]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Decisions", "region": "${AWS::Region}", "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
+              ["AWS/Lambda", "Url4xxCount", "FunctionName", "${ServeFunction}", {"stat": "Sum"}],
+              ["Wakeline/${AWS::StackName}", "StatesOutside", {"stat": "Sum"}]]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Milliseconds to answer", "region": "${AWS::Region}", "metrics": [
+              ["AWS/Lambda", "Duration", "FunctionName", "${ServeFunction}", {"stat": "p99"}]]}}
+          ]}
+        - Tag: !Select [1, !Split ["-", !Select [2, !Split ["/", !Ref AWS::StackId]]]]
 
 Outputs:
   BucketName:

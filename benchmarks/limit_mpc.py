@@ -14,6 +14,7 @@ with warnings.catch_warnings(action="ignore"):  # About its optional parts.
     import casadi
     import do_mpc
 
+casadi.GlobalOptions.setNumpyMode(-1)  # As do-mpc expects.
 RUNS, HORIZON, MOVE_WEIGHTS = 8, 40, (0.1, 1.0)
 
 

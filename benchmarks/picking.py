@@ -23,6 +23,7 @@ from wakeline.training.candidates import exported
 from wakeline.training.concluding import Conclusion
 from wakeline.training.inputs import read_inputs
 from wakeline.training.run import CandidateState
+from wakeline.training.search.journal import Journal
 from wakeline.training.search.tuning import search
 
 PLANTS = ("cart-pole", "room", "reactor", "warehouse", "two-tanks", "server-pool", "shower")
@@ -67,7 +68,7 @@ def scores_of(log: Log, settings: list[str]) -> tuple[str, list[float]]:
         job = load_job(log.write(Path(folder)), settings)
         started = time.monotonic()
         inputs = read_inputs(job, Path(folder))
-        outcomes, problem, evidence = search(job, inputs, started)
+        outcomes, problem, evidence = search(job, inputs, started, Journal(Path(folder), inputs))
         result = Conclusion(inputs, problem, outcomes, evidence).write_the_safest(Path(folder))
         figures = [score(Policy(folder))]
     torch.set_num_threads(2)

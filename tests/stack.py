@@ -69,6 +69,7 @@ def allows(function, action, resource):
         and any(fnmatchcase(resource, resolved(pattern)) for pattern in listed(statement["Resource"]))
         for document in documents
         for statement in document["Statement"]
+        if "If" not in statement
     )
 
 

@@ -9,6 +9,7 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 
 from support import ROOT, RUN_QUICKLY, aws_sample_lines, metric_lines, result_in, tank_job, tank_rows, write_csv
 from wakeline import Policy
@@ -120,3 +121,9 @@ def test_a_failed_trial_says_why_in_the_failure_file(tmp_path, channel, hyperpar
     failure = (tmp_path / "output/failure").read_text()
     assert status != 0 and words in failure[:1024] and "Traceback" not in failure
     assert not metric_lines(output) and not (tmp_path / "model").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it has a GPU")
+def test_a_paid_gpu_that_cannot_be_used_fails_the_trial_at_once(tmp_path, channel):
+    assert finish(tmp_path, channel, SM_NUM_GPUS=1) == (2, "")
+    assert "cannot use it" in (tmp_path / "output/failure").read_text()

@@ -429,3 +429,38 @@ def test_cloning_is_launched_from_exported_demonstrations_and_the_railway_itself
     printed = metric_lines(capsys.readouterr().out)[-1]["validation_actor_loss"]
     assert result["candidates"][0]["validation_actor_loss"] == printed < 0.2
     assert Policy(tmp_path / "model").act([[0.9, 0.5, 0.5], [0.1, 0.5, 0.5]]).tolist() == [[4], [2]]
+
+
+@pytest.mark.parametrize(("listed", "searched"), [("iql", "critic_learning_rate"), ("bc", "actor_learning_rate")])
+def test_a_lone_learner_is_the_trials_own(launcher, listed, searched):
+    job = launcher.put("jobs/one.toml", f"{TANK_JOB}[tune]\nalgorithms = ['{listed}']".encode())
+    request = launcher.request({"job_uri": job})
+    assert not request["HyperParameterTuningJobConfig"]["ParameterRanges"].get("CategoricalParameterRanges")
+    assert request["TrainingJobDefinition"]["StaticHyperParameters"]["algorithm"] == listed
+    assert searched in ranges(request)
+
+
+def test_a_key_that_only_a_closing_job_would_use_is_named(launcher):
+    job = launcher.put("jobs/one.toml", f"{TANK_JOB}[tune]\nminutes = 9\ncandidates = 40".encode())
+    assert '"candidates", "minutes" is not used' in launcher({"job_uri": job})[1]["Notes"][0]
+
+
+def test_the_budget_caps_the_tuning_job_which_also_stops_when_it_has_converged(launcher):
+    request = launcher.request({}, MAX_INSTANCE_HOURS="3", MAX_PARALLEL_JOBS="2", MAX_TUNING_JOBS="9", STACK_TAG="1a2b")
+    config = request["HyperParameterTuningJobConfig"]
+    assert config["ResourceLimits"]["MaxRuntimeInSeconds"] == 88 * 60  # Two at a time, each with two minutes to stop.
+    assert config["TuningJobCompletionCriteria"]["BestObjectiveNotImproving"] == {
+        "MaxNumberOfTrainingJobsNotImproving": 4
+    }
+    assert re.fullmatch("offline-rl-1000-it-1a2b-[a-z0-9]{8}", request["HyperParameterTuningJobName"])
+    assert "needs at least" in launcher({}, MAX_INSTANCE_HOURS="0.1")[1]["message"]
+
+
+def test_logs_that_no_trial_could_read_are_refused(launcher):
+    launcher.s3.put_object(Bucket="plant", Key="logs/old", Body=b"1", StorageClass="GLACIER")
+    assert "logs/old is archived in Glacier" in launcher({})[1]["message"]
+    abroad = boto3.client("s3", region_name="eu-west-1")
+    abroad.create_bucket(Bucket="abroad", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
+    abroad.put_object(Bucket="abroad", Key="logs", Body=b"1")
+    assert "is in eu-west-1" in launcher({}, DATA_LOCATION="s3://abroad/logs")[1]["message"]
+    assert not started_jobs()

@@ -46,7 +46,7 @@ from wakeline_core.aws.launch import launch
 from wakeline_core.aws.promotion import promote
 
 pytestmark = pytest.mark.xdist_group("built")  # So that SAM builds once.
-NARROW_SEARCH = "[tune]\ncritic_learning_rate = [2e-3, 5e-3]\nconservative_weight = [0.1, 0.5]"
+NARROW_SEARCH = "[tune]\ncritic_learning_rate = [2e-3, 5e-3]\nconservative_weight = [0.1, 0.5]\ncandidates = 2"
 
 
 @pytest.fixture(scope="module")
@@ -106,16 +106,18 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
             return job, json.loads(stand_in.get(f"runs/{name}/result.json"))
 
         job, result = cycle(scheduled("first"))
-        name, (trial, _, of_trial) = job["HyperParameterTuningJobName"], stand_in.best_model(job)
+        name, (trial, _, _) = job["HyperParameterTuningJobName"], stand_in.best_model(job)
         assert (result["verdict"], stand_in.versions()) == ("better", {1: "Approved"})
         trials = stand_in.sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
         scores = [
             item["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] for item in trials["TrainingJobSummaries"]
         ]
-        assert len(set(scores)) == 2 and result["estimated_return"] == max(scores)
+        entered = [candidate for candidate in result["candidates"] if candidate["from_tuner"]]
+        assert [candidate["estimated_return"] for candidate in entered] == pytest.approx(sorted(scores)[::-1], rel=1e-3)
+        assert len(result["candidates"]) == 4 and result["estimated_return"] >= max(scores) - 0.1
         assert len(trial["FinalMetricDataList"]) == 20
         tuned = {key: float(value) for key, value in job["BestTrainingJob"]["TunedHyperParameters"].items()}
-        assert tuned.items() <= result["candidates"][0]["settings"].items()
+        assert tuned.items() <= entered[0]["settings"].items()
         checkpoints = stand_in.s3.list_objects_v2(Bucket=BUCKET, Prefix=f"checkpoints/{name}/")["Contents"]
         assert [item["Key"].split("/")[2] for item in checkpoints] == [f"{name}-001", f"{name}-002"]
 
@@ -127,7 +129,8 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
         assert stand_in.get(provenance["addresses"]["job_file"].split("/", 3)[3]) == stand_in.get("jobs/job.toml")
 
         policy = Policy(stand_in.get(f"runs/{name}/policy.onnx"))
-        assert result["policy_sha256"] == of_trial["policy_sha256"] and tank_return(policy) > -100
+        assert tank_return(policy) > -100
+        serving = result["policy_sha256"]
         answer = serve({"inputs": states})
         assert answer["action_recommendation_mean"] == policy.act(states).tolist()
         assert (answer["policy_version"], answer["outside_training_data"]) == (1, [[], [], ["level"]])
@@ -143,7 +146,7 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
         write_csv(tmp_path / "ruined.csv", ruined)
         stand_in.put("logs/ruined.csv", (tmp_path / "ruined.csv").read_bytes())
         job, result = cycle(scheduled("third") | {"detail": {"max_tuning_jobs": 1}})
-        assert result["warm_started"] and result["provenance"]["started_from_sha256"] == of_trial["policy_sha256"]
+        assert result["warm_started"] and result["provenance"]["started_from_sha256"] == serving
         assert job["WarmStartConfig"]["ParentHyperParameterTuningJobs"] == [{"HyperParameterTuningJobName": name}]
         assert result["versus_serving"]["version"] == 1 and result["versus_serving"]["verdict"] != "better"
         assert stand_in.versions()[2] != "Approved"

@@ -179,11 +179,12 @@ def test_a_call_that_is_throttled_or_loses_its_reply_is_made_good_by_a_retry(ser
 @pytest.mark.slow
 def test_the_best_whole_trial_of_over_a_hundred_wins(service, monkeypatch):
     monkeypatch.setenv("MAX_TUNING_JOBS", "105")
+    monkeypatch.setenv("TUNING_PATIENCE", "0")
     monkeypatch.setenv("MAX_PARALLEL_JOBS", "2")
     name = service.compare(service.start(best=105, **{"105": "killed", "104": "corrupt"}))
     service.call("promote", comparison_ended(name))
     channels = service.local.sagemaker.describe_training_job(TrainingJobName=f"{name}-compare")["InputDataConfig"]
-    assert f"/{name}-103/" in channels[-1]["DataSource"]["S3DataSource"]["S3Uri"]
+    assert f"/{name}-103/" in channels[-3]["DataSource"]["S3DataSource"]["S3Uri"]
     told = service.local.told()[0]
     assert "1 of 105 trials failed" in told and f"{name}-104 was passed over" in told and "is approved" in told
 
@@ -325,7 +326,7 @@ def test_submit_shows_its_cost_then_starts_and_status_fetches_the_report(service
     shown = command("submit", job, "--dry-run", "--set", "train.training_iterations=7")
     request = json.JSONDecoder().raw_decode(shown)[0]
     assert request["TrainingJobDefinition"]["StaticHyperParameters"]["training_iterations"] == "7"
-    assert "at most 6.1 instance-hours" in shown  # Two trials and a comparison, of 122 minutes each.
+    assert "at most 4.48 instance-hours" in shown  # Two trials of 122 minutes, and a closing job of 25.
     assert (service.local.tuning_jobs(), service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]) == (0, before)
 
     name = command("submit", job, "--set", "train.training_iterations=7").split()[-1]
@@ -373,3 +374,28 @@ def test_the_templates_rules_take_the_events_that_promotion_needs():
         of_a_trial,
     ]
     assert [sum(fits(pattern, event) for pattern in patterns) for event in sent] == [1, 1, 1, 0]
+
+
+def test_a_caller_can_pin_a_version_and_a_throttled_cold_start_serves_no_older_one(service):
+    assert [service.cycle(), service.cycle(), service.cycle(versus="worse")][1] == "version 2 is approved"
+    service.faults = {"DescribeModelPackage": "ThrottlingException"}
+    assert service.call("serve", REQUEST)["status"] == 503
+    service.faults = {}
+    assert [service.call("serve", REQUEST | {"policy_version": n}).get("policy_version") for n in (None, 1)] == [2, 1]
+    assert service.call("serve", REQUEST | {"policy_version": 3})["status"] == 400
+
+
+def test_the_tuner_stops_once_it_has_converged_and_status_gives_the_bill(service, monkeypatch):
+    monkeypatch.setenv("MAX_TUNING_JOBS", "20")
+    monkeypatch.setenv("INSTANCE_PRICE_PER_HOUR", "3600")
+    name = service.compare(service.start(best=2))
+    shown = command("status")
+    assert "6 of 20 trials have ended" in shown
+    jobs = [f"{name}-{part}" for part in ("compare", "001", "002", "003", "004", "005", "006")]
+    described = [service.local.sagemaker.describe_training_job(TrainingJobName=job) for job in jobs]
+    assert f"or {sum(job['BillableTimeInSeconds'] for job in described)}.00 at 3600 an hour" in shown
+    closing = described[0]
+    assert closing["StoppingCondition"] == {"MaxRuntimeInSeconds": 23 * 60}
+    assert closing["CheckpointConfig"]["S3Uri"].endswith(f"checkpoints/{name}-compare/")
+    winners = [channel["DataSource"]["S3DataSource"]["S3Uri"] for channel in closing["InputDataConfig"][-3:]]
+    assert [uri.split("/")[-3][-1] for uri in winners] == ["2", "1", "3"]

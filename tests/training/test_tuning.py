@@ -1,8 +1,14 @@
 import hashlib
+import os
+import subprocess
+import sys
 
+import psutil
 import pytest
 import torch
 
+from loop_support import BRIEFLY, loop_job
+from service import wait_for
 from support import RUN_QUICKLY, result_in, tank_job, tank_return, tank_rows, wakeline
 from wakeline import Policy, load_job, train
 from wakeline import tune as run_tune
@@ -174,3 +180,29 @@ def test_discrete_actions_are_tuned_and_can_be_warm_started(tmp_path):
     assert Policy(shifted.parent).predict(states)["value"] == pytest.approx(
         Policy(tmp_path).predict(states)["value"], rel=1e-3
     )
+
+
+def started_search(tmp_path, *settings):
+    """Once it has checkpointed three tasks."""
+    (scratch := tmp_path / "tmp").mkdir()
+    command = [sys.executable, "-m", "wakeline", "tune", tmp_path / "job.toml", "--out", tmp_path / "out"]
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    process = subprocess.Popen(
+        [*command, *(f"--set={s}" for s in settings)], env=environment, stderr=subprocess.DEVNULL
+    )
+    wait_for(lambda: list(tmp_path.glob("out/checkpoints/search-*/task-2.npz")))
+    return process
+
+
+def test_a_search_that_is_terminated_leaves_no_temporary_file_and_resumes_to_the_same_result(tmp_path, caplog):
+    job = loop_job(tmp_path)
+    settings = [*BRIEFLY, "tune.candidates=4", "train.updates_per_iteration=400", "train.batch_size=16"]
+    process = started_search(tmp_path, *settings)
+    workers = psutil.Process(process.pid).children()
+    process.terminate()
+    assert process.wait(60) == 143 and not list((tmp_path / "tmp").glob("wakeline*"))
+    assert workers and not any(worker.is_running() for worker in workers)
+    with caplog.at_level("INFO", "wakeline"):
+        resumed = tune(job, tmp_path / "out", *settings)
+    assert "Resuming the search after" in caplog.text and not (tmp_path / "out/checkpoints").exists()
+    assert resumed == tune(job, tmp_path / "whole", *settings)

@@ -125,6 +125,7 @@ class Candidate(BaseModel):
     status: Literal["trained", "diverged"]
     picked: bool = False
     refined_from: int | None = None  # The candidate whose actor this one improved, in the plant model.
+    from_tuner: bool = False  # A SageMaker trial trained it.
     updates: int
     kept_at_update: int | None = None
     estimated_return: float | None = None

@@ -21,7 +21,7 @@ _CONTEXT: dict[str, tuple[type, ...]] = {
     "reward": (int, float),
     "done": (bool,),
 }
-_REMEMBERED = ("last_action", "memory")  # For a policy with a memory: a row of each for each row of inputs.
+DECISION_KEY, APPLIED_PREFIX = "wakeline_decision", "last_action."  # In the record.
 
 
 class TooLarge(Refusal):
@@ -47,12 +47,18 @@ class Server:
         if not isinstance(request, dict) or "inputs" not in request:
             raise Refusal('The request has no "inputs". Send a JSON object, as in {"inputs": [[1.5, 2]]}.')
         info = self.policy.info
-        known = [*_CONTEXT, *_REMEMBERED * info.has_memory]
+        known = [*_CONTEXT, "policy_version", "last_action", *["memory"] * info.has_memory]
         if unknown := [key for key in request if key != "inputs" and key not in known]:
             raise Refusal(f"The request has the unknown key {quoted(unknown[0])}. {suggestion(unknown[0], known)}")
         rows = self._rows(request["inputs"])
         context = {key: _for_each_row(key, request[key], len(rows)) for key in _CONTEXT if key in request}
-        outputs = self.policy.predict(rows, last_action=request.get("last_action"), memory=request.get("memory"))
+        applied = self._applied(request.get("last_action"), len(rows))
+        outputs = self.policy.predict(rows, last_action=applied, memory=request.get("memory"))
+        if applied:
+            context |= {
+                APPLIED_PREFIX + name: list(own)
+                for name, own in zip(info.actions, zip(*applied, strict=True), strict=True)
+            }
         if not all(np.isfinite(values).all() for values in outputs.values()):
             raise Refusal("A row is so far from the logged states that the policy has no finite answer.")
         actions = outputs["action"].tolist()
@@ -71,6 +77,22 @@ class Server:
                 "in_range": (outputs["in_range"][:, 0] > 0).tolist(),
             }
         return reply, "".join(self._records(rows, context, reply))
+
+    def _applied(self, given: Any, count: int) -> list[list[float]] | None:
+        """A row for each of the inputs, in order or by name."""
+        names = self.policy.info.actions
+        rows: Any = [given] if isinstance(given, dict) else given
+        if isinstance(rows, list):
+            rows = [[row.get(name) for name in names] if isinstance(row, dict) else row for row in rows]
+            if len(rows) == count and all(
+                isinstance(row, list) and len(row) == len(names) and all(map(_is_finite, row)) for row in rows
+            ):
+                return rows
+        if given is None:
+            return None
+        raise Refusal(
+            f"last_action has the wrong shape. For each of the {count} rows, give finite numbers: {listed(names)}."
+        )
 
     def _rows(self, inputs: Any) -> list[list[float]]:
         names = self.policy.info.states
@@ -98,9 +120,14 @@ class Server:
                 f"Row {number} has the wrong shape: it should be a list of {len(names)} numbers, {listed(names)}."
             )
         info = self.policy.info
-        row = [info.place_of(name, x) if name in info.categories else x for name, x in zip(names, row, strict=True)]
+        row = [
+            info.place_of(n, x) if n in info.categories and x is not None else x
+            for n, x in zip(names, row, strict=True)
+        ]
+        if info.has_memory:  # It holds its last action where a reading is missing.
+            row = [None if type(value) in (int, float) and not _is_finite(value) else value for value in row]
         for name, value in zip(names, row, strict=True):
-            if not _is_finite(value):
+            if not _is_finite(value) and not (info.has_memory and value is None):
                 raise Refusal(f"Row {number}: {quoted(name)} is {quoted(value)}, which is not a finite number.")
         return row
 
@@ -108,7 +135,11 @@ class Server:
         """The states that lie outside their logged range; None for a policy that does not know it."""
         info = self.policy.info
         ranges = zip(info.states, row, info.state_min, info.state_max, strict=False)
-        return [name for name, value, low, high in ranges if not low <= value <= high] if info.state_min else None
+        return (
+            [name for name, value, low, high in ranges if value is None or not low <= value <= high]
+            if info.state_min
+            else None
+        )
 
     def _records(self, rows: list[list[Any]], context: dict[str, list[Any]], reply: dict[str, Any]) -> Iterator[str]:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -120,10 +151,13 @@ class Server:
                 "policy_version": self.version,
                 "outside_training_data": bool(reply["outside_training_data"][index]),
                 **{key: values[index] for key, values in context.items()},
-                **{name: named[name][x] if name in named else x for name, x in zip(states, row, strict=True)},
+                **{
+                    name: named[name][x] if name in named and x is not None else x
+                    for name, x in zip(states, row, strict=True)
+                },
                 **reply["actions"][index],
             }
-            yield json.dumps({"wakeline_decision": 1} | record) + "\n"
+            yield json.dumps({DECISION_KEY: 1} | record) + "\n"
 
 
 def _is_finite(value: Any) -> bool:

@@ -26,7 +26,9 @@ def tune(
 ) -> Result:
     """Search, pick, judge and write to `out`. `minutes` counts from `started`, a time.monotonic() reading.
 
-    `ray` is the address of a cluster to train on. Otherwise workers are spawned,
+    A search that was killed resumes from its checkpoint in `out`.
+
+    `ray` is the address of a cluster to train on. Otherwise workers may be spawned,
     so a script that calls this needs the `if __name__ == "__main__"` guard.
     """
     started = time.monotonic() if started is None else started

@@ -89,7 +89,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
 def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:
     """In proportion, wherever it is off its limits."""
     rows = np.flatnonzero((action > action.min()) & (action < action.max()))
-    if not inputs.shape[1] or len(rows) < FEWEST_ROWS_PER_INPUT * (inputs.shape[1] + 4):
+    if not inputs.shape[1] or len(rows) < FEWEST_ROWS_PER_INPUT * (inputs.shape[1] + 4) or not np.ptp(action[rows]):
         return False
     return bool(_left_over(inputs, action[:, None], rows)[rows].var() < ROUNDING * action[rows].var())
 
@@ -102,7 +102,8 @@ def _is_a_function(values: np.ndarray, of: np.ndarray, jumps: bool) -> np.ndarra
     (early, late), (known, asked) = (np.array_split(part[-MOST_NEIGHBOURS:], 2) for part in (values, of))
     if not of.shape[1] or len(late) < 100:
         return np.zeros(values.shape[1], bool)
-    distance, nearest = KDTree(known).query(asked)
+    # The tree cannot split a run of zeros while denormal numbers are flushed, and then overflows the stack.
+    distance, nearest = KDTree(known + 1e-9 * np.random.default_rng(0).random(known.shape)).query(asked)
     close = distance <= np.quantile(distance, 1 / 3)
     return np.square(late - early[nearest])[close].mean(axis=0) < (0.3 if jumps else 0.05) * late[close].var(axis=0)
 

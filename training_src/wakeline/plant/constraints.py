@@ -11,7 +11,7 @@ from wakeline.logs.episodes.limits import Limit
 from wakeline.plant.replay import with_torch
 
 # Of the share that may pass. The rest is room for the model's error, and for the verdict's interval.
-AIMED_SHARE = 0.3
+AIMED_SHARE = 0.5
 LEAST_SHARE = 0.001  # A replay is too short to tell smaller shares apart.
 WORST_SHARE = 0.1
 
@@ -36,7 +36,7 @@ class Constraints:
     def cost(self, share: Tensor, depth: Tensor) -> Tensor:
         """For a step: nothing within the aims, and more than any reward at twice an aim. `depth` is the mean excess."""
         over = (share - self.aims).relu() / self.aims.clamp(min=LEAST_SHARE)
-        return self.price * (2 * over.log1p() + 10 * depth * (over > 0)).sum(-1)
+        return self.price * (2 * over.square().log1p() + 10 * depth * (over > 0)).sum(-1)
 
 
 def with_bad_days(returns: Tensor, lengths: Tensor, weight: float) -> Tensor:

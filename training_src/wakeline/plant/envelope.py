@@ -34,6 +34,7 @@ class OperatingEnvelope:
     price: float  # The span of the logged rewards.
     trusted: Tensor  # For each state and then each action,
     fading: Tensor  # and how fast that trust falls.
+    beyond: float  # How far a limit lets a policy leave the log, in spans.
 
     @classmethod
     def around(cls, log: Excerpt, rows: np.ndarray, external: np.ndarray) -> Self:
@@ -53,7 +54,7 @@ class OperatingEnvelope:
         fading = np.append(~external, np.ones(actions)) / (far - near)
         parts = (start + further)[:, :states], slope, farthest + further + near, np.tile(fading, (2, 1))
         start, slope, trusted, fading = (torch.from_numpy(part).float() for part in parts)
-        return cls(start, slope, high - low or abs(high), trusted, fading)
+        return cls(start, slope, high - low or abs(high), trusted, fading, float((further / span)[:, :states].max()))
 
     def penalty(self, state: Tensor) -> Tensor:
         """[..., states] to a cost in reward units: nothing inside, and `price` about where the log ends."""

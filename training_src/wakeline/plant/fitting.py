@@ -136,7 +136,7 @@ def _as_transfer_functions(
     if (lost.mean(axis=0) > luck + CLEAR_Z * lost.std(axis=0) / len(test) ** 0.5).any():
         return None
     placed, curves = torch.eye(len(model.external))[moved], found.curves if len(found.curves.knots) else None
-    return replace(model, dynamics=found.predictor, placed=placed, curves=curves), found.inputs
+    return replace(model, dynamics=found.predictor, placed=placed, curves=curves, feels_values=False), found.inputs
 
 
 def _replayed_states(log: Excerpt) -> np.ndarray:

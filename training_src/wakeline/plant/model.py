@@ -49,6 +49,7 @@ class PlantModel:
     compared: Tensor  # [states + 1, pairs]: to each measurement's error.
     can_end: bool
     remembers_others: bool
+    feels_values: bool = True  # Whether `dynamics` takes the indicators of discrete actions.
 
     def feels(self, signals: Tensor) -> Tensor:
         felt = signals.index_select(-1, self.felt)

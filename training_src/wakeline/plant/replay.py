@@ -93,7 +93,12 @@ class Replay:
 
     def first(self, count: int) -> Self:
         logged = self.logged._replace(surprise=self.logged.surprise[:count], ending=self.logged.ending[:count])
-        return replace(self, model=self.model.first(count), logged=logged)
+        return replace(
+            self,
+            model=self.model.first(count),
+            logged=logged,
+            strain=None if self.strain is None else self.strain[:count],
+        )
 
     def in_units(self, state: Tensor) -> Tensor:
         return torch.addcmul(self.units[0, : self.states], state, self.units[1, : self.states])
@@ -137,7 +142,7 @@ class Replay:
         signals = torch.cat([lanes.state, action], dim=-1)
         surprise = self.logged.surprise.index_select(1, rows)[:, None]
         line = advanced(lanes.line, model.feels(signals), model.dynamics.rates)
-        output = _predicted(model.dynamics, line, *model.indicators(action))
+        output = _predicted(model.dynamics, line, *(model.indicators(action) if model.feels_values else ()))
         state = lanes.state + output[..., :-1] @ model.placed
         state = (state + surprise[..., :states] if surprised else state).clamp(model.bounds[0], model.bounds[1])
         state = torch.where(model.external, row.next_state, state)

@@ -30,7 +30,7 @@ class Simulation:
     scenarios: Scenarios
     stock: Stock
     envelope: OperatingEnvelope
-    logged_return: float  # In these scenarios, for an episode, as a policy is rated.
+    logged_return: float  # In these scenarios, for an episode. It pays for no limit.
     constraints: Constraints | None = None
     bad_days: float = 0.0
 
@@ -38,13 +38,13 @@ class Simulation:
         assert self.constraints
         return self.constraints.excess(lanes.seen[..., : self.replay.states], lanes.action)
 
-    def rating(self, total: Tensor, passed: Tensor, depth: Tensor) -> Tensor:
-        """From sums over the steps of each scenario: [..., scenarios], and for the limits [..., scenarios, limits]."""
+    def rating(self, total: Tensor, *passes: Tensor) -> Tensor:
+        """From sums over the steps: [..., scenarios] of reward, and [..., scenarios, limits] of passes and depth."""
         lengths = self.scenarios.counts.sum(0)
         total = (total * with_bad_days(total, lengths, self.bad_days) if self.bad_days else total).sum(-1)
         if self.constraints:
             steps = lengths.sum()
-            total = total - steps * self.constraints.cost(passed.sum(-2) / steps, depth.sum(-2) / steps)
+            total = total - steps * self.constraints.cost(*(part.sum(-2) / steps for part in passes))
         return total * self.scenarios.per_episode
 
     def shortened(self, most_steps: int) -> Self:
@@ -59,9 +59,11 @@ class Simulation:
         return replace(self, scenarios=Scenarios(*kept, scenarios.per_episode / share))  # type: ignore[call-arg, arg-type]
 
     def strained(self, gains: Sequence[float]) -> Self:
-        """With one member for each of these factors on the plant's gain."""
+        """With one member for each of these factors on the plant's gain, unless its own are wider."""
         strain = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
-        return replace(self, replay=replace(self.replay.first(len(gains)), strain=strain))
+        replay = self.replay.first(len(gains))
+        wider = replay.strain is not None and replay.strain.max() > strain.max()
+        return replace(self, replay=replay if wider else replace(replay, strain=strain))
 
     def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
         """Gives [members, policies]: the return of an episode, less the penalties of the envelope and the limits.

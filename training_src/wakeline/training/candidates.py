@@ -42,7 +42,7 @@ def pick(
     top, tied = best.score(objective), {}
     for outcome in outcomes:  # To change anything at all takes more than to prefer one change to another.
         least = resolution if outcome.candidate.algorithm == LOGGED_LAW else resolution / 4
-        if outcome.score(objective) >= top - max(TIE_SHARE * (top - logged), least):
+        if outcome.score(objective) >= top - max(TIE_SHARE * abs(top - logged), least):
             tied[outcome.candidate.algorithm] = outcome
     return next((tied[kind] for kind in _SIMPLEST_FIRST if kind in tied), best)
 

@@ -20,6 +20,7 @@ from wakeline_core.files import write_atomically
 from wakeline_core.result import Candidate
 
 FORMAT_VERSION = 3
+DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
 # Spelled out, so that a key added to the job spec does not orphan stored checkpoints.
 _IDENTITY = {
     "train": {
@@ -85,15 +86,21 @@ def _prefix(candidate: Candidate) -> str:
 def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, float], random_split: bool) -> None:
     first, *neighbours = (outcome.candidate for outcome in outcomes)
     record = _Record(candidate=first, neighbours=neighbours, metrics=metrics, random_split=random_split)
-    arrays: dict[str, np.ndarray] = {}
-    for outcome in outcomes:
-        if outcome.weights and outcome.state:  # One that diverged has neither.
-            actor, critics, log_temperature = outcome.weights
-            tensors = {f"state.{name}": tensor for name, tensor in outcome.state.items()}
-            tensors["log_temperature"] = log_temperature
-            for name, layers in (("actor", actor), ("critics", critics)):
-                tensors |= {f"{name}.{index}": layer for index, layer in enumerate(layers)}
-            arrays |= {_prefix(outcome.candidate) + name: tensor.numpy() for name, tensor in tensors.items()}
+    write_archive(path, record, {name: array for outcome in outcomes for name, array in arrays_of(outcome).items()})
+
+
+def arrays_of(outcome: CandidateState) -> dict[str, np.ndarray]:
+    if not outcome.weights:  # It has diverged, or is no learner.
+        return {}
+    actor, critics, log_temperature = outcome.weights
+    tensors = {f"state.{name}": tensor for name, tensor in (outcome.state or {}).items()}
+    tensors["log_temperature"] = log_temperature
+    for name, layers in (("actor", actor), ("critics", critics)):
+        tensors |= {f"{name}.{index}": layer for index, layer in enumerate(layers)}
+    return {_prefix(outcome.candidate) + name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def write_archive(path: Path, record: BaseModel, arrays: dict[str, np.ndarray]) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, record=np.array(record.model_dump_json()), **arrays)
     write_atomically(path, buffer.getvalue())
@@ -111,19 +118,19 @@ def load(path: Path) -> tuple[list[CandidateState], dict[str, float], bool] | No
             raise Refusal(f"{path} was written by a later Wakeline. Upgrade, or train into another folder.")
         record = _Record.model_validate(written)
         return (
-            [_outcome(candidate, arrays) for candidate in (record.candidate, *record.neighbours)],
+            [outcome_from(candidate, arrays) for candidate in (record.candidate, *record.neighbours)],
             record.metrics,
             record.random_split,
         )
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    except DAMAGE:
         log.warning("The checkpoint %s is damaged, so training starts again.", path)
         return None
 
 
-def _outcome(candidate: Candidate, arrays: dict[str, np.ndarray]) -> CandidateState:
+def outcome_from(candidate: Candidate, arrays: dict[str, np.ndarray]) -> CandidateState:
+    prefix = _prefix(candidate)
     if candidate.status == "diverged":
         return CandidateState(candidate)
-    prefix = _prefix(candidate)
     actor, critics, state = (
         {name.removeprefix(part): torch.from_numpy(array) for name, array in arrays.items() if name.startswith(part)}
         for part in (f"{prefix}actor.", f"{prefix}critics.", f"{prefix}state.")

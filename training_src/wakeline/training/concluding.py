@@ -21,7 +21,7 @@ from wakeline.policies.learners.cloning import Cloning
 from wakeline.policies.learners.population import Member
 from wakeline.training.candidates import EARLIER, LAW_TIERS, LOGGED_LAW, RETUNED_LAW, exported, pick
 from wakeline.training.inputs import Inputs
-from wakeline.training.judging import Judged, judged_on
+from wakeline.training.judging import Judged, judged_on, versus_serving
 from wakeline.training.problem import Problem
 from wakeline.training.results import training_result
 from wakeline.training.run import CandidateState
@@ -62,6 +62,10 @@ class Conclusion:
         self._copied: CandidateState | None = None
         if inputs.model and (file := inputs.model.as_candidate(inputs.log.dataset)):
             state = CandidateState(self._new(EARLIER), file=file)
+            self.outcomes.append(rated(problem, state, self._driver(file), captured=False))
+        for candidate, file in inputs.entrants:
+            own = {"id": self._new("").id, "picked": False, "curve": [], "refined_from": None}
+            state = CandidateState(candidate.model_copy(update=own), file=file)
             self.outcomes.append(rated(problem, state, self._driver(file), captured=False))
         self.favourite = self._pick(self.outcomes)
 
@@ -174,7 +178,9 @@ class Conclusion:
         weights = learner.weights(0)._replace(actor=[layer.clone() for layer in learner.target_actor])
         candidate = self._new("bc")
         candidate.settings, candidate.updates = {"actor_learning_rate": CLONING_RATE}, CLONING_UPDATES
-        if (earlier := self._of_kind("bc")) and earlier.candidate.refined_from is None:  # It takes that one's place.
+        if (
+            (earlier := self._of_kind("bc")) and earlier.candidate.refined_from is None and not earlier.file
+        ):  # It takes that one's place.
             candidate.id = earlier.candidate.id
             self.outcomes.remove(earlier)
             self._judged.pop(candidate.id, None)
@@ -218,6 +224,7 @@ class Conclusion:
                     loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
         if favourite:
             result.favourite = Favourite(**dict(favourite.judgement), candidate=favourite.outcome.candidate.id)
+        result.versus_serving = versus_serving(inputs, judged.verdict)
         others = {FAVOURITE_FILE: favourite.verdict.policy} if favourite else {}
         return replace(judged.verdict, files=others).write(out, result)
 

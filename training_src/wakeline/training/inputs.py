@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.device import freest_gpu
+from wakeline.compute.precision import chosen_precision
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.episodes.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, decoded
 from wakeline.plant.scaled_log import ScaledLog
@@ -20,11 +21,11 @@ from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder
 from wakeline_core.job import Job
-from wakeline_core.policy import Lineage
-from wakeline_core.result import Finding, Provenance
+from wakeline_core.policy import Lineage, Policy
+from wakeline_core.result import Candidate, Finding, Provenance
 
 PathLike = str | os.PathLike[str]
-_PATHS = {"logs": {"path"}, "simulator": {"path", "data"}}  # Kept out of a result.
+_PATHS = {"logs": {"path", "more_paths"}, "simulator": {"path", "data"}}  # Kept out of a result.
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,9 @@ class Inputs:
     model: SavedModel | None
     device: torch.device
     provenance: Provenance
+    # In a closing job: the tuner's winners, which compete as they are; and the version that serves.
+    entrants: Sequence[tuple[Candidate, bytes]] = field(default=(), kw_only=True)
+    serving: tuple[int, Policy] | None = field(default=None, kw_only=True)
 
     @property
     def lineage(self) -> Lineage | None:
@@ -135,5 +139,8 @@ def announce(inputs: Inputs) -> None:
         logger.info("There are no logs. The scaling comes from %s in the simulator.", counts)
     for finding in audit.findings:
         logger.info("%s: %s", finding.severity.capitalize(), finding.message)
+    train, device = inputs.job.train, inputs.device
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    logger.info("Computing on %s, in %s.", where, chosen_precision(train.precision, train.hidden_units, device))
     if inputs.model:
         logger.info("Warm start from %s.", inputs.model.origin)

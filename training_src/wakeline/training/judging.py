@@ -11,9 +11,11 @@ from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import compare_policies, judge
 from wakeline.plant.picking import picking_simulation
 from wakeline.policies.files.driving import FileDriver
+from wakeline.policies.files.reading import require_same_columns
 from wakeline.training.inputs import Inputs
 from wakeline.training.results import write_files
-from wakeline_core.result import Judgement, Measured, Result
+from wakeline_core.errors import Refusal
+from wakeline_core.result import Comparison, Judgement, Measured, Result
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,15 @@ def judged_on(evidence: Evidence, driver: FileDriver, policy: bytes) -> tuple[Ju
         return render_report(result, evidence, assessment)
 
     return Judged(policy, judgement, partial(compare_policies, evidence, assessment), report, evidence), assessment
+
+
+def versus_serving(inputs: Inputs, judged: Judged) -> Comparison | None:
+    if not inputs.serving:
+        return None
+    (version, incumbent), dataset = inputs.serving, inputs.log.dataset
+    try:
+        require_same_columns(incumbent.info, dataset, f"of version {version}")
+        rivalry = judged.against(FileDriver(incumbent.model, dataset))
+    except Refusal as refusal:
+        rivalry = Judgement(verdict="cannot_tell", cause="other_columns", reason=str(refusal))
+    return Comparison(**dict(rivalry), version=version)

@@ -85,7 +85,7 @@ class Problem(TrainingProblem):
 
     def worthwhile(self, rating: float) -> float:
         """The least improvement on this rating that is worth more work."""
-        return max(self.resolution / 4, WORTHWHILE_SHARE * (rating - self.simulation.logged_return))
+        return max(self.resolution / 4, WORTHWHILE_SHARE * abs(rating - self.simulation.logged_return))
 
 
 def config_of(job: Job, log: ScaledLog) -> Config:

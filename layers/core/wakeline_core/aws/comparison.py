@@ -1,8 +1,9 @@
-"""The training job that judges a run's winner against the logged controller and the serving policy."""
+"""The training job that closes a run: it searches beside the tuner's winners, and judges its pick."""
 
 from typing import Any
 
-from wakeline_core.aws.trial import CANDIDATE_CHANNEL, MODEL_CHANNEL, SERVING_CHANNEL
+from wakeline_core.aws.records import Closing
+from wakeline_core.aws.trial import CANDIDATE_CHANNEL, SERVING_CHANNEL, WINNER_CHANNELS
 
 SUFFIX = "-compare"
 
@@ -12,15 +13,15 @@ def comparison_name(run: str) -> str:
     return run + SUFFIX
 
 
-def comparison_request(tuning_job: dict[str, Any], candidate: str, serving: tuple[int, str] | None) -> dict[str, Any]:
+def comparison_request(
+    tuning_job: dict[str, Any], winners: list[str], serving: tuple[int, str] | None, closing: Closing | None
+) -> dict[str, Any]:
     """On the trials' own image, code, logs and kind of instance, for which the account is known to have a quota."""
     trial = tuning_job["TrainingJobDefinition"]
-    models = {CANDIDATE_CHANNEL: candidate} | ({SERVING_CHANNEL: serving[1]} if serving else {})
-    channels = [
-        channel
-        for channel in trial["InputDataConfig"]
-        if channel["ChannelName"] not in (MODEL_CHANNEL, SERVING_CHANNEL)
-    ]
+    models = dict(zip(WINNER_CHANNELS, winners[: 3 if closing else 1], strict=False)) | (
+        {SERVING_CHANNEL: serving[1]} if serving else {}
+    )
+    channels = [channel for channel in trial["InputDataConfig"] if channel["ChannelName"] != SERVING_CHANNEL]
     channels += [
         {"ChannelName": name, "DataSource": {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": uri}}}
         for name, uri in models.items()
@@ -33,8 +34,20 @@ def comparison_request(tuning_job: dict[str, Any], candidate: str, serving: tupl
         "EnableManagedSpotTraining",
         "Environment",
     )
+    name, own = comparison_name(tuning_job["HyperParameterTuningJobName"]), dict[str, Any]()
+    if closing:
+        static["search_minutes"] = str(closing.search_minutes)
+        limits = trial["StoppingCondition"]
+        own["StoppingCondition"] = {
+            key: 60 * closing.minutes * limit // limits["MaxRuntimeInSeconds"]
+            for key, limit in limits.items()
+            if key != "MaxPendingTimeInSeconds"
+        }
+        own["CheckpointConfig"] = trial["CheckpointConfig"] | {
+            "S3Uri": trial["CheckpointConfig"]["S3Uri"].rstrip("/") + f"{SUFFIX}/"
+        }
     return {
-        "TrainingJobName": comparison_name(tuning_job["HyperParameterTuningJobName"]),
+        "TrainingJobName": name,
         "AlgorithmSpecification": {
             key: trial["AlgorithmSpecification"][key] for key in ("TrainingImage", "TrainingInputMode")
         },
@@ -42,6 +55,7 @@ def comparison_request(tuning_job: dict[str, Any], candidate: str, serving: tupl
         "InputDataConfig": channels,
         "ResourceConfig": trial["ResourceConfig"] | {"InstanceCount": 1},
         **{key: trial[key] for key in same if key in trial},
+        **own,
     }
 
 

@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.registry import Registry, Version
-from wakeline_core.errors import Refusal, WakelineError
+from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.policy import POLICY_FILE, Policy
 from wakeline_core.serving import Server, TooLarge, parse_request
 
@@ -23,6 +23,10 @@ _IMPATIENT = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standar
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
+
+
+class _Passing(Exception):
+    """A fault of AWS's, such as throttling."""
 
 
 class Endpoint:
@@ -34,8 +38,9 @@ class Endpoint:
         self._refresh_seconds = deployment.settings.refresh_seconds
         self._server: Server | None = None
         self._order: list[int] = []
+        self._approved: dict[int, Version] = {}
         self._trouble: str | None = None
-        self._kept: dict[int, Server] = {}  # The last two, so that going back needs no download.
+        self._kept: dict[int, Server] = {}  # The last three, so that going back or a pin needs no download.
         self._checked = -math.inf
 
     def handle(self, event: Any) -> dict[str, Any]:
@@ -45,7 +50,11 @@ class Endpoint:
             if not (server := self._current()):
                 cause = f"{self._trouble}. Try again." if self._trouble else "No policy is approved. Approve a version."
                 return _reply(503, {"message": cause, "policy_version": None})
+            if isinstance(request, dict) and request.get("policy_version") is not None:
+                server = self._pinned(request["policy_version"])
             answer, decisions = server.answer(request)
+        except _Passing:
+            return _reply(503, {"message": f"{self._trouble}. Try again.", "policy_version": None})
         except Refusal as refusal:
             version = self._server and self._server.version
             return _reply(
@@ -60,27 +69,49 @@ class Endpoint:
         patience = self._refresh_seconds if self._server else min(self._refresh_seconds, 1)
         if abs(time.time() - self._checked) >= patience:
             self._checked, self._trouble = time.time(), None
-            self._order = self._tried("The order of approvals cannot be read", self._registry.order) or self._order
+            order = self._tried("The order of approvals cannot be read", self._registry.order)
+            if order is None and not self._server:
+                return None
+            self._order = order or self._order
             approved = self._tried("The registry does not answer", lambda: self._registry.approved(self._order))
             if approved is not None:
-                self._server = next(filter(None, map(self._loaded, reversed(approved))), None)
+                self._approved = {version.number: version for version in approved}
+                self._server = self._latest()
         return self._server
+
+    def _latest(self) -> Server | None:
+        """A damaged version gives way to the one before. After a passing fault, that one would be the wrong policy."""
+        try:
+            return next(filter(None, map(self._loaded, reversed(self._approved.values()))), None)
+        except _Passing:
+            return self._server if self._server and self._server.version in self._approved else None
+
+    def _pinned(self, number: Any) -> Server:
+        server = self._loaded(self._approved[number]) if type(number) is int and number in self._approved else None
+        if not server:
+            known = ", ".join(map(str, self._approved))
+            raise Refusal(f"policy_version {quoted(number)} is not approved, or is damaged. The approved are {known}.")
+        return server
 
     def _loaded(self, version: Version) -> Server | None:
         def load() -> Server:
             return Server(Policy(self._registry.artifact(version).files[POLICY_FILE]), version.number)
 
-        server = self._kept.pop(version.number, None) or self._tried(f"Version {version.number} cannot be loaded", load)
+        server = self._kept.pop(version.number, None) or self._tried(
+            f"Version {version.number} cannot be loaded", load, vital=True
+        )
         if server:
-            self._kept = dict([*self._kept.items()][-1:]) | {version.number: server}
+            self._kept = dict([*self._kept.items()][-2:]) | {version.number: server}
         return server
 
-    def _tried(self, trouble: str, call: Callable[[], T]) -> T | None:
+    def _tried(self, trouble: str, call: Callable[[], T], vital: bool = False) -> T | None:
         try:
             return call()
         except (BotoCoreError, ClientError, WakelineError) as error:
             logger.error("SERVING_FAULT %s: %r", trouble, error)
             self._trouble = trouble
+            if vital and not isinstance(error, WakelineError):
+                raise _Passing from None
             return None
 
 

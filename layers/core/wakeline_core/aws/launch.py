@@ -10,7 +10,7 @@ from wakeline_core.aws import tokens
 from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
-from wakeline_core.aws.records import error_code, run_key
+from wakeline_core.aws.records import SUMMARY_FILE, error_code, run_key
 from wakeline_core.aws.s3 import explained
 from wakeline_core.aws.schedule import Schedule, Skip
 from wakeline_core.aws.settings import Settings
@@ -68,7 +68,7 @@ def preview(event: object, environment: Mapping[str, str], submission: Submissio
     try:
         _create(plan, settings, deployment, halt)
     except _Halt as halted:
-        return Preview(halted.value, settings.most_instance_hours(plan.trials, plan.run.hosts), plan.run.notes)
+        return Preview(halted.value, plan.budget.most_hours, plan.run.notes)
     raise AssertionError("the SDK sent no request")
 
 
@@ -94,6 +94,7 @@ def _launch(
         if plan.run.hosts > 1:
             tokens.issue(deployment.ssm, plan.name)
         deployment.store.put(run_key(plan.name), plan.run)
+        deployment.store.put(run_key(plan.name, SUMMARY_FILE), plan.run.summary)
         if submission:
             submission.upload(deployment.store.s3)
 

@@ -14,8 +14,9 @@ from wakeline_core.aws import tokens
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
-from wakeline_core.aws.records import APPROVALS, Approvals, Outcome, Run, error_code, outcome_key, run_key
+from wakeline_core.aws.records import APPROVALS, Approvals, Outcome, Summary, error_code, outcome_key, run_key
 from wakeline_core.aws.registry import APPROVED, PENDING, REJECTED, Registry
+from wakeline_core.aws.trial import WINNER_CHANNELS
 from wakeline_core.errors import Refusal
 from wakeline_core.result import REPORT_FILE, Result
 
@@ -72,11 +73,11 @@ class _Promotion:
 
     def advance(self) -> str:
         store = self.deployment.store
-        run = store.get(run_key(self.name), Run)
-        if not run or run.group != self.registry.group:
-            return "not a run of this deployment"
         if outcome := store.get(outcome_key(self.name), Outcome):
             return outcome.subject
+        run = store.summary(self.name)
+        if not run or run.group != self.registry.group:
+            return "not a run of this deployment"
         job = self.deployment.tuning_job(self.name)
         if not job or job["HyperParameterTuningJobStatus"] in ACTIVE:
             return "tuning" if job else "not started"
@@ -85,7 +86,7 @@ class _Promotion:
         comparison = self.deployment.training_job(comparison_name(self.name))
         if comparison and comparison["TrainingJobStatus"] in ACTIVE:
             return "comparing"
-        ended = self._register(run, job, comparison) if comparison else self._start_comparison(job)
+        ended = self._register(run, job, comparison) if comparison else self._start_comparison(run, job)
         if isinstance(ended, str):
             return ended
         # Told before it is noted: a fault between the two repeats a message, and loses none.
@@ -93,35 +94,39 @@ class _Promotion:
         store.put(outcome_key(self.name), ended)
         return ended.subject
 
-    def _winner(self, job: dict[str, Any]) -> tuple[Artifact | None, list[str]]:
-        """The best trial whose artifact is whole, and what went wrong with others."""
+    def _winners(self, job: dict[str, Any], count: int) -> tuple[list[str], list[str]]:
+        """The best trials' artifacts that are whole, and what went wrong with others."""
         trials = self.deployment.trials(job)
         failed = [trial for trial in trials if trial["TrainingJobStatus"] == "Failed"]
         reasons = dict.fromkeys(trial.get("FailureReason", "No reason was given.").strip()[:400] for trial in failed)
         problems = [f"{len(failed)} of {len(trials)} trials failed: {' '.join(list(reasons)[:3])}"] if failed else []
+        winners: list[str] = []
         for trial in [trial for trial in trials if score(trial) is not None][:MOST_ARTIFACTS_TRIED]:
             described = self.deployment.training_job(trial["TrainingJobName"]) or {}
             try:
-                return self._artifact_of(described), problems
+                winners.append(self._artifact_of(described).uri)
             except DamagedArtifact as damage:
                 problems.append(f"The trial {trial['TrainingJobName']} was passed over: {damage}")
-        return None, problems
+            if len(winners) == count:
+                break
+        return winners, problems
 
     def _artifact_of(self, training_job: dict[str, Any]) -> Artifact:
         if not (uri := training_job.get("ModelArtifacts", {}).get("S3ModelArtifacts")):
             raise DamagedArtifact("It left no model.")
         return fetch_artifact(self.deployment.store.s3, uri)
 
-    def _start_comparison(self, job: dict[str, Any]) -> Outcome | str:
-        winner, problems = self._winner(job)
-        if not winner:
+    def _start_comparison(self, run: Summary, job: dict[str, Any]) -> Outcome | str:
+        winners, problems = self._winners(job, len(WINNER_CHANNELS))
+        if not winners:
             ending = (
                 f"The tuning job {self.name} is {job['HyperParameterTuningJobStatus'].lower()}, with no usable policy."
             )
             parts = [ending, job.get("FailureReason", ""), *problems, "The serving policy is unchanged."]
             return Outcome(subject="a run gave no policy", message="\n".join(filter(None, parts)))
         version, serving, _ = self.registry.serving()
-        request = comparison_request(job, winner.uri, (version.number, serving.uri) if version and serving else None)
+        incumbent = (version.number, serving.uri) if version and serving else None
+        request = comparison_request(job, winners, incumbent, run.closing)
         try:
             self.deployment.sagemaker.create_training_job(**request)
         except ClientError as error:
@@ -141,8 +146,8 @@ class _Promotion:
             self.deployment.store.put(told, b"")
         return "waiting for a quota"
 
-    def _register(self, run: Run, job: dict[str, Any], comparison: dict[str, Any]) -> Outcome:
-        problems = self._winner(job)[1]
+    def _register(self, run: Summary, job: dict[str, Any], comparison: dict[str, Any]) -> Outcome:
+        problems = self._winners(job, 1)[1]
         try:
             if comparison["TrainingJobStatus"] != "Completed":
                 raise DamagedArtifact(comparison.get("FailureReason") or "It was stopped.")
@@ -178,7 +183,7 @@ class _Promotion:
             lines.append(f"To serve it: {command} {APPROVED}")
         return Outcome(subject=subject, message="\n".join(lines), version=version.number)
 
-    def _decide(self, run: Run, result: Result) -> tuple[str, str]:
+    def _decide(self, run: Summary, result: Result) -> tuple[str, str]:
         rival = result.versus_serving
         verdicts = {result.verdict, *([rival.verdict] if rival else [])}
         if "worse" in verdicts:

@@ -1,5 +1,6 @@
 """What the service remembers, as JSON in its bucket. Readers ignore keys they do not know."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -11,11 +12,32 @@ from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
 from wakeline_core.errors import WakelineError
 
 LEDGER, APPROVALS = "runs/ledger.json", "runs/approvals.json"
-RUN_FILE = "run.json"
+RUN_FILE, SUMMARY_FILE = "run.json", "summary.json"
 
 
 class Record(BaseModel):
     format_version: Literal[1] = 1
+
+
+class Closing(BaseModel):
+    """For a run whose closing job searches."""
+
+    search_minutes: float
+    minutes: int  # For the whole job.
+
+
+class Summary(Record):
+    """All that the schedule and promotion need of a run. Its list of logs can take megabytes."""
+
+    job_file: str | None
+    code: str
+    routine: bool
+    group: str | None
+    notes: list[str] = []
+    hosts: int = 1
+    closing: Closing | None = None
+    objects: int
+    digest: str  # Of that list.
 
 
 class Run(Record):
@@ -32,6 +54,15 @@ class Run(Record):
     notes: list[str] = []
     hosts: int = 1
     data: dict[str, tuple[str, list[S3Object]]] = {}  # The same as for the logs, for each of `[simulator.data]`.
+    closing: Closing | None = None
+
+    @property
+    def summary(self) -> Summary:
+        listed = [(name, prefix, own) for name, (prefix, own) in sorted(self.channels.items())]
+        digest, count = hashlib.sha256(repr(listed).encode()).hexdigest(), sum(len(own) for *_, own in listed)
+        return Summary(
+            **{key: value for key, value in self if key in Summary.model_fields}, objects=count, digest=digest
+        )
 
     @property
     def channels(self) -> dict[str, tuple[str, list[S3Object]]]:
@@ -112,6 +143,13 @@ class Store:
     def get(self, key: str, kind: type[R]) -> R | None:
         stored = self.fetch(key)
         return self.parse(key, stored, kind) if stored else None
+
+    def summary(self, name: str) -> Summary | None:
+        """A run of the first release has only its whole record."""
+        if summary := self.get(run_key(name, SUMMARY_FILE), Summary):
+            return summary
+        run = self.get(run_key(name), Run)
+        return run.summary if run else None
 
     def parse(self, key: str, stored: Stored, kind: type[R]) -> R:
         try:

@@ -39,6 +39,10 @@ class S3Object:
     size: int
 
 
+class NothingThere(Refusal):
+    pass
+
+
 @dataclass(frozen=True)
 class Selection:
     """The objects that a location selects."""
@@ -46,6 +50,7 @@ class Selection:
     prefix: S3Uri  # As a SageMaker channel takes it; it may cover more than `objects`.
     pattern: str  # The glob that picks them from the folder that the channel fills.
     objects: tuple[S3Object, ...]
+    archived: tuple[str, ...] = ()  # The keys among them that have to be restored before they can be read.
 
 
 @contextmanager
@@ -62,20 +67,29 @@ def explained(uri: S3Uri) -> Iterator[None]:
         if status == 404:
             missing = "its bucket" if error.response["Error"]["Code"] == "NoSuchBucket" else "it"
             raise Refusal(f"Cannot use {uri}: {missing} does not exist. Check the address.") from None
+        if error.response["Error"]["Code"] == "InvalidObjectState":
+            raise Refusal(f"{uri} is archived in Glacier. Restore it, or move it out of the logs.") from None
         if status == 403:
-            raise Refusal(f"Access to {uri} is denied. Check the address and the permissions.") from None
+            raise Refusal(
+                f"Access to {uri} is denied. Check the address and the permissions. For logs under your own KMS key, "
+                "give the stack its LogsKmsKeyArn."
+            ) from None
         raise
 
 
 def list_objects(s3: Any, prefix: S3Uri) -> list[S3Object]:
+    return list(_with_classes(s3, prefix))
+
+
+def _with_classes(s3: Any, prefix: S3Uri) -> dict[S3Object, str]:
     with explained(prefix):
         pages = s3.get_paginator("list_objects_v2").paginate(Bucket=prefix.bucket, Prefix=prefix.key)
-        return [
-            S3Object(item["Key"], item["ETag"], item["Size"])
+        return {
+            S3Object(item["Key"], item["ETag"], item["Size"]): item.get("StorageClass", "")
             for page in pages
             for item in page.get("Contents", ())
             if not item["Key"].endswith("/")
-        ]
+        }
 
 
 def relative_key(key: str, prefix: S3Uri) -> str:
@@ -86,7 +100,7 @@ def relative_key(key: str, prefix: S3Uri) -> str:
 def select(s3: Any, uri: S3Uri, what: str = "logs") -> Selection:
     """One object, else a folder, else a glob or plain prefix. So `logs` does not take `logs-old/`."""
     stem = _WILDCARD.split(uri.key)[0]
-    found = [item for item in list_objects(s3, S3Uri(uri.bucket, stem)) if item.size]
+    found = {item: kind for item, kind in _with_classes(s3, S3Uri(uri.bucket, stem)).items() if item.size}
     folder = S3Uri(uri.bucket, uri.key.rstrip("/") + "/" if uri.key else "")
     if objects := [item for item in found if item.key == uri.key]:
         prefix, pattern = uri, glob.escape(relative_key(uri.key, uri))
@@ -97,8 +111,21 @@ def select(s3: Any, uri: S3Uri, what: str = "logs") -> Selection:
         pattern = "*" if stem == uri.key else relative_key(uri.key, prefix)
         objects = [item for item in found if _matches(relative_key(item.key, prefix), pattern)]
     if not objects:
-        raise Refusal(f"There are no {what} at {uri}. Upload them, or correct the address.")
-    return Selection(prefix, pattern, tuple(objects))
+        raise NothingThere(f"There are no {what} at {uri}. Upload them, or correct the address.")
+    archived = tuple(item.key for item in objects if found[item] in ("GLACIER", "DEEP_ARCHIVE"))
+    return Selection(prefix, pattern, tuple(objects), archived)
+
+
+def require_readable(s3: Any, selection: Selection, region: str) -> None:
+    """What would otherwise fail every trial, after its instance has started."""
+    bucket = selection.prefix.bucket
+    with explained(S3Uri(bucket, "")):
+        home = s3.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", region)
+    if home != region:
+        raise Refusal(f"The bucket {bucket} is in {home}, and SageMaker reads only from {region}. Copy the logs there.")
+    for key in dict.fromkeys([*selection.archived[:10], selection.objects[0].key, selection.objects[-1].key]):
+        with explained(S3Uri(bucket, key)):
+            s3.get_object(Bucket=bucket, Key=key, Range="bytes=0-0")["Body"].read()
 
 
 def _matches(name: str, pattern: str) -> bool:

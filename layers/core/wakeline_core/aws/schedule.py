@@ -6,13 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from wakeline_core.aws.deployment import ACTIVE, Deployment
-from wakeline_core.aws.records import LEDGER, Entry, Ledger, Outcome, Run, outcome_key, run_key
+from wakeline_core.aws.records import LEDGER, Entry, Ledger, Outcome, Run, Summary, outcome_key, run_key
 from wakeline_core.aws.settings import MOST_TRIALS
 from wakeline_core.aws.tuning_request import Plan
 from wakeline_core.errors import WakelineError
 
 REMEMBERED_RUNS = 20  # Routine ones, and as many others.
 TRIES_ON_THE_SAME_LOGS = 2
+COMPARED_RUNS = 3  # The latest routine ones, for whether any log is new.
 LAUNCHING = timedelta(minutes=3)  # Longer than the launcher may run.
 # After this, a run that was never reported holds up no other.
 LONGEST_WAIT_FOR_OUTCOME = timedelta(days=2)
@@ -44,6 +45,7 @@ class Schedule:
 
     def __init__(self, deployment: Deployment, plan: Plan) -> None:
         self._deployment, self._plan = deployment, plan
+        self._found_due: dict[str, str] | None = None  # On the ledger of this condition.
         self._read()
 
     def _read(self) -> None:
@@ -54,25 +56,35 @@ class Schedule:
         self._others = [entry for entry in ledger.runs if entry.name != self._plan.name]
 
     def reason_to_skip(self) -> Skip | None:
-        deployment, run = self._deployment, self._plan.run
-        ended: list[tuple[Run, bool]] = []  # The latest routine runs first, and whether each failed.
+        deployment, run = self._deployment, self._plan.run.summary
+        ended: list[tuple[str, Summary, bool]] = []  # The latest routine runs first, and whether each failed.
         for entry in reversed(self._others):
             outcome = deployment.store.get(outcome_key(entry.name), Outcome)
-            earlier = deployment.store.get(run_key(entry.name), Run)
+            earlier = deployment.store.summary(entry.name) if not outcome or len(ended) < COMPARED_RUNS else None
             job = None if outcome else deployment.tuning_job(entry.name)
             if not outcome and _is_going(entry, job, is_reported=bool(earlier and earlier.group)):
                 return Skip(entry.name, f"The run {entry.name} is still going.")
-            if earlier and entry.routine and (outcome or job):
-                ended.append((earlier, bool(outcome and outcome.version is None)))
+            if earlier and entry.routine and (outcome or job) and len(ended) < COMPARED_RUNS:
+                ended.append((entry.name, earlier, bool(outcome and outcome.version is None)))
 
-        same_logs = [(old, failed) for old, failed in ended if run.reads_nothing_new(old)]
+        same_logs = [(name, old, failed) for name, old, failed in ended if self._reads_nothing_new(run, name, old)]
         # A failure may have been SageMaker's, or may have been mended since.
-        failures = [old for old, failed in same_logs if failed and (old.job_file, old.code) == (run.job_file, run.code)]
-        succeeded = [old for old, failed in same_logs if not failed]
+        failures = [
+            n for n, old, failed in same_logs if failed and (old.job_file, old.code) == (run.job_file, run.code)
+        ]
+        succeeded = [name for name, _, failed in same_logs if not failed]
         if succeeded or len(failures) >= TRIES_ON_THE_SAME_LOGS:
-            latest = (succeeded or failures)[0].name
+            latest = (succeeded or failures)[0]
             return Skip(latest, f"There are no new logs since the run {latest}.")
+        self._found_due = self._condition
         return None
+
+    def _reads_nothing_new(self, run: Summary, name: str, earlier: Summary) -> bool:
+        """Only where logs were removed does it take the whole list to tell."""
+        if run.objects >= earlier.objects:
+            return run.digest == earlier.digest
+        whole = self._deployment.store.get(run_key(name), Run)
+        return bool(whole and self._plan.run.reads_nothing_new(whole))
 
     def parent(self) -> tuple[str | None, list[str]]:
         """The tuning job whose search this one can go on from, or a note on why there is none."""
@@ -94,7 +106,7 @@ class Schedule:
         """Enter the run in the ledger, unless it may only start `if_due`, and is not."""
         plan = self._plan
         for _ in range(_ATTEMPTS):
-            if if_due and (skip := self.reason_to_skip()):
+            if if_due and self._found_due != self._condition and (skip := self.reason_to_skip()):
                 return skip
             entry = Entry(
                 name=plan.name,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from wakeline_core.aws.s3 import BUCKET_PATTERN, S3Uri
 from wakeline_core.errors import Refusal
@@ -56,6 +56,7 @@ class ServiceSettings(StrictModel):
     topic: str | None = Field(None, alias="NOTIFICATION_TOPIC", pattern=r"^arn:aws[a-z-]*:sns:\S+$")
     approval: Literal["manual", "automatic"] = Field("manual", alias="APPROVAL")
     refresh_seconds: float = Field(10, alias="REFRESH_SECONDS", ge=0)
+    price: float | None = Field(None, alias="INSTANCE_PRICE_PER_HOUR", ge=0)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:
@@ -88,9 +89,13 @@ class Settings(ServiceSettings):
     early_stopping: bool = Field(False, alias="EARLY_STOPPING")
     max_trial_minutes: int = Field(120, alias="MAX_TRIAL_MINUTES", ge=1, le=7200)
     max_tuning_minutes: int = Field(1440, alias="MAX_TUNING_MINUTES", ge=2, le=THIRTY_DAYS_IN_MINUTES)
+    max_instance_hours: float | None = Field(None, alias="MAX_INSTANCE_HOURS", gt=0)
+    patience: int = Field(4, alias="TUNING_PATIENCE", ge=0, le=MOST_TRIALS)
+    stack_tag: str | None = Field(None, alias="STACK_TAG", pattern="^[a-z0-9]{4}$")
 
-    def most_instance_hours(self, trials: int, hosts: int = 1) -> float:
-        """For one run, with its comparison. A stopped trial has two more minutes to save."""
-        trial = self.max_trial_minutes + 2
-        tuning = min(trials * trial, min(self.max_parallel_jobs, trials) * (self.max_tuning_minutes + 2))
-        return (hosts * tuning + trial * bool(self.group)) / 60
+    @field_validator("patience")
+    @classmethod
+    def _is_one_that_sagemaker_takes(cls, trials: int) -> int:
+        if trials in (1, 2):
+            raise ValueError("it should be 3 or more, or 0 to run every trial.")
+        return trials

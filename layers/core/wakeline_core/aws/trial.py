@@ -10,8 +10,9 @@ from wakeline_core.job.spec import Objective, TrainSpec
 from wakeline_core.job.strict import Names
 
 TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
-# The list of the run's logs; the policy that serves; and, in a comparison, the run's winner.
+# The list of the run's logs; the policy that serves; and, in the closing job, the run's winner.
 RUN_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL = "run", "serving", "candidate"
+WINNER_CHANNELS = (CANDIDATE_CHANNEL, "second", "third")
 SIMULATOR_CHANNEL = "simulator"  # The code of a user's own environment.
 JOB_FILE = "job.toml"
 
@@ -29,12 +30,18 @@ class Hyperparameters(TrainSpec):
     model_updates: int | None = Field(None, ge=1)
     cold_if_unfit: bool = False
     serving_version: int | None = Field(None, ge=1)
+    search_minutes: float | None = Field(None, gt=0)  # With winners: search beside them for this long at most.
     ray_token_parameter: str | None = None
 
 
 def data_channel(name: str) -> str:
     """For one of `[simulator.data]`."""
     return f"data_{name}"
+
+
+def further_logs(job: Job) -> dict[str, str]:
+    """The logs' locations after the first, by their names as data."""
+    return {f"logs_{number}": path for number, path in enumerate(job.logs.more_paths, 2)}
 
 
 def channel_folder(environment: Mapping[str, str], name: str) -> Path | None:

@@ -7,11 +7,13 @@ from sagemaker.core import image_uris
 from sagemaker.core.helper.session_helper import Session
 from sagemaker.core.parameter import CategoricalParameter, ContinuousParameter, IntegerParameter
 from sagemaker.core.shapes import (
+    BestObjectiveNotImproving,
     CheckpointConfig,
     HyperParameterTuningJobWarmStartConfig,
     OutputDataConfig,
     ParentHyperParameterTuningJob,
     StoppingCondition,
+    TuningJobCompletionCriteria,
 )
 from sagemaker.core.training.configs import Compute
 from sagemaker.train.model_trainer import ModelTrainer
@@ -52,7 +54,7 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
                 s3_uri=f"s3://{settings.bucket}/checkpoints/{plan.name}/", local_path="/opt/ml/checkpoints"
             ),
             hyperparameters=dict(plan.hyperparameters),
-            environment={"OPT_OUT_TRACKING": "true"},
+            environment={"OPT_OUT_TRACKING": "true", "ORT_DISABLE_TELEMETRY": "1"},
         )
     except ValueError as error:
         if "does not exist" not in str(error):
@@ -74,10 +76,16 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
         metric_definitions=metric_definitions(plan.metrics),
         max_jobs=plan.trials,
         max_parallel_jobs=min(settings.max_parallel_jobs, plan.trials),
-        max_runtime_in_seconds=60 * settings.max_tuning_minutes,
+        max_runtime_in_seconds=60 * plan.budget.tuning_minutes,
+        completion_criteria_config=_convergence(settings.patience) if 0 < settings.patience < plan.trials else None,
         early_stopping_type="Auto" if settings.early_stopping else "Off",
         warm_start_config=_warm_start(plan.parent) if plan.parent else None,
     )
+
+
+def _convergence(trials: int) -> TuningJobCompletionCriteria:
+    stalled = BestObjectiveNotImproving(max_number_of_training_jobs_not_improving=trials)
+    return TuningJobCompletionCriteria(best_objective_not_improving=stalled)
 
 
 def _warm_start(parent: str) -> HyperParameterTuningJobWarmStartConfig:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from boto3.exceptions import Boto3Error
 
 from wakeline_core.aws import s3 as storage
+from wakeline_core.aws.budget import Budget, budget_for
 from wakeline_core.aws.bundle import SCRIPT, source_bundle
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
@@ -27,9 +28,10 @@ from wakeline_core.aws.trial import (
     SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
     data_channel,
+    further_logs,
     job_from_names,
 )
-from wakeline_core.errors import Refusal
+from wakeline_core.errors import Refusal, listed
 from wakeline_core.job import Job
 from wakeline_core.job.file import parse_job
 from wakeline_core.job.spec import Range
@@ -68,6 +70,7 @@ class Plan:
     channels: dict[str, str]
     uploads: dict[S3Uri, bytes]
     run: Run
+    budget: Budget
     metrics: tuple[str, ...] = METRICS
     parent: str | None = None  # The tuning job whose search it goes on from.
 
@@ -92,19 +95,37 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         raise Refusal(
             f'{job_uri}: [train] device is "cuda", but {settings.instance_type} has no GPU. Set it to "auto".'
         )
-    ranges = {name: span for name, span in job.ranges.items() if span.min < span.max}
+    # SageMaker refuses a range of one value, so a lone learner is simply the trials' own.
+    algorithms = tuple(name for name in job.algorithms if name != "bc") if job.tune.algorithms else ()
+    trial = job
+    if job.tune.algorithms and len(algorithms) < 2:
+        lone, algorithms = (algorithms or ("bc",))[0], ()
+        trial = job.with_train(algorithm=lone).model_copy(
+            update={"tune": job.tune.model_copy(update={"algorithms": None})}
+        )
+    ranges = {name: span for name, span in trial.ranges.items() if span.min < span.max}
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
 
     _require_in_the_image(job, settings, str(job_uri))
 
     def selected(channel: str, location: str, what: str) -> Selection:
-        return (submission and submission.selections.get(channel)) or storage.select(s3, S3Uri.parse(location), what)
+        if submission and channel in submission.selections:
+            return submission.selections[channel]
+        selection = storage.select(s3, S3Uri.parse(location), what)
+        storage.require_readable(s3, selection, deployment.session.region_name)
+        return selection
 
     location = job.logs.path if "://" in job.logs.path else settings.data_location
     logs = selected(TRAIN_CHANNEL, location, "logs") if job.has_logs else None
     named = job.simulator.data if job.simulator else {}
     data = {name: selected(data_channel(name), _beside(str(job_uri), path), name) for name, path in named.items()}
+    notes = []
+    for name, path in further_logs(job).items():
+        try:
+            data[name] = selected(data_channel(name), _beside(str(job_uri), path), "logs")
+        except storage.NothingThere:  # As before the first decision is served.
+            notes.append(f"There are no logs at {path} yet.")
     model_etag = _head(s3, S3Uri.parse(event.input_model_uri))["ETag"] if event.input_model_uri else None
     bucket = S3Uri(settings.bucket, "")
     with storage.explained(bucket):
@@ -126,7 +147,13 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
                 "or use wakeline submit."
             )
         channels[SIMULATOR_CHANNEL] = str(storage.select(s3, S3Uri.parse(job.simulator.path)).prefix)
-    _, serving, notes = deployment.registry.serving() if deployment.registry else (None, None, [])
+    _, serving, problems = deployment.registry.serving() if deployment.registry else (None, None, [])
+    idle = {"minutes", "refine"} & job.tune.model_fields_set
+    idle |= {"candidates"} if (job.tune.candidates or 0) > settings.max_tuning_jobs else set()
+    if idle and (job.simulator or not settings.group) and hosts == 1:
+        why = "with a simulator, it has no search" if job.simulator else "with no MODEL_PACKAGE_GROUP, there is none"
+        notes.append(f"[tune] {listed(sorted(idle))} is not used. It is for the closing job, and {why}.")
+    notes += problems
     if model := event.input_model_uri or (serving.uri if serving and not event.cold else None):
         channels[MODEL_CHANNEL] = model
     if serving:
@@ -140,12 +167,12 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     iterations = job.train.training_iterations if declared_iterations else settings.training_iterations
     objective = job.tune.objective if job.simulator or "objective" in job.tune.model_fields_set else settings.objective
     static: dict[str, object] = {
-        "algorithm": job.train.algorithm,
+        "algorithm": trial.train.algorithm,
         "training_iterations": iterations,
         "objective": objective,
         "sagemaker_program": SCRIPT,
         "sagemaker_submit_directory": str(bundle_uri),
-        **{name: span.min for name, span in job.ranges.items() if name not in ranges},
+        **{name: span.min for name, span in trial.ranges.items() if name not in ranges},
     }
     if logs and logs.pattern != "*":
         static["logs_pattern"] = json.dumps(logs.pattern)  # Bare, a file named 2026 would parse as a number.
@@ -158,12 +185,14 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         static |= {"state_names": states, "number_of_state_variables": len(states)}
         static |= {"action_names": actions, "number_of_actions": len(actions)}
 
-    launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds"})
+    trials = event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs)
+    budget = budget_for(settings, job, trials, hosts)
+    launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds", "price"})
     contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
     contents += [channels[SIMULATOR_CHANNEL]] if SIMULATOR_CHANNEL in channels else []
     contents += [repr(data)] if data else []
     run = Run(
-        name=_name(iterations, [settings.bucket, event.id] if event.id else contents),
+        name=_name(iterations, [settings.bucket, event.id] if event.id else contents, settings.stack_tag),
         logs_at=str(logs.prefix) if logs else "",
         logs=list(logs.objects) if logs else [],
         job_file=channels.get(JOB_CHANNEL),
@@ -173,6 +202,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         group=settings.group,
         notes=notes,
         hosts=hosts,
+        closing=budget.closing,
         data={name: (str(own.prefix), list(own.objects)) for name, own in data.items()},
     )
     if hosts > 1:
@@ -184,11 +214,12 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     return Plan(
         name=run.name,
         run=run,
-        trials=event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs),
+        trials=trials,
         objective=job.objective if job.simulator else objective,
         metrics=METRICS if not job.simulator else PPO_METRICS if job.train.algorithm == "ppo" else BUFFER_METRICS,
         ranges=ranges,
-        algorithms=tuple(name for name in job.algorithms if name != "bc") if job.tune.algorithms else (),
+        algorithms=algorithms,
+        budget=budget,
         hyperparameters={
             name: value if isinstance(value, str) else json.dumps(value) for name, value in static.items()
         },
@@ -245,8 +276,10 @@ def _staged(settings: Settings, content: bytes, name: str) -> S3Uri:
     return S3Uri(settings.bucket, f"source/{hashlib.sha256(content).hexdigest()[:32]}/{name}")
 
 
-def _name(iterations: int, identity: object) -> str:
+def _name(iterations: int, identity: object, tag: str | None) -> str:
     """SageMaker refuses a second job of one name, so a repeated event must give the same one."""
     prefix = f"offline-rl-{iterations}-iter"[: LONGEST_NAME - SHORTEST_DIGEST - 1]
+    if tag:  # By which a stack's dashboard knows its own trials.
+        prefix = f"{prefix[: LONGEST_NAME - SHORTEST_DIGEST - len(tag) - 2].rstrip('-')}-{tag}"
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).digest()
     return f"{prefix}-{base64.b32encode(digest).decode().lower()}"[:LONGEST_NAME]

@@ -26,6 +26,8 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
         job = job.with_simulator(path=resolved(job.simulator.path or "."))
     if job.simulator and job.simulator.data:
         job = job.with_simulator(data={name: resolved(path) for name, path in job.simulator.data.items()})
+    if job.logs.more_paths:
+        job = job.with_logs(more_paths=tuple(map(resolved, job.logs.more_paths)))
     return job.with_logs(path=resolved(job.logs.path)) if job.has_logs else job
 
 

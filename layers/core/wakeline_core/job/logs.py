@@ -55,6 +55,7 @@ class LogsSpec(Dialect):
     """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
 
     path: Name
+    more_paths: Names = ()  # The rest of a `path` that is a list.
     states: Names | None = Field(None, min_length=1)
     next_states: Names | None = Field(None, min_length=1)
     external: Names | None = None
@@ -81,6 +82,13 @@ class LogsSpec(Dialect):
     columns: Names | None = None
     tag: Name | None = None
     value: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_may_be_a_list(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(paths := data.get("path"), list) and paths:
+            return data | {"path": paths[0], "more_paths": paths[1:]}
+        return data
 
     @model_validator(mode="before")
     @classmethod

@@ -24,6 +24,7 @@ from wakeline_core.aws.trial import (
     Hyperparameters,
     channel_folder,
     data_channel,
+    further_logs,
     job_from_names,
 )
 from wakeline_core.errors import Refusal, WakelineError
@@ -94,18 +95,24 @@ def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
     if job.has_logs:
         if not logs:
             raise Refusal("The job has no train channel (SM_CHANNEL_TRAIN is not set). Give it the logs' S3 prefix.")
-        job = job.with_logs(path=str(logs / (given.logs_pattern or "")))
+        more = [name for name in further_logs(job) if channel_folder(environment, data_channel(name))]
+        paths = tuple(_data_path(name, given, environment) for name in more)
+        job = job.with_logs(path=str(logs / (given.logs_pattern or "")), more_paths=paths)
     if job.simulator and job.simulator.data:
         job = job.with_simulator(data={name: _data_path(name, given, environment) for name in job.simulator.data})
     document, train = (
         job.model_dump(exclude_unset=True),
         given.model_dump(include=set(TrainSpec.model_fields), exclude_unset=True),
     )
+    tune = given.model_dump(include={"objective"}, exclude_none=True)
+    if given.search_minutes and channel_folder(environment, CANDIDATE_CHANNEL) and not job.simulator:
+        tune["minutes"] = given.search_minutes
+        train.pop("training_iterations", None)  # The trials' length. The search has the job's own.
     if "target_update_rate" in train:
         document.get("train", {}).pop("target_every", None)
     overrides = {
         "train": train,
-        "tune": given.model_dump(include={"objective"}, exclude_none=True),
+        "tune": tune,
         "judge": given.model_dump(include={"model_updates"}, exclude_none=True),
         "simulator": {"path": str(code)} if job.simulator and code else {},
     }

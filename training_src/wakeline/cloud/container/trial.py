@@ -1,10 +1,13 @@
-"""What a SageMaker job does on the host that trains: a trial, a search on a cluster, or a comparison."""
+"""What a SageMaker job does on the host that trains: a trial, a search on a cluster, or the closing job."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from wakeline.cloud.container.comparison import compare
+import torch
+
+from wakeline.cloud.container.closing import Winner, compare, search_with
 from wakeline.commands.choosing import inputs_for
 from wakeline.commands.train import train_on
 from wakeline.logs import Dataset
@@ -15,10 +18,10 @@ from wakeline.training.population import population_size
 from wakeline.training.problem import config_of
 from wakeline_core.aws.records import Run
 from wakeline_core.aws.trial import (
-    CANDIDATE_CHANNEL,
     JOB_CHANNEL,
     MODEL_CHANNEL,
     SERVING_CHANNEL,
+    WINNER_CHANNELS,
     Hyperparameters,
     channel_folder,
 )
@@ -30,29 +33,40 @@ from wakeline_core.policy import Policy
 def work(
     job: Job, given: Hyperparameters, run: Run | None, environment: Mapping[str, str], base: Path, ray: str | None
 ) -> None:
-    model, serving, candidate = (
-        channel_folder(environment, name) for name in (MODEL_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL)
-    )
+    started = time.monotonic()
+    _require_the_gpu(job, environment)
+    model, serving = (channel_folder(environment, name) for name in (MODEL_CHANNEL, SERVING_CHANNEL))
+    winners = [Winner(folder) for name in WINNER_CHANNELS if (folder := channel_folder(environment, name))]
     if not channel_folder(environment, JOB_CHANNEL):
         job = with_usual_names(job)
     out = Path(environment.get("SM_MODEL_DIR", base / "model"))
-    if candidate:
-        compare(job, candidate, (given.serving_version, serving) if serving and given.serving_version else None, out)
-        return
-
     # Trials may share one checkpoint prefix, so each keeps to a folder of its own.
     checkpoints = base / "checkpoints" / Path(environment.get("TRAINING_JOB_NAME", "trial")).name
-    rivals = [Policy(read_policy(serving)[1])] if serving else []
-    inputs = inputs_for(job, out, model, rivals=rivals, cold_if_unfit=given.cold_if_unfit, record_in=checkpoints)
+    incumbent, searches = (
+        Policy(read_policy(serving)[1]) if serving else None,
+        given.search_minutes and not job.simulator,
+    )
+    rivals = [*filter(None, [incumbent]), *(winner.policy for winner in winners)]
+    only_compares = bool(winners) and not searches
+    start, record_in = (None, None) if only_compares else (model, checkpoints)
+    inputs = inputs_for(job, out, start, rivals=rivals, cold_if_unfit=given.cold_if_unfit, record_in=record_in)
+    if winners and incumbent and given.serving_version:
+        inputs = replace(inputs, serving=(given.serving_version, incumbent))
+    if only_compares:
+        compare(inputs, winners[0], out)
+        return
     _require_counts(given, inputs.log.dataset)
     if run:
         addresses = {"tuning_job": run.name, "logs": run.logs_at, "job_file": run.job_file, "code": run.code}
         addresses |= {name: prefix for name, (prefix, _) in run.data.items()}
         inputs.provenance.addresses = {key: value for key, value in addresses.items() if value}
+    if winners:
+        search_with(inputs, winners, out, started, checkpoints)
+        return
     if ray and not job.simulator:
         from wakeline.training.search.tuning import tune_on
 
-        result = tune_on(job, inputs, out, ray=ray)
+        result = tune_on(job, inputs, out, ray=ray, checkpoints=checkpoints)
         (best,) = (candidate for candidate in result.candidates if candidate.picked)
         terminal.print_metrics(best.model_dump(exclude_none=True))
         return
@@ -61,6 +75,17 @@ def work(
         size = population_size(config_of(job, inputs.log), inputs.device)
         inputs = replace(inputs, job=job.with_train(population=size))
     train_on(inputs, out, terminal.print_metrics, checkpoints, save_as_it_goes=True)
+
+
+def _require_the_gpu(job: Job, environment: Mapping[str, str]) -> None:
+    """Where one is paid for."""
+    kind = environment.get("SM_CURRENT_INSTANCE_TYPE", "")
+    paid = environment.get("SM_NUM_GPUS", "0") not in ("", "0") or kind.startswith(("ml.g", "ml.p"))
+    if paid and job.train.device != "cpu" and not torch.cuda.is_available():
+        raise Refusal(
+            f"This instance has a GPU, but PyTorch {torch.__version__} cannot use it, and would train on the CPU at "
+            "the GPU's price. Use the image's GPU build, or a CPU instance, or set [train] device = \"cpu\"."
+        )
 
 
 def _require_counts(given: Hyperparameters, dataset: Dataset) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import logging
+import math
 import os
 import re
 import shutil
@@ -59,6 +60,7 @@ class Trial:
         )
         checkpoints = definition.get("CheckpointConfig")
         self._checkpoints = S3Uri.parse(checkpoints["S3Uri"].rstrip("/") + "/") if checkpoints else None
+        self._billed: dict[str, int] = {}
         self._synced: dict[Path, int] = {}
         count = definition.get("ResourceConfig", {}).get("InstanceCount", 1)
         # Loopback addresses of its own, so that its ports clash with no other trial's.
@@ -76,6 +78,7 @@ class Trial:
                 self._upload_model()
         except Exception as error:  # Whatever went wrong, the trial must not stay in progress.
             status, self.failure = "Failed", str(error)
+        self._billed = {"BillableTimeInSeconds": math.ceil((datetime.now(UTC) - self._created).total_seconds())}
         self.status = status
         score = f"{self.objective} {self.metrics.get(self.objective)}" if self.objective else self.model_uri
         log.info("%s: %s, %s (%s)", self.name, status, self.failure or score, self._base / "log.txt")
@@ -88,6 +91,9 @@ class Trial:
             "OutputDataConfig",
             "ResourceConfig",
             "StoppingCondition",
+            "CheckpointConfig",
+            "Environment",
+            "EnableManagedSpotTraining",
         )
         return {
             "TrainingJobName": self.name,
@@ -99,6 +105,7 @@ class Trial:
             "ModelArtifacts": {"S3ModelArtifacts": self.model_uri},
             "FinalMetricDataList": [{"MetricName": name, "Value": value} for name, value in list(self.metrics.items())],
             **{key: self._definition[key] for key in copied if key in self._definition},
+            **self._billed,
             **({"FailureReason": self.failure} if self.failure else {}),
         }
 
@@ -221,7 +228,8 @@ class Trial:
         files = self._checkpoint_files()
         for path in (path for path, changed in files.items() if self._synced.get(path) != changed):
             key = self._checkpoints.key + path.relative_to(self._base / "checkpoints").as_posix()
-            self._runtime.s3.put_object(Bucket=self._checkpoints.bucket, Key=key, Body=path.read_bytes())
+            with suppress(FileNotFoundError):  # A search removes its own as it ends.
+                self._runtime.s3.put_object(Bucket=self._checkpoints.bucket, Key=key, Body=path.read_bytes())
         self._synced = files
 
     def _upload_model(self) -> None:

@@ -1,6 +1,7 @@
 """One tuning job: a random search over the request's ranges, within its limits."""
 
 import logging
+import math
 import os
 import random
 import threading
@@ -46,7 +47,7 @@ class TuningJob(threading.Thread):
 
     def _run_trials(self, numbers: range, cores: list[int]) -> None:
         for number in numbers:
-            if self._stopping.is_set():
+            if self._stopping.is_set() or self._has_converged():
                 return
             values = _sample(
                 self._config["ParameterRanges"], random.Random(f"{self._config.get('RandomSeed')}-{number}")
@@ -55,6 +56,16 @@ class TuningJob(threading.Thread):
             trial = Trial(f"{self.name}-{number:03}", definition, values, objective, self._runtime)
             self.trials.append(trial)
             trial.run(self._stopping, cores)
+
+    def _has_converged(self) -> bool:
+        """As SageMaker counts: so many trials in a row have not beaten the best by 1%."""
+        criteria = self._config.get("TuningJobCompletionCriteria", {}).get("BestObjectiveNotImproving", {})
+        sign, best, stalled = 1 if self._objective["Type"] == "Maximize" else -1, None, 0
+        for trial in self.trials:
+            if self._objective_status(trial) == "Succeeded":
+                score = sign * trial.metrics[trial.objective]
+                best, stalled = (score, 0) if best is None or score > best + abs(best) / 100 else (best, stalled + 1)
+        return stalled >= criteria.get("MaxNumberOfTrainingJobsNotImproving", math.inf)
 
     def _best(self) -> Trial | None:
         sign = 1 if self._objective["Type"] == "Maximize" else -1

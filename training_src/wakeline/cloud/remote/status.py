@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wakeline_core.aws.artifact import ARTIFACT_FILES, Artifact, fetch_artifact
+from wakeline_core.aws.budget import cost_text
 from wakeline_core.aws.comparison import comparison_name
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
 from wakeline_core.aws.records import Outcome, outcome_key, run_key
@@ -29,6 +30,7 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
         )
     name, trials = job["HyperParameterTuningJobName"], deployment.trials(job)
     yield from _progress(job, trials)
+    yield _spent(deployment, job, [comparison_name(name), *(trial["TrainingJobName"] for trial in trials)])
 
     if outcome := deployment.store.get(outcome_key(name), Outcome):
         yield from outcome.message.splitlines()
@@ -39,7 +41,7 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
         }
     else:
         if comparison := deployment.training_job(comparison_name(name)):
-            yield f"The winner's comparison is {_words(comparison['TrainingJobStatus'])}."
+            yield f"The closing job is {_words(comparison['TrainingJobStatus'])}."
         files = {}
         if best := _best_so_far(deployment, trials):
             files, result = best.files, best.result
@@ -54,6 +56,13 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
         for file, content in files.items():
             write_atomically(out / file, content)
         yield f"Saved {', '.join(files)} in {out}."
+
+
+def _spent(deployment: Deployment, job: dict[str, Any], names: list[str]) -> str:
+    jobs = list(filter(None, map(deployment.training_job, names)))
+    seconds = sum(one.get("BillableTimeInSeconds", 0) * one["ResourceConfig"]["InstanceCount"] for one in jobs)
+    kind = job["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"]
+    return f"Its jobs that have ended were billed {cost_text(seconds / 3600, kind, deployment.settings.price)}."
 
 
 def _words(state: str) -> str:

@@ -11,10 +11,11 @@ import tomlkit
 from wakeline.logs import read_logs
 from wakeline.logs.formats.sources import Sources
 from wakeline.online.tasks.task import open_task
+from wakeline_core.aws.budget import cost_text
 from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
-from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
+from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel, further_logs
 from wakeline_core.aws.tuning_request import Submission
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
@@ -25,11 +26,12 @@ LARGEST_CODE_BYTES = 2**28
 def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:
     """What to print."""
     job.require_trainable()
-    submission = _submission(job, Settings.from_environment(environment).bucket)
+    settings = Settings.from_environment(environment)
+    submission = _submission(job, settings.bucket)
     if dry_run:
         request, hours, notes = preview(event, environment, submission)
         instance = request["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"]
-        cost = f"It can use at most {hours:.3g} instance-hours of {instance}. Nothing was uploaded or started."
+        cost = f"It can use at most {cost_text(hours, instance, settings.price)}. Nothing was uploaded or started."
         return "\n".join([json.dumps(request, indent=2), *notes, cost])
     launched = launch(event, environment, submission)
     started = "This very job was submitted before; --id starts it again. It is" if launched.repeated else "Started"
@@ -57,7 +59,8 @@ def _submission(job: Job, bucket: str) -> Submission:
     if job.has_logs:
         if "://" not in job.logs.path and (job.actions or not job.simulator):
             read_logs(job).require_usable()
-        job = job.with_logs(path=on_s3(TRAIN_CHANNEL, job.logs.path))
+        more = tuple(on_s3(data_channel(name), path) for name, path in further_logs(job).items())
+        job = job.with_logs(path=on_s3(TRAIN_CHANNEL, job.logs.path), **{"more_paths": more} if more else {})
     if job.simulator and (data := job.simulator.data):
         if not any("://" in path for path in data.values()):
             open_task(job.simulator)

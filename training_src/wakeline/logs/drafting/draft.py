@@ -34,9 +34,7 @@ class Draft:
             lines += [line for name, why in self.left_out.items() for line in _comment(f"  {name}: {why}")]
         lines += ["", "[actions]"]
         for name, (limits, why) in self.actions.items():
-            table = tomlkit.inline_table()
-            table.update(limits)
-            lines += _entry(name, table, why)
+            lines += _entry(name, limits, why)
         if self.findings:
             lines += ["", "# The audit of this draft found:"]
             lines += [line for finding in self.findings for line in _comment(f"- {finding}")]
@@ -44,6 +42,9 @@ class Draft:
 
 
 def _entry(key: str, value: Any, why: str) -> list[str]:
+    if isinstance(value, dict):
+        (table := tomlkit.inline_table()).update(value)
+        value = table
     return [*_comment(why and f"GUESS: {why}"), f"{tomlkit.key(key).as_string()} = {tomlkit.item(value).as_string()}"]
 
 

@@ -6,14 +6,14 @@ import re
 import numpy as np
 
 from wakeline.logs.drafting.draft import Draft
-from wakeline.logs.drafting.survey import Survey
+from wakeline.logs.drafting.survey import MOST_NAMES, Survey
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables.missing import is_sentinel, sentinels_in
 from wakeline.logs.tables.roles import known_state, time_columns
 from wakeline.logs.tables.usual_names import is_from_aws_sample
 from wakeline_core.errors import Refusal, listed
 from wakeline_core.job.logs import LogsSpec
-from wakeline_core.names import called, spelling
+from wakeline_core.names import called, loosely, spelling
 
 MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
 FEWEST_ROWS_A_DAY = 12
@@ -29,6 +29,7 @@ _ACTION = (
     r".*\b(pump|valve|heater|pwm|force|throttle|damper|duty|dose|relay|relais|fan|cooling|heating|order|servers)s?\b.*",
     r".*\b(sp|set ?point|speed|torque|power|output|volts?|price)\b.*",
 )
+_NO_CATEGORY = (r".*\b(quality|validity|comments?|notes?|remarks?|operator|user|source)\b.*",)
 _BOOKKEEPING = (r".*\b(id|index|idx|epoch|version|propensity|unnamed)\b.*|column \d+|action (value|source)",)
 
 
@@ -48,8 +49,9 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
 
     free = [name for name in free if name not in terminal + paid + cost]
     later = {name: own for name in free if (own := spelling(f"next_{name}", free) or spelling(f"{name}_next", free))}
+    categories = {name: own for name in found.names if name not in placed and (own := _categories(found, name))}
     for name in () if found.tags_in else found.columns:
-        if name not in placed and name not in found.numbers:
+        if name not in (*placed, *categories) and name not in found.numbers:
             draft.left_out[name] = "it holds times" if name in found.timestamps else "it holds no numbers"
     draft.left_out |= {name: why for name in free if (why := _useless(name, found.numbers[name]))}
     free = [name for name in free if name not in draft.left_out and name not in later.values()]
@@ -66,11 +68,14 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     actions = named[: len(free) - 1] or [unnamed]
     why = "its name suggests that the controller sets it. " if named else "no name suggests an action, so check this. "
     draft.actions = {name: _limits(found.numbers[name], why) for name in actions}
-    if not all("values" in limits for limits, _ in draft.actions.values()) or len(actions) > 3:
+    if len(actions) > 3:
         draft.actions = {name: _limits(found.numbers[name], why, continuous=True) for name in actions}
     states = [name for name in free if name not in actions]
-    draft.guess("states", states, "what is known when deciding. Remove what is measured only afterwards.")
-    if all(name in later for name in states):
+    why = "what is known when deciding. Remove what is measured only afterwards."
+    draft.guess("states", [*states, *categories], why)
+    if categories:
+        draft.guess("categories", categories, "states that are one of a few names, such as a grade or a mode.")
+    elif all(name in later for name in states):
         draft.guess("next_states", [later[name] for name in states], "each row holds its own next state.")
     _guess_reward(found, draft, states, paid, cost)
     return draft
@@ -104,6 +109,13 @@ def _guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
             draft.guess(
                 "episode_period", "day", "no column names a run, so each day is one. Remove this for one long run."
             )
+
+
+def _categories(found: Survey, name: str) -> list[str]:
+    """None for notes, which most rows lack, and for a name that says it is no state."""
+    names, cells = {loosely(text): text for text in found.names[name]}, found.sample[name]
+    usual = all(cell.strip() for cell in cells) and not called((*_BOOKKEEPING, *_NO_CATEGORY), [name])
+    return sorted(names.values()) if usual and 2 <= len(names) <= min(MOST_NAMES, len(cells) / 5) else []
 
 
 def _change_share(values: np.ndarray) -> float:

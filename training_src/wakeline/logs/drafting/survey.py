@@ -16,6 +16,7 @@ from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
 ENOUGH_ROWS, MOST_TAGS = 200_000, 200
+MOST_NAMES = 20
 FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.
 
 
@@ -26,6 +27,7 @@ class Survey:
     numbers: dict[str, np.ndarray] = field(default_factory=dict)  # [rows, elements], with NaN for bad cells
     timestamps: list[str] = field(default_factory=list)
     tags_in: str | None = None  # For a long table, whose `numbers` are those of its tags.
+    names: dict[str, dict[str, None]] = field(default_factory=dict)  # The texts of columns that have a few.
 
 
 def survey(spec: LogsSpec) -> Survey:
@@ -40,6 +42,9 @@ def survey(spec: LogsSpec) -> Survey:
                 continue
             for name, values in (read := _numbers(table, found, spec)).items():
                 parts.setdefault(name, []).append(np.where(is_bad(values), np.nan, values))
+            for name in () if found.tags_in or not isinstance(table, SqlTable) else found.columns:
+                if name not in (*read, *found.timestamps) and isinstance(table, SqlTable):
+                    found.names.setdefault(name, {}).update(dict.fromkeys(table.distinct(name, MOST_NAMES + 1)))
             if (rows := rows + max(map(len, read.values()), default=0)) >= ENOUGH_ROWS:
                 break
     if not found or not rows:

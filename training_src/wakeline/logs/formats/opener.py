@@ -44,7 +44,7 @@ def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[
 def opened(spec: LogsSpec, wanted: Collection[str]) -> Iterator[tuple[Sources, "Opener"]]:
     """The `wanted` column names help to find a header below a title."""
     with tempfile.TemporaryDirectory(prefix="wakeline-") as scratch, connect() as connection:
-        yield Sources(spec.path, Path(scratch)), Opener(connection, Path(scratch), spec, wanted)
+        yield Sources(spec.path, Path(scratch), spec.more_paths), Opener(connection, Path(scratch), spec, wanted)
 
 
 class Opener:

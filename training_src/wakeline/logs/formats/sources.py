@@ -1,5 +1,6 @@
 """From a file, folder, glob or S3 prefix to plain files on disk, in a stable order."""
 
+import contextlib
 import glob
 import gzip
 import hashlib
@@ -7,7 +8,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
@@ -42,17 +43,24 @@ class LogFile:
 class Sources:
     """Iterates over the log files at a location. Downloads and unpacked archives go under `scratch`."""
 
-    def __init__(self, location: str, scratch: Path) -> None:
-        self.location, self._scratch = location, scratch
+    def __init__(self, location: str, scratch: Path, more: Sequence[str] = ()) -> None:
+        self.location, self._scratch, self._more = location, scratch, more
         self.skipped: list[str] = []
         self.digests: list[LogFileDigest] = []
         self._outer, self._room = "", 0
 
     def listed(self) -> list[LogFile]:
         try:
-            return self._on_s3() if "://" in self.location else self._on_disk()
+            files = self._on_s3() if "://" in self.location else self._on_disk()
         except OSError as error:
             raise Refusal(f"Cannot read {self.location}: {error.strerror}. Check the path.") from None
+        for location in self._more if files else ():
+            further: list[LogFile] = []
+            with contextlib.suppress(s3.NothingThere):  # As before the first decision is served.
+                further = Sources(location, self._scratch).listed()
+            files += further
+            self.skipped += [] if further else [location]
+        return files
 
     def __iter__(self) -> Iterator[LogFile]:
         for file in self.listed():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
+from wakeline.logs.formats.array_table import ArrayTable
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.epochs import DAY
 from wakeline.logs.formats.numerals import is_number
@@ -23,6 +24,7 @@ from wakeline.logs.formats.table import (
 from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
+from wakeline.logs.tables.decisions import Decisions
 from wakeline.logs.tables.point_files import PointFile, point_file
 from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
@@ -47,11 +49,28 @@ class _Files:
 
 def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings: Findings) -> tuple[Rows, Schema, int]:
     """The rows that have a place in time and in an episode, and how many rows the files hold."""
+    served = Decisions(spec)
     with open_tables(spec, wanted) as (tables, sources):
-        files = _read(tables, spec, wanted, roles_of, skipped := sources.skipped)
+        files = _read((t for t in tables if not served.take(t)), spec, wanted, roles_of, sources.skipped, served)
     findings.sources = sources.digests
-    if skipped:
-        findings.info("passed_over", f"Passed over as empty or not logs: {listed(skipped)}.")
+    if sources.skipped:
+        findings.info("passed_over", f"Passed over as empty or not logs: {listed(sources.skipped)}.")
+    if files:
+        rows, schema, count = _joined(files, findings)
+    else:
+        names = list(dict.fromkeys([*served.columns, *wanted]))
+        roles = roles_of(ArrayTable(served.names[0], dict.fromkeys(names)), names)
+        spans = {c._replace(texts=()) if c.is_category else c: range(n, n + 1) for n, c in enumerate(roles.values())}
+        rows, schema, count = None, Schema(roles, served.columns, spans, []), 0
+    if served.names:
+        later = served.rows(schema.roles, schema.spans, rows, len(schema.files))
+        schema, count = replace(schema, files=schema.files + served.names), count + len(later)
+        rows = rows.followed_by(later) if rows else later
+    assert rows is not None
+    return rows, schema, count
+
+
+def _joined(files: _Files, findings: Findings) -> tuple[Rows, Schema, int]:
     roles, parts = files.roles, files.parts
     settle_dates(files.names, parts)
     written = {(file, *place): text for file, part in enumerate(parts) for place, text in part.written.items()}
@@ -97,8 +116,13 @@ def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings:
 
 
 def _read(
-    tables: Iterable[Table], spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, skipped: list[str]
-) -> _Files:
+    tables: Iterable[Table],
+    spec: LogsSpec,
+    wanted: Collection[str],
+    roles_of: RolesOf,
+    skipped: list[str],
+    served: Decisions,
+) -> _Files | None:
     files: _Files | None = None
     shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
     for table in tables:
@@ -140,6 +164,8 @@ def _read(
         files.parts.append(cells)
     if as_wide and len(points - {None}) < 2:  # No other point beside it, so it is a table that lacks a column.
         raise as_wide
+    if files is None and served.names:
+        return None
     if files is None and other:
         raise Refusal(f"{other.name} has none of the job's columns. It has {listed(other.columns)}.")
     if files is None:

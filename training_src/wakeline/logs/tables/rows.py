@@ -44,6 +44,10 @@ class Rows:
         rest = {part.name: getattr(self, part.name)[index] for part in fields(self) if part.name != "values"}
         return replace(self, values=take_in_place(self.values, index), **rest)
 
+    def followed_by(self, later: Self) -> Self:
+        parts = {part.name: np.concatenate([getattr(one, part.name) for one in (self, later)]) for part in fields(self)}
+        return replace(self, **parts)
+
 
 def take_in_place(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """A column at a time, since a large log does not fit in memory twice."""

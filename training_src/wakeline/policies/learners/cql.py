@@ -70,6 +70,7 @@ class CQL(Learner):
         q_own = twin_q(self.frozen_critics, batch.state, self.decided(action[:, :1])).amin(1).mean((1, 2))
         entropy = -log_density[:, 0].mean(1)
         actor_loss = -q_own - log_temperature.detach().exp() * entropy
+        actor_loss = actor_loss + self.choice_loss(batch) if config.mixed else actor_loss
         loss = critic_loss + actor_loss + log_temperature * (entropy.detach() + config.actions)
         if config.lagrange_gap is not None:
             excess = gap.detach() - config.lagrange_gap

@@ -22,6 +22,7 @@ from wakeline.compute.recurrent import History, initial_encoder
 from wakeline.compute.transition_table import Batch, TransitionTable
 
 INITIAL_TEMPERATURE = 0.2
+CHOICE_TEMPERATURE = 0.2  # In deviations of the reward.
 MULTIPLIER_LEARNING_RATE = 1e-3
 # The actor's rate is halved at this update and keeps falling. The schedule does not depend on the
 # run's length, so a run that is cut short or extended is the same run.
@@ -168,12 +169,26 @@ class Learner(ABC):
         """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
 
     def decided(self, actions: Tensor) -> Tensor:
-        """For a critic: of mixed actions, the highest choice is taken, and the gradient passes as if it were not."""
+        """For a critic: of mixed actions, the highest choice is taken."""
         if not (count := self.config.mixed):
             return actions
-        scores = actions[..., -count:]
+        scores = actions[..., -count:].detach()
         chosen = torch.full_like(scores, -1.0).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
-        return torch.cat([actions[..., :-count], scores + (chosen - scores).detach()], dim=-1)
+        return torch.cat([actions[..., :-count], chosen], dim=-1)
+
+    def choice_loss(self, batch: Batch, activation: Callable[[Tensor], Tensor] = torch.relu_) -> Tensor:
+        """No gradient passes through a choice. So its scores follow the logged ones, each weighed by what it adds."""
+        count = self.config.mixed
+        means, logged = (
+            forward(self.actor, batch.state.expand(self.size, -1, -1)).chunk(2, dim=-1)[0],
+            batch.action[:, -count:],
+        )
+        with torch.no_grad():
+            own = self.decided(means.tanh())
+            other = torch.cat([own[..., :-count], logged.expand(self.size, -1, -1)], dim=-1)
+            q = twin_q(self.frozen_critics, batch.state, torch.stack([other, own], dim=1), activation).amin(1)
+            weight = ((q[:, 0] - q[:, 1]) / CHOICE_TEMPERATURE).clamp(max=3).exp()
+        return -(weight * (means[..., -count:].log_softmax(-1) * (logged > 0)).sum(-1)).mean(1)
 
     def update(self, transitions: TransitionTable) -> Metrics:
         """One gradient step for every member, with no host sync."""

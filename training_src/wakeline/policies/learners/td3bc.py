@@ -34,4 +34,5 @@ class TD3BC(Learner):
         q_own = twin_q(self.frozen_critics, batch.state, self.decided(action)[:, None], normalised_relu).amin(1)[:, 0]
         q_size = q_own.detach().abs().mean(1, keepdim=True) + 1e-6
         actor_loss = (penalty * (action - batch.action).square().sum(-1) - q_own / q_size).mean(1)
+        actor_loss = actor_loss + self.choice_loss(batch, normalised_relu) if self.config.mixed else actor_loss
         return metrics["td_mse"] + actor_loss, metrics | {"actor_loss": actor_loss, "critic_loss": metrics["td_mse"]}

@@ -5,7 +5,7 @@ itself, and now and then starts again from a logged row.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -16,11 +16,12 @@ from wakeline.compute.delay_line import in_differences
 from wakeline.compute.networks import Layers
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.constraints import LEAST_SHARE, with_bad_days
-from wakeline.plant.replay import Lanes, Replay
+from wakeline.plant.replay import Driver, Lanes, Replay
 from wakeline.plant.rollouts import Simulation
 from wakeline.policies.controller import Actor, Controller, Trim
 
 LANES = 32  # For each member of the model.
+MIXED_LANES = 8  # Of those, where choices are tried beside a gradient.
 RESTARTED_SHARE = 0.4
 MOST_BRANCHES = 8  # Discrete choices that are tried from one state.
 # The scores are read sharply, as the export takes the highest; a little entropy keeps them from freezing early.
@@ -28,6 +29,22 @@ SHARPNESS, SOFTNESS = 3.0, 0.02
 LIMIT_WIDTH, PRICE_RATE = 0.05, 0.05  # The first in spreads of the limited value: so near, its price sets in.
 
 Build = Callable[[Layers], Controller]
+
+
+@dataclass(frozen=True)
+class _Insisting:
+    """A controller whose discrete actions stay as they are, in the lanes that say so."""
+
+    controller: Controller
+    lanes: Tensor  # [lanes, actions]
+
+    @property
+    def memory_width(self) -> int:
+        return self.controller.memory_width
+
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        action, memory = self.controller.step(state, last_action, memory)
+        return torch.where(self.lanes, last_action, action), memory
 
 
 class Rehearsal:
@@ -44,7 +61,7 @@ class Rehearsal:
             self.lanes = Lanes(*(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows)))
         self.running = torch.ones(self.lanes.state.shape[:-1], device=device)
         # For each limit: the log of its price, which rises while too many steps pass it; and the share that may.
-        self.aims = 0.6 * simulation.constraints.aims if simulation.constraints else torch.zeros(0, device=device)
+        self.aims = 0.7 * simulation.constraints.aims if simulation.constraints else torch.zeros(0, device=device)
         self.log_prices = torch.zeros_like(self.aims)
 
     def _drawn(self) -> Tensor:
@@ -67,7 +84,7 @@ class Rehearsal:
         return Lanes(*(torch.where(again[:, None], new, old) for new, old in zip(fresh, self.lanes, strict=True))), rows
 
     def earn(
-        self, driver: Controller, lanes: Lanes, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
+        self, driver: Driver, lanes: Lanes, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
     ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
         """What each lane earns in so many steps, less penalties, and where it then stands."""
         total, stock = torch.zeros_like(running), self.simulation.stock
@@ -104,7 +121,7 @@ class Rehearsal:
         def update() -> None:
             lanes, rows = self.restart_some()
             # The last of these says where the lanes then stand.
-            parts = [self._chosen(lanes, rows, reward_scale, not climbs)] if switching else []
+            parts = [self._chosen(lanes, rows, reward_scale, climbs)] if switching else []
             parts += [self._climbed(lanes, rows, reward_scale)] if climbs else []
             self.optimiser.minimise(sum((part[0] for part in parts[1:]), parts[0][0] + anchor()))
             self.keep(*parts[-1][1:])
@@ -123,23 +140,31 @@ class Rehearsal:
         return -self._weighed(total := first + second, total).mean() / half / reward_scale, later, rows, running
 
     def _chosen(
-        self, lanes: Lanes, rows: Tensor, reward_scale: float, repriced: bool
+        self, lanes: Lanes, rows: Tensor, reward_scale: float, mixed: bool
     ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
-        """Each choice is tried with the same luck, and the scores learn what it earned."""
+        """Each choice is tried with the same luck, and the scores learn what it earned.
+
+        Beside a continuous action, a switch may only pay once that has settled again. So each is also tried for good.
+        """
+        if mixed:
+            lanes, rows = Lanes(*(part[:, :, :MIXED_LANES] for part in lanes)), rows[:MIXED_LANES]
         network, switching = self.learning.trim or self.learning.actor, self.settled.ports.switching
         assert isinstance(network, Actor | Trim) and switching
         scores, branches = network.scores(self.features(lanes)), min(MOST_BRANCHES, len(switching.choices))
         with torch.no_grad():
             luck = torch.rand(scores.shape, generator=self.generator, device=scores.device)
             tried = (scores + (-(-luck.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
-            forks = Lanes(*(part.repeat_interleave(branches, dim=2) for part in lanes))
-            action = switching.choices.index_select(0, tried.flatten()).view(forks.action.shape)
+            ways = branches * (1 + mixed)
+            forks = Lanes(*(part.repeat_interleave(ways, dim=2) for part in lanes))
+            action = switching.choices.index_select(0, tried.repeat_interleave(1 + mixed)).view(forks.action.shape)
             action = switching.held(switching.merged(action, forks.action), self.settled.holds(forks.memory))
             forks, running = forks._replace(action=action), torch.ones_like(forks.state[..., 0])
+            for_good = torch.arange(len(rows) * ways, device=rows.device)[:, None] % 2 * switching.discrete > 0
+            driver = _Insisting(self.settled, for_good) if mixed else self.settled
             total, end, last, running = self.earn(
-                self.settled, forks, rows.repeat_interleave(branches), running, self.horizon, repriced
+                driver, forks, rows.repeat_interleave(ways), running, self.horizon, not mixed
             )
-            earned = total.view(tried.shape) / reward_scale
+            earned = total.view(*tried.shape, -1).amax(-1) / reward_scale
             usual, earned = earned[..., 0], earned - earned.mean(-1, keepdim=True)
         chances = (SHARPNESS * scores.gather(-1, tried)).log_softmax(-1)
         loss = -self._weighed((chances.exp() * (earned - SOFTNESS * chances)).sum(-1), usual).mean()

@@ -20,6 +20,7 @@ POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30
 SCENARIO_STEPS = 6000
 # The margin against the model's error: a tuning is rated on plants whose gain is this many times the model's.
 STRAINS = (1.0, 1.15, 1 / 1.15)
+LIMIT_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
 MOST_FED = 6  # States for each loop.
 
 
@@ -67,8 +68,12 @@ def retune(
     device = simulation.replay.table.device
     law = on_device(law_of([start] * POPULATION, ports), device)
     if constraints := simulation.constraints:  # Passes are rare, so it takes every scenario to count them.
-        simulation = replace(simulation, constraints=replace(constraints, aims=0.6 * constraints.aims))
-    returns = (simulation if steers else simulation.shortened(SCENARIO_STEPS)).strained(STRAINS).returns(Controller(ports, law), POPULATION)
+        simulation = replace(simulation, constraints=replace(constraints, aims=0.8 * constraints.aims))
+    returns = (
+        (simulation if steers else simulation.shortened(SCENARIO_STEPS))
+        .strained(STRAINS)
+        .returns(Controller(ports, law), POPULATION)
+    )
 
     def rated(points: np.ndarray) -> np.ndarray:
         tried = law_of([tuning(point) for point in points], ports)

@@ -25,6 +25,7 @@ from wakeline.training.problem import Problem, prepare
 from wakeline.training.run import CandidateState
 from wakeline.training.search.agenda import Agenda
 from wakeline.training.search.halving import SearchTask
+from wakeline.training.search.journal import Journal
 from wakeline.training.search.process_pool import ProcessPool
 from wakeline_core.job import Job
 from wakeline_core.result import Candidate, Finding, Result
@@ -68,11 +69,14 @@ def tune_on(
     started: float | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
     ray: str | None = None,
+    checkpoints: Path | None = None,
 ) -> Result:
     announce(inputs)
-    outcomes, problem, evidence = search(
-        job, inputs, time.monotonic() if started is None else started, on_progress, ray
+    started, journal = (
+        time.monotonic() if started is None else started,
+        Journal(checkpoints or out / "checkpoints", inputs),
     )
+    outcomes, problem, evidence = search(job, inputs, started, journal, on_progress, ray)
     most, out_of_time = max((outcome.candidate.updates for outcome in outcomes), default=0), ""
     full = job.train.training_iterations * job.train.updates_per_iteration
     if job.tune.time_limit_minutes and most < LEAST_TRAINED_SHARE * full:
@@ -80,13 +84,16 @@ def tune_on(
         logger.warning("Warning: %s", out_of_time)
         inputs.log.audit.findings.append(Finding(severity="warning", message=out_of_time, kind="out_of_time"))
     logger.info("Judging the pick on the held-out part of the log.")
-    return Conclusion(inputs, problem, outcomes, evidence).write_the_safest(out, out_of_time)
+    result = Conclusion(inputs, problem, outcomes, evidence).write_the_safest(out, out_of_time)
+    journal.remove()
+    return result
 
 
 def search(
     job: Job,
     inputs: Inputs,
     started: float,
+    journal: Journal,
     on_progress: Callable[[float], None] = lambda share: None,
     ray: str | None = None,
 ) -> tuple[list[CandidateState], Problem, Evidence]:
@@ -104,15 +111,22 @@ def search(
         in_the_background(
             functools.partial(verdicts_replay, log.excerpt, True, updates, after(VERDICT_SHARE))
         ) as replay,
-        contextlib.closing(_pool(job, inputs, deadline, ray)) as pool,
+        contextlib.closing(_pool(job, inputs, deadline - journal.seconds, ray)) as pool,
     ):
         logger.info("Learning a model of the plant, to rank candidates by.")
         pool.begin(problem := prepare(job, log, inputs.model, after(MODEL_SHARE)))
         hurried = deadline - time.monotonic() < HURRY_SECONDS and pool.device.type == "cpu"
         if deadline - time.monotonic() < HURRY_SECONDS / 2:  # A network would only learn a hasty model's errors.
             job = job.model_copy(update={"tune": job.tune.model_copy(update={"refine": False})})
-        population = job.train.population or (1 if hurried else population_size(problem.config, pool.device))
-        outcomes = _Dispatcher(job, started, deadline).run(pool, Agenda(job, problem, population), on_progress)
+        population = (
+            journal.population
+            or job.train.population
+            or (1 if hurried else population_size(problem.config, pool.device))
+        )
+        # The time that an earlier process searched for is spent.
+        dispatcher = _Dispatcher(job, started - journal.seconds, deadline - journal.seconds, journal, population)
+        agenda = Agenda(job, problem, population)
+        outcomes = dispatcher.run(pool, agenda, journal.resume(agenda, problem.ports), on_progress)
         return outcomes, problem, gather_evidence(log, problem.simulation, updates, problem.identification, replay())
 
 
@@ -129,14 +143,18 @@ class _Dispatcher:
     job: Job
     started: float
     deadline: float
+    journal: Journal
+    population: int
 
-    def run(self, pool: Pool, agenda: Agenda, on_progress: Callable[[float], None]) -> list[CandidateState]:
+    def run(
+        self, pool: Pool, agenda: Agenda, pending: list[SearchTask], on_progress: Callable[[float], None]
+    ) -> list[CandidateState]:
         logger.info("Training %s on %s.", ", ".join(self.job.algorithms), pool.where)
         # Given a count, results are taken in the order they were asked for, so that the clock has no say
         # in what is tried next. A longer queue then keeps the cores busy.
         in_order = self.job.tune.candidates is not None
-        running: dict[Future[bytes], SearchTask] = {}
-        finished, shown = 0, 0.0
+        running = {pool.submit(pickle.dumps(task)): task for task in pending}
+        finished, shown, began = 0, 0.0, time.monotonic() - self.journal.seconds
         while True:
             while len(running) < pool.count * (1 + in_order) and (task := self._next(agenda)):
                 running[pool.submit(pickle.dumps(task))] = task
@@ -147,6 +165,7 @@ class _Dispatcher:
             for future in wait(list(running)[:1] if in_order else running, 0.25, FIRST_COMPLETED).done:
                 outcomes = pickle.loads(pool.outcome(future))
                 agenda.report(running.pop(future), outcomes)
+                self.journal.record(outcomes, time.monotonic() - began, self.population)
                 finished += len(outcomes)
                 logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))
             # Promotions add about two thirds to the count of trainings.
@@ -158,11 +177,15 @@ class _Dispatcher:
 
     def _next(self, agenda: Agenda) -> SearchTask | None:
         if len(agenda.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in agenda.outcomes):
-            return agenda.next_task()  # However short the time, there is a policy, and cloning beside it.
-        if time.monotonic() > self.deadline - 1:
+            closing = hurried = False  # However short the time, there is a policy, and cloning beside it.
+        elif time.monotonic() > self.deadline - 1:
             return None
-        hurried = self._time_spent() > 0.5 or time.monotonic() > self.deadline - HURRY_SECONDS
-        return agenda.next_task(closing=self._time_spent() > 1 - LAST_SHARE, hurried=hurried)
+        else:
+            closing = self._time_spent() > 1 - LAST_SHARE
+            hurried = self._time_spent() > 0.5 or time.monotonic() > self.deadline - HURRY_SECONDS
+        if task := agenda.next_task(closing, hurried):
+            self.journal.asked(closing, hurried)
+        return task
 
 
 def _describe(candidates: list[Candidate]) -> str:

@@ -1,0 +1,57 @@
+"""A run's closing job: the search with the tuner's winners among its candidates, or a comparison of one model alone.
+
+Either way, the policy is held against the logged controller and the serving policy, on fresh episodes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wakeline.commands.choosing import judged
+from wakeline.policies.files.driving import FileDriver
+from wakeline.policies.files.reading import from_archive, read_policy, require_same_columns
+from wakeline.training.inputs import Inputs, announce
+from wakeline.training.judging import versus_serving
+from wakeline_core.errors import Refusal
+from wakeline_core.policy import Policy
+from wakeline_core.result import RESULT_FILE, Finding, Result
+
+
+class Winner:
+    def __init__(self, folder: Path) -> None:
+        file, self.content = read_policy(folder)
+        self.policy, self.result = Policy(self.content), Result.model_validate_json(from_archive(file, RESULT_FILE))
+
+
+def search_with(inputs: Inputs, winners: Sequence[Winner], out: Path, started: float, checkpoints: Path) -> Result:
+    from wakeline.training.search.tuning import tune_on
+
+    entrants, findings = [], inputs.log.audit.findings
+    for winner in winners:
+        try:
+            require_same_columns(winner.policy.info, inputs.log.dataset, "of a trial")
+        except Refusal as refusal:
+            findings.append(Finding(severity="warning", message=str(refusal), kind="logs_changed"))
+            continue
+        picked = (candidate for candidate in winner.result.candidates if candidate.picked)
+        entrants += [(candidate.model_copy(update={"from_tuner": True}), winner.content) for candidate in picked]
+    findings += _changed_logs(inputs, winners[0].result)
+    return tune_on(inputs.job, replace(inputs, entrants=entrants), out, started, checkpoints=checkpoints)
+
+
+def compare(inputs: Inputs, winner: Winner, out: Path) -> Result:
+    """Write the winner's policy to `out`, with its result and report made anew."""
+    announce(inputs)
+    verdict = judged(inputs, FileDriver(winner.policy.model, inputs.log.dataset), winner.content)
+    result = winner.result.model_copy(update={"versus_serving": versus_serving(inputs, verdict)})
+    if result.provenance and (changed := _changed_logs(inputs, result)):
+        result.provenance.compared_on = inputs.log.dataset.sources
+        result.findings += changed
+    return verdict.write(out, result)
+
+
+def _changed_logs(inputs: Inputs, earlier: Result) -> list[Finding]:
+    if not (inputs.job.has_logs and earlier.provenance and earlier.provenance.logs != inputs.log.dataset.sources):
+        return []
+    message = "Some logs were rewritten or removed during the run. The verdicts rest on them as they are now."
+    return [Finding(severity="warning", message=message, kind="logs_changed")]
