@@ -69,11 +69,8 @@ def retune(
     law = on_device(law_of([start] * POPULATION, ports), device)
     if constraints := simulation.constraints:  # Passes are rare, so it takes every scenario to count them.
         simulation = replace(simulation, constraints=replace(constraints, aims=0.8 * constraints.aims))
-    returns = (
-        (simulation if steers else simulation.shortened(SCENARIO_STEPS))
-        .strained(STRAINS)
-        .returns(Controller(ports, law), POPULATION)
-    )
+    trial = simulation.strained(LIMIT_STRAINS) if steers else simulation.shortened(SCENARIO_STEPS).strained(STRAINS)
+    returns = trial.returns(Controller(ports, law), POPULATION)
 
     def rated(points: np.ndarray) -> np.ndarray:
         tried = law_of([tuning(point) for point in points], ports)
