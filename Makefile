@@ -75,6 +75,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/industrial.py
 	$(BIN)/python benchmarks/limits.py --mpc
 	$(BIN)/python benchmarks/mixed.py
+	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/evaluate_time.py
@@ -94,7 +95,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 
 # Compiling the SDKs' bytecode takes minutes, and most of it is never imported.
 .venv/installed-dev: pyproject.toml training_src/requirements.txt .venv/torch
-	$(PIP) --no-compile --constraint training_src/requirements.txt --editable '.[aws,ray,dev]'
+	$(PIP) --no-compile --constraint training_src/requirements.txt --editable '.[aws,opcua,ray,dev]'
 	touch $@ .venv/installed
 
 # SAM, Flatland and the peers pin their dependencies, so each gets an environment of its own.

@@ -97,6 +97,19 @@ Parameters:
     Default: rate(7 days)
     AllowedPattern: ^$|^(rate|cron)\(.+\)$
     Description: When to look for new logs, in EventBridge's terms. Empty means never.
+  WatchSchedule:
+    Type: String
+    Default: rate(1 day)
+    AllowedPattern: ^$|^(rate|cron)\(.+\)$
+    Description: When to hold new logs against the serving policy's model of the plant. Empty means never.
+  WatchInstanceType:
+    Type: String
+    Default: ml.m5.large
+  RetrainOnChange:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Starts a run as soon as the plant has changed.
   Approval:
     Type: String
     Default: manual
@@ -127,6 +140,8 @@ Globals:
 
 Conditions:
   Retrains: !Not [!Equals [!Ref RetrainingSchedule, ""]]
+  Watches: !Not [!Equals [!Ref WatchSchedule, ""]]
+  RetrainsOnChange: !Equals [!Ref RetrainOnChange, "true"]
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
   HasLogsKey: !Not [!Equals [!Ref LogsKmsKeyArn, ""]]
   LogsAreInOwnBucket: !Equals [!Ref LogsBucket, ""]
@@ -416,6 +431,8 @@ Resources:
       Environment:
         Variables:
           APPROVAL: !Ref Approval
+          WATCH_INSTANCE_TYPE: !Ref WatchInstanceType
+          RETRAINING_FUNCTION: !If [RetrainsOnChange, !Ref LaunchFunction, ""]
           NOTIFICATION_TOPIC: !Ref Topic
       LoggingConfig: {LogGroup: !Ref PromoteLogs}
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
@@ -437,7 +454,7 @@ Resources:
               source: [aws.sagemaker]
               detail-type: [SageMaker Training Job State Change]
               detail:
-                TrainingJobName: [{suffix: -compare}]
+                TrainingJobName: [{suffix: -compare}, {suffix: -watch}]
                 TrainingJobStatus: [Completed, Failed, Stopped]
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
         ApprovalChanged:
@@ -453,6 +470,12 @@ Resources:
         Sweep:
           Type: Schedule
           Properties: {Schedule: rate(1 hour)}
+        Watch:
+          Type: Schedule
+          Properties:
+            Schedule: !If [Watches, !Ref WatchSchedule, rate(1 day)]
+            State: !If [Watches, ENABLED, DISABLED]
+            Input: '{"watch": true}'
       Policies:
         - !Ref ReadRegistryPolicy
         - !Ref StartJobsPolicy
@@ -468,7 +491,12 @@ Resources:
               Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/wakeline/ray/*
             - Effect: Allow
               Action: sagemaker:CreateTrainingJob
-              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*-compare
+              Resource:
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*-compare
+                - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*-watch
+            - Effect: Allow
+              Action: lambda:InvokeFunction
+              Resource: !GetAtt LaunchFunction.Arn
             - Effect: Allow
               Action: sagemaker:CreateModelPackage
               Resource:
@@ -610,6 +638,28 @@ Resources:
       FilterPattern: "{ $.outside_training_data IS TRUE }"
       MetricTransformations:
         - {MetricNamespace: !Sub "Wakeline/${AWS::StackName}", MetricName: StatesOutside, MetricValue: "1"}
+
+  PlantChanged:
+    Type: AWS::Logs::MetricFilter
+    Properties:
+      LogGroupName: !Ref PromoteLogs
+      FilterPattern: "{ $.plant_changed >= 0 }"
+      MetricTransformations:
+        - {MetricNamespace: !Sub "Wakeline/${AWS::StackName}", MetricName: PlantChanged, MetricValue: $.plant_changed}
+
+  PlantChangedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The plant no longer answers as the serving policy's model does. The topic says what has changed.
+      Namespace: !Sub Wakeline/${AWS::StackName}
+      MetricName: PlantChanged
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: ignore
+      AlarmActions: [!Ref Topic]
 
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm

@@ -19,6 +19,7 @@ VALUES = {
     "Registry.ModelPackageGroupArn": f"{SAGEMAKER}:model-package-group/{NAME}",
     "Topic": "arn:aws:sns:us-east-1:123456789012:told",
     "TrainingRole.Arn": f"arn:aws:iam::123456789012:role/{NAME}",
+    "LaunchFunction.Arn": "arn:aws:lambda:us-east-1:123456789012:function:launch",
     "AWS::NoValue": "",
 }
 # Where S3 names the permission otherwise than the call.
@@ -78,6 +79,8 @@ def permissions_for(service, operation, request):
     if service == "s3":
         key = f"/{request['Key']}" if "Key" in request else ""
         return [(f"s3:{S3_ACTIONS.get(operation, operation)}", f"arn:aws:s3:::{request['Bucket']}{key}")]
+    if service == "lambda":
+        return [("lambda:InvokeFunction", f"arn:aws:lambda:us-east-1:123456789012:function:{request['FunctionName']}")]
     if service == "sns":
         return [(f"sns:{operation}", request["TopicArn"])]
     named = [f"{SAGEMAKER}:{kind}/{request[key]}" for key, kind in SAGEMAKER_RESOURCES.items() if key in request]

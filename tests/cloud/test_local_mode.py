@@ -24,6 +24,7 @@ from service import (
     lambda_emulator,
     layers_of,
     scheduled,
+    state_change,
     tuning_ended,
     wait_for,
     wakeline_local,
@@ -135,6 +136,15 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
         assert answer["action_recommendation_mean"] == policy.act(states).tolist()
         assert (answer["policy_version"], answer["outside_training_data"]) == (1, [[], [], ["level"]])
 
+        write_csv(tmp_path / "weak.csv", [row | {"level": 500 + (row["level"] - 500) / 2} for row in tank_rows(seed=2)])
+        stand_in.put("logs/weak.csv", (tmp_path / "weak.csv").read_bytes())
+        assert promote({"watch": True}) == {"watch": "watching"}
+        watching = wait_for(lambda: next(stand_in.folder.glob("trials/*-watch"), None)).name
+        ended = state_change("Training Job", TrainingJobName=watching)
+        assert wait_for(lambda: promote(ended)[watching].replace("watching", "")) == "changed"
+        assert '{"plant_changed": 1}' in (tmp_path / "PromoteFunction/lambda.log").read_text()
+        stand_in.s3.delete_object(Bucket=BUCKET, Key="logs/weak.csv")
+
         assert "no new logs" in launch(scheduled("second"))["Skipped"] and stand_in.tuning_jobs() == 1
 
         # The pump's wires are crossed and the reward is noise.
@@ -152,7 +162,8 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
         assert stand_in.versions()[2] != "Approved"
         assert serve({"inputs": states})["action_recommendation_mean"] == answer["action_recommendation_mean"]
     subjects = [message.splitlines()[0] for message in stand_in.told()]
-    assert subjects[:2] == ["Wakeline: version 1 is approved", "Wakeline: version 1 serves"] and len(subjects) == 3
+    assert subjects[:2] == ["Wakeline: version 1 is approved", "Wakeline: version 1 serves"]
+    assert subjects[2] == "Wakeline: the plant has changed" and len(subjects) == 4
 
 
 def test_a_failed_trial_reports_its_reason(stand_in):

@@ -16,6 +16,7 @@ from support import RUN_QUICKLY, read, refusal, small_log, tank_job, tank_rows, 
 from wakeline import Policy, draft_job, evaluate, load_job, train, tune
 from wakeline_core.serving import Server
 
+pytestmark = pytest.mark.xdist_group("limits")  # So that its run is made once.
 GRADES = {"light": 1, "medium": 3, "heavy": 2}  # The pump speed that each earns most at.
 MIXED_JOB = f"""
 [logs]

@@ -15,6 +15,7 @@ from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid
 from wakeline_core.serving import Server
 
+pytestmark = pytest.mark.xdist_group("loop")  # So that its run is made once.
 MAX_CHANGE, MINUTE = 4, 60
 WELL_TUNED = Pid(1.3, 10)  # Within a few per cent of the best PI.
 LIMITED = f"actions.valve={{ min = 0, max = 100, max_change = {MAX_CHANGE} }}"

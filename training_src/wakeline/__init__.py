@@ -7,8 +7,11 @@ from wakeline_core import __version__
 
 if TYPE_CHECKING:
     from wakeline.commands.evaluate import evaluate
+    from wakeline.commands.export import export
+    from wakeline.commands.plan import plan
     from wakeline.commands.train import train
     from wakeline.commands.tune import tune
+    from wakeline.commands.watch import watch
     from wakeline.logs import audit_logs, read_logs
     from wakeline.logs.drafting import draft_job
     from wakeline.online.tasks.collecting import collect
@@ -24,10 +27,13 @@ __all__ = [
     "collect",
     "draft_job",
     "evaluate",
+    "export",
     "load_job",
+    "plan",
     "read_logs",
     "train",
     "tune",
+    "watch",
 ]
 
 # Imported on first use, so that `wakeline --help` does not wait for torch.
@@ -38,6 +44,9 @@ _HOMES = {
     "collect": "wakeline.online.tasks.collecting",
     "draft_job": "wakeline.logs.drafting",
     "evaluate": "wakeline.commands.evaluate",
+    "export": "wakeline.commands.export",
+    "plan": "wakeline.commands.plan",
+    "watch": "wakeline.commands.watch",
     "load_job": "wakeline_core.job.file",
     "read_logs": "wakeline.logs",
     "train": "wakeline.commands.train",

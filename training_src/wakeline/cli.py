@@ -43,6 +43,8 @@ Stack = Annotated[
         metavar="NAME", help="The deployment. Default: the launcher's variables if they are set, else wakeline."
     ),
 ]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that tune or train wrote.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Local = Annotated[bool, typer.Option("--local", help="Use `wakeline local` instead of AWS.")]
 
 
@@ -79,7 +81,7 @@ def init(
 @app.command()
 def audit(
     job: JobFile,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     overrides: Overrides = None,
 ) -> None:
     """Say what was read, and what is wrong with it."""
@@ -195,6 +197,100 @@ def predict(
 
     with terminal.notes():
         sys.stdout.writelines(answers(policy, rows, state or [], overrides or (), last_action or []))
+
+
+@app.command()
+def plan(
+    job: JobFile,
+    out: Out,
+    set_points: Annotated[
+        bool, typer.Option("--set-points", help="Step the set points, where nothing can be added to an output.")
+    ] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Design the small test on the plant that would settle a cannot_tell."""
+    from wakeline import load_job
+    from wakeline.report import terminal
+
+    spec = load_job(job, overrides or ())
+    from wakeline.commands import plan as command
+
+    with terminal.notes():
+        planned = command.plan(spec, out, set_points=set_points)
+    for own in planned.signals:
+        upset = f"{own.state} should stray by about {own.usual_upset:.2g}, and {own.largest_upset:.2g} at most"
+        print(terminal.printable(f"Add \u00b1{own.size:g} to {own.column}: {upset}."))
+    hours = f", or {planned.hours:.3g} hours" if planned.hours else ""
+    print(terminal.printable(f"It takes {planned.steps:,} steps{hours}. Open {out / command.PAGE_FILE}."))
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    to: Annotated[str, typer.Option(metavar="c|st", help="C99, or IEC 61131-3 Structured Text.")],
+    out: Out,
+    force: Annotated[bool, typer.Option("--force", help="Also if its verdict is not better.")] = False,
+) -> None:
+    """Write the policy as source code for a controller, with test vectors."""
+    from wakeline.commands import export as command
+    from wakeline.report.terminal import printable
+
+    print(printable(f"Wrote {', '.join(map(str, command.export(run, to, out, force=force)))}."))
+
+
+@app.command()
+def watch(
+    job: JobFile,
+    run: Annotated[Path, typer.Option("--run", metavar="RUN", help="The folder that tune or train wrote.")],
+    as_json: AsJson = False,
+    overrides: Overrides = None,
+) -> None:
+    """Say whether the job's logs still come from the plant that a run modelled."""
+    from wakeline import load_job
+    from wakeline.report import terminal
+
+    spec = load_job(job, overrides or ())
+    from wakeline.commands import watch as command
+
+    watched = command.watch(spec, run)
+    print(watched.model_dump_json(indent=2) if as_json else terminal.watched_text(watched))
+
+
+@app.command("run")
+def run_beside_the_plant(
+    run: RunFolder,
+    opcua: Annotated[str, typer.Option(metavar="URL", help="The plant's server, as in opc.tcp://host:4840.")],
+    log: Annotated[Path, typer.Option(metavar="FILE", help="The CSV that it adds a row to at each step.")] = Path(
+        "live.csv"
+    ),
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=NODE", help="Repeatable. Default: ns=N;s=COLUMN.")
+    ] = None,
+    namespace: Annotated[int, typer.Option(metavar="N", min=0, help="Of the columns that have no --tag.")] = 2,
+    period: Annotated[float | None, typer.Option(metavar="SECONDS", help="Default: the log's.")] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: until it is stopped.")] = None,
+    write: Annotated[bool, typer.Option("--write", help="Write the actions. Without it, it only reads.")] = False,
+    enable: Annotated[str | None, typer.Option(metavar="NODE", help="The operator's switch.")] = None,
+    heartbeat: Annotated[str | None, typer.Option(metavar="NODE", help="Counted up after each write.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Option(metavar="ACTION=NODE", help="Write the action here, and not where it is read.")
+    ] = None,
+    stale_steps: Annotated[int, typer.Option(metavar="N", min=1, help="A measurement this old is a fault.")] = 5,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Its password is WAKELINE_OPCUA_PASSWORD.")] = None,
+    certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="The client's own.")] = None,
+    private_key: Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's.")] = None,
+    server_certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="The only server it trusts.")] = None,
+) -> None:
+    """Advise beside a live plant over OPC UA, and log it. It writes to the plant only with --write."""
+    from wakeline.commands.run import pairs, run_live
+    from wakeline.live.settings import LiveSettings
+    from wakeline.report import terminal
+
+    nodes = pairs("--tag", tag or ()), pairs("--command", command or ()), namespace
+    switches, files = (write, enable, heartbeat, stale_steps), (certificate, private_key, server_certificate)
+    with terminal.notes():
+        rows = run_live(run, LiveSettings(opcua, log, *nodes, period, steps, *switches, user, *files))
+    print(terminal.printable(f"Added {rows:,} rows to {log}."))
 
 
 @app.command()

@@ -40,6 +40,7 @@ class PolicyInfo(BaseModel):
     logs: dict[str, JsonValue] = {}
     action_values: dict[str, list[float]] = {}  # For discrete actions.
     control_period: float | None = None  # In the unit of the log's time column; seconds, for timestamps.
+    period_is_in_seconds: bool = False
     state_min: list[float] = []  # The range of each state in the log.
     state_max: list[float] = []
     lineage: Lineage | None = None

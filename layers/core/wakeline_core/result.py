@@ -7,6 +7,7 @@ from pydantic import BaseModel, JsonValue
 from wakeline_core.errors import quoted
 
 RESULT_FILE, REPORT_FILE, FAVOURITE_FILE = "result.json", "report.html", "favourite.onnx"
+PLANT_FILE, WATCH_FILE = "plant.npz", "watch.json"
 
 
 class Finding(BaseModel):
@@ -136,7 +137,7 @@ class Candidate(BaseModel):
 
 
 class LimitShares(BaseModel):
-    """The shares of the steps that pass a limit. `kept` is None where the policy's interval holds the allowed share."""
+    """The shares of the steps that pass a limit. `kept` is None where that is not sure either way."""
 
     limit: str
     min: float | None
@@ -274,3 +275,24 @@ class Result(Judgement):
     online: OnlineRecord | None = None
     loops: list[Loop] = []
     favourite: Favourite | None = None
+
+
+class PlantChange(BaseModel):
+    kind: str
+    column: str
+    since: str  # A file and a row.
+    size: float | None
+    message: str
+
+
+class Watched(BaseModel):
+    """What `wakeline watch` found. The gains are for an episode of the run's own log."""
+
+    format_version: Literal[1] = 1
+    status: Literal["unchanged", "changed", "too_little_data"]
+    reason: str
+    rows: int
+    changes: list[PlantChange] = []
+    policy_share: float = 0.0  # Of the rows, in which the run's policy was in charge.
+    promised_gain: Gain | None = None
+    realised_gain: Gain | None = None

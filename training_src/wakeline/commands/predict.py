@@ -1,18 +1,17 @@
 """`wakeline predict`: states from the command line or from raw rows, answered as JSON lines."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
 from wakeline.logs.policy_inputs import PolicyInputs, inputs_from_rows
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.policy import POLICY_FILE, Policy, PolicyInfo
+from wakeline_core.policy import Policy, PolicyInfo
 from wakeline_core.result import RESULT_FILE, Result
+from wakeline_core.runs import StoredRun
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +25,8 @@ def answers(
 ) -> Iterator[str]:
     if bool(rows) == bool(typed_states):
         raise Refusal("Give the states either as a file of rows or with --state, as in --state 0.5,-1,2.")
-    policy = Policy(policy_path)
-    info = policy.info
+    run = StoredRun.at(policy_path)
+    policy, info = run.policy, run.policy.info
     if len(typed_actions) != len(typed_states) * info.has_memory:
         raise Refusal(
             f"The policy has a memory. Give a --last-action for each --state: what {listed(info.actions)} really was "
@@ -38,7 +37,7 @@ def answers(
     inputs = inputs_from_rows(info, rows, overrides) if rows else _typed_inputs(info, typed_states, typed_actions)
     outputs = _step_by_step(policy, inputs) if info.has_memory else policy.predict(inputs.states)
     states, outputs = inputs.states, {name: values[inputs.order] for name, values in outputs.items()}
-    verdict = _verdict_on(policy_path)
+    verdict = _verdict_on(run.result)
     if info.state_min and (outside := (states < info.state_min) | (states > info.state_max)).any():
         names = [info.states[column] for column in np.flatnonzero(outside.any(axis=0))]
         logger.warning(
@@ -72,14 +71,8 @@ def _step_by_step(policy: Policy, inputs: PolicyInputs) -> dict[str, np.ndarray]
     return outputs
 
 
-def _verdict_on(policy_path: Path) -> dict[str, str]:
-    """From the result beside the policy, if that describes this very file."""
-    file = policy_path / POLICY_FILE if policy_path.is_dir() else policy_path
-    try:
-        result = Result.model_validate_json((file.parent / RESULT_FILE).read_bytes())
-    except (OSError, ValidationError):
-        result = None
-    if not result or result.policy_sha256 != hashlib.sha256(file.read_bytes()).hexdigest():
+def _verdict_on(result: Result | None) -> dict[str, str]:
+    if not result:
         logger.warning(
             "Warning: no %s describes this policy, so it has no verdict. Run wakeline evaluate.", RESULT_FILE
         )

@@ -12,14 +12,15 @@ from wakeline.logs.control.description import no_set_point, too_slow
 from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.logs.episodes.splitting import ENOUGH_EPISODES
 from wakeline.plant.excerpt import LONGEST_RUN
+from wakeline.policies.laws.logged import copied_laws, is_faithful
 from wakeline_core.errors import listed, quoted
 
 FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
 MOST_MISREAD = 0.01  # Of a variance, so a tenth of the response.
 LEAST_SKILL = 0.02
 _TEST_SIGNAL = (
-    "Step the set point up and down, or add a small random square wave to the controller's output (2% of its range, "
-    "held for about the plant's dead time or longer), and log a few thousand steps."
+    "Run wakeline plan for a small test that settles it: a signal added to the controller's output, or steps of its "
+    "set point."
 )
 
 
@@ -74,6 +75,17 @@ def _of_the_amount(evidence: Evidence) -> Cause | None:
             f"The log has too few episodes ({len(dataset.returns)}) and steps ({excerpt.today.sum():,}) under today's "
             "controller to tell a real gain from luck.",
             f"Log at least {ENOUGH_EPISODES} episodes, or some thousands of steps of one run.",
+        )
+    if (
+        excerpt.test is not None
+        and excerpt.test[excerpt.today].any()
+        and not is_faithful(excerpt, copied_laws(excerpt))
+    ):
+        return Cause(
+            "no_baseline",
+            "The whole log is under a test, and the controller's law was not recovered, so nothing shows what it earns "
+            "without the test.",
+            "Add a log from before or after the test, at least a quarter as long.",
         )
     if evidence.rival and log.unseen_segments < min(FEWEST_PARTS, len(np.unique(log.segment[log.held_out]))):
         return Cause(
@@ -141,7 +153,7 @@ def _of_the_model(evidence: Evidence) -> Cause | None:
     if evidence.identification.misread > MOST_MISREAD:
         return Cause(
             "model_predicts_badly",
-            "The model of the plant cannot be right: the moves that a set point causes have another effect than the "
+            "The model of the plant cannot be right: the moves that a set point or test causes act unlike the "
             "rest. So the rest answer something unlogged, which drives the plant too.",
             "Log what the operator or a higher controller watches, and add it to the states.",
         )

@@ -5,7 +5,8 @@ replayed in those. Any other policy has had no chance to please the log, so all 
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Evidence:
     sampling: Sampling
     identification: Identification
     responses: np.ndarray  # As `step_responses`.
+    kept: dict[str, Any] = field(default_factory=dict)  # What is worked out from these once.
 
     @property
     def excerpt(self) -> Excerpt:

@@ -23,7 +23,7 @@ MOST_ROWS, MOST_INPUTS, MOST_NEIGHBOURS = 30_000, 250, 10_000
 class Identification(NamedTuple):
     free: np.ndarray  # For each action, the share of its moves that the measurements and loads do not explain.
     effective: np.ndarray  # For each action, whether that part is seen to move something.
-    # Of the measurements' answer to their set points, the share that the actions do not account for.
+    # Of the measurements' answer to set points and tests, the share that the actions do not account for.
     misread: float
     # For each action: it follows from states that a modelled reward also goes by, so its own cost cannot be told.
     unpriced: np.ndarray
@@ -70,8 +70,11 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
         effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > CLEAR_Z for test in tests))
 
     misread = 0.0
-    if set_points:
-        wanted = remembered(state[:, set_points])[:, len(set_points) :]
+    if set_points or log.test is not None:
+        # A set point and a test signal are both instruments: they reach the plant through the actions alone.
+        wanted = remembered(state[:, set_points])[:, len(set_points) :] if set_points else state[:, :0]
+        if log.test is not None:
+            wanted = np.column_stack([wanted, remembered(log.test / log.units[1][states:])])
         unlogged = _left_over(np.column_stack([past_with_actions, state, wanted]), action, rows)
         # An action that follows from the log's own columns cannot be answering anything that was not logged.
         if (unlogged[rows].var(axis=0) > 10 * ROUNDING * moves).any():
@@ -82,7 +85,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
     paid_for = state[:, model.outcomes.weights[0, :states, :-1].any(1).numpy()] if model.outcomes else state[:, :0]
     unpriced = np.array([_follows_from(own[rows], paid_for[rows]) for own in action.T])
     # An unlogged load that lasts would have given the model a memory.
-    feedback = unsteered_feedback(log, moved) if model.dynamics.reach else None
+    feedback = unsteered_feedback(log, moved) if model.dynamics.reach and log.test is None else None
     return Identification(share, np.array(effective), misread, unpriced, feedback)
 
 

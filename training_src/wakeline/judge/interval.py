@@ -86,11 +86,6 @@ def _departs(evidence: Evidence, driver: Driver) -> np.ndarray:
     return torch.cat(apart).mean(0).numpy() > 0.2 * usual + 1e-4 * (log.dataset.action_max - log.dataset.action_min)
 
 
-def logged_returns(evidence: Evidence) -> Returns:
-    logged = evidence.sampling.logged
-    return Returns(logged[None], logged, 0 * logged)
-
-
 def gain_over(evidence: Evidence, ours: Returns, theirs: Returns) -> tuple[Gain, dict[str, float]]:
     """Also gives the size of each doubt. They add as squares, each on the side where it lies."""
     weights, gains = evidence.sampling.weights, ours.by_member - theirs.by_member

@@ -4,11 +4,13 @@ import numpy as np
 
 from wakeline.judge.causes import Cause
 from wakeline.judge.evidence import Evidence
-from wakeline.judge.interval import SPREAD_FACTOR, Assessment
+from wakeline.judge.interval import Assessment
 from wakeline.judge.statistics import share_interval
 from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.plant.rollouts import Trace
 from wakeline_core.result import Gain, LimitShares
+
+KNOWN_WITHIN = 2  # A share of rare steps is never known better than to this factor.
 
 
 def limit_shares(evidence: Evidence, assessment: Assessment | None) -> list[LimitShares]:
@@ -17,7 +19,11 @@ def limit_shares(evidence: Evidence, assessment: Assessment | None) -> list[Limi
     for place, limit in enumerate(log.dataset.limits):
         logged = share_interval(np.bincount(blocks, log.excess[log.today, place] > 0), np.bincount(blocks))
         policy, allowed = assessment and _policys_share(evidence, assessment, place), limit.spec.share
-        kept = policy and (policy.high <= max(allowed, LEAST_SHARE) or (False if policy.low > allowed else None))
+        kept, room = None, max(allowed, LEAST_SHARE)
+        if policy and policy.estimate <= allowed and policy.high <= KNOWN_WITHIN * room:
+            kept = True
+        elif policy and policy.low > allowed:
+            kept = False
         ends = limit.spec.model_dump(include={"min", "max"})
         found.append(LimitShares(limit=limit.text, **ends, allowed=allowed, logged=logged, policy=policy, kept=kept))
     return found
@@ -36,18 +42,13 @@ def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> Ga
     passed, steps = by_member(assessment.trace)
     shares = passed.sum(axis=1) / steps.sum(axis=1)
     middle = np.abs(shares - np.median(shares)).argmin()
-    sample, apart = share_interval(passed[middle], steps[middle]), shares - shares[middle]
-    rival = np.divide(*(part.sum() for part in by_member(assessment.rival_trace))) if assessment.rival_trace else None
-    other = 0.0 if rival is None else rival - sample.estimate
+    sample = share_interval(passed[middle], steps[middle])
+    rival = assessment.rival_trace and np.divide(*(part.sum() for part in by_member(assessment.rival_trace)))
+    other = sample.estimate if rival is None else rival
+    sides = zip((-1, 1), (sample.low, sample.high), np.quantile(shares, [0.1, 0.9]), strict=True)
     below, above = (
-        np.linalg.norm(
-            [
-                sign * (end - sample.estimate),
-                SPREAD_FACTOR * np.sqrt(2 * np.mean((sign * apart).clip(min=0) ** 2)),
-                max(sign * other, 0),
-            ]
-        )
-        for sign, end in ((-1, sample.low), (1, sample.high))
+        np.linalg.norm((sign * (np.array([end, member, other]) - sample.estimate)).clip(min=0))
+        for sign, end, member in sides
     )
     return Gain(estimate=sample.estimate, low=max(0, sample.estimate - below), high=min(1, sample.estimate + above))
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from wakeline.judge.baseline import baseline
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import SHARED_ERROR_SHARE, SPREAD_FACTOR, Assessment
 from wakeline.judge.statistics import t_quantile
@@ -21,8 +22,8 @@ _Situation = tuple[Literal["worst_tenth", "bad_days", "category", "region"], str
 def parts_of_the_gain(evidence: Evidence, assessment: Assessment) -> list[Part]:
     log, scenarios, trace = evidence.excerpt, evidence.simulation.scenarios, assessment.trace
     rows, counts = scenarios.rows.numpy(), scenarios.counts.numpy() > 0
-    logged = (log.data.reward[rows] * scenarios.own.numpy())[counts]
-    gains = (trace.reward * trace.running).numpy().swapaxes(0, 1)[:, counts] - logged
+    before = baseline(evidence).rewards.swapaxes(0, 1)[:, counts]
+    logged, gains = before[0], (trace.reward * trace.running).numpy().swapaxes(0, 1)[:, counts] - before
     unit, rows, parts = evidence.unit[counts], rows[counts], []
     per_episode = len(rows) * scenarios.per_episode
     for kind, name, among in [*_tenths(evidence, rows, unit, logged, gains), *_conditions(evidence, rows, unit)]:

@@ -5,10 +5,11 @@ import functools
 import numpy as np
 import torch
 
+from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import Cause, no_basis, unsure_of_a_loop
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.importance import importance_sampling
-from wakeline.judge.interval import Assessment, assess, gain_over, logged_returns
+from wakeline.judge.interval import Assessment, assess, gain_over
 from wakeline.judge.limits import limit_shares, mended_limit, passed_limit
 from wakeline.judge.risk import parts_of_the_gain
 from wakeline.plant.replay import Driver
@@ -22,7 +23,7 @@ _FORMER_DOUBTS = {"logged_return_error": 0.0, "multi_step_error": 0.0}
 
 def judge(evidence: Evidence, driver: Driver) -> tuple[Judgement, Assessment]:
     assessment, log = assess(evidence, driver), evidence.excerpt
-    modelled, doubts = gain_over(evidence, assessment.returns, logged_returns(evidence))
+    modelled, doubts = gain_over(evidence, assessment.returns, baseline(evidence).returns)
     second, cause = _second_opinion(evidence, driver), no_basis(evidence, assessment)
     gain = None if cause else modelled
     if second and cause and cause.name in ("actions_change_nothing", "model_predicts_badly"):
@@ -89,6 +90,12 @@ def compare_policies(evidence: Evidence, challenger: Assessment, incumbent: Driv
 
 
 def _baseline(evidence: Evidence) -> float:
+    sampling = evidence.sampling
+    untested = np.median(baseline(evidence).returns.by_member @ sampling.weights) - sampling.logged @ sampling.weights
+    return _logged_return(evidence) + float(untested)
+
+
+def _logged_return(evidence: Evidence) -> float:
     dataset, log = evidence.log.dataset, evidence.excerpt
     if dataset.control.today.all() and np.all(np.bincount(dataset.transitions.episode, minlength=len(dataset.steps))):
         return evidence.log.audit.mean_return
@@ -122,7 +129,7 @@ def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubt
             "policy_leaves_the_data",
             f"The policy leaves the data: in {assessment.outside_share:.0%} of its steps a state or an action is, or "
             "has been, beyond its logged range, and the model can only guess there.",
-            "Narrow the limits in [actions], or log cautious runs in the region that the report shows as thin.",
+            "Narrow the limits in [actions], or log cautious runs where the report shows thin data. See wakeline plan.",
         )
     if cause := unsure_of_a_loop(evidence):
         return cause
@@ -145,10 +152,10 @@ def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubt
         return Cause(
             "too_few_episodes",
             "The policy is too close to the logged controller to tell them apart on so little of a log.",
-            "Log more: four times as much halves the interval.",
+            "Log more: four times as much halves the interval. wakeline plan makes each step tell more.",
         )
     return Cause(
         "model_predicts_badly",
         "The model of the plant is not sure enough to resolve a difference this small.",
-        "Log more, with set-point steps or varied actions, and add any state that the plant's response depends on.",
+        "Run wakeline plan for a test that makes it surer, and add any state that the plant's response depends on.",
     )

@@ -79,6 +79,7 @@ class Dataset:
     min_hold: dict[int, int] = field(default_factory=dict)  # By the action's place.
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # By the state's place.
     limits: list[Limit] = field(default_factory=list)
+    test: np.ndarray | None = None  # [transitions, actions]: what a test signal added to the controller's output.
 
     @property
     def action_values(self) -> dict[int, np.ndarray]:

@@ -78,6 +78,7 @@ def read_logs(job: Job) -> Dataset:
         limits=limits_of(job, [*states, *actions], data.state[:, : len(states)], data.action, findings),
         files=len(schema.files),
         rows=rows,
+        test=episodes.test if episodes.test is not None and episodes.test.any() else None,
         across_resets=episodes.across_resets,
         findings=findings.entries,
         reward=replace(episodes.reward, rows_per_step=rows_per_step),
@@ -125,7 +126,16 @@ def in_periods(
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:
     """What a header should hold, or a long table's tags."""
-    names = [*(spec.states or ()), *actions, *time_columns(spec), spec.episode, spec.agent, spec.tag, spec.value]
+    names = [
+        *(spec.states or ()),
+        *actions,
+        *(a.test_signal for a in actions.values()),
+        *time_columns(spec),
+        spec.episode,
+        spec.agent,
+        spec.tag,
+        spec.value,
+    ]
     for text in filter(None, [spec.reward or "reward", spec.terminal, spec.where]):
         parts = []
         with contextlib.suppress(Refusal):  # Then it may be the name of a column.

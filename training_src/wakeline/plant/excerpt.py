@@ -26,6 +26,7 @@ class Excerpt:
     follows: np.ndarray  # Whether the row before is the step before.
     held_out: np.ndarray
     today: np.ndarray
+    test: np.ndarray | None  # As the dataset's.
 
     @classmethod
     def of(cls, dataset: Dataset, held_out: np.ndarray) -> Self:
@@ -43,7 +44,8 @@ class Excerpt:
         part = data.take(rows)
         part.next_state[part.terminal] = part.state[part.terminal]
         follows = (np.diff(rows, prepend=-2) == 1) & (np.diff(part.episode, prepend=-1) == 0)
-        return cls(dataset, part, dataset.reward.take(rows), follows, held_out[rows], today[rows])
+        test = None if dataset.test is None else dataset.test[rows]
+        return cls(dataset, part, dataset.reward.take(rows), follows, held_out[rows], today[rows], test)
 
     def __len__(self) -> int:
         return len(self.follows)

@@ -18,7 +18,7 @@ from wakeline.plant.scenarios import logged_scenarios, stock_of
 
 SCENARIO_STEPS = 10_000
 SHORTEST_SCENARIO = 500
-GAIN_DOUBT_BEYOND = 0.3  # A span beyond the log, a curve that it never showed may have changed the gain this much.
+GAIN_DOUBT_BEYOND = 0.15  # A span beyond the log, a curve that it never showed may have changed the gain this much.
 
 
 def picking_simulation(log: Excerpt, updates: int, deadline: float = math.inf, bad_days: float = 0.0) -> Simulation:
@@ -50,7 +50,9 @@ def simulation_of(
 ) -> Simulation:
     scenarios = logged_scenarios(log, among, longest, most_steps)
     if envelope.beyond:
-        doubts = GAIN_DOUBT_BEYOND * min(1, envelope.beyond) * np.resize([0, 1, -1, 0.5, -0.5], replay.members)
+        # The search keeps twice the room that the verdict asks for.
+        doubt = GAIN_DOUBT_BEYOND * (2 if replay.members == NETWORKS else 1)
+        doubts = doubt * min(1, envelope.beyond) * np.resize([0, 1, -1, 0.5, -0.5], replay.members)
         replay = replace(replay, strain=torch.from_numpy(np.exp(doubts)).float().view(-1, 1, 1, 1))
     simulation = Simulation(replay, scenarios, stock_of(log, among), envelope, 0.0, None, bad_days)
     earned = (torch.from_numpy(log.data.reward)[scenarios.rows] * scenarios.own).sum(0)

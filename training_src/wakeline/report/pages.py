@@ -1,12 +1,11 @@
 """report.html: one self-contained page for an engineer who knows the plant and no RL."""
 
-import jinja2
-
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
 from wakeline.report import charts, plant_charts
 from wakeline.report.drawing import MOST_PANELS
+from wakeline.report.templates import filled
 from wakeline_core.result import STOP_REASONS, Result
 
 MOST_CANDIDATES = 10
@@ -34,11 +33,9 @@ DOUBTS = {
 
 
 def _render(template: str, result: Result, **values: object) -> str:
-    loader = jinja2.PackageLoader("wakeline", "")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"number": lambda value: f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"}
     against = result.yardstick.against
-    return environment.get_template(template).render(
+    return filled(
+        template,
         result=result,
         headline="Measured in the simulator"
         if result.cause == "no_logs"

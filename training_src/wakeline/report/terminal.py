@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.result import REPORT_FILE, Finding, Result, Yardstick
+from wakeline_core.result import REPORT_FILE, Finding, Result, Watched, Yardstick
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -106,6 +106,15 @@ def result_text(result: Result, out: Path) -> str:
         f"Gain: {result.gain_text}, {_over_what(result)}.",
         f"Next: {result.next_step}",
     ]
+    return "\n".join(map(printable, lines))
+
+
+def watched_text(watched: Watched) -> str:
+    lines = [f"Status: {watched.status}. {watched.reason}"]
+    if (had := watched.realised_gain) and (promised := watched.promised_gain):
+        really, forecast = (f"{gain.estimate:+.4g} ({gain.low:+.4g} to {gain.high:+.4g})" for gain in (had, promised))
+        lines.append(f"The policy was in charge of {watched.policy_share:.0%} of the rows.")
+        lines.append(f"It gained {really} an episode, where {forecast} was promised.")
     return "\n".join(map(printable, lines))
 
 

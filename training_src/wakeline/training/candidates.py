@@ -69,6 +69,7 @@ def exported(
         min_hold={actions[place]: steps for place, steps in dataset.min_hold.items()},
         categories={dataset.state_names[place]: list(names) for place, names in dataset.categories.items()},
         control_period=dataset.control_period,
+        period_is_in_seconds=bool(dataset.steps_per_hour),
         state_min=dataset.transitions.state.min(axis=0).tolist() if not lineage else [],
         state_max=dataset.transitions.state.max(axis=0).tolist() if not lineage else [],
         lineage=lineage,

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
@@ -237,5 +238,6 @@ class Conclusion:
         refined = judged.outcome.candidate.refined_from is not None
         if wary and refined and judged.assessment.outside_share > MOST_OUTSIDE_SHARE:
             return -math.inf
-        stake = float((returns.by_member.mean(axis=0) - returns.at_risk / 2 - sampling.logged) @ sampling.weights)
+        gains = (returns.by_member - baseline(self.evidence).returns.by_member).mean(axis=0)
+        stake = float((gains - returns.at_risk / 2) @ sampling.weights)
         return stake if math.isfinite(stake) else -math.inf

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from wakeline.compute.device import prepare_cpu
+from wakeline.judge.causes import no_basis
+from wakeline.judge.drift import stored_plant
 from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import compare_policies, judge
@@ -15,7 +17,7 @@ from wakeline.policies.files.reading import require_same_columns
 from wakeline.training.inputs import Inputs
 from wakeline.training.results import write_files
 from wakeline_core.errors import Refusal
-from wakeline_core.result import Comparison, Judgement, Measured, Result
+from wakeline_core.result import PLANT_FILE, Comparison, Judgement, Measured, Result
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,10 @@ class Judged:
     def write(self, out: Path, result: Result, with_policy: bool = True) -> Result:
         """`result` gets this verdict."""
         result = result.model_copy(update=dict(self.judgement) | {"measured": self.measured})
-        return write_files(out, result, lambda: self.report(result), self.policy if with_policy else None, self.files)
+        files = dict(self.files)
+        if self.evidence:
+            files[PLANT_FILE] = stored_plant(self.evidence, is_sound=not no_basis(self.evidence)).packed()
+        return write_files(out, result, lambda: self.report(result), self.policy if with_policy else None, files)
 
 
 def judged_by_logs(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:

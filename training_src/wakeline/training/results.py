@@ -11,7 +11,7 @@ from wakeline.training.run import CandidateState
 from wakeline_core import __version__
 from wakeline_core.files import write_atomically
 from wakeline_core.policy import POLICY_FILE
-from wakeline_core.result import FAVOURITE_FILE, REPORT_FILE, RESULT_FILE, Judgement, Result
+from wakeline_core.result import FAVOURITE_FILE, PLANT_FILE, REPORT_FILE, RESULT_FILE, Judgement, Result
 
 UNJUDGED = Judgement(
     verdict="cannot_tell",
@@ -36,7 +36,8 @@ def write_files(
     others: Mapping[str, bytes] | None = None,
 ) -> Result:
     """The report is drawn last, so that a fault there loses nothing else."""
-    (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
+    for name in (REPORT_FILE, PLANT_FILE):  # They describe an earlier policy.
+        (out / name).unlink(missing_ok=True)
     if policy:
         (out / FAVOURITE_FILE).unlink(missing_ok=True)
         write_atomically(out / POLICY_FILE, policy)

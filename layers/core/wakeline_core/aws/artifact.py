@@ -12,9 +12,15 @@ from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.errors import WakelineError
 from wakeline_core.job.tasks import TASKS
 from wakeline_core.policy import POLICY_FILE
-from wakeline_core.result import REPORT_FILE, RESULT_FILE, Result
+from wakeline_core.result import PLANT_FILE, REPORT_FILE, RESULT_FILE, Result
 
-ARTIFACT_FILES = (POLICY_FILE, RESULT_FILE, REPORT_FILE, *(name for task in TASKS.values() for name in task.files))
+ARTIFACT_FILES = (
+    POLICY_FILE,
+    RESULT_FILE,
+    REPORT_FILE,
+    PLANT_FILE,
+    *(n for task in TASKS.values() for n in task.files),
+)
 LARGEST_ARTIFACT_BYTES = 2**28
 
 

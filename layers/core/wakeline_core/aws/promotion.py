@@ -10,7 +10,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from wakeline_core.aws import tokens
+from wakeline_core.aws import tokens, watching
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
 from wakeline_core.aws.comparison import SUFFIX, candidate_of, comparison_name, comparison_request
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
@@ -33,6 +33,10 @@ def promote(event: object, environment: Mapping[str, str]) -> dict[str, str]:
     detail = event.get("detail") if isinstance(event, dict) else None
     detail = detail if isinstance(detail, dict) else {}
     name = detail.get("HyperParameterTuningJobName") or detail.get("TrainingJobName")
+    if isinstance(event, dict) and event.get("watch"):
+        return {"watch": watching.start_watching(deployment, deployment.registry)}
+    if name and str(name).endswith(watching.SUFFIX):
+        return {str(name): watching.report_watching(deployment, str(name))}
     if name:
         names = [str(name).removesuffix(SUFFIX)]
     elif "ModelPackageGroupName" in detail:

@@ -56,6 +56,8 @@ class ServiceSettings(StrictModel):
     topic: str | None = Field(None, alias="NOTIFICATION_TOPIC", pattern=r"^arn:aws[a-z-]*:sns:\S+$")
     approval: Literal["manual", "automatic"] = Field("manual", alias="APPROVAL")
     refresh_seconds: float = Field(10, alias="REFRESH_SECONDS", ge=0)
+    watch_instance_type: str = Field("ml.m5.large", alias="WATCH_INSTANCE_TYPE")
+    launch_function: str | None = Field(None, alias="RETRAINING_FUNCTION")  # Started when the plant has changed.
     price: float | None = Field(None, alias="INSTANCE_PRICE_PER_HOUR", ge=0)
 
     @classmethod

@@ -13,6 +13,7 @@ TRAIN_CHANNEL, MODEL_CHANNEL, JOB_CHANNEL = "train", "model", "job"
 # The list of the run's logs; the policy that serves; and, in the closing job, the run's winner.
 RUN_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL = "run", "serving", "candidate"
 WINNER_CHANNELS = (CANDIDATE_CHANNEL, "second", "third")
+WATCHED_CHANNEL = "watched"  # A model whose plant the fresh logs are held against.
 SIMULATOR_CHANNEL = "simulator"  # The code of a user's own environment.
 JOB_FILE = "job.toml"
 

@@ -187,7 +187,9 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
 
     trials = event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs)
     budget = budget_for(settings, job, trials, hosts)
-    launching = settings.model_dump(exclude={"group", "topic", "approval", "refresh_seconds", "price"})
+    launching = settings.model_dump(
+        exclude={"group", "topic", "approval", "refresh_seconds", "price", "launch_function"}
+    )
     contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
     contents += [channels[SIMULATOR_CHANNEL]] if SIMULATOR_CHANNEL in channels else []
     contents += [repr(data)] if data else []

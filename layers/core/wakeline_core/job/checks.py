@@ -84,8 +84,13 @@ def _with_a_simulator(job: "Job") -> Iterator[str]:
         yield "A simulator gives one step's states. Remove [logs] history, or stack them in the environment."
     elif job.has_memory:
         yield "A policy in a simulator has no memory of its last action. Remove max_change and min_hold."
-    if job.limits or job.logs.categories or job.tune.bad_days or any(a.move_cost for a in job.actions.values()):
-        yield "[limits], categories, bad_days and move_cost are for logs alone. Put them in the simulator itself."
+    if (
+        job.limits
+        or job.logs.categories
+        or job.tune.bad_days
+        or any(a.move_cost or a.test_signal for a in job.actions.values())
+    ):
+        yield "[limits], categories, bad_days, move_cost and test_signal are for logs alone. Remove them."
     if algorithm == "ppo":
         if job.train.batch_size > job.steps_per_round:
             yield "[train] batch_size is PPO's minibatch, so it cannot be above [online] steps_per_round. Lower it."

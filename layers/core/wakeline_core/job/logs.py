@@ -132,6 +132,7 @@ class ActionSpec(StrictModel):
     max_change: float | None = Field(None, gt=0)  # From one step to the next.
     min_hold: int | None = Field(None, ge=1, le=1_000_000)  # Steps from one switch to the next.
     move_cost: float = Field(0.0, ge=0)  # Reward, for each unit that it moves.
+    test_signal: Name | None = None  # The column of what a test added to the controller's output.
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -139,6 +140,8 @@ class ActionSpec(StrictModel):
             raise ValueError("give either min and max, or values, not both.")
         if self.values is not None and self.max_change is not None:
             raise ValueError("max_change is for a continuous action. Remove it, or give min and max.")
+        if self.values is not None and self.test_signal:
+            raise ValueError("test_signal is for a continuous action. Step the set point instead.")
         if self.values is None and self.min_hold is not None:
             raise ValueError("min_hold is for an action that switches. Give its values, or use max_change.")
         if self.min is not None and self.max is not None:

@@ -181,6 +181,8 @@ class Job(StrictModel):
         states = self.logs.states or ()
         if both := sorted(set(states) & set(self.actions)):
             raise ValueError(f"{listed(both)} is declared as a state and as an action. Remove it from the states.")
+        if both := [a.test_signal for a in self.actions.values() if a.test_signal in (*states, *self.actions)]:
+            raise ValueError(f"{listed(both)} is a test_signal, so it can be no state or action. Remove it there.")
         for name in self.logs.external or ():
             if states and not {name, name.rpartition("[")[0]} & set(states):
                 raise ValueError(f"[logs] external has {quoted(name)}, which is no state. {suggestion(name, states)}")

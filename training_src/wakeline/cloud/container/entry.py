@@ -21,6 +21,7 @@ from wakeline_core.aws.trial import (
     RUN_CHANNEL,
     SIMULATOR_CHANNEL,
     TRAIN_CHANNEL,
+    WATCHED_CHANNEL,
     Hyperparameters,
     channel_folder,
     data_channel,
@@ -55,6 +56,12 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
     given = Hyperparameters.checked(_json(environment, "SM_HPS", {}), "The hyperparameters")
     job = _job(given, environment)
+    if watched := channel_folder(environment, WATCHED_CHANNEL):
+        from wakeline.cloud.container.watching import watch_fresh_logs
+
+        _as_launched(environment, fresh_instead=True)
+        watch_fresh_logs(job, watched, environment, base)
+        return
     run, hosts = _as_launched(environment), _hosts(job, given, environment)
     if job.train.algorithm == "ppo" and not hosts:
         require_ray("PPO", alone=True)
@@ -67,16 +74,19 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
         work(job, given, run, environment, base, ray)
 
 
-def _as_launched(environment: Mapping[str, str]) -> Run | None:
-    """A channel is each host's own copy of a prefix as it is now. Files that came after the launch are removed."""
+def _as_launched(environment: Mapping[str, str], fresh_instead: bool = False) -> Run | None:
+    """A channel is each host's own copy of a prefix as it is now. Files that came after the launch are removed,
+    or else those that are as they were then.
+    """
     if not (listing := channel_folder(environment, RUN_CHANNEL)):
         return None
     run = Run.model_validate_json((listing / RUN_FILE).read_bytes())
     for channel, (prefix, objects) in run.channels.items():
         if folder := channel_folder(environment, channel):
-            listed = {relative_key(item.key, S3Uri.parse(prefix)) for item in objects}
+            listed = {relative_key(item.key, S3Uri.parse(prefix)): item.size for item in objects}
             for path in list(folder.rglob("*")):
-                if path.is_file() and path.relative_to(folder).as_posix() not in listed:
+                size = listed.get(path.relative_to(folder).as_posix())
+                if path.is_file() and (size == path.stat().st_size if fresh_instead else size is None):
                     path.unlink()
     return run
 

@@ -28,6 +28,7 @@ from wakeline_core.aws.trial import (
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.policy import Policy
+from wakeline_core.result import PLANT_FILE
 
 
 def work(
@@ -75,6 +76,7 @@ def work(
         size = population_size(config_of(job, inputs.log), inputs.device)
         inputs = replace(inputs, job=job.with_train(population=size))
     train_on(inputs, out, terminal.print_metrics, checkpoints, save_as_it_goes=True)
+    (out / PLANT_FILE).unlink(missing_ok=True)  # The closing job's is the one that is watched.
 
 
 def _require_the_gpu(job: Job, environment: Mapping[str, str]) -> None:

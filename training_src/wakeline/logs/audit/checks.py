@@ -228,7 +228,12 @@ class _Checks:
                 f"The action {name} changes only {changes} times, "
                 f"which is too little variation to show what it does. {advice}",
             )
-        elif self.can_fit and not self._follows_a_set_point(index) and self._unexplained_actions[index] < 0.002:
+        elif (
+            self.can_fit
+            and self.dataset.test is None
+            and not self._follows_a_set_point(index)
+            and self._unexplained_actions[index] < 0.002
+        ):
             self.warn(
                 "deterministic_action",
                 f"The action {name} has no variation beyond what the state decides, "

@@ -19,7 +19,10 @@ def study_control(dataset: Dataset) -> Control:
     data, limits = dataset.transitions, np.array([dataset.action_min, dataset.action_max])
     states = dataset.present_states
     rows = dataset.latest(min(STUDIED_ROWS, max(MOST_VALUES // states, FITTED_ROWS)))
-    series = Series(data.state[rows, :states], data.action[rows], np.diff(data.episode[rows], prepend=-1) == 0)
+    action = data.action[rows]
+    if dataset.test is not None:  # At a limit, what the controller asked for is not known.
+        action = np.where((action <= limits[0]) | (action >= limits[1]), action, action - dataset.test[rows])
+    series = Series(data.state[rows, :states], action, np.diff(data.episode[rows], prepend=-1) == 0)
     today = np.zeros(len(data), bool)
     if series.follows.sum() < FEWEST_ROWS or dataset.teams is not None:
         return Control(~today)
@@ -49,6 +52,9 @@ def study_control(dataset: Dataset) -> Control:
         elif isinstance(law, OnOffLaw):
             manual |= _overridden(series, law)
     manual &= manual.mean() < 0.5  # Or else leaving it alone is how this loop is run.
+    if dataset.test is not None and len(laws) < limits.shape[1]:  # With no law to replay, it takes rows with no test.
+        tested = dataset.test[rows].any(axis=1)
+        manual |= tested & (tested.mean() < 0.8)
     today[rows[~manual]] = True
     set_points = {law.set_point for law in laws} | {wanted for _, wanted in known if dataset.external[wanted]}
     return Control(

@@ -49,7 +49,7 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
 
     free = [name for name in free if name not in terminal + paid + cost]
     later = {name: own for name in free if (own := spelling(f"next_{name}", free) or spelling(f"{name}_next", free))}
-    categories = {name: own for name in found.names if name not in placed and (own := _categories(found, name))}
+    categories = {name: texts for name in found.names if name not in placed and (texts := _categories(found, name))}
     for name in () if found.tags_in else found.columns:
         if name not in (*placed, *categories) and name not in found.numbers:
             draft.left_out[name] = "it holds times" if name in found.timestamps else "it holds no numbers"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -33,7 +34,9 @@ def resampled(
     counts = np.diff(first, append=len(steps))
     end = first + counts - 1
 
-    for position, values in zip(schema.positions(schema.roles.actions), choices, strict=True):
+    for position, values in zip_longest(
+        schema.positions([*schema.roles.actions, *schema.roles.test_signals.values()]), choices
+    ):
         action = steps.values[:, position]
         if values:
             held = np.stack([np.add.reduceat(np.isclose(action, value), first, dtype=np.int32) for value in values])

@@ -56,6 +56,7 @@ def sampled(dataset: Dataset, most: int) -> Dataset:
         steps=steps,
         pieces_per_episode=per_episode,
         origins=None,
+        test=None if dataset.test is None else dataset.test[rows],
         teams=None if dataset.teams is None else dataset.teams[episode],
         reward=dataset.reward.take(rows),
         order=np.argsort(np.argsort(dataset.order[episode], kind="stable")),

@@ -22,6 +22,7 @@ class Episodes:
     line: np.ndarray
     reward: RewardFormula
     order: np.ndarray
+    test: np.ndarray | None  # [transitions, actions]: what a test signal added.
 
 
 def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
@@ -59,6 +60,10 @@ def build_episodes(
         formula = replace(formula, move_costs=move_costs)
     returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
     propensity = schema.part(steps.values, [roles.propensity])[rows, 0] if roles.propensity else np.zeros(len(rows))
+    test = np.zeros_like(chosen) if roles.test_signals else None
+    for column, (key, _) in enumerate(schema.actions):
+        if test is not None and key in roles.test_signals:
+            test[:, column] = schema.part(steps.values, [roles.test_signals[key]])[rows, 0]
     if history:
         state = with_history(state, action, rows, np.zeros_like(rows), history)
         after = one_step_on(state, chosen, after)
@@ -66,7 +71,7 @@ def build_episodes(
         state = take_in_place(state, rows)
     transitions = Transitions(state, chosen, steps.reward[rows], after, steps.terminal[rows], episode[rows], propensity)
     place = steps.file[rows], steps.line[rows]
-    return Episodes(transitions, returns, lengths, int(reset.sum()), *place, formula, _in_order_of_time(steps))
+    return Episodes(transitions, returns, lengths, int(reset.sum()), *place, formula, _in_order_of_time(steps), test)
 
 
 def _in_order_of_time(steps: Steps) -> np.ndarray:

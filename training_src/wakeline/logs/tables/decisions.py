@@ -95,12 +95,14 @@ class Decisions:
         )
 
     def _source(self, name: str, column: Column, roles: ColumnRoles) -> str | None:
-        """None for an end that the caller never told of."""
+        """None for a test, or for an end that the caller never told of."""
         own = spelling(name, self.columns)
         if own and (column.kind is not Kind.MATCH or name in self.spec.categories):
             return own
         if column.kind is Kind.FLAG and not (roles.where and column in roles.where.columns):
             return "done" if "done" in self.columns and name != roles.truncated else None
+        if name in roles.test_signals.values():
+            return None
         if roles.reward.is_column and column in roles.reward.columns and "reward" in self.columns:
             return "reward"
         raise Refusal(

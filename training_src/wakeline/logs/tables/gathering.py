@@ -28,7 +28,7 @@ from wakeline.logs.tables.decisions import Decisions
 from wakeline.logs.tables.point_files import PointFile, point_file
 from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
-from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
 
@@ -125,6 +125,7 @@ def _read(
 ) -> _Files | None:
     files: _Files | None = None
     shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
+    untested: list[str] = []
     for table in tables:
         point = point_file(table, spec, wanted)
         long = long_format.recognise(table, spec, wanted) if not (point and point.point) or spec.tag else None
@@ -141,7 +142,7 @@ def _read(
             other = other or table
             continue
         roles = roles_of(table, [*table.columns, *wanted] if long else table.columns)
-        cells = long.read(table, roles) if long else table.read([*roles.values(), *roles.places()])
+        cells = long.read(table, roles) if long else _with_test_signals(table, roles, untested)
         if not len(cells.line):
             skipped.append(table.name)
             continue
@@ -162,6 +163,10 @@ def _read(
             cells.arrays = dict(zip(files.parts[0].arrays, cells.arrays.values(), strict=True))
         files.names.append(table.name)
         files.parts.append(cells)
+    if files and (absent := [name for name in untested if untested.count(name) >= len(files.names)]):
+        raise Refusal(
+            f"{files.names[0]} has no column {quoted(absent[0])}, a test_signal. {suggestion(absent[0], files.columns)}"
+        )
     if as_wide and len(points - {None}) < 2:  # No other point beside it, so it is a table that lacks a column.
         raise as_wide
     if files is None and served.names:
@@ -171,6 +176,16 @@ def _read(
     if files is None:
         raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path, which starts at the job file.")
     return files
+
+
+def _with_test_signals(table: Table, roles: ColumnRoles, untested: list[str]) -> Cells:
+    """A file from before the test has no column for it. Each that is absent is added to `untested`."""
+    absent = [name for name in roles.test_signals.values() if not spelling(name, table.columns)]
+    columns = [*roles.values(), *roles.places()]
+    cells = table.read([column for column in columns if column.name not in absent])
+    cells.arrays = {c: np.zeros((len(cells.line), 1)) if c.name in absent else cells.arrays[c] for c in columns}
+    untested += absent
+    return cells
 
 
 def _refusal_as_wide(table: Table, roles_of: RolesOf) -> Refusal | None:

@@ -55,7 +55,7 @@ def mark_missing(
             for position in span
             if column.kind is Kind.NUMBER and column.name not in spec.categories
         ):
-            values[is_bad(values)] = np.nan
+            values[is_bad(values)] = 0 if column.name in roles.test_signals.values() else np.nan
             if len(declared):
                 marked = np.isin(values, declared) | np.isin(values, declared.astype(np.float32))
                 _blank(values, marked, rows, schema, column.name)

@@ -32,6 +32,7 @@ class ColumnRoles:
     state_labels: tuple[str, ...] = ()
     action_labels: tuple[str, ...] = ()
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    test_signals: Mapping[str, str] = field(default_factory=dict)  # By the action's key.
 
     @property
     def timed(self) -> bool:
@@ -40,6 +41,7 @@ class ColumnRoles:
     def values(self) -> list[Column]:
         """The columns that say what happened, the states first."""
         numbers = [*self.states, *self.actions, *self.next_states, *filter(None, [self.propensity])]
+        numbers += self.test_signals.values()
         read = [column for part in (self.reward, self.terminal, self.where) if part for column in part.columns]
         flags = [Column(self.truncated, Kind.FLAG)] if self.truncated else []
         named = {Column(n, Kind.NUMBER): Column(n, Kind.NUMBER, texts) for n, texts in self._named().items()}
@@ -121,6 +123,7 @@ def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
         state_labels=state_labels,
         action_labels=action_labels,
         categories=logs.categories,
+        test_signals={name: action.test_signal for name, action in job.actions.items() if action.test_signal},
     )
     if roles.reward.looks_ahead and logs.reward_row == "next":
         raise Refusal('The reward uses next(), and reward_row = "next" would look a row further on. Use one of them.')

@@ -19,10 +19,8 @@ class Agenda:
         self._job, self._problem = job, problem
         laws = problem.tunable.laws if problem.tunable and job.searches_laws else ()
         # A controller with a memory of its own is seldom beaten by a learner, so each gets one turn to show otherwise.
-        self._on_trial = (
-            not job.tune.candidates
-            and not problem.config.mixed
-            and any(isinstance(law, OnOffLaw) or (isinstance(law, PidLaw) and law.integral) for law in laws)
+        self._on_trial = not job.tune.candidates and any(
+            isinstance(law, OnOffLaw) or (isinstance(law, PidLaw) and law.integral) for law in laws
         )
         self.halving = SuccessiveHalving(job, population, trial_round=self._on_trial)
         self._laws_due, self._trim_due = bool(laws), bool(laws) and job.tune.refine and isinstance(laws[0], PidLaw)

@@ -92,7 +92,8 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     simulation = problem.simulation.strained(TRIM_STRAINS)
     rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
     step = rehearsal.step(scaling.reward_scale)
-    layers = _in_rounds(spec, problem, rehearsal, step, TRIM_RATE, state, seconds_left)
+    rate = TRIM_RATE * (3 if ports.switching else 1)  # Scores have far to go before a choice changes.
+    layers = _in_rounds(spec, problem, rehearsal, step, rate, state, seconds_left)
     return with_laws(problem, state, laws, build(layers).trim)
 
 
@@ -134,7 +135,7 @@ def _in_rounds(
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
     much_to_find = rehearsal.settled.actor or problem.ports.switching or problem.simulation.constraints
     updates, expected = (updates, 1.0) if much_to_find else (updates // 2 + 1, 0.2)
-    for _ in range(MOST_ROUNDS):
+    for turn in range(MOST_ROUNDS):
         started, done, update = time.monotonic(), 0.0, 0
         while done < 1:
             optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - done))
@@ -147,8 +148,8 @@ def _in_rounds(
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
-        # A round that ends too near a limit rates badly, however much it has learned.
-        if seconds_left() > 0 and _too_often(problem, rehearsal):
+        # A round rates badly, however much it has learned, if it ends too near a limit or halfway through a new choice.
+        if seconds_left() > 0 and (_too_often(problem, rehearsal) or (problem.config.mixed and turn < 2)):
             continue
         if seconds_left() <= 0 or not expected * gained > problem.worthwhile(best_rating):
             break

@@ -1,0 +1,1 @@
+"""The loop beside a running plant, over OPC UA."""
