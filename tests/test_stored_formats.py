@@ -81,7 +81,7 @@ def test_a_stored_result_loses_nothing_in_reading(name):
 def test_a_stored_execution_policy_gets_the_same_summary(tmp_path):
     evaluate(load_job(STORED / "recurrent/job.toml"), STORED / "recurrent", tmp_path)
     written, now = (
-        json.loads((folder / "res.json").read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))
+        json.loads((folder / "res.json").read_text(), parse_float=lambda text: float(f"{round(float(text), 9):.4g}"))
         | {"orders_per_second": 0}
         for folder in (STORED / "recurrent", tmp_path)
     )

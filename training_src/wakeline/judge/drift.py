@@ -156,10 +156,8 @@ def _onset(evidence: np.ndarray) -> int:
 
 
 def _noisier(fresh: Fresh) -> Iterator[Change]:
-    missed, reference = fresh.missed(), fresh.plant.reference
-    for state, own, left, usual in zip(
-        fresh.moved, missed.T, fresh.surprises(missed).T, reference.surprise, strict=True
-    ):
+    surprises, reference = fresh.surprises(fresh.missed()), fresh.plant.reference
+    for state, left, usual in zip(fresh.moved, surprises.T, reference.surprise, strict=True):
         squares, name = np.square(left / max(usual, 1e-3)).clip(max=100), reference.states[state]
         row = _onset((squares - NOISIER**2 / 1.3) * fresh.warm)
         rows = row + np.flatnonzero(fresh.warm[row:])

@@ -13,8 +13,8 @@ from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.step_figures import settles, step_figures
 from wakeline_core.errors import Refusal, quoted
 
-SMALLEST, LARGEST = 0.01, 0.03  # Of an action's range. A valve may not follow less, and more upsets for little gain.
-HOLDS, FEWEST_HOLDS = 500, 120  # In a test; and at least, where that would pass the usual length.
+SMALLEST, LARGEST = 0.02, 0.03  # Of an action's range. A valve may not follow less, and more upsets for little gain.
+HOLDS, FEWEST_HOLDS = 700, 120  # In a test; and at least, where that would pass the usual length.
 SHORTEST, USUAL_LONGEST = 3000, 6000
 ASSUMED_LOOP_GAIN = 0.6  # Of a PI in a plant whose own gain is not known.
 DRAWS = 40

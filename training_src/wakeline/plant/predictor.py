@@ -85,7 +85,8 @@ def fit_predictor(
     inputs = examples.inputs(rates)
     basis = design(np.eye(inputs.shape[1]), signals, len(rates))
     ridge = Ridge(inputs[rows] @ basis, examples.targets[rows])
-    if len(rates) > 1 and 1 < len(examples.moved) <= MOST_PRUNED:
+    # A process that can fall over is steered by paths that are slight while it is held upright.
+    if len(rates) > 1 and 1 < len(examples.moved) <= MOST_PRUNED and not ended.any():
         _without_chance_paths(ridge, examples, len(rates))
     weights = basis @ ridge.weights
     left = examples.targets - inputs @ weights - ridge.offset(ridge.weights)
