@@ -47,7 +47,7 @@ def batch(states, **columns):
         ("rllib-cartpole/large.json", 4_137, 21, 197.0, 1),
         ("rllib-cartpole/small.json", 102, 3, 34.0, 3),
         ("rllib-cartpole/cartpole-v1.jsonl", 102, 3, 34.0, 3),
-        ("rllib-cartpole-parquet", 420, 3, 140.0, 0),
+        ("rllib-cartpole-parquet", 420, 3, 200.0, 0),  # The last stops after 20 steps, and is not in the mean.
     ],
 )
 def test_published_logs_have_their_known_counts(tmp_path, name, steps, episodes, mean_return, terminals):

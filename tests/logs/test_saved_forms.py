@@ -219,8 +219,8 @@ def test_a_date_and_a_time_of_day_can_be_two_columns(tmp_path):
     assert transitions(tmp_path, {"a": text}, 'logs.time=["day", "clock"]') == expected(ROWS)
 
 
-def test_spaces_can_be_declared_as_the_separator(tmp_path):
-    assert "[logs] separator" in refusal(transitions, tmp_path, {"a": CLEAN.replace(",", " ")})
+def test_spaces_are_found_or_declared_as_the_separator(tmp_path):
+    assert transitions(tmp_path, {"a": CLEAN.replace(",", " ")}) == expected(ROWS)
     assert transitions(tmp_path, {}, 'logs.separator=" "') == expected(ROWS)
 
 

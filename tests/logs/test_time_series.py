@@ -140,7 +140,7 @@ def test_an_event_column_may_be_empty_and_a_terminal_that_is_filtered_out_is_poi
 def test_rows_that_differ_at_one_time_are_both_left_out(tmp_path):
     dataset = read(series(tmp_path, [(5, 99, 0, 1), *((t, t, 0, 1) for t in range(12))], ""))
     assert (dataset.returns.tolist(), dataset.dropped) == ([5, 6], {"clashing_rows": 2})
-    assert "[logs] episode" in refusal(read, series(tmp_path, [(t % 6, t, 0, 1) for t in range(12)], ""))
+    assert "[logs] episode" in refusal(read, series(tmp_path, [(t // 2 * 7, t, 0, 1) for t in range(12)], ""))
 
 
 def test_resampling_takes_the_first_state_the_mean_action_and_the_summed_reward(tmp_path):

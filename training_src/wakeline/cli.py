@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait inside each command, so that --help is quick."""
 
+import errno
 import gc
 import signal
 import sys
@@ -395,5 +396,14 @@ def main() -> None:
 
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)
+    except MemoryError:
+        print("The machine ran out of memory. Use a part of the log, or a lower [logs] history.", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "Earlier results are as they were. Make room in the --out folder and in TMPDIR, and run it again."
+        print(f"The disk is full ({error.strerror}). {advice}", file=sys.stderr)
+        sys.exit(2)
     finally:
         gc.freeze()  # Or Python spends half a second collecting torch's objects as it exits.

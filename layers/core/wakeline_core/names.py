@@ -28,10 +28,14 @@ def words_of(name: str) -> str:
     return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip().lower()
 
 
+def unnumbered(name: str) -> str:
+    """Less the number that tells a repeated name from its twin."""
+    return re.sub(r"(?<=\S) \(column \d+\)$", "", name)
+
+
 def called(usual: Iterable[str], names: Iterable[str]) -> list[str]:
     """Those that fit the first of the `usual` names that any fits. Each is a pattern for a name's words."""
-    # Less the number that tells a repeated name from its twin.
-    words = {name: words_of(re.sub(r"(?<=\S) \(column \d+\)$", "", name)) for name in names}
+    words = {name: words_of(unnumbered(name)) for name in names}
     for pattern in usual:
         fits = re.compile(pattern.replace("_", " ?")).fullmatch
         if found := [name for name, own in words.items() if fits(own) or fits(own.replace(" ", ""))]:

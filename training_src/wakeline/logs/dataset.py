@@ -80,6 +80,7 @@ class Dataset:
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # By the state's place.
     limits: list[Limit] = field(default_factory=list)
     test: np.ndarray | None = None  # [transitions, actions]: what a test signal added to the controller's output.
+    ends_unfinished: bool = False  # Every episode but the last has a marked end.
 
     @property
     def action_values(self) -> dict[int, np.ndarray]:

@@ -52,6 +52,10 @@ def read_logs(job: Job) -> Dataset:
             "counts as an episode, all teach one policy, and those of one episode are held out together."
         )
         findings.info("agents", message)
+    marked = steps.marked_end[steps.last]
+    if unfinished := bool(len(marked) > 2 and marked[:-1].all() and not marked[-1]):
+        message = "The log stops within its last episode. That is learned from, but is no part of the mean return."
+        findings.info("unfinished_episode", message)
     history, in_seconds = job.stacked_steps, _counts_seconds(steps, job.logs)
     declared, choices = [job.actions.get(key, ActionSpec()) for key, _ in schema.actions], action_choices(job, schema)
     move_costs = np.array([action.move_cost for action in declared])
@@ -76,7 +80,8 @@ def read_logs(job: Job) -> Dataset:
             place: job.logs.categories[name] for place, name in enumerate(states) if name in job.logs.categories
         },
         limits=limits_of(job, [*states, *actions], data.state[:, : len(states)], data.action, findings),
-        files=len(schema.files),
+        files=len(set(schema.files)),
+        ends_unfinished=unfinished,
         rows=rows,
         test=episodes.test if episodes.test is not None and episodes.test.any() else None,
         across_resets=episodes.across_resets,

@@ -82,6 +82,9 @@ class LogsSpec(Dialect):
     columns: Names | None = None
     tag: Name | None = None
     value: Name | None = None
+    good_quality: (
+        Annotated[tuple[str, ...], BeforeValidator(lambda codes: tuple(map(str, _as_items(codes))))] | None
+    ) = None
 
     @model_validator(mode="before")
     @classmethod

@@ -66,7 +66,7 @@ def audit_logs(dataset: Dataset) -> Audit:
         transitions=len(dataset.transitions) + dataset.across_resets,
         usable_transitions=len(dataset.transitions),
         terminals=int(dataset.transitions.terminal.sum()),
-        mean_return=float(dataset.returns.mean()),
+        mean_return=float(dataset.returns[: -1 if dataset.ends_unfinished else None].mean()),
         states=dataset.state_names,
         actions=dict(zip(dataset.action_names, limits, strict=True)),
         findings=dataset.findings,

@@ -8,10 +8,12 @@ from wakeline.logs import read_logs
 from wakeline.logs.drafting.draft import Draft
 from wakeline.logs.drafting.guesses import guess
 from wakeline.logs.drafting.survey import survey
+from wakeline.logs.tables.long_format import NeedsPeriod
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.job.file import job_from, parse_job
 
+_USUAL_PERIODS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 # Findings that one key answers.
 _ANSWERS = {
     "time_limit": ("time_limit", True, "many episodes end at one step, and none runs longer."),
@@ -44,13 +46,19 @@ def draft_job(logs: str, out: str | os.PathLike[str], overrides: Iterable[str] =
 
 def _try_out(draft: Draft) -> None:
     """Audit the draft, take the advice that needs no judgement, and leave the rest at its foot."""
-    for _ in range(2):
+    for _ in range(3):
         try:
-            findings = read_logs(parse_job(draft.toml().encode(), "The draft")).findings
+            dataset = read_logs(parse_job(draft.toml().encode(), "The draft"))
+            dataset.require_usable()
         except Refusal as refusal:
-            draft.findings = [f"This draft does not run yet: {refusal}"]
-            return
-        findings = [finding for finding in findings if finding.severity != "info"]
+            if "period" in draft.logs or not isinstance(refusal, NeedsPeriod):
+                advice = "Give init a key with --set, as in --set logs.time=NAME."
+                raise Refusal(f"No job was written, since its audit would fail. {refusal} {advice}") from None
+            usual = [period for period in _USUAL_PERIODS if abs(period - refusal.period) < 0.2 * period]
+            period = usual[0] if usual else float(f"{refusal.period:.2g}")
+            draft.guess("period", period, "each tag has its own times, about this far apart.")
+            continue
+        findings = [finding for finding in dataset.findings if finding.severity != "info"]
         draft.findings = [finding.message for finding in findings]
         answers = [_ANSWERS[f.kind] for f in findings if f.kind in _ANSWERS and _ANSWERS[f.kind][0] not in draft.logs]
         if not answers:

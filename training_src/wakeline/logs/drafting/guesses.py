@@ -8,7 +8,8 @@ import numpy as np
 from wakeline.logs.drafting.draft import Draft
 from wakeline.logs.drafting.survey import MOST_NAMES, Survey
 from wakeline.logs.formats.timestamps import is_time_of_day
-from wakeline.logs.tables.missing import is_sentinel, sentinels_in
+from wakeline.logs.tables.clocks import is_epoch
+from wakeline.logs.tables.missing import is_sentinel
 from wakeline.logs.tables.roles import known_state, time_columns
 from wakeline.logs.tables.usual_names import is_from_aws_sample
 from wakeline_core.errors import Refusal, listed
@@ -19,7 +20,10 @@ MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
 FEWEST_ROWS_A_DAY = 12
 # Patterns for a name's words, the surest first.
 _EPISODE = (r"(episode|eps|run|batch|lot|trial|session|cycle|charge|experiment|trajectory)( (id|no|number|nr))?",)
-_TIME = (r"(time ?step|step|t|tick)", r"(time|timestamp|datetime|clock time|zeit|seconds|minutes?|hours?)( .*)?")
+_TIME = (
+    r"(time ?step|step|t|tick|ts|t stamp)",
+    r"(time|timestamp|datetime|clock time|zeit|seconds|minutes?|hours?)( .*)?",
+)
 _TERMINAL = (r"(is )?(done|terminals?|terminated|tripped|trip|failed|ended)",)
 _REWARD = (r"rewards?|r", r".*\b(reward|profit|revenue|margin|click)s?\b.*")
 _COST = (r".*\b(cost|loss|penalty)s?\b.*",)
@@ -30,13 +34,16 @@ _ACTION = (
     r".*\b(sp|set ?point|speed|torque|power|output|volts?|price)\b.*",
 )
 _NO_CATEGORY = (r".*\b(quality|validity|comments?|notes?|remarks?|operator|user|source)\b.*",)
-_BOOKKEEPING = (r".*\b(id|index|idx|epoch|version|propensity|unnamed)\b.*|column \d+|action (value|source)",)
+_BOOKKEEPING = (
+    r".*\b(id|index|idx|epoch|version|propensity|unnamed|truncat\w+|timeouts?)\b.*"
+    r"|column \d+|action (value|source)",
+)
 
 
 def guess(found: Survey, given: LogsSpec) -> Draft:
     draft = Draft()
     if known_state(found.columns):
-        draft.actions["actions"] = _limits(found.numbers["actions"], "")
+        draft.actions["actions"] = _limits(found.extremes["actions"], "")
         return draft
     _guess_places(found, given, draft)
     placed = {name for value, _ in draft.logs.values() for name in np.ravel(value).tolist()}
@@ -58,8 +65,7 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     if len(free) < 2:
         raise Refusal(
             f"A job needs a state and an action, but the only columns of changing numbers are {listed(free) or 'none'}."
-            " If there is a file for each point, write the job by hand: give [logs] time, and name the points in "
-            "states and [actions] as their files or value columns are named."
+            " Check the path, or write the job by hand, with [logs] states and [actions]."
         )
 
     named = called(_ACTION, [name for name in free if name not in (given.states or ())])
@@ -67,9 +73,9 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     unnamed = min(reversed(free), key=lambda name: _change_share(found.numbers[name]) > 0.2)
     actions = named[: len(free) - 1] or [unnamed]
     why = "its name suggests that the controller sets it. " if named else "no name suggests an action, so check this. "
-    draft.actions = {name: _limits(found.numbers[name], why) for name in actions}
+    draft.actions = {name: _limits(found.extremes[name], why) for name in actions}
     if len(actions) > 3:
-        draft.actions = {name: _limits(found.numbers[name], why, continuous=True) for name in actions}
+        draft.actions = {name: _limits(found.extremes[name], why, continuous=True) for name in actions}
     states = [name for name in free if name not in actions]
     why = "what is known when deciding. Remove what is measured only afterwards."
     draft.guess("states", [*states, *categories], why)
@@ -88,11 +94,13 @@ def _guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
     if episode:
         draft.guess("episode", episode[0], "rows with one value here are one run of the plant.")
     stamps = [name for name in found.timestamps if name not in episode[:1]]
+    stamps = [name for name in stamps if len(set(found.sample[name])) > 1 or ":" not in found.sample[name][0]] or stamps
     rising = [name for name, values in found.numbers.items() if (np.diff(values[:, 0]) > 0).mean() > 0.8]
+    epochs = [name for name, values in found.numbers.items() if is_epoch(values[:, 0])]
     # T is as often a temperature.
     named = [name for name in found.columns if name in rising or len(name) > 1]
     steps = called(_TIME[:1], named) if episode else []
-    time = steps or stamps or called(_TIME, named) or [name for name in rising if name == "column1"]
+    time = steps or stamps or called(_TIME, epochs or named) or epochs or [name for name in rising if name == "column1"]
     if not time:
         return
     if not episode and time[0] in rising and (np.diff(found.numbers[time[0]][:, 0]) < 0).any():
@@ -144,8 +152,6 @@ def _limits(values: np.ndarray, why: str, continuous: bool = False) -> tuple[dic
     def plain(numbers: np.ndarray) -> list[float]:
         return [int(x) if x == int(x) and abs(x) < 2**53 else x for x in numbers.tolist()]
 
-    if values.shape[1] == 1 and (marked := sentinels_in(values[:, 0])) is not None:
-        values = values[~marked]
     distinct = np.unique(values[~np.isnan(values)])
     if not continuous and values.shape[1] == 1 and 2 <= len(distinct) <= MOST_DISCRETE_VALUES:
         return {"values": plain(distinct)}, f"{why}It took only these values; if it can take any, give min and max."

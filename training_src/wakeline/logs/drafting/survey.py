@@ -1,21 +1,25 @@
 """What each column of a log holds, before any job says what it is for."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 import numpy as np
 
 from wakeline.logs.formats import numerals
 from wakeline.logs.formats.opener import open_tables
-from wakeline.logs.formats.sql_table import SqlTable
+from wakeline.logs.formats.quality import quality_parts
+from wakeline.logs.formats.sql_table import SqlTable, is_list
 from wakeline.logs.formats.table import Column, Kind, Table, is_bad
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables import long_format
+from wakeline.logs.tables.missing import sentinels_in
 from wakeline.logs.tables.roles import known_state
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
-ENOUGH_ROWS, MOST_TAGS = 200_000, 200
+ENOUGH_ROWS, MOST_TAGS = 200_000, 4000
 MOST_NAMES = 20
 FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.
 
@@ -26,32 +30,48 @@ class Survey:
     sample: dict[str, list[str]]  # The first cells, as text.
     numbers: dict[str, np.ndarray] = field(default_factory=dict)  # [rows, elements], with NaN for bad cells
     timestamps: list[str] = field(default_factory=list)
+    extremes: dict[str, np.ndarray] = field(default_factory=dict)  # In all the files: a few values, and both ends.
     tags_in: str | None = None  # For a long table, whose `numbers` are those of its tags.
     names: dict[str, dict[str, None]] = field(default_factory=dict)  # The texts of columns that have a few.
 
 
 def survey(spec: LogsSpec) -> Survey:
-    """From the first files that have the same columns."""
-    found, parts, rows = None, dict[str, list[np.ndarray]](), 0
+    """Of the columns that every file has; or of all, where each file is a point or a part of a long export."""
+    found, parts, tables_with = None, dict[str, list[np.ndarray]](), Counter[str]()
+    count, in_points = 0, True
     with open_tables(spec) as (tables, _):
         for table in tables:
             if table.optional and table.sample() and len(table.sample()[table.columns[0]]) < FEWEST_SHEET_ROWS:
                 continue
-            found = found or _start(table, spec)
-            if table.columns != found.columns:
-                continue
-            for name, values in (read := _numbers(table, found, spec)).items():
-                parts.setdefault(name, []).append(np.where(is_bad(values), np.nan, values))
-            for name in () if found.tags_in or not isinstance(table, SqlTable) else found.columns:
-                if name not in (*read, *found.timestamps) and isinstance(table, SqlTable):
+            own = _start(table, spec)
+            found = found or own
+            read = _numbers(table, own, spec)
+            if not own.tags_in and len(read) == 1 and loosely(*read) in long_format.VALUE_NAMES:
+                read = {PurePath(table.name).stem: read.popitem()[1]}
+            count, in_points = count + bool(read), in_points and (len(read) <= 1 or bool(own.tags_in))
+            for name, values in read.items():
+                values, kept = np.where(is_bad(values), np.nan, values), parts.setdefault(name, [])
+                if not kept or values.shape[1] == kept[0].shape[1]:
+                    tables_with[name] += 1
+                    kept += [values] * (sum(map(len, kept)) < ENOUGH_ROWS)
+                    found.extremes[name] = _extremes(np.concatenate([found.extremes.get(name, values[:0]), values]))
+            for name in () if own.tags_in or not isinstance(table, SqlTable) else own.columns:
+                if name in found.columns and name not in (*read, *own.timestamps) and isinstance(table, SqlTable):
                     found.names.setdefault(name, {}).update(dict.fromkeys(table.distinct(name, MOST_NAMES + 1)))
-            if (rows := rows + max(map(len, read.values()), default=0)) >= ENOUGH_ROWS:
-                break
-    if not found or not rows:
+    if not found or not any(len(own[0]) for own in parts.values()):
         raise Refusal(f"There are no logged numbers at {spec.path}. Check the path.")
-    alike = {name: [part for part in own if part.shape[1] == own[0].shape[1]] for name, own in parts.items()}
-    found.numbers = {name: np.concatenate(own) for name, own in alike.items()}
+    shared = [name for name in parts if in_points or tables_with[name] == count]
+    found.numbers = {name: np.concatenate(parts[name]) for name in shared or parts if shared or name in found.columns}
     return found
+
+
+def _extremes(values: np.ndarray) -> np.ndarray:
+    if values.shape[1] > 1:
+        return np.array([np.fmin.reduce(values), np.fmax.reduce(values)]) if len(values) else values
+    if len(values) and (marked := sentinels_in(values[:, 0])) is not None:
+        values = values[~marked]
+    distinct = np.unique(values[~np.isnan(values)])
+    return np.append(distinct[:-1][:MOST_NAMES], distinct[-1:])[:, None]
 
 
 def _start(table: Table, spec: LogsSpec) -> Survey:
@@ -61,6 +81,7 @@ def _start(table: Table, spec: LogsSpec) -> Survey:
     )
     long_shaped = len(sample) == 3 or any(loosely(name) in long_format.VALUE_NAMES for name in sample)
     texts = [name for name, cells in sample.items() if name not in found.timestamps and not _is_numeric(cells)]
+    texts = [name for name in texts if not quality_parts(name)]
     named = [name for name in texts if loosely(name) in long_format.TAG_NAMES]
     found.tags_in = spec.tag or (
         next(iter(named or texts), None) if long_shaped and (named or len(sample) == 3) else None
@@ -69,7 +90,14 @@ def _start(table: Table, spec: LogsSpec) -> Survey:
 
 
 def _is_numeric(cells: list[str]) -> bool:
-    return any(numerals.is_number(cell) or numerals.is_word(cell) or cell.startswith("[") for cell in cells)
+    return any(
+        numerals.is_number(cell) or numerals.is_word(cell) or numerals.is_noted(cell) or is_list(cell) for cell in cells
+    )
+
+
+def _is_quality(name: str, found: Survey) -> bool:
+    parts = quality_parts(name)
+    return bool(parts and parts[1] not in ("status", "q") and len(set(found.sample[name])) < 10)
 
 
 def _numbers(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarray]:
@@ -79,6 +107,7 @@ def _numbers(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarra
         names = ["actions"]
     elif found.sample:
         names = [name for name, cells in found.sample.items() if name not in found.timestamps and _is_numeric(cells)]
+        names = [name for name in names if not _is_quality(name, found)]
     else:
         names = table.columns
     if not names:
@@ -95,7 +124,11 @@ def _by_tag(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarray
     if not long or not isinstance(table, SqlTable):
         raise Refusal(f"{table.name} has no column of values beside its tags. Set [logs] tag and value with --set.")
     names = table.distinct(long.tag, MOST_TAGS)
-    tag, value = table.read(
-        [Column(long.tag, Kind.MATCH, tuple(names)), Column(long.value, Kind.NUMBER)]
-    ).arrays.values()
-    return {name: value[tag[:, 0] == number] for number, name in enumerate(names)}
+    table.tags = long.tag, names
+    columns = [Column(long.tag, Kind.MATCH, tuple(names)), *(Column(long.value, k) for k in (Kind.NUMBER, Kind.FLAG))]
+    tag, value, flag = table.read(columns).arrays.values()
+    order = np.argsort(tag[:, 0], kind="stable")
+    records = np.split(order, np.searchsorted(tag[order, 0], np.arange(len(names))))[1:]
+    return {
+        name: flag[own] if np.isnan(value[own]).all() else value[own] for name, own in zip(names, records, strict=True)
+    }

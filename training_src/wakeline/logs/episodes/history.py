@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wakeline.logs.formats.memory import require_memory
 from wakeline.logs.formats.table import MOST_ELEMENTS, require_few_enough_values
 from wakeline_core.errors import Refusal
+
+BYTES_PER_STACKED_VALUE = 24  # The state, the next state, and one to work in.
 
 
 def history_names(states: Sequence[str], actions: Sequence[str], history: int) -> list[str]:
@@ -21,6 +24,8 @@ def present_count(states: int, actions: int, history: int) -> int:
 def require_room_for(rows: int, width: int) -> None:
     if width > MOST_ELEMENTS:
         raise Refusal(f"[logs] history makes {width:,} states; at most {MOST_ELEMENTS:,} are allowed. Lower it.")
+    advice = 'Lower [logs] history, or set it to "auto", which stacks nothing'
+    require_memory(rows * width * BYTES_PER_STACKED_VALUE, "The log, with its history,", advice)
     require_few_enough_values(rows * width, "The log, with its history,")
 
 
@@ -43,4 +48,6 @@ def with_history(
 def one_step_on(state: np.ndarray, action: np.ndarray, present: np.ndarray) -> np.ndarray:
     """The state with history that follows `state` and `action`, given the `present` part of it."""
     states = present.shape[1]
-    return np.concatenate([present, state[:, :states], action, state[:, states:]], axis=1)[:, : state.shape[1]]
+    if states == state.shape[1]:
+        return present
+    return np.concatenate([present, state[:, :states], action, state[:, states : -states - action.shape[1]]], axis=1)

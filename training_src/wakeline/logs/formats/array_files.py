@@ -1,8 +1,11 @@
-"""HDF5 (D4RL's and Minari's) and NumPy files. An array of objects is a pickle, and is never loaded."""
+"""HDF5 (D4RL's, d3rlpy's and Minari's), MATLAB and NumPy files. An array of objects is a pickle, and stays unread."""
 
+import math
 import re
+import warnings
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tokenize import TokenError
@@ -12,10 +15,11 @@ import numpy as np
 
 from wakeline.logs.formats.array_table import ArrayTable, episodes_as_table
 from wakeline.logs.formats.sources import LogFile
-from wakeline.logs.formats.table import require_few_enough_values, require_narrow_enough
+from wakeline.logs.formats.table import flattened, require_few_enough_values, require_narrow_enough
 from wakeline_core.errors import Refusal
 
 _MINARI_PART = re.compile(r"episode_([0-9]+)/(observations(?:/.+)?|actions(?:/.+)?|rewards|terminations|truncations)")
+_D3RLPY_PART = re.compile(r"(observations|actions|rewards)_([0-9]+)(?:_([0-9]+))?")
 
 
 @contextmanager
@@ -51,6 +55,9 @@ def hdf5_tables(file: LogFile) -> Iterator[ArrayTable]:
     with _unreadable_if_it_fails(file), h5py.File(file.path, "r") as store:
         store.visititems(note)
         parts = {(int(match[1]), match[2]): found[name] for name in found if (match := _MINARI_PART.fullmatch(name))}
+        if "terminated_0" in store and "rewards_0" in found:
+            yield _from_d3rlpy(file.name, found, store)
+            return
         if not parts:
             yield ArrayTable(file.name, found, optional=True)
             return
@@ -61,6 +68,57 @@ def hdf5_tables(file: LogFile) -> Iterator[ArrayTable]:
         for number, key in sorted(parts):
             episodes.setdefault(number, {})[key] = parts[number, key][()]
         yield episodes_as_table(file.name, list(episodes.values()))
+
+
+def _from_d3rlpy(name: str, found: dict[str, Any], store: Any) -> ArrayTable:
+    """An episode has as many observations as rewards. Those of a tuple are numbered after the episode."""
+    matches = sorted(filter(None, map(_D3RLPY_PART.fullmatch, found)), key=lambda m: (int(m[2]), int(m[3] or 0)))
+    require_few_enough_values(sum(found[match[0]].size for match in matches), name)
+    columns: dict[str, list[np.ndarray]] = {}
+    for match in matches:
+        values = found[match[0]][()]
+        parts = {match[1] + (f"/{match[3]}" if match[3] else ""): values}
+        if match[1] == "rewards":
+            last, ended = np.arange(len(values)) == len(values) - 1, bool(store[f"terminated_{match[2]}"][()])
+            parts |= {"terminations": last & ended, "truncations": last & (not ended)}
+        for key, part in parts.items():
+            columns.setdefault(key, []).append(part)
+    return ArrayTable(name, {key: np.concatenate(parts) for key, parts in columns.items()})
+
+
+def matlab_table(file: LogFile, is_hdf5: bool) -> ArrayTable:
+    """Vectors and matrices, also a struct's. Scalars, text and objects are passed over."""
+    with _unreadable_if_it_fails(file):
+        found = dict(_hdf5_variables(file) if is_hdf5 else _matlab_variables(file))
+    found = {name: own for name, own in found.items() if own.size > 1 and own.dtype.kind in "biuf" and own.ndim <= 2}
+    if not found:
+        raise Refusal(f"{file.name} holds no vectors. Save a table's columns with save(..., '-struct'), or as CSV.")
+    steps = Counter(max(own.shape) for own in found.values()).most_common(1)[0][0]
+    fields = Counter(name.rpartition(".")[2] for name in found)
+    arrays = {
+        short if fields[short := name.rpartition(".")[2]] == 1 else name: own if len(own) == steps else own.T
+        for name, own in found.items()
+    }
+    return ArrayTable(file.name, {name: own for name, own in arrays.items() if len(own) == steps}, optional=True)
+
+
+def _matlab_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:
+    from scipy.io import matlab
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            require_few_enough_values(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file.path)), file.name)
+            variables = flattened(matlab.loadmat(file.path, simplify_cells=True), ".")
+    except (matlab.MatReadError, IndexError, UnboundLocalError) as error:
+        raise ValueError(error) from None
+    yield from ((name, own) for name, own in variables.items() if isinstance(own, np.ndarray) and name[:2] != "__")
+
+
+def _hdf5_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:
+    for table in hdf5_tables(file):
+        kept = {n: own for n, own in table.arrays.items() if n[0] != "#" and own.attrs.get("MATLAB_class") != b"char"}
+        require_few_enough_values(sum(own.size for own in kept.values()), file.name)
+        yield from ((name.replace("/", "."), own[()].T) for name, own in kept.items())
 
 
 def numpy_table(file: LogFile) -> ArrayTable:

@@ -10,6 +10,7 @@ from wakeline_core.errors import Refusal, quoted
 
 def settle_dates(names: Sequence[str], parts: Sequence[Cells]) -> None:
     """A file whose own dates do not show the order of day and month follows the others, if they agree."""
+    _settle_years(parts)
     open_: list[tuple[str, Cells, Column]] = []
     shown: set[int] = set()
     for name, part in zip(names, parts, strict=True):
@@ -29,6 +30,18 @@ def settle_dates(names: Sequence[str], parts: Sequence[Cells]) -> None:
         if len(shown) != 1:
             raise _open_dates(name, part, column, "holds dates such as 03/04/2026, which read both ways")
         part.arrays[column] = part.arrays[column][:, list(shown)]
+
+
+def _settle_years(parts: Sequence[Cells]) -> None:
+    """26/03/14 has the year first if more rows read so, or if only so they lie close together."""
+    short = [(p, c) for p in parts for c, own in p.arrays.items() if c.kind is not Kind.NUMBER and own.shape[1] == 3]
+    if not short:
+        return
+    readings = np.concatenate([part.arrays[column] for part, column in short])
+    failed = np.isnan(readings).sum(axis=0)
+    spans = np.where(failed == failed.min(), np.fmax.reduce(readings) - np.fmin.reduce(readings), np.inf)
+    for part, column in short:
+        part.arrays[column] = part.arrays[column][:, [2] if 5 * spans[2] < spans[:2].min() else [0, 1]]
 
 
 def _open_dates(file: str, part: Cells, column: Column, problem: str) -> Refusal:

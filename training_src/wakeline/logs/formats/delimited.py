@@ -9,7 +9,8 @@ from pathlib import Path
 
 import duckdb
 
-from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.layouts import is_data, stacked_names
+from wakeline.logs.formats.numerals import is_noted, is_number
 from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
 from wakeline.logs.formats.table import require_few_enough_columns
 from wakeline.logs.formats.text import Text
@@ -18,7 +19,7 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
-MOST_TITLE_LINES = 100
+MOST_TITLE_LINES, MOST_STACKED = 100, 6
 _SNIFFED_LINES, _SURELY_DATA = 30, 4
 _SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
@@ -38,7 +39,7 @@ def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | 
     usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
     best, data_lines = None, 0
     for number, line in enumerate(words[:MOST_TITLE_LINES]):
-        if any(is_number(word) or is_timestamp(word) for word in line):
+        if is_data(line) or sum(map(is_noted, line)) > len(line) / 2:
             data_lines = data_lines + 1 if len(line) >= usual else 0
             if data_lines >= _SURELY_DATA:
                 break
@@ -75,10 +76,16 @@ def delimited_table(
             csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=separator != " ")
         )
 
+    heads = fields(top[0])
+    if header is not None and not declared:
+        first, end = _stack([fields(line.replace("\0", " ")) for line in lines[: header + MOST_STACKED]], header)
+        stack = [fields(line.replace("\0", " ")) for line in lines[first:end]]
+        if len(stack) > 1 and (named := stacked_names(stack, header - first, wanted)) != list(map(str.strip, heads)):
+            heads, top, skip = named, [top[0], *top[end - header :]], end
     rows = list(map(fields, top[header is not None :] or top))
     usual_count = Counter(map(len, rows)).most_common(1)[0][0]
     if header is not None:
-        names = _distinct(fields(top[0]))
+        names = _distinct(heads)
     elif spec.columns and len(spec.columns) not in (usual_count, usual_count - 1):
         raise Refusal(f"{name} has {usual_count} columns, but [logs] columns names {len(spec.columns)}. Name each.")
     else:
@@ -99,6 +106,17 @@ def delimited_table(
         row_kind=_row_kind(cells, len(names), usual_count, rows, separator if quotes else None),
         usual_mark=None if separator == ";" else ".",
     )
+
+
+def _stack(rows: Sequence[Sequence[str]], header: int) -> tuple[int, int]:
+    """The first of the rows of words around the header, and the one after the last."""
+    fits = [len(row) == len(rows[header]) and sum(map(bool, row)) > 1 and not is_data(row) for row in rows]
+    first, end = header, header + 1
+    while first > max(0, header - MOST_STACKED) and fits[first - 1]:
+        first -= 1
+    while end < len(rows) and fits[end]:
+        end += 1
+    return first, end
 
 
 def _sniffed(connection: duckdb.DuckDBPyConnection, name: str, scratch: Path, lines: list[str]) -> str:

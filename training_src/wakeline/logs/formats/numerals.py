@@ -5,8 +5,33 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from wakeline_core.errors import Refusal, quoted
 
-TRUE_WORDS = ("true", "t", "yes", "y", "on", "x", "wahr", "ja", "ein", "vrai", "oui", "verdadero", "vero", "si", "sí")
-FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "nein", "aus", "faux", "non", "falso")
+TRUE_WORDS: tuple[str, ...] = (
+    "true",
+    "t",
+    "yes",
+    "y",
+    "on",
+    "x",
+    "wahr",
+    "ja",
+    "ein",
+    "vrai",
+    "oui",
+    "verdadero",
+    "vero",
+    "si",
+    "sí",
+)
+FALSE_WORDS: tuple[str, ...] = ("false", "f", "no", "n", "off", "falsch", "nein", "aus", "faux", "non", "falso")
+TRUE_WORDS += ("open", "opened", "running", "run", "started", "active", "enabled", "occupied", "auf", "offen")
+FALSE_WORDS += ("closed", "close", "shut", "stopped", "stop", "inactive", "disabled", "unoccupied", "zu", "geschlossen")
+# A number and then its unit or word, or a word and then its number. Python and DuckDB read it alike.
+NOTED = re.compile(
+    "^ *(?:([-+\u2212]?[0-9][0-9.,]*)[ \u00a0\u202f]*(?:[-=:] *|[(])?"
+    "((?:[a-df-zA-DF-Z%°\u00b5\u03bc\u03a9\u2103\u2109º]|[eE][a-zA-Z])"
+    "[^0-9:()]{0,14}(?:[23](?:/[a-z]+)?)?)[)]?"
+    "|([a-zA-Z]+) *[(=] *([0-9]{1,2})[)]?) *$"
+)
 _DECORATION = "[\\s'’\u00a0\u202f\u2009$€£]"  # noqa: RUF001 - these group digits, or name a currency
 _MINUS = "[\u2212\u2013]"
 
@@ -28,6 +53,10 @@ def _marks(cell: str) -> set[str]:
 
 def is_number(cell: str) -> bool:
     return bool(_marks(cell))
+
+
+def is_noted(cell: str) -> bool:
+    return bool(NOTED.match(cell)) and not is_number(cell)
 
 
 def shown_marks(cells: Iterable[str]) -> set[str]:

@@ -8,12 +8,13 @@ from pathlib import Path
 import duckdb
 
 from wakeline.logs.formats import replay_pickle
-from wakeline.logs.formats.array_files import hdf5_tables, numpy_table
+from wakeline.logs.formats.array_files import hdf5_tables, matlab_table, numpy_table
 from wakeline.logs.formats.delimited import delimited_table
-from wakeline.logs.formats.parquet import parquet_table
+from wakeline.logs.formats.layouts import plain_tables
+from wakeline.logs.formats.parquet import as_parquet, parquet_table
 from wakeline.logs.formats.records import is_json, json_table
 from wakeline.logs.formats.sources import LogFile, Sources, zip_kind
-from wakeline.logs.formats.sql_table import connect
+from wakeline.logs.formats.sql_table import SqlTable, connect
 from wakeline.logs.formats.table import Table
 from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.workbook import sheets
@@ -22,7 +23,6 @@ from wakeline_core.job.logs import LogsSpec
 
 _UNREAD = {
     (b"\xd0\xcf\x11\xe0",): "an old Excel file, or one with a password. Save it as .xlsx or CSV",
-    (b"ARROW1",): "an Arrow file. Save it as Parquet, or a Minari dataset as HDF5",
     (
         b"\xfd7zXZ",
         b"7z\xbc\xaf",
@@ -54,6 +54,7 @@ class Opener:
         self._connection, self._scratch, self._spec, self._wanted = connection, scratch, spec, wanted
         self._last_header: list[str] = []
         self._opened = 0
+        self._units: dict[str, set[str]] = {}
 
     def tables(self, file: LogFile) -> Iterator[Table]:
         with file.path.open("rb") as stream:
@@ -63,6 +64,13 @@ class Opener:
                 raise Refusal(f"{file.name} is {what}.")
         if head.startswith(b"PAR1"):
             yield parquet_table(self._connection, file, self._spec)
+        elif head.startswith(b"ARROW1"):
+            self._opened += 1
+            copy = self._scratch / f"arrow-{self._opened}"
+            yield parquet_table(self._connection, as_parquet(file, copy), self._spec)
+            copy.unlink()
+        elif head.startswith((b"MATLAB 5", b"MATLAB 7")):
+            yield matlab_table(file, is_hdf5=head.endswith(b"7"))
         elif head.startswith(replay_pickle.STARTS):
             yield replay_pickle.replay_table(file)
         elif head.startswith(b"\x89HDF"):
@@ -82,12 +90,20 @@ class Opener:
         copy = self._scratch / f"text-{self._opened}"  # A new name, so that DuckDB serves nothing from its cache.
         try:
             if is_json(text.head()):
-                table = json_table(self._connection, text, copy, spec)
+                yield self._known(json_table(self._connection, text, copy, spec), optional)
             else:
-                table = delimited_table(self._connection, text, copy, spec, self._wanted, self._last_header)
-                self._last_header = table.columns
+                for plain, above, separator in plain_tables(text, self._scratch / "plain", spec.separator):
+                    copy.unlink(missing_ok=True)
+                    copy, own = copy.with_suffix(f".{above}"), spec.model_copy(update={"separator": separator})
+                    table = delimited_table(self._connection, plain, copy, own, self._wanted, self._last_header)
+                    self._last_header, table.first_line = table.columns, table.first_line + above
+                    yield self._known(table, optional)
         except UnicodeError as error:
             raise Refusal(f"{text.file.name} is not {text.encoding} text ({error}). Set [logs] encoding.") from None
+        copy.unlink(missing_ok=True)
+
+    def _known(self, table: Table, optional: bool) -> Table:
         table.optional = optional
-        yield table
-        copy.unlink()
+        if isinstance(table, SqlTable):
+            table.units = self._units
+        return table

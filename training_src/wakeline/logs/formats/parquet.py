@@ -1,6 +1,9 @@
 """Parquet: plain columns, and what RLlib's recorder packs into them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -20,21 +23,23 @@ _ARRAY_COLUMNS = ("obs", "new_obs", "actions")
 
 def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: LogsSpec) -> Table:
     source = Source(connection, file.name, file.path, "read_parquet(?, hive_partitioning = false)")
-    described = Source(connection, file.name, file.path, f"(DESCRIBE SELECT * FROM {source.reader})").query("*")
-    types = dict(zip(described["column_name"].tolist(), described["column_type"].tolist(), strict=True))
+    parts = list(_parts(source, "*", ""))
+    cells, types = {name: cell for name, cell, _ in parts}, {name: kind for name, _, kind in parts}
     require_few_enough_columns(len(types), file.name)
     rows = int(source.query("count(*) AS n")["n"][0])
     require_few_enough_values(rows, file.name)
     table = SqlTable(
         source,
         spec,
-        {name: identifier(name) for name in types},
+        cells,
         rows,
         {n: t for n, t in types.items() if t != "VARCHAR"},
     )
     try:
         if types == {"item": "BLOB"}:
             return episodes_as_table(file.name, [_episode(item) for item in source.query("item")["item"]])
+        if re.search(r"(^|/)\d+/part-0\.\w+$", file.name) and {"actions", "rewards", "truncations"} <= set(cells):
+            return _from_minari(source, {name: cell for name, cell in cells.items() if not name.startswith("infos")})
         if any(
             types.get(name) == "VARCHAR" and any(map(is_packed, table.sample()[name][:1])) for name in _ARRAY_COLUMNS
         ):
@@ -44,6 +49,37 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: Lo
             f"{file.name} cannot be read as RLlib's recording ({str(error)[:200]}). Record it again."
         ) from None
     return table
+
+
+def as_parquet(file: LogFile, copy: Path) -> LogFile:
+    """From an Arrow file, a batch at a time."""
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.ipc.open_file(file.path) as arrow, pyarrow.parquet.ParquetWriter(copy, arrow.schema) as out:
+            for number in range(arrow.num_record_batches):
+                out.write_batch(arrow.get_batch(number))
+    except pyarrow.ArrowException as error:
+        raise Refusal(f"Cannot read {file.name}: {str(error)[:200]}. Copy it again.") from None
+    return LogFile(copy, file.name)
+
+
+def _parts(source: Source, selected: str, prefix: str) -> Iterator[tuple[str, str, str]]:
+    """Each column's name, SQL and type. The fields of a struct are columns, as in obs/level."""
+    described = replace(source, reader=f"(DESCRIBE SELECT {selected} FROM {source.reader})").query("*")
+    for name, kind in zip(described["column_name"].tolist(), described["column_type"].tolist(), strict=True):
+        cell = identifier(name) if selected == "*" else f"{selected[7:-1]}.{identifier(name)}"
+        if kind.startswith("STRUCT") and kind.endswith(")"):
+            yield from _parts(source, f"unnest({cell})", f"{prefix}{name}/")
+        else:
+            yield prefix + name, cell, kind
+
+
+def _from_minari(source: Source, cells: dict[str, str]) -> ArrayTable:
+    """A file is an episode. Its last row holds the last observation, and padding."""
+    found = source.query(", ".join(f"{cell} AS {identifier(name)}" for name, cell in cells.items()))
+    episode = {name: _unpacked(own)[: None if name.startswith("observations") else -1] for name, own in found.items()}
+    return episodes_as_table(source.name, [episode | {"episode_id": np.full(len(episode["rewards"]), source.name)}])
 
 
 def _unpacked(cells: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import duckdb
 
+from wakeline.logs.formats.numerals import list_sql
 from wakeline.logs.formats.sample_batch import SampleBatchTable, is_sample_batch, objects_in
 from wakeline.logs.formats.sql_table import DAMAGED, WHOLE, Source, SqlTable, identifier
-from wakeline.logs.formats.table import Table
+from wakeline.logs.formats.table import Table, flattened
 from wakeline.logs.formats.text import Text
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
@@ -35,7 +36,12 @@ def json_table(connection: duckdb.DuckDBPyConnection, text: Text, scratch: Path,
     if is_sample_batch(records[0]):
         return SampleBatchTable(file, records[0])
 
-    cells = {key: identifier(key) for record in records for key in record if key}
+    keys = {key: identifier(key) for record in records for key in record if key}
+    cells = dict(keys)
+    for key, value in ((key, value) for key, value in records[0].items() if key and isinstance(value, dict)):
+        cells.pop(key)
+        for part in flattened(value):
+            cells[f"{key}/{part}"] = f"json_extract_string(try_cast({keys[key]} AS JSON), {list_sql(['/' + part])})[1]"
     # Only in lines can reading go on after a damaged record, and only if no line holds several.
     in_lines = start.lstrip().startswith("{") and not any(re.search(r"\}[ \t]*\{", chunk) for chunk in text.chunks())
     in_lines = in_lines and start.lstrip().partition("\n")[0].rstrip().endswith("}")
@@ -43,9 +49,9 @@ def json_table(connection: duckdb.DuckDBPyConnection, text: Text, scratch: Path,
     reader = (
         f"read_json(?, columns = ?, records = true, {form}, compression = 'uncompressed', hive_partitioning = false)"
     )
-    empty = " AND ".join(f"{cell} IS NULL" for cell in cells.values())
+    empty = " AND ".join(f"{cell} IS NULL" for cell in keys.values())
     return SqlTable(
-        Source(connection, file.name, scratch, reader, [dict.fromkeys(cells, "VARCHAR")]),
+        Source(connection, file.name, scratch, reader, [dict.fromkeys(keys, "VARCHAR")]),
         spec,
         cells,
         rows=scratch.stat().st_size * len(records) // len(start),

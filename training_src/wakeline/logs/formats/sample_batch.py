@@ -14,6 +14,7 @@ from wakeline.logs.formats.table import (
     Column,
     Kind,
     column_in,
+    flattened,
     from_numbers,
     label_of,
     require_few_enough_values,
@@ -36,6 +37,9 @@ def objects_in(text: str) -> Iterator[tuple[dict[str, Any], int]]:
     while opening := _OPENING.match(text, end):
         try:
             record, end = decoder.raw_decode(text, opening.end() - 1)
+            if list(record) == ["value"]:  # As Ray Data writes a column of text.
+                inner = json.loads(record["value"]) if str(record["value"]).startswith('{"') else record["value"]
+                record = inner if isinstance(inner, dict) and is_sample_batch(inner) else record
         except (ValueError, RecursionError):
             return
         yield record, end
@@ -44,11 +48,16 @@ def objects_in(text: str) -> Iterator[tuple[dict[str, Any], int]]:
 def _batches(record: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
     """A MultiAgentBatch holds one for each policy. None for one that is damaged."""
     if record.get("type") != "MultiAgentBatch":
-        yield record
+        yield _in_parts(record)
         return
     batches = record.get("policy_batches")
     for policy, batch in batches.items() if isinstance(batches, dict) else [("", None)]:
-        yield {"agent_index": policy} | batch if isinstance(batch, dict) else None
+        yield {"agent_index": policy} | _in_parts(batch) if isinstance(batch, dict) else None
+
+
+def _in_parts(batch: dict[str, Any]) -> dict[str, Any]:
+    observed = {key: batch[key] for key in ("obs", "new_obs") if key in batch}
+    return {key: value for key, value in batch.items() if key not in observed} | flattened(observed)
 
 
 class SampleBatchTable:

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from wakeline.logs.formats import numerals
+from wakeline.logs.formats import cell_notes, numerals
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -39,6 +39,12 @@ def connect() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET streaming_buffer_size = '128MB'")
     return connection
+
+
+def is_list(cell: str) -> bool:
+    """A historian's message may begin with a code in brackets."""
+    cell = cell.strip()
+    return cell.startswith("[") and (cell.endswith("]") or "]" not in cell) and not re.match(r"\[[A-Z][a-z]+[] ]", cell)
 
 
 def identifier(name: str) -> str:
@@ -83,6 +89,8 @@ class SqlTable:
     row_kind: str = str(WHOLE)  # In SQL.
     usual_mark: str | None = "."  # The decimal mark that the format suggests.
     optional: bool = False
+    tags: tuple[str, Sequence[str]] | None = None  # In a long export: the column of tags, and those that are read.
+    units: dict[str, set[str]] = field(default_factory=dict)  # That each column was seen in. Files share it.
 
     def __post_init__(self) -> None:
         self.name, self.columns = self.source.name, list(self.cells)
@@ -90,6 +98,14 @@ class SqlTable:
 
     def sample(self) -> dict[str, list[str]]:
         return self._head
+
+    @property
+    def whole(self) -> str:
+        return f"WHERE {self.row_kind} = {WHOLE}"
+
+    def top(self) -> "SqlTable":
+        first = f"(SELECT * FROM {self.source.reader} LIMIT {SAMPLE_ROWS})"
+        return replace(self, source=replace(self.source, reader=first), rows=SAMPLE_ROWS)
 
     def distinct(self, name: str, most: int) -> list[str]:
         """A column's commonest texts."""
@@ -114,6 +130,19 @@ class SqlTable:
         return dict(zip(names, self.source.texts([self.cells[name] for name in names], tail), strict=True))
 
     def read(self, columns: Sequence[Column]) -> Cells:
+        used = {column: column_in(self, column.name) for column in columns}
+        values = {name: column for column, name in used.items() if column.kind in (Kind.NUMBER, Kind.FLAG)}
+        table = cell_notes.with_cells(self, cell_notes.without_bad_values(self, values, set(used.values())))
+        cells = table._read(columns)
+        noted = {column_in(self, name) for (_, name), text in cells.written.items() if numerals.is_noted(text)}
+        noted -= {name for column, name in used.items() if column.is_category and not self.tags}
+        bare = {name: sql for name in values if name in noted and (sql := cell_notes.without_units(table, name))}
+        if not bare:
+            return cells
+        del cells
+        return cell_notes.with_cells(table, bare)._read(columns)
+
+    def _read(self, columns: Sequence[Column]) -> Cells:
         names = {column: column_in(self, column.name) for column in columns}
         sample = {name: self._head[name] for name in names.values()}
         numeric = [
@@ -180,7 +209,8 @@ class SqlTable:
             whole = rf"regexp_replace({text}, '^([0-9]+)[.]0$', '\1')"
             label = f"trim(CASE WHEN suffix({text}, '.0') THEN {whole} ELSE {text} END)"
             plain = f"{text} >= '!' AND NOT suffix({text}, ' ') AND NOT suffix({text}, '.0')"
-            return [f"CASE WHEN {plain} THEN hash({text}) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
+            quickly, slowly = (f"hash(lower(nfc_normalize({own})))" for own in (text, label))
+            return [f"CASE WHEN {plain} THEN {quickly} WHEN {label} <> '' THEN {slowly} ELSE 0 END"]
         if column.kind is Kind.MATCH:
             return [f"coalesce(list_position(?::VARCHAR[], {loosely_sql(text)}), 0) - 1"]
         if column.is_category:
@@ -189,7 +219,8 @@ class SqlTable:
                 numerals.list_sql(loosely(str(item)).removesuffix(".0") for item in items)
                 for items in (column.texts, ["", "nan", *(self.spec.missing or ())])
             )
-            unknown = f"CASE WHEN NOT list_contains({absent}, {loose}) THEN -1 END"
+            trusted = f"NOT prefix({text}, '{cell_notes.DISTRUSTED}')"
+            unknown = f"CASE WHEN NOT list_contains({absent}, {loose}) AND {trusted} THEN -1 END"
             return [f"coalesce(list_position({known}, {loose}) - 1, {unknown})"]
         if shape := self._list_shape(sample):
             depth, width = shape
@@ -214,15 +245,17 @@ class SqlTable:
             number = f"abs(try_cast(replace({text}, ',', '.') AS DOUBLE))"  # Visual Basic's true is -1.
             return [f"coalesce({numerals.word_sql(text)}, {number}, {empty})"]
         # Words count only in a column of them: among measurements, an F is a fault code and not a zero.
-        if 2 * sum(map(numerals.is_word, sample)) > sum(1 for text in sample if text.strip()):
+        if any(map(numerals.is_word, sample)) and sum(map(numerals.is_word, sample)) > sum(
+            map(numerals.is_number, sample)
+        ):
             return [f"coalesce({numerals.word_sql(text)}, {numerals.plain_number_sql(text, mark)})"]
         return [(numerals.number_sql if unusual else numerals.plain_number_sql)(text, mark)]
 
     @staticmethod
     def _list_shape(sample: list[str]) -> tuple[int, int] | None:
         """How deep the first list is nested, and its count of elements."""
-        first = next((text.strip() for text in sample if text.strip()), "")
-        if not first.startswith("[") or any(map(numerals.is_number, sample[:20])):
+        first = next((text.strip() for text in sample if is_list(text)), "")
+        if not first or any(map(numerals.is_number, sample)):
             return None
         return len(first) - len(first.lstrip("[")), 0 if first.strip("[ ]") == "" else first.count(",") + 1
 

@@ -1,20 +1,23 @@
 """What every file format is read into: named columns, each of one kind."""
 
 import hashlib
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from wakeline.logs.formats.memory import require_memory
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.names import loosely, spelling
 
 LARGEST_VALUE = 1e30  # Squares and sums of squares stay finite; historians write 3.4e38 for "no value".
 MOST_COLUMNS = MOST_ELEMENTS = 4096
 MOST_VALUES = 10**9  # Rows times the elements that are read: 8 GB.
+BYTES_PER_VALUE = 20  # At the height of reading.
 
 
 class Kind(Enum):
@@ -80,6 +83,7 @@ def is_bad(values: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4096)
 def label_of(text: str) -> int:
+    text = unicodedata.normalize("NFC", text).lower()
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()) or 1
 
 
@@ -99,6 +103,17 @@ def places_of(values: np.ndarray, column: Column) -> np.ndarray:
     return np.array([known.get(loosely(text).removesuffix(".0"), -1.0) for text in texts])[place].reshape(values.shape)
 
 
+def flattened(record: Mapping[str, Any], glue: str = "/") -> dict[str, Any]:
+    """Each part of a dictionary is a column, as in obs/level. So is each part of a list of them."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            value = {part: [item.get(part) for item in value] for part in value[0]}
+        parts = flattened(value, glue) if isinstance(value, dict) else None
+        flat |= {f"{key}{glue}{part}": own for part, own in parts.items()} if parts else {key: value}
+    return flat
+
+
 def more_rows(count: int) -> str:
     return f" The same goes for {count - 1:,} more row{'s' * (count > 2)}." if count > 1 else ""
 
@@ -116,3 +131,4 @@ def require_few_enough_columns(count: int, table: str) -> None:
 def require_few_enough_values(count: int, source: str) -> None:
     if count > MOST_VALUES:
         raise Refusal(f"{source} holds over {MOST_VALUES:,} values in the job's columns. Use a part of it.")
+    require_memory(count * BYTES_PER_VALUE, source, "Use a part of it, or fewer columns")

@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,13 @@ from wakeline_core.errors import Refusal, quoted
 from wakeline_core.names import spelling
 
 _LONGEST = 2000
+# What a word processor makes of spaces and signs.
+_PASTED = str.maketrans(
+    dict.fromkeys("\u00a0\u2009\u202f\u200b\ufeff", " ")
+    | dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\u00d7\u00b7", "*")
+    | {"\u00b2": "**2", "\u2264": "<=", "\u2265": ">="}
+)
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -76,8 +84,11 @@ class Expression:
             raise self._refusal(f"is longer than {_LONGEST} characters")
         try:
             source = re.sub(r"`([^`]+)`", self._alias, " ".join(text.splitlines()).strip())
+            source = re.sub(r"""(['"]).*?\1|.""", lambda m: m[0] if m[1] else m[0].translate(_PASTED), source).strip()
             self.formula = self._compile(ast.parse(source, mode="eval").body, ahead=False)
         except (SyntaxError, ValueError, RecursionError, OverflowError, MemoryError):
+            if odd := re.search(r"[^\w\x20-\x7e\n]", re.sub("`[^`]+`", "", text).translate(_PASTED)):
+                raise self._refusal(f"holds the sign {unicodedata.name(odd[0], repr(odd[0]))}") from None
             raise self._refusal("is neither a column of the log nor an expression") from None
 
     def __call__(self, lookup: Lookup, rows: int) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.array_table import ArrayTable
 from wakeline.logs.formats.date_order import settle_dates
-from wakeline.logs.formats.epochs import DAY
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.formats.table import (
@@ -21,11 +20,11 @@ from wakeline.logs.formats.table import (
     more_rows,
     require_few_enough_values,
 )
-from wakeline.logs.formats.timestamps import is_time_of_day
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
+from wakeline.logs.tables.clocks import count_turns, require_one_series
 from wakeline.logs.tables.decisions import Decisions
-from wakeline.logs.tables.point_files import PointFile, point_file
+from wakeline.logs.tables.point_files import PointFile, point_file, with_own_times
 from wakeline.logs.tables.roles import ColumnRoles, known_state
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
@@ -126,7 +125,7 @@ def _read(
     files: _Files | None = None
     shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
     untested: list[str] = []
-    for table in tables:
+    for table in (part for whole in tables for part in with_own_times(whole, spec, wanted)):
         point = point_file(table, spec, wanted)
         long = long_format.recognise(table, spec, wanted) if not (point and point.point) or spec.tag else None
         if point and not long and not (files and not isinstance(files.long, PointFile)):
@@ -147,7 +146,9 @@ def _read(
             skipped.append(table.name)
             continue
         if len(roles.time) == 1 and roles.timed:
-            _count_midnights(table, cells, roles.time[0])
+            count_turns(table, cells, roles.time[0])
+        if not long and not files:
+            require_one_series(table, cells, roles)
         unchanging = _unchanging(table)
         files = files or _Files(roles, table.columns, long, unchanging)
         files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
@@ -195,18 +196,6 @@ def _refusal_as_wide(table: Table, roles_of: RolesOf) -> Refusal | None:
     except Refusal as refusal:
         return refusal
     return None
-
-
-def _count_midnights(table: Table, cells: Cells, name: str) -> None:
-    """A time of day with no date starts again at midnight. Only the rows' order can show that."""
-    if not is_time_of_day(table.sample().get(column_in(table, name), [])):
-        return
-    for column, values in cells.arrays.items():
-        if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK):
-            known = np.flatnonzero(~np.isnan(values[:, 0]))
-            step = np.sign(np.diff(values[known, 0]))
-            if len(step) and abs(step.sum()) > 0.8 * np.count_nonzero(step) and values[known].max() < DAY:
-                values[known, 0] = np.unwrap(values[known, 0], period=DAY)
 
 
 def _unchanging(table: Table) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Historian exports with one record for each tag and time, turned into one row for each time."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.quality import quality_parts
 from wakeline.logs.formats.sql_table import SqlTable
-from wakeline.logs.formats.table import Cells, Column, Kind, Table, require_few_enough_values
+from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in, require_few_enough_values
+from wakeline.logs.tables.overlaps import doubled_records
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration
@@ -32,14 +33,16 @@ TAG_NAMES = (
     "item",
 )
 VALUE_NAMES = ("value", "val", "reading", "tagvalue", "wert", "valeur")
-_BAD_QUALITY = re.compile("bad|invalid|fail|error", re.I)
+
+
+class NeedsPeriod(Refusal):
+    period = 0.0  # The busiest tag's usual step.
 
 
 @dataclass(frozen=True)
 class LongFormat:
     tag: str
     value: str
-    quality: Column | None  # Matches the texts that mark a bad record.
     spec: LogsSpec
 
     def _tags(self, roles: ColumnRoles) -> Column:
@@ -51,12 +54,13 @@ class LongFormat:
     def columns(self, roles: ColumnRoles) -> list[Column]:
         if not roles.timed:
             raise Refusal(f"The log has one record for each {quoted(self.tag)} and time. Declare [logs] time.")
-        quality = [self.quality] if self.quality else []
         # Tags that are on or off lie among those that are measured.
         values = [Column(self.value, Kind.FLAG), *map(self._value_of, roles.values())]
-        return [self._tags(roles), *quality, *dict.fromkeys(values)]
+        return [self._tags(roles), *dict.fromkeys(values)]
 
     def read(self, table: Table, roles: ColumnRoles) -> Cells:
+        if isinstance(table, SqlTable):
+            table.tags = column_in(table, self.tag), self._tags(roles).texts
         return table.read([*self.columns(roles), *roles.places()])
 
     def widened(
@@ -72,10 +76,10 @@ class LongFormat:
         if others := int((~(tag >= 0)).sum()):
             findings.info("other_tags", f"{rows_are(others)} of tags that the job does not use.", dropped=others)
 
-        used = np.flatnonzero(tag >= 0)
+        used = np.flatnonzero((tag >= 0) & ~doubled_records(records, tag, files, findings))
         used = used[np.lexsort((records.time[used], records.label[used]))]
         tag, time, label = tag[used], records.time[used], records.label[used]
-        grid, at = self._grid(time, label, np.bincount(tag.astype(int)).max(), len(tags.texts), files[0])
+        grid, at = self._grid(time, label, tag == np.bincount(tag.astype(int)).argmax(), len(tags.texts), files[0])
         rows = Rows(
             np.empty((len(grid), len(roles.values())), order="F"),
             label[at],
@@ -91,8 +95,6 @@ class LongFormat:
             values = read(self._value_of(column))[source]
             if column.kind is Kind.NUMBER and np.isnan(values).all():
                 values = read(Column(self.value, Kind.FLAG))[source]
-            if self.quality:
-                values[read(self.quality)[source] >= 0] = np.nan
             values[_clashes(column.name, values, time[own], label[own], records.file[source], roles, findings)] = np.nan
             if roles.reward.is_column and column in roles.reward.columns and 2 * len(own) < len(rows):
                 message = (
@@ -105,16 +107,20 @@ class LongFormat:
         return rows, {column: range(i, i + 1) for i, column in enumerate(roles.values())}
 
     def _grid(
-        self, time: np.ndarray, label: np.ndarray, busiest: int, width: int, file: str
+        self, time: np.ndarray, label: np.ndarray, busiest: np.ndarray, width: int, file: str
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows' times, and for each the last record at or before it."""
         ends_episode = np.append(label[1:] != label[:-1], True)
         at = np.flatnonzero(ends_episode | np.append(np.diff(time) != 0, True))
         steps = np.diff(time[at])[~ends_episode[at[:-1]]]
-        together = len(at) <= max(1.5 * busiest, len(time) / 1.5)
+        together = len(at) <= max(1.5 * busiest.sum(), len(time) / 1.5)
         period = duration(self.spec, "period", time)
         if not period and not together:
-            raise Refusal(f'{file}: each tag has its own times. Set [logs] period, as in "1min", to line them up.')
+            refusal = NeedsPeriod(
+                f'{file}: each tag has its own times. Set [logs] period, as in "1min", to line them up.'
+            )
+            refusal.period = float(np.median(np.abs(np.diff(time[busiest], append=time[-1]))))
+            raise refusal
         if not period or (together and np.isclose(steps, np.median(steps) if len(steps) else 0).mean() > 0.9):
             return time[at], at
         tick = np.ceil(time / period - 1e-9)
@@ -175,20 +181,10 @@ def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongForm
     named = [name for name, cells in sample.items() if loosely(name) in TAG_NAMES and not any(map(is_number, cells))]
     tag = spec.tag or next(iter(holding + named), None)
     rest = [name for name in table.columns if name != tag and not any(spelling(other, [name]) for other in present)]
+    rest = [name for name in rest if not quality_parts(name)]
     values = [name for name in rest if loosely(name) in VALUE_NAMES] or (rest if holding or spec.tag else [])
     if not tag or not (spec.value or values):
         return None
     if not spec.value and len(values) > 1:
         raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
-    return LongFormat(tag, spec.value or values[0], quality_of(table, rest), spec)
-
-
-def quality_of(table: Table, columns: list[str]) -> Column | None:
-    name = spelling("quality", columns) or spelling("status", columns)
-    if not name or not isinstance(table, SqlTable):
-        return None
-    texts = table.distinct(name, 1000)
-    opc = "192" in texts  # Its code for good. Those below 64 are bad.
-    return Column(
-        name, Kind.MATCH, tuple(t for t in texts if _BAD_QUALITY.match(t) or (opc and t.isdecimal() and int(t) < 64))
-    )
+    return LongFormat(tag, spec.value or values[0], spec)

@@ -3,19 +3,24 @@
 import numpy as np
 
 from wakeline.logs.findings import Findings, rows_are
+from wakeline.logs.tables.clocks import with_finer_times
+from wakeline.logs.tables.overlaps import SHORTEST_BLOCK, apart_where_time_goes_back, are_other_runs
 from wakeline.logs.tables.rows import Rows, Schema, alike, jumps_among, some
+from wakeline.logs.tables.summaries import without_summaries
 from wakeline.logs.tables.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 
 MOST_CLASHING_SHARE = 0.25
-MOST_REVISED_SHARE = 0.1  # Of the rows that two exports of one run share.
-SHORTEST_BLOCK = 5
 
 
 def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> tuple[Rows, np.ndarray]:
     """The sorted rows, and for each its run: rows that share an episode id, or else a file."""
     roles = schema.roles
+    if roles.actions and not schema.long:
+        rows = without_summaries(rows, schema, findings)
+    if roles.timed and not schema.long:
+        rows = with_finer_times(rows, schema, findings)
     if roles.episode:
         label = run = _numbered(rows.label)
         if roles.timed:
@@ -27,6 +32,8 @@ def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> t
         # Rows that carry their next state show for themselves where one run ends.
         run = np.zeros(len(rows), np.int32) if roles.next_states else rows.file
 
+    if roles.timed and not schema.long:
+        run = apart_where_time_goes_back(rows, run, schema, findings)
     order = _sorted(run, rows.time)
     if not roles.timed and (not roles.episode or _same_moment(run[order], rows.time[order]).any()):
         order = np.argsort(run, kind="stable")  # RLlib's step columns give an order only if they never repeat.
@@ -72,11 +79,6 @@ def _agree(rows: Rows, these: np.ndarray, those: np.ndarray) -> np.ndarray:
     return agree
 
 
-def _are_other_runs(differs: np.ndarray) -> bool:
-    """From rows at the same times. A later export may have revised a few."""
-    return bool(differs.sum() > max(MOST_REVISED_SHARE * len(differs), len(differs) >= 4))
-
-
 def _apart_where_ids_clash(rows: Rows, run: np.ndarray) -> np.ndarray:
     """If an id and a time come again with other values, each file, or each block of an id's rows, is a run."""
     block = np.append(0, np.cumsum((np.diff(run) != 0) | (np.diff(rows.file) != 0), dtype=np.int32))
@@ -88,7 +90,7 @@ def _apart_where_ids_clash(rows: Rows, run: np.ndarray) -> np.ndarray:
     for apart in (block, by_file) if len(rows) >= SHORTEST_BLOCK * (block[-1] + 1) else (by_file,):
         pairs = np.flatnonzero(repeats & (np.diff(apart[order]) != 0))
         differs = ~_agree(rows, order[pairs], order[pairs + 1])
-        if _are_other_runs(differs) and differs.sum() >= min(SHORTEST_BLOCK, len(rows) / 4):
+        if are_other_runs(differs) and differs.sum() >= min(SHORTEST_BLOCK, len(rows) / 4):
             return apart
     return run
 
@@ -104,7 +106,7 @@ def _runs_of_files(rows: Rows, continuous: bool) -> np.ndarray:
     for own in files[1:]:
         if len(shared := own[rows.time[own] <= rows.time[latest[-1]]]):
             twins = latest[np.searchsorted(rows.time[latest], rows.time[shared])]
-            if not _are_other_runs((rows.time[twins] != rows.time[shared]) | ~_agree(rows, twins, shared)):
+            if not are_other_runs((rows.time[twins] != rows.time[shared]) | ~_agree(rows, twins, shared)):
                 run[rows.file[own[0]]] = run[rows.file[latest[0]]]
             else:
                 side_by_side = True

@@ -62,7 +62,8 @@ def known_state(columns: list[str]) -> tuple[str, ...]:
     """The state columns, if the names are RLlib's, D4RL's or Minari's."""
     if "rewards" not in columns or "actions" not in columns:
         return ()
-    return ("obs",) if "obs" in columns else tuple(name for name in columns if name.split("/")[0] == "observations")
+    parts = (tuple(name for name in columns if name.split("/")[0] == whole) for whole in ("obs", "observations"))
+    return next(filter(None, parts), ())
 
 
 def time_columns(logs: LogsSpec) -> tuple[str, ...]:
@@ -84,6 +85,9 @@ def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
             raise Refusal(
                 f"{listed(declared)} picks from a list, but a list column is used whole. Declare {quoted(known[0])}."
             )
+        keys = {name.partition("/")[2]: name for name in known}
+        if declared and all(name in keys and name not in columns for name in declared):
+            return tuple(keys[name] for name in declared), declared
         return (declared, ()) if any(spelling(name, columns) for name in declared) else (known, declared)
 
     observed = known_state(columns)
@@ -97,9 +101,9 @@ def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
     def known(*names: str) -> str | None:
         return first_present(*names) if observed else None
 
-    own_next = [known("new_obs" if name == "obs" else f"next_{name}") or "" for name in states]
+    own_next = [known(f"new_{name}", f"next_{name}") or "" for name in states]
     terminal = logs.terminal or known("terminateds", "terminations", "terminals", "dones")
-    truncated = known("truncateds", "truncations", "timeouts")
+    truncated = known("truncateds", "truncations", "timeouts", "episode_terminals")
     episode = logs.episode or known("eps_id", "episode_id")
     if logs.agent and not episode:
         raise Refusal("[logs] agent tells apart the agents of an episode. Name the episode's column in [logs] episode.")

@@ -1,0 +1,140 @@
+"""Any input gives a result or a refusal, within the memory and the disk that there are."""
+
+import contextlib
+import gzip
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from support import read, refusal, small_log
+from wakeline_core.errors import Refusal
+
+SEEDS = sorted(Path(__file__).parent.glob("exports/*/log.*"))
+SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+PIECES = [
+    b'"',
+    b",",
+    b"\n",
+    b" ",
+    b"\0",
+    b"[",
+    b"{",
+    b"}",
+    b"24:00",
+    b"1e999",
+    b"-",
+    b" kW",
+    b"Bad",
+    b"\xff",
+    b"#group,",
+]
+
+
+def capped(job, *arguments, cap=resource.RLIMIT_DATA, at=2 * 2**30):
+    command = [sys.executable, "-c", "from wakeline.cli import main; main()", "audit", job, *arguments]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=60, preexec_fn=lambda: resource.setrlimit(cap, (at, at))
+    )
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(("rows", "message"), [(2 * 10**8, "GB of memory"), (10**9, "over 1,000,000,000 values")])
+def test_a_huge_array_file_is_refused_before_it_is_read(tmp_path, rows, message):
+    with h5py.File(tmp_path / "log.h5", "w") as store:
+        for name in ("s", "a", "reward"):
+            store.create_dataset(name, (rows,), "f4", chunks=True)
+    assert message in capped(small_log(tmp_path, "s"), "--set", "logs.path=log.h5")
+
+
+def test_a_history_that_would_not_fit_is_refused_with_the_figure(tmp_path):
+    job = small_log(tmp_path, "s,a,reward " + "1,2,3 2,1,3 " * 300_000, "history = 100")
+    assert "needs about 2.9 GB" in capped(job)
+
+
+def test_a_full_disk_gives_one_message(tmp_path):
+    job = small_log(tmp_path, "s,a,reward " + "1,2,3 2,1,3 " * 20_000)
+    assert "The disk is full" in capped(job, cap=resource.RLIMIT_FSIZE, at=100_000)
+
+
+def with_columns(folder, count):
+    rows = [["s", "a", "reward", *(f"x{n}" for n in range(count - 3))], *([str(row)] * count for row in (1, 2, 3))]
+    return small_log(folder, " ".join(map(",".join, rows)))
+
+
+def with_elements(folder, count):
+    np.savez(folder / "log.npz", s=np.zeros((3, count)), a=np.arange(3), reward=np.arange(3))
+    (job := small_log(folder, "s")).write_text(job.read_text().replace("log.csv", "log.npz"))
+    return job
+
+
+def with_nesting(folder, depth):
+    return small_log(folder, "s,a,reward " + " ".join(f"{'[' * depth}{n}{']' * depth},{n},1" for n in (1, 2, 3)))
+
+
+def in_archives(folder, depth):
+    job = small_log(folder, "s,a,reward 1,1,1 2,2,2")
+    for _ in range(depth):
+        (folder / "log.csv").write_bytes(gzip.compress((folder / "log.csv").read_bytes()))
+    return job
+
+
+def with_expression(folder, length):
+    return small_log(folder, "s,a 1,1 2,2", f'reward = "s+{" " * (length - 3)}a"')
+
+
+@pytest.mark.parametrize(
+    ("make", "limit", "message"),
+    [
+        (with_columns, 4096, "4,096"),
+        (with_elements, 4096, "4,096"),
+        (with_nesting, 8, "9 deep"),
+        (in_archives, 2, "nested"),
+        (with_expression, 2000, "2000"),
+    ],
+)
+def test_a_limit_is_exact(tmp_path, make, limit, message):
+    assert len(read(make(tmp_path, limit)).transitions)
+    assert message in refusal(read, make(tmp_path, limit + 1))
+
+
+def is_read_or_refused(job, *overrides):
+    with contextlib.suppress(Refusal):
+        return np.isfinite(read(job, *overrides).transitions.state).all()
+    return True
+
+
+@settings(SEEDED, max_examples=120)
+@given(
+    st.sampled_from(SEEDS),
+    st.lists(st.tuples(st.integers(0, 1500), st.integers(0, 40), st.sampled_from(PIECES)), min_size=1, max_size=6),
+)
+def test_a_damaged_export_is_read_or_refused(tmp_path, seed, edits):
+    content = bytearray(seed.read_bytes())
+    for place, length, piece in edits:
+        content[place : place + length] = piece
+    (tmp_path / "log").write_bytes(content)
+    assert is_read_or_refused(seed.with_name("job.toml"), f"logs.path={tmp_path / 'log'}")
+
+
+def texts_of(*pieces):
+    return st.lists(st.sampled_from(pieces), min_size=1, max_size=9).map("".join)
+
+
+@settings(SEEDED, max_examples=60)
+@given(
+    texts_of("2026", "03", "14", "Mar", "/", "-", ".", " ", "T", "08:00", "24:00", ":5", " EST", "+01", " A/B", " PM"),
+    texts_of("1", "0", ".", "e", "-", " ", "%", "(", ")", "[", "]", "kW", "On", "'"),
+    texts_of("s", "a", "1", "-", "**", "(", ")", "next(", "`", "'", "\u2013", "[0]", " in ", ",", "<"),
+)
+def test_any_time_cell_and_expression_is_read_or_refused(tmp_path, time, cell, reward):
+    job = small_log(tmp_path, "s")
+    (tmp_path / "log.csv").write_text(f"t,s,a,reward\n{time},1,1,1\n{time}1,{cell},2,1\n{time}2,{cell},2,1\n")
+    assert all(is_read_or_refused(job, *own) for own in ([], ["logs.time=t"], [f"logs.reward={reward}"]))

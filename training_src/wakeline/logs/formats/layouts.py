@@ -1,0 +1,91 @@
+"""Text that is a table only after some rearranging: blocks under annotations, columns of spaces, stacked names."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from wakeline.logs.formats.numerals import is_number
+from wakeline.logs.formats.sources import LogFile
+from wakeline.logs.formats.text import Text
+from wakeline.logs.formats.timestamps import is_timestamp
+from wakeline_core.names import loosely, spelling
+
+_ANNOTATIONS = ("#group,", "#datatype,", "#default,")
+_SPACES = (" +", " {2,}", r"(?<! )(?! \d\d?:\d\d)(?! [AP]M\b) +")  # The last keeps a date and its time together.
+
+
+def is_data(cells: Sequence[str]) -> bool:
+    return any(is_number(cell) or is_timestamp(cell) for cell in cells)
+
+
+def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[tuple[Text, int, str | None]]:
+    """Each is readable until the next, and comes with how many lines stand above it and its separator."""
+    lines, plain = text.head().split("\n")[:200], Text(LogFile(scratch, text.file.name), "utf-8")
+    if lines[0].startswith((*_ANNOTATIONS, ",result,table,")):
+        yield from ((plain, above, ",") for above in _blocks(text, scratch))
+    elif separator in (None, " ") and (spaces := _spacing(lines)):
+        with scratch.open("w", encoding="utf-8") as out:
+            trimmed = (re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk) for chunk in text.whole_lines())
+            out.writelines(re.sub(spaces, "\t", chunk) for chunk in trimmed)
+        yield plain, 0, "\t"
+    else:
+        yield text, 0, separator
+
+
+def _blocks(text: Text, scratch: Path) -> Iterator[int]:
+    """InfluxDB's. Blocks with the same header are one table."""
+    header = ""
+
+    def table_of(numbered: tuple[int, str]) -> str:
+        nonlocal header
+        return (header := numbered[1] if numbered[1].startswith(",result,table,") else header)
+
+    lines = enumerate(line for chunk in text.whole_lines() for line in chunk[:-1].split("\n"))
+    for names, block in itertools.groupby(lines, table_of):
+        if names:
+            above = next(block)[0]
+            rows = ("" if line == names or line.startswith(_ANNOTATIONS) else line for _, line in block)
+            with scratch.open("w", encoding="utf-8") as out:
+                out.writelines(f"{line}\n" for line in itertools.chain([names], rows))
+            yield above
+
+
+def _spacing(lines: Sequence[str]) -> str | None:
+    """What parts the columns, if spaces do: that which gives the rows as many cells as a line of names."""
+    lines = [line.strip(" #%") for line in lines if line.strip()]
+    body = lines[len(lines) // 2 :][:20]
+    if not body or any(
+        re.search("[;\t|]|, | ,", line) or not any(map(is_number, line.split())) for line in body[:-1] or body
+    ):
+        return None
+    words = [line for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
+    for spaces in _SPACES:
+        width = Counter(len(re.split(spaces, line)) for line in body).most_common(1)[0][0]
+        if width > 1 and any(len(re.split(spaces, line)) == width and "," not in line for line in words):
+            return spaces
+    cells = [cell for line in body[:-1] for cell in re.split(_SPACES[-1], line)]
+    return _SPACES[-1] if len(cells) >= 2 * len(body[:-1]) > 0 and all(is_data([cell]) for cell in cells) else None
+
+
+def stacked_names(stack: Sequence[Sequence[str]], main: int, wanted: Collection[str]) -> list[str]:
+    """From several rows of names. A column has the job's name from any row, or from two that are joined by a space."""
+    rows = [[cell.strip() for cell in row] for row in stack]
+    # A merged cell is written once, above the first of its columns.
+    spread = [list(itertools.accumulate(row, lambda left, own: own or left)) for row in rows]
+    joined = {
+        pair: [f"{above} {below}".strip() for above, below in zip(spread[pair[0]], rows[pair[1]], strict=True)]
+        for pair in itertools.combinations(range(len(rows)), 2)
+    }
+    names, counts = list(rows[main]), Counter(rows[main])
+    telling = (both for pair, both in joined.items() if main in pair and len(set(both)) == len(both))
+    if not any("(column " in name for name in wanted) and (both := next(telling, None)):
+        names = [own if own and counts[own] == 1 else pair for own, pair in zip(names, both, strict=True)]
+    for name in (name for name in wanted if not spelling(name, names)):
+        places = (
+            [i for i, cell in enumerate(row) if loosely(cell) == loosely(name)] for row in (*rows, *joined.values())
+        )
+        if found := next((own for own in places if len(own) == 1 and not spelling(names[own[0]], wanted)), None):
+            names[found[0]] = name
+    return names
