@@ -3,11 +3,12 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 
 from pid_policy import save_pid
 from support import ROOT, sample
-from wakeline import audit_logs, evaluate, load_job, read_logs
+from wakeline import audit_logs, draft_job, evaluate, load_job, read_logs
 
 COUNTS = 11.4  # The rig's law works in ADC counts: this many to the degree.
 SECOND_MINUTE = "logs.reward=-abs(oven_c - set_c) * (set_c > 25.5)"
@@ -58,3 +59,32 @@ def test_the_coils_pi_is_recovered_from_a_file_for_each_point():
 def test_a_log_that_cannot_be_tuned_says_why(name, logs, kind):
     audited = audit_logs(read_logs(example(name, sample(f"closed-loop/{logs}"))))
     assert kind in [finding.kind for finding in audited.findings]
+
+
+@pytest.mark.parametrize(
+    ("logs", "states", "actions", "kind"),
+    [
+        ("lbnl-cooling-coil", ("Supply_Air_Temp", "SA_Clg_Stpt"), {"Clg_Coil_Valve"}, "oscillation"),
+        ("peltier-40-tunings", ("oven_c", "set_c"), {"output"}, "loop"),
+        ("open-fdd-ahu", ("SAT (°F)", "Eff SAT Sp (°F)"), {"Clg Vlv Cmd (%)", "Prht Vlv Cmd (%)"}, "split_range"),
+        ("plant-flow-loop", ("FT_211",), {"FV_211"}, "no_set_point"),
+    ],
+)
+def test_init_poses_each_measured_loop(tmp_path, logs, states, actions, kind):
+    draft_job(str(sample(f"closed-loop/{logs}")), tmp_path / "job.toml", loop=True)
+    job = load_job(tmp_path / "job.toml")
+    assert job.logs.states[:2] == states and actions <= set(job.actions) <= {*actions, "OA Damper Cmd (%)"}
+    assert bool(job.logs.where) == (kind == "split_range") and kind in [f.kind for f in read_logs(job).findings]
+
+
+def test_the_coil_logged_every_five_minutes_gives_no_false_law_and_stated_settings_win(tmp_path):
+    points = ["Supply_Air_Temp", "SA_Clg_Stpt", "OA_Temp", "VFD_Fan_Feedback", "Clg_Coil_Valve"]
+    files = [sample(f"closed-loop/lbnl-cooling-coil/{point}.mos.gz") for point in points]
+    tables = [np.loadtxt(file, skiprows=4, delimiter=",", max_rows=75_000)[::60] for file in files]
+    rows, header = np.column_stack([tables[0][:, 1], *(own[:, 2] for own in tables)]), ",".join(["Unix_Time", *points])
+    np.savetxt(tmp_path / "slow.csv", rows, "%.3f", ",", header=header, comments="")
+    recovered = audit_logs(read_logs(example("cooling-coil", tmp_path / "slow.csv")))
+    assert not recovered.loops and recovered.health[0].fault == "logged_too_slowly"
+    stated = [f"actions.Clg_Coil_Valve.controller.{key}" for key in ("p=1", "i=30", "scan_time=15")]
+    logged = audit_logs(read_logs(example("cooling-coil", tmp_path / "slow.csv", *stated))).loops[0].logged
+    assert (logged.gain, logged.integral_time, logged.scan_time) == pytest.approx((-1, 30, 15))

@@ -32,7 +32,7 @@ def sticking(band):
     return delivery
 
 
-def fresh(folder, process=OVEN, second=None, steps=1500):
+def fresh(folder, process=OVEN, second=None, steps=4000):
     return load_job(process.write_job(folder, process.run(SLUGGISH(), 1, steps, 7, second)))
 
 

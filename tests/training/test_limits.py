@@ -115,7 +115,7 @@ def test_a_move_cost_is_paid_from_the_second_row_of_each_episode(tmp_path):
 
 
 def test_the_search_runs_up_to_a_limit_beyond_the_log_and_no_further(tmp_path):
-    oven = replace(OVEN, set_point_reach=4)
+    oven = replace(OVEN, set_point_reach=2)
     settings = [*BRIEFLY, "logs.reward=next(measurement)", "actions.valve.move_cost=0.1", "limits.measurement.max=60"]
     result = tune(load_job(loop_job(tmp_path, oven), [*settings, "tune.refine=false"]), tmp_path)
     level = oven.run(SLUGGISH(), 100, STEPS, 1, in_charge(tmp_path)).state[..., 0]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from wakeline.commands.evaluate import evaluate
     from wakeline.commands.export import export
     from wakeline.commands.plan import plan
+    from wakeline.commands.survey import survey
     from wakeline.commands.train import train
     from wakeline.commands.tune import tune
     from wakeline.commands.watch import watch
@@ -31,6 +32,7 @@ __all__ = [
     "load_job",
     "plan",
     "read_logs",
+    "survey",
     "train",
     "tune",
     "watch",
@@ -49,6 +51,7 @@ _HOMES = {
     "watch": "wakeline.commands.watch",
     "load_job": "wakeline_core.job.file",
     "read_logs": "wakeline.logs",
+    "survey": "wakeline.commands.survey",
     "train": "wakeline.commands.train",
     "tune": "wakeline.commands.tune",
 }

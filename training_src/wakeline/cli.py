@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from wakeline_core import __version__
-from wakeline_core.errors import WakelineError
+from wakeline_core.errors import Refusal, WakelineError
 
 STARTED = time.monotonic()
 
@@ -69,14 +69,33 @@ def init(
     logs: Annotated[str, typer.Argument(metavar="LOGS", help="A file, folder, glob or s3:// prefix.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The job file to write.")] = Path("job.toml"),
     overrides: Overrides = None,
+    loop: Annotated[
+        bool, typer.Option("--loop", help="The log is of a PID or on/off loop: find it, and pose it.")
+    ] = False,
 ) -> None:
     """Draft a job file from the logs' columns, and mark each guess."""
     from wakeline import draft_job
     from wakeline.report import terminal
 
-    text = draft_job(logs, out, overrides or ())
+    text = draft_job(logs, out, overrides or (), loop=loop)
     print(text, end="")
     print(terminal.printable(f"Wrote {out}. Check each GUESS in it, then run: wakeline audit {out}"), file=sys.stderr)
+
+
+@app.command()
+def survey(
+    logs: Annotated[str, typer.Argument(metavar="LOGS", help="A site's export: a file, folder, glob or s3:// prefix.")],
+    out: Out,
+    overrides: Overrides = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster.")] = None,
+) -> None:
+    """Find a site's loops, and rank them by what retuning would pay."""
+    from wakeline.commands import survey as command
+    from wakeline.report import terminal
+
+    with terminal.notes(), terminal.progress("Surveying") as advance:
+        found = command.survey(logs, out, overrides or (), ray=ray, on_progress=advance)
+    print(terminal.survey_text(found, out / command.PAGE_FILE))
 
 
 @app.command()
@@ -131,21 +150,27 @@ def tune(
 @app.command()
 def evaluate(
     job: JobFile,
-    policy: Annotated[
-        Path, typer.Option(metavar="POLICY", help="An ONNX model from `state` to `action`, or its folder.")
-    ],
     out: Out,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An ONNX model from `state` to `action`, or its folder.")
+    ] = None,
+    pid: Annotated[
+        list[str] | None, typer.Option(metavar="[ACTION:]p=P,i=I,d=D", help="Or settings, in the controller's form.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Judge any policy, by the logs or in the job's simulator."""
+    """Judge PID settings or any policy, by the logs or in the job's simulator."""
     from wakeline import load_job
     from wakeline.report import terminal
 
+    if bool(policy) == bool(pid):
+        raise Refusal("Give either --policy FILE or --pid p=P,i=I,d=D.")
     spec = load_job(job, overrides or ())
     from wakeline.commands import evaluate as command
+    from wakeline.commands.what_if import parsed
 
     with terminal.notes():
-        result = command.evaluate(spec, policy, out)
+        result = command.evaluate(spec, policy or parsed(pid or ()), out)
     print(terminal.result_text(result, out))
 
 
@@ -288,9 +313,11 @@ def run_beside_the_plant(
     from wakeline.report import terminal
 
     nodes = pairs("--tag", tag or ()), pairs("--command", command or ()), namespace
-    switches, files = (write, enable, heartbeat, stale_steps), (certificate, private_key, server_certificate)
+    files = certificate, private_key, server_certificate
     with terminal.notes():
-        rows = run_live(run, LiveSettings(opcua, log, *nodes, period, steps, *switches, user, *files))
+        rows = run_live(
+            run, LiveSettings(opcua, log, *nodes, period, steps, write, enable, heartbeat, stale_steps, user, *files)
+        )
     print(terminal.printable(f"Added {rows:,} rows to {log}."))
 
 

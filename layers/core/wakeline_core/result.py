@@ -87,6 +87,97 @@ class OnOffSettings(BaseModel):
         return rule + (f", looking {self.look_ahead:.3g} ahead" if self.look_ahead else "")
 
 
+class Margins(BaseModel):
+    """In the model of the plant, with any other loop in manual. None where there is no such crossing."""
+
+    stable: bool
+    gain: float | None  # The factor by which the plant's gain may rise.
+    phase: float | None  # In degrees.
+    delay: float | None  # The dead time that may be added.
+    peak_sensitivity: float
+
+
+class Figures(BaseModel):
+    """In the units of the measurement, the output and the log's time."""
+
+    mean_error: float
+    overshoot: float | None  # As a share of a set point's step.
+    settling_time: float | None  # To within a tenth of the step.
+    travel: float  # In an hour if the log's time is known, and else in a row.
+
+
+class LoopFigures(BaseModel):
+    action: str
+    measurement: str
+    before: Figures
+    after: Figures | None
+    travel_in: Literal["an hour", "a row"]
+
+    @property
+    def text(self) -> str:
+        def both(name: str, form: str) -> str:
+            values = (getattr(own, name) for own in (self.before, self.after) if own)
+            return " -> ".join("n/a" if value is None else format(value, form) for value in values)
+
+        stepped = f"overshoot {both('overshoot', '.0%')}, settling time {both('settling_time', '.4g')}, "
+        return (
+            f"{quoted(self.measurement)}: mean error {both('mean_error', '.3g')}, "
+            f"{stepped * (self.before.overshoot is not None)}travel {both('travel', '.4g')} in {self.travel_in}"
+        )
+
+
+class Tuning(BaseModel):
+    name: Literal["logged", "proposed", "slow", "medium", "fast", "typed"]
+    settings: PidSettings
+    typed: dict[str, float | str] | None  # As [actions] controller takes them. None if its form has no such settings.
+    text: str
+    margins: Margins | None
+    verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the loops' tunings of this name.
+    gain: Gain | None = None
+    figures: Figures | None = None
+
+
+class Oscillation(BaseModel):
+    period: float
+    amplitude: float  # Half of the swing, in the measurement's unit.
+    share: float  # Of the rows.
+    error_share: float
+
+
+class Health(BaseModel):
+    """From the log alone. Shares are of the rows, and `advice` is no verdict."""
+
+    action: str
+    measurement: str
+    set_point: str | None
+    mean_error: float
+    saturated: float
+    manual: float
+    travel: float
+    reversals: float
+    counted_in: Literal["an hour", "a row"]
+    oscillation: Oscillation | None = None
+    sticking: float | None = None  # The move that it takes to free the valve.
+    fault: Literal["logged_too_slowly", "sticking_valve", "oscillation", "saturated", "sluggish"] | None = None
+    advice: str = ""
+
+    @property
+    def text(self) -> str:
+        text = (
+            f"{quoted(self.measurement)} is off by {self.mean_error:.3g} on average. {quoted(self.action)} is at a "
+            f"limit in {self.saturated:.0%} of the rows and in manual in {self.manual:.0%}; it travels "
+            f"{self.travel:.4g} and reverses {self.reversals:.3g} times in {self.counted_in}."
+        )
+        if swing := self.oscillation:
+            text += (
+                f" The loop oscillates by up to \u00b1{swing.amplitude:.2g} with a period of {swing.period:.4g}"
+                f"{' s' * (self.counted_in == 'an hour')}, in {swing.share:.0%} of the rows."
+            )
+        return text + (
+            f" The valve sticks, until it is asked for about {self.sticking:.2g} more." if self.sticking else ""
+        )
+
+
 class Loop(BaseModel):
     action: str
     measurement: str
@@ -95,6 +186,7 @@ class Loop(BaseModel):
     proposed: PidSettings | OnOffSettings | None = None
     proposed_verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the proposed settings together.
     proposed_gain: Gain | None = None
+    tunings: list[Tuning] = []
 
     @property
     def proposed_text(self) -> str:
@@ -185,6 +277,7 @@ class Judgement(BaseModel):
     baseline_return: float | None = None  # Of the controller that runs now, which `gain` is over.
     limits: list[LimitShares] = []
     parts: list[Part] = []
+    figures: list[LoopFigures] = []
 
     @property
     def gain_text(self) -> str:
@@ -274,7 +367,31 @@ class Result(Judgement):
     measured: Measured | None = None
     online: OnlineRecord | None = None
     loops: list[Loop] = []
+    health: list[Health] = []
     favourite: Favourite | None = None
+
+
+class SurveyedLoop(BaseModel):
+    action: str
+    measurement: str
+    set_point: str | None
+    job: str  # Within the survey's folder, as is
+    report: str | None = None
+    logged: PidSettings | OnOffSettings | None = None
+    proposed: PidSettings | OnOffSettings | None = None
+    typed: str | None = None
+    error_cut: float = 0.0  # The share of the mean error that retuning would remove.
+    is_modelled: bool = False  # Otherwise that share is a guess from the loop's health.
+    verdict: Literal["better", "worse", "cannot_tell"] = "cannot_tell"
+    reason: str = ""
+    health: Health | None = None
+
+
+class Survey(BaseModel):
+    format_version: Literal[1] = 1
+    tags: int
+    loops: list[SurveyedLoop]
+    unused_tags: list[str]
 
 
 class PlantChange(BaseModel):

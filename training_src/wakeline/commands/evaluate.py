@@ -1,8 +1,10 @@
 """`wakeline evaluate`: a verdict on any ONNX policy with one of Wakeline's signatures."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from wakeline.commands.choosing import inputs_for, judged
+from wakeline.commands.what_if import Settings, evaluate_settings
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.files.reading import read_policy, require_same_columns
 from wakeline.training.inputs import PathLike, announce
@@ -13,8 +15,10 @@ from wakeline_core.policy import OnnxPolicy
 from wakeline_core.result import Result
 
 
-def evaluate(job: Job, policy: PathLike, out: PathLike) -> Result:
-    """Write result.json and report.html to `out`."""
+def evaluate(job: Job, policy: PathLike | Settings, out: PathLike) -> Result:
+    """Write result.json and report.html to `out`. In place of a file, it takes PID settings by their action."""
+    if isinstance(policy, Mapping):
+        return evaluate_settings(job, policy, Path(out))
     file, content = read_policy(Path(policy))
     model = OnnxPolicy(content, file)
     if model.has_memory and job.simulator:

@@ -8,6 +8,7 @@ import torch
 from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import Cause, no_basis, unsure_of_a_loop
 from wakeline.judge.evidence import Evidence
+from wakeline.judge.figures import loop_figures
 from wakeline.judge.importance import importance_sampling
 from wakeline.judge.interval import Assessment, assess, gain_over
 from wakeline.judge.limits import limit_shares, mended_limit, passed_limit
@@ -43,6 +44,7 @@ def judge(evidence: Evidence, driver: Driver) -> tuple[Judgement, Assessment]:
         Judgement,
         limits=limits,
         parts=parts,
+        figures=loop_figures(evidence, assessment if gain == modelled else None),
         gain=gain,
         gain_per_hour=Gain(**{end: value / hours for end, value in gain}) if gain and hours else None,
         baseline_return=_baseline(evidence),

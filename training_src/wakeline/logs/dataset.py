@@ -11,7 +11,8 @@ from wakeline.logs.episodes.history import present_count
 from wakeline.logs.episodes.limits import Limit
 from wakeline.logs.episodes.reward import RewardFormula
 from wakeline_core.errors import Refusal
-from wakeline_core.result import Finding, LogFileDigest
+from wakeline_core.job.controller import ControllerSpec
+from wakeline_core.result import Finding, Health, LogFileDigest
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Dataset:
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # By the state's place.
     limits: list[Limit] = field(default_factory=list)
     test: np.ndarray | None = None  # [transitions, actions]: what a test signal added to the controller's output.
+    controllers: dict[int, ControllerSpec] = field(default_factory=dict)  # As the job states them, by action.
+    health: list[Health] = field(default_factory=list)
     ends_unfinished: bool = False  # Every episode but the last has a marked end.
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 
 from wakeline.logs.audit.checks import check_dataset
 from wakeline.logs.control.description import note_control
+from wakeline.logs.control.health import check_health
 from wakeline.logs.control.laws import Control
 from wakeline.logs.control.study import study_control
 from wakeline.logs.dataset import Dataset, Origins
@@ -81,6 +82,7 @@ def read_logs(job: Job) -> Dataset:
         },
         limits=limits_of(job, [*states, *actions], data.state[:, : len(states)], data.action, findings),
         files=len(set(schema.files)),
+        controllers={place: action.controller for place, action in enumerate(declared) if action.controller},
         ends_unfinished=unfinished,
         rows=rows,
         test=episodes.test if episodes.test is not None and episodes.test.any() else None,
@@ -103,7 +105,7 @@ def read_logs(job: Job) -> Dataset:
         dataset = replace(dataset, control=study_control(dataset))
     check_dataset(dataset, job, schema, findings)
     note_control(dataset, findings)
-    return dataset
+    return replace(dataset, health=check_health(dataset, findings))
 
 
 def _counts_seconds(steps: Steps, spec: LogsSpec) -> bool:

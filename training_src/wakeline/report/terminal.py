@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from wakeline_core.errors import listed, quoted
 from wakeline_core.metrics import metric_line
-from wakeline_core.result import REPORT_FILE, Finding, Result, Watched, Yardstick
+from wakeline_core.result import REPORT_FILE, Finding, Loop, Result, Survey, Tuning, Watched, Yardstick
 
 if TYPE_CHECKING:
     from wakeline.logs import Audit
@@ -96,6 +96,8 @@ def result_text(result: Result, out: Path) -> str:
             for loop in result.loops
             if loop.proposed
         ),
+        *(_tuning_text(loop, tuning) for loop in result.loops for tuning in loop.tunings if len(loop.tunings) > 1),
+        *(f"{figures.text}." for figures in result.figures if figures.after),
         *(f"Limit: {limit.text}" for limit in result.limits),
         f"Picked candidate {picked.id} ({picked.algorithm.replace('_', ' ')}) of {len(result.candidates)}."
         if picked
@@ -107,6 +109,25 @@ def result_text(result: Result, out: Path) -> str:
         f"Next: {result.next_step}",
     ]
     return "\n".join(map(printable, lines))
+
+
+def _tuning_text(loop: Loop, tuning: Tuning) -> str:
+    text = f"  {quoted(loop.action)}, {tuning.name + ':':<9} {tuning.text}"
+    if margins := tuning.margins:
+        text += f", peak sensitivity {margins.peak_sensitivity:.2f}" if margins.stable else ", UNSTABLE in the model"
+    return text + (f", {tuning.verdict}" if tuning.verdict else "")
+
+
+def survey_text(survey: Survey, page: Path) -> str:
+    lines = [
+        f"{place:>3}. {loop.error_cut:>4.0%}{' ' if loop.is_modelled else '?'} {loop.verdict:<12}"
+        f"{quoted(loop.measurement)} by {quoted(loop.action)}  {(loop.health and loop.health.fault) or ''}"
+        for place, loop in enumerate(survey.loops[:10], 1)
+    ]
+    found = (
+        f"Found {len(survey.loops):,} loops in {survey.tags:,} tags. The share of its error that retuning would cut:"
+    )
+    return "\n".join(map(printable, [found, *lines, f"A ? marks a guess from the loop's health. Open {page}."]))
 
 
 def watched_text(watched: Watched) -> str:

@@ -1,8 +1,10 @@
 """From the candidates to the policy that is exported, and its verdict. A search must do no harm."""
 
+import itertools
 import logging
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,8 +15,10 @@ from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
+from wakeline.judge.tunings import add_three_tunings, add_tuning
 from wakeline.judge.verdict import MOST_OUTSIDE_SHARE
 from wakeline.logs.control.description import loops_of
+from wakeline.logs.control.laws import PidLaw
 from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.laws.logged import is_faithful
@@ -31,6 +35,7 @@ from wakeline_core.policy import POLICY_FILE, OnnxPolicy
 from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
 
 CLONING_RATE, CLONING_UPDATES = 3e-3, 2000
+BACKED_OFF = (0.05, 0.15, 0.4)
 OTHERS_TRIED = 2
 _FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data")  # A model that was fitted in haste can give these.
 
@@ -60,6 +65,7 @@ class Conclusion:
     ) -> None:
         self.inputs, self.problem, self.outcomes, self.evidence = inputs, problem, list(outcomes), evidence
         self._judged: dict[int, _Judged] = {}
+        self._tunings_until = math.inf
         self._copied: CandidateState | None = None
         if inputs.model and (file := inputs.model.as_candidate(inputs.log.dataset)):
             state = CandidateState(self._new(EARLIER), file=file)
@@ -83,8 +89,9 @@ class Conclusion:
             )
         return self._write(out, judged)
 
-    def write_the_safest(self, out: Path, out_of_time: str = "") -> Result:
-        """For `tune`. `out_of_time` says how, if it ran out."""
+    def write_the_safest(self, out: Path, out_of_time: str = "", tunings_until: float = math.inf) -> Result:
+        """For `tune`. `out_of_time` says how, if it ran out. Further tunings are begun only until that moment."""
+        self._tunings_until = tunings_until
         judged = favourite = self._judge(self.favourite)
         if self._is_unsafe(favourite):
             judged = self._within_limits(favourite) or self._unrefined(favourite) or self._in_place_of(favourite)
@@ -114,8 +121,21 @@ class Conclusion:
         if not _passing(favourite) or self._is_baseless(favourite):
             return None
         ranked = sorted((o for o in self.outcomes if o.is_rated), key=lambda o: -o.score("estimated_return"))
-        others = (self._judge(outcome) for outcome in ranked[: 1 + OTHERS_TRIED] if outcome is not favourite.outcome)
-        return next((judged for judged in others if not self._is_unsafe(judged)), None)
+        others = [outcome for outcome in ranked[: 1 + OTHERS_TRIED] if outcome is not favourite.outcome]
+        others = [outcome for outcome in others if outcome.candidate.algorithm != LOGGED_LAW]
+        tried = map(self._judge, itertools.chain(others, self._backed_off()))
+        return next((judged for judged in tried if not self._is_unsafe(judged)), None)
+
+    def _backed_off(self) -> Iterator[CandidateState]:
+        """The retuned law, with a set point that was moved towards a limit taken part of the way back."""
+        retuned, tunable = self._of_kind(RETUNED_LAW), self.problem.tunable
+        if not (retuned and retuned.laws and tunable and any(law.set_point is None for law in retuned.laws)):
+            return
+        for share in BACKED_OFF:
+            usual = tunable.set_points[1].tolist()
+            laws = [replace(law, target=law.target + share * (usual[law.action] - law.target)) for law in retuned.laws]
+            self.outcomes.append(with_laws(self.problem, CandidateState(self._new(RETUNED_LAW)), laws))
+            yield self.outcomes[-1]
 
     def _unrefined(self, favourite: _Judged) -> _Judged | None:
         """A network that was trained in the model may have learned its errors, which says nothing against the rest."""
@@ -215,14 +235,25 @@ class Conclusion:
         result = training_result(
             inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.verdict.policy
         )
-        if (retuned := self._of_kind(RETUNED_LAW)) and retuned.laws:
+        retuned = judged.outcome if judged.outcome.candidate.algorithm == RETUNED_LAW else self._of_kind(RETUNED_LAW)
+        logged = inputs.log.dataset.control.laws
+        add_tuning(result.loops, evidence, "logged", logged, None)
+        if retuned and retuned.laws and self.problem.tunable:
             # Settings that the log cannot vouch for would be typed in all the same.
             verdict = self._judge(retuned).judgement
             gains = verdict.gain and verdict.gain.low + verdict.gain.high > 0
             if (gains or verdict.cause == "keeps_a_limit_at_a_cost") and not _passing(self._judge(retuned)):
-                result.loops = loops_of(inputs.log.dataset, {law.action: law for law in retuned.laws})
-                for loop in result.loops:
-                    loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
+                proposals = loops_of(inputs.log.dataset, {law.action: law for law in retuned.laws})
+                for loop, proposal in zip(result.loops, proposals, strict=True):
+                    loop.proposed, loop.proposed_verdict, loop.proposed_gain = (
+                        proposal.proposed,
+                        verdict.verdict,
+                        verdict.gain,
+                    )
+                in_every_row = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in retuned.laws]
+                add_tuning(result.loops, evidence, "proposed", in_every_row, verdict)
+            if verdict.gain and inputs.job.has_memory and time.monotonic() < self._tunings_until:
+                add_three_tunings(result.loops, evidence, self.problem.tunable.laws, retuned.laws)
         if favourite:
             result.favourite = Favourite(**dict(favourite.judgement), candidate=favourite.outcome.candidate.id)
         result.versus_serving = versus_serving(inputs, judged.verdict)

@@ -12,6 +12,7 @@ from wakeline.judge.evidence import Evidence, gather_evidence
 from wakeline.judge.interval import Assessment
 from wakeline.judge.verdict import compare_policies, judge
 from wakeline.plant.picking import picking_simulation
+from wakeline.plant.replay import Driver
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.files.reading import require_same_columns
 from wakeline.training.inputs import Inputs
@@ -35,20 +36,25 @@ class Judged:
     def write(self, out: Path, result: Result, with_policy: bool = True) -> Result:
         """`result` gets this verdict."""
         result = result.model_copy(update=dict(self.judgement) | {"measured": self.measured})
+        if result.verdict == "cannot_tell" and (advice := [own.advice for own in result.health if own.advice]):
+            result.next_step += f" Advice from the loop's health, and no verdict: {advice[0]}"
         files = dict(self.files)
         if self.evidence:
             files[PLANT_FILE] = stored_plant(self.evidence, is_sound=not no_basis(self.evidence)).packed()
         return write_files(out, result, lambda: self.report(result), self.policy if with_policy else None, files)
 
 
-def judged_by_logs(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
+def evidence_in(inputs: Inputs) -> Evidence:
     prepare_cpu(threads=1)
     log, updates = inputs.log, inputs.job.judge.model_updates
-    evidence = gather_evidence(log, picking_simulation(log.excerpt, updates) if log.was_trained_on else None, updates)
-    return judged_on(evidence, driver, policy)[0]
+    return gather_evidence(log, picking_simulation(log.excerpt, updates) if log.was_trained_on else None, updates)
 
 
-def judged_on(evidence: Evidence, driver: FileDriver, policy: bytes) -> tuple[Judged, Assessment]:
+def judged_by_logs(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
+    return judged_on(evidence_in(inputs), driver, policy)[0]
+
+
+def judged_on(evidence: Evidence, driver: Driver, policy: bytes) -> tuple[Judged, Assessment]:
     """`driver` runs the `policy`."""
     judgement, assessment = judge(evidence, driver)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeline_core.errors import listed, quoted
+from wakeline_core.job.controller import ControllerSpec
 from wakeline_core.job.dialect import Dialect
 from wakeline_core.job.strict import Name, Names, StrictModel
 from wakeline_core.names import loosely
@@ -136,6 +137,7 @@ class ActionSpec(StrictModel):
     min_hold: int | None = Field(None, ge=1, le=1_000_000)  # Steps from one switch to the next.
     move_cost: float = Field(0.0, ge=0)  # Reward, for each unit that it moves.
     test_signal: Name | None = None  # The column of what a test added to the controller's output.
+    controller: ControllerSpec | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -145,6 +147,8 @@ class ActionSpec(StrictModel):
             raise ValueError("max_change is for a continuous action. Remove it, or give min and max.")
         if self.values is not None and self.test_signal:
             raise ValueError("test_signal is for a continuous action. Step the set point instead.")
+        if self.values is not None and self.controller:
+            raise ValueError("controller describes a PID, whose action is continuous. Remove it, or give min and max.")
         if self.values is None and self.min_hold is not None:
             raise ValueError("min_hold is for an action that switches. Give its values, or use max_change.")
         if self.min is not None and self.max is not None:

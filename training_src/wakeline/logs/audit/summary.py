@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from wakeline.logs.control.description import loops_of
 from wakeline.logs.dataset import Dataset
-from wakeline_core.result import Finding, Loop
+from wakeline_core.result import Finding, Health, Loop
 
 PREVIEWED = 3
 
@@ -44,6 +44,7 @@ class Audit(BaseModel):
     dropped_rows: dict[str, int] = {}
     preview: list[Preview] = []
     loops: list[Loop] = []
+    health: list[Health] = []
 
 
 def audit_logs(dataset: Dataset) -> Audit:
@@ -73,4 +74,5 @@ def audit_logs(dataset: Dataset) -> Audit:
         dropped_rows=dataset.dropped,
         preview=preview,
         loops=loops_of(dataset),
+        health=dataset.health,
     )

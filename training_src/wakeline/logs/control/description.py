@@ -22,8 +22,8 @@ def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> lis
             action=dataset.action_names[law.action],
             measurement=names[law.measurement],
             set_point=None if law.set_point is None else names[law.set_point],
-            logged=_settings(law, dataset),
-            proposed=_settings(_in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
+            logged=settings_of(law, dataset),
+            proposed=settings_of(_in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
         )
         for law in dataset.control.laws
     ]
@@ -34,7 +34,7 @@ def _in_every_row(law: Law) -> Law:
     return replace(law, scan=1) if isinstance(law, PidLaw) else law
 
 
-def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
+def settings_of(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
     period, target = dataset.control_period or 1.0, law.target if law.set_point is None else None
     lowest, highest = (end if np.isfinite(end) else None for end in (law.lowest, law.highest))
     if isinstance(law, OnOffLaw):
@@ -50,7 +50,7 @@ def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
             highest_set_point=highest,
         )
     assert isinstance(law, PidLaw)
-    gain = law.proportional
+    gain, stated = law.proportional, dataset.controllers.get(law.action)
     return PidSettings(
         gain=gain,
         integral_time=gain / law.integral * period if law.integral else None,
@@ -60,7 +60,7 @@ def _settings(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
         derivative_weight=law.derivative_weight,
         measurement_filter=law.measurement_filter * period or None,
         derivative_filter=law.derivative_filter * period or None,
-        scan_time=law.scan * period,
+        scan_time=stated.scan_time if stated and stated.scan_time and stated.scan_time < period else law.scan * period,
         fixed_set_point=target,
         lowest_set_point=lowest,
         highest_set_point=highest,
@@ -82,7 +82,7 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
         (findings.warning if integrates and not dataset.history else findings.info)(
             "needs_memory",
             "The log is of a feedback loop. A policy needs a memory to remove an offset, or to allow for dead time and "
-            'noise. Set [logs] history = "auto".',
+            'noise. Set [logs] history = "auto", as wakeline init --loop does.',
         )
     if control.changed_at is not None:
         findings.info(

@@ -8,6 +8,7 @@ from wakeline.logs.control.on_off import recover_on_off
 from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible_pairs
 from wakeline.logs.control.pid import RESTING_ROWS, prompt_terms, recover_pid
 from wakeline.logs.control.sampling import contradicts_itself, is_too_slow, lacks_a_set_point
+from wakeline.logs.control.stated import outruns_the_log, stated_law
 from wakeline.logs.dataset import Dataset
 
 STUDIED_ROWS, FITTED_ROWS = 200_000, 20_000  # The latest.
@@ -42,7 +43,17 @@ def study_control(dataset: Dataset) -> Control:
             law = recover_pid(latest, action, tuple(limits[:, action]), pairs, known)
         if isinstance(law, PidLaw) and law.set_point is not None and contradicts_itself(law):
             too_slow.append((law.measurement, law.set_point))
-        if law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow):
+        spec = dataset.controllers.get(action)
+        if spec and spec.p:
+            is_known = law and (not known or (law.measurement, law.set_point) in known)
+            compared = Law(action=action, measurement=known[0][0], set_point=known[0][1]) if len(known) == 1 else None
+            law = law if is_known else compared
+        law = stated_law(dataset, latest, action, spec, law) if spec else law
+        if isinstance(law, PidLaw) and outruns_the_log(law, spec, dataset.control_period):
+            too_slow += [(law.measurement, law.set_point)] if law.set_point is not None else []
+        if (law and spec and spec.p) or (
+            law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow)
+        ):
             laws.append(law)
 
     manual = np.zeros(len(rows), bool)

@@ -1,28 +1,30 @@
 """`wakeline init`: a first job file, drafted from what the logs' columns are called and hold."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from wakeline.logs import read_logs
 from wakeline.logs.drafting.draft import Draft
-from wakeline.logs.drafting.guesses import guess
-from wakeline.logs.drafting.survey import survey
+from wakeline.logs.drafting.guesses import guess, states_its_aim, useless
+from wakeline.logs.drafting.posing import guess_period, loops_in, posed
+from wakeline.logs.drafting.survey import Survey, survey
 from wakeline.logs.tables.long_format import NeedsPeriod
-from wakeline_core.errors import Refusal
+from wakeline_core.errors import Refusal, listed
 from wakeline_core.files import write_atomically
 from wakeline_core.job.file import job_from, parse_job
+from wakeline_core.job.logs import LogsSpec
 
-_USUAL_PERIODS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
+MOST_LOOPS_IN_A_JOB = 3
 # Findings that one key answers.
 _ANSWERS = {
     "time_limit": ("time_limit", True, "many episodes end at one step, and none runs longer."),
     "reward_row": ("reward_row", "next", "a reward fits the row before it better than its own."),
-    "needs_memory": ("history", "auto", "the log is of a feedback loop, so the policy needs a memory."),
 }
 
 
-def draft_job(logs: str, out: str | os.PathLike[str], overrides: Iterable[str] = ()) -> str:
+def draft_job(logs: str, out: str | os.PathLike[str], overrides: Iterable[str] = (), *, loop: bool = False) -> str:
     """Write a job file for `logs` to `out`, and return its text. `overrides` are `--set` keys of `[logs]`."""
     out = Path(out)
     if out.is_dir() or (out.exists() and out.stat().st_size):
@@ -30,18 +32,63 @@ def draft_job(logs: str, out: str | os.PathLike[str], overrides: Iterable[str] =
     given = job_from({"logs": {"path": logs}}, "--set", overrides)
     if given.model_fields_set != {"logs"}:
         raise Refusal("init takes --set for [logs] keys only. Edit the rest in the file that it writes.")
-    draft = guess(survey(given.logs), given.logs)
+    draft = _drafted(survey(given.logs), given.logs, loop)
     for key, value in given.logs.model_dump(exclude_unset=True).items():
         draft.know(key, value)
     _try_out(draft)
-    if "://" not in logs:
-        path, folder = Path(logs).absolute(), out.absolute().parent
-        draft.know("path", (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix())
+    point_at(draft, logs, out)
     try:
         write_atomically(out, (text := draft.toml()).encode())
     except OSError as error:
         raise Refusal(f"Cannot write {out}: {error.strerror}. Name another file with --out.") from None
     return text
+
+
+def point_at(draft: Draft, logs: str, job_file: Path) -> None:
+    if "://" not in logs:
+        path, folder = Path(logs).absolute(), job_file.absolute().parent
+        draft.know("path", (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix())
+
+
+def _drafted(found: Survey, given: LogsSpec, loop: bool) -> Draft:
+    if loop:
+        if draft := _of_loops(found, given, remembers=True):
+            return draft
+        raise Refusal(
+            f"No loop was found among {listed(found.numbers)}: no column's moves follow another's error. Export the "
+            "controller's output, its measurement and its set point, or run init without --loop and name them."
+        )
+    with contextlib.suppress(Refusal):  # The plain draft meets it too, and may know an answer.
+        if not states_its_aim(found) and not given.states and (draft := _of_loops(found, given, remembers=False)):
+            return draft
+    return guess(found, given)
+
+
+def _of_loops(found: Survey, given: LogsSpec, remembers: bool) -> Draft | None:
+    places, trends, loops = loops_in(found, given)
+    if not loops or not (remembers or loops[0].set_point or loops[0].explained > 0.9 or len(trends.names) == 2):
+        return None
+    # In a cascade, the inner loop is tuned first.
+    inner = [loop for loop in loops if not any(other.set_point in loop.outputs for other in loops)] or loops
+    chosen = [loop for loop in inner if loop.set_point and (loop is inner[0] or loop.explained > 0.5)] or inner[:1]
+    chosen = chosen if len(chosen) <= MOST_LOOPS_IN_A_JOB else chosen[:1]
+    draft = posed(places, found, trends, chosen, remembers)
+    if others := [loop.measurement for loop in loops if loop not in chosen]:
+        draft.notes.append(f"There seem to be loops for {listed(others)} too. wakeline survey writes a job for each.")
+    if not remembers:
+        draft.notes.append("This looks like a control loop. wakeline init --loop drafts the job that tunes it best.")
+    used = {
+        *draft.actions,
+        *(
+            name
+            for value, _ in draft.logs.values()
+            for name in (value if isinstance(value, list) else [value])
+            if isinstance(name, str)
+        ),
+    }
+    left = [name for name in found.numbers if name not in used][:30]
+    draft.left_out = {name: useless(name, found.numbers[name]) or "it is no part of the loop" for name in left}
+    return draft
 
 
 def _try_out(draft: Draft) -> None:
@@ -54,9 +101,7 @@ def _try_out(draft: Draft) -> None:
             if "period" in draft.logs or not isinstance(refusal, NeedsPeriod):
                 advice = "Give init a key with --set, as in --set logs.time=NAME."
                 raise Refusal(f"No job was written, since its audit would fail. {refusal} {advice}") from None
-            usual = [period for period in _USUAL_PERIODS if abs(period - refusal.period) < 0.2 * period]
-            period = usual[0] if usual else float(f"{refusal.period:.2g}")
-            draft.guess("period", period, "each tag has its own times, about this far apart.")
+            guess_period(draft, refusal)
             continue
         findings = [finding for finding in dataset.findings if finding.severity != "info"]
         draft.findings = [finding.message for finding in findings]

@@ -17,6 +17,7 @@ class Draft:
     logs: dict[str, tuple[Any, str]] = field(default_factory=dict)
     actions: dict[str, tuple[dict[str, Any], str]] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Columns, and why.
+    notes: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
 
     def know(self, key: str, value: Any) -> None:
@@ -26,7 +27,12 @@ class Draft:
         self.logs[key] = value, why
 
     def toml(self) -> str:
-        lines = [*(f"# {line}" for line in _INTRODUCTION.splitlines()), "", "[logs]"]
+        lines = [
+            *(f"# {line}" for line in _INTRODUCTION.splitlines()),
+            *(line for note in self.notes for line in _comment(note)),
+            "",
+            "[logs]",
+        ]
         for key, (value, why) in sorted(self.logs.items(), key=lambda item: item[0] != "path"):
             lines += _entry(key, value, why)
         if self.left_out:

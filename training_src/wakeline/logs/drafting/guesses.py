@@ -43,9 +43,9 @@ _BOOKKEEPING = (
 def guess(found: Survey, given: LogsSpec) -> Draft:
     draft = Draft()
     if known_state(found.columns):
-        draft.actions["actions"] = _limits(found.extremes["actions"], "")
+        draft.actions["actions"] = limits_of(found.extremes["actions"], "")
         return draft
-    _guess_places(found, given, draft)
+    guess_places(found, given, draft)
     placed = {name for value, _ in draft.logs.values() for name in np.ravel(value).tolist()}
     placed |= {spelling(name, found.columns) for name in [*time_columns(given), given.episode or ""]}
     free = [name for name in found.numbers if name not in placed]
@@ -60,7 +60,7 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     for name in () if found.tags_in else found.columns:
         if name not in (*placed, *categories) and name not in found.numbers:
             draft.left_out[name] = "it holds times" if name in found.timestamps else "it holds no numbers"
-    draft.left_out |= {name: why for name in free if (why := _useless(name, found.numbers[name]))}
+    draft.left_out |= {name: why for name in free if (why := useless(name, found.numbers[name]))}
     free = [name for name in free if name not in draft.left_out and name not in later.values()]
     if len(free) < 2:
         raise Refusal(
@@ -73,9 +73,9 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     unnamed = min(reversed(free), key=lambda name: _change_share(found.numbers[name]) > 0.2)
     actions = named[: len(free) - 1] or [unnamed]
     why = "its name suggests that the controller sets it. " if named else "no name suggests an action, so check this. "
-    draft.actions = {name: _limits(found.extremes[name], why) for name in actions}
+    draft.actions = {name: limits_of(found.extremes[name], why) for name in actions}
     if len(actions) > 3:
-        draft.actions = {name: _limits(found.extremes[name], why, continuous=True) for name in actions}
+        draft.actions = {name: limits_of(found.extremes[name], why, continuous=True) for name in actions}
     states = [name for name in free if name not in actions]
     why = "what is known when deciding. Remove what is measured only afterwards."
     draft.guess("states", [*states, *categories], why)
@@ -87,7 +87,7 @@ def guess(found: Survey, given: LogsSpec) -> Draft:
     return draft
 
 
-def _guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
+def guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
     if found.tags_in:
         draft.guess("tag", found.tags_in, "the log has one record for each tag and time.")
     episode = called(_EPISODE, found.columns)
@@ -130,25 +130,27 @@ def _change_share(values: np.ndarray) -> float:
     return float((np.diff(values, axis=0) != 0).mean())
 
 
-def _useless(name: str, values: np.ndarray) -> str | None:
+def useless(name: str, values: np.ndarray, may_rest: bool = False) -> str | None:
+    """A set point `may_rest`."""
     known = values[~np.isnan(values).any(axis=1)]
     if len(known) < (1 - MOST_MISSING_SHARE) * len(values) or not len(known):
         return f"it is missing in {1 - len(known) / max(1, len(values)):.0%} of the rows"
     # Damaged lines may spoil a cell or two.
     usual = np.median(known, axis=0)
-    if (known != usual).any(axis=1).sum() <= len(known) // 2000:
+    if (known != usual).any(axis=1).sum() <= len(known) // 2000 and (not may_rest or is_sentinel(usual[0])):
         return (
             f"it is constant at {usual[0]:.10g}"
             + ", a sentinel value for a sensor that is not connected" * is_sentinel(usual[0])
         )
     if called(_BOOKKEEPING, [name]):
         return "its name suggests bookkeeping"
-    if len(known) > 50 and (np.diff(known, axis=0) >= 0).mean() > 0.999 and len(np.unique(known)) > 20:
-        return "it only ever rises, as a counter or a clock does"
+    steps = np.sign(np.diff(known[:, 0]))
+    if len(known) > 50 and abs(steps.sum()) > max(0.995 * np.count_nonzero(steps), len(steps) / 10, 20):
+        return f"it only ever {'rises' if steps.sum() > 0 else 'falls'}, as a counter or a clock does"
     return None
 
 
-def _limits(values: np.ndarray, why: str, continuous: bool = False) -> tuple[dict[str, object], str]:
+def limits_of(values: np.ndarray, why: str, continuous: bool = False) -> tuple[dict[str, object], str]:
     def plain(numbers: np.ndarray) -> list[float]:
         return [int(x) if x == int(x) and abs(x) < 2**53 else x for x in numbers.tolist()]
 
@@ -170,20 +172,29 @@ def _limits(values: np.ndarray, why: str, continuous: bool = False) -> tuple[dic
     return dict(limits), f"{why}These limits are the logged range. Put in those that are safe."
 
 
+def term(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def states_its_aim(found: Survey) -> bool:
+    return bool(known_state(found.columns) or called((*_REWARD, *_COST), found.numbers))
+
+
 def _guess_reward(found: Survey, draft: Draft, states: list[str], paid: list[str], cost: list[str]) -> None:
-    def term(name: str) -> str:
-        plain = name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
-        return plain + "[0]" * (found.numbers[name].shape[1] > 1)
+    def first(name: str) -> str:
+        return term(name) + "[0]" * (found.numbers[name].shape[1] > 1)
 
     if paid:
         draft.guess("reward", paid[0], "higher is better.")
     elif cost:
-        draft.guess("reward", f"-{term(cost[0])}", "a cost, so lower is better.")
+        draft.guess("reward", f"-{first(cost[0])}", "a cost, so lower is better.")
     else:
         targets = called(_TARGET, states)[:1]
         state = next((name for name in states if name not in targets), states[0])
-        aim = term(targets[0]) if targets and state != targets[0] else f"{np.nanmedian(found.numbers[state][:, 0]):.4g}"
+        aim = (
+            first(targets[0]) if targets and state != targets[0] else f"{np.nanmedian(found.numbers[state][:, 0]):.4g}"
+        )
         why = "THE LOG HAS NO REWARD, and this one is made up. Write what you want of the plant; higher is better."
-        draft.guess("reward", f"-abs(next({term(state)}) - {aim})", why)
+        draft.guess("reward", f"-abs(next({first(state)}) - {aim})", why)
     if paid and is_from_aws_sample(found.columns):
         draft.guess("reward_row", "next", "the AWS sample's records hold the reward of the step before.")

@@ -1,5 +1,6 @@
 """What each column of a log holds, before any job says what it is for."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -46,14 +47,19 @@ def survey(spec: LogsSpec) -> Survey:
             own = _start(table, spec)
             found = found or own
             read = _numbers(table, own, spec)
-            if not own.tags_in and len(read) == 1 and loosely(*read) in long_format.VALUE_NAMES:
-                read = {PurePath(table.name).stem: read.popitem()[1]}
-            count, in_points = count + bool(read), in_points and (len(read) <= 1 or bool(own.tags_in))
+            varied = [name for name, values in read.items() if not (np.diff(values[:, 0]) > 0).all()]
+            value = next((name for name in read if loosely(name) in long_format.VALUE_NAMES), None)
+            if value and not own.tags_in and len(varied) <= 1:
+                read[re.sub(r"(\.(gz|csv|txt|tsv|dat|mos|log|json|parquet))+$", "", PurePath(table.name).name)] = (
+                    read.pop(value)
+                )
+            count, in_points = count + bool(read), in_points and (len(varied) <= 1 or bool(own.tags_in))
             for name, values in read.items():
                 values, kept = np.where(is_bad(values), np.nan, values), parts.setdefault(name, [])
                 if not kept or values.shape[1] == kept[0].shape[1]:
                     tables_with[name] += 1
-                    kept += [values] * (sum(map(len, kept)) < ENOUGH_ROWS)
+                    is_a_clock = in_points and kept and name not in varied and name in own.columns
+                    kept += [values] * (sum(map(len, kept)) < ENOUGH_ROWS and not is_a_clock)
                     found.extremes[name] = _extremes(np.concatenate([found.extremes.get(name, values[:0]), values]))
             for name in () if own.tags_in or not isinstance(table, SqlTable) else own.columns:
                 if name in found.columns and name not in (*read, *own.timestamps) and isinstance(table, SqlTable):

@@ -35,7 +35,7 @@ def without_bad_values(table: "SqlTable", names: Collection[str], used: Collecti
     lists = (f"list(DISTINCT {text})[:{MOST_CODES * 16}]::JSON" for text in texts.values())
     found = table.source.query(", ".join(f"{sql}::VARCHAR[] AS q{i}" for i, sql in enumerate(lists)), table.whole)
     entries = {c: sorted(filter(None, own[0].tolist())) for c, own in zip(columns, found.values(), strict=True)}
-    cells = {}
+    cells: dict[str, str] = {}
     for name, own in vouching.items():
         for column in (column for column in own if column in entries):
             bad = bad_entries(column, entries[column], own[column] or len(names) == 1, table.spec.good_quality)

@@ -69,11 +69,15 @@ def _spacing(lines: Sequence[str]) -> str | None:
     return _SPACES[-1] if len(cells) >= 2 * len(body[:-1]) > 0 and all(is_data([cell]) for cell in cells) else None
 
 
+def _own_or_left(left: str, own: str) -> str:
+    return own or left
+
+
 def stacked_names(stack: Sequence[Sequence[str]], main: int, wanted: Collection[str]) -> list[str]:
     """From several rows of names. A column has the job's name from any row, or from two that are joined by a space."""
     rows = [[cell.strip() for cell in row] for row in stack]
     # A merged cell is written once, above the first of its columns.
-    spread = [list(itertools.accumulate(row, lambda left, own: own or left)) for row in rows]
+    spread = [list(itertools.accumulate(row, _own_or_left)) for row in rows]
     joined = {
         pair: [f"{above} {below}".strip() for above, below in zip(spread[pair[0]], rows[pair[1]], strict=True)]
         for pair in itertools.combinations(range(len(rows)), 2)

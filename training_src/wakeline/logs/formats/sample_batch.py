@@ -56,7 +56,7 @@ def _batches(record: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
 
 
 def _in_parts(batch: dict[str, Any]) -> dict[str, Any]:
-    observed = {key: batch[key] for key in ("obs", "new_obs") if key in batch}
+    observed: dict[str, Any] = {key: batch[key] for key in ("obs", "new_obs") if key in batch}
     return {key: value for key, value in batch.items() if key not in observed} | flattened(observed)
 
 

@@ -105,7 +105,7 @@ def places_of(values: np.ndarray, column: Column) -> np.ndarray:
 
 def flattened(record: Mapping[str, Any], glue: str = "/") -> dict[str, Any]:
     """Each part of a dictionary is a column, as in obs/level. So is each part of a list of them."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
             value = {part: [item.get(part) for item in value] for part in value[0]}

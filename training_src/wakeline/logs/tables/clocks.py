@@ -56,7 +56,7 @@ def require_one_series(table: Table, cells: Cells, roles: ColumnRoles) -> None:
             step = np.zeros(0)
             with contextlib.suppress(Refusal):
                 step = np.diff(table.top().read([Column(name, Kind.TIME)]).arrays.popitem()[1], axis=0)
-            if np.sum(step < 0) > max(4, 4 * np.sum(step > 0)):
+            if np.sum(step < 0) > max(4, 4 * int(np.sum(step > 0))):
                 raise Refusal(
                     f"{table.name}: {quoted(name)} runs backwards, so the newest row seems to be first. "
                     f"Set [logs] time = {quoted(name)}."
@@ -117,7 +117,10 @@ def with_finer_times(rows: Rows, schema: Schema, findings: Findings) -> Rows:
 
 def _is_one_series(rows: Rows, schema: Schema, steps: np.ndarray) -> bool:
     """Rows that share a stamp differ, and each is nearer to its neighbour than to the row a stamp away."""
-    state, lag = schema.part(rows.values[: len(steps)], schema.roles.states), round(1 / max(np.mean(steps > 0), 1e-3))
+    state, lag = (
+        schema.part(rows.values[: len(steps)], schema.roles.states),
+        round(1 / max(float(np.mean(steps > 0)), 1e-3)),
+    )
     if not np.nansum(np.abs(np.diff(rows.values[: len(steps) + 1], axis=0))[steps == 0]):
         return False
     return lag < 2 or all(_roughness(own, 1) <= 1.2 * _roughness(own, lag) for own in state.T)

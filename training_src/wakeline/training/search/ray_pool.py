@@ -3,8 +3,10 @@
 import functools
 import io
 import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from typing import TypeVar
 
 import ray
 import torch
@@ -20,6 +22,8 @@ from wakeline_core.job import Job
 
 RETRIES = 3
 EMPTY_CLUSTER_SECONDS = 60  # An autoscaler may still bring a node.
+
+T = TypeVar("T")
 
 
 class RayPool:
@@ -82,3 +86,13 @@ def _problem(stored: ray.ObjectRef, device: torch.device) -> Problem:
 def _perform(job: Job, problem: list[ray.ObjectRef], device: torch.device, task: bytes, deadline: float) -> bytes:
     prepare_cpu(threads=1)
     return perform(job, _problem(problem[0], device), task, lambda: deadline - time.time())
+
+
+def each_on_a_cluster(address: str, work: Callable[[Job], T], jobs: Sequence[Job]) -> Iterator[tuple[int, T]]:
+    """Whole jobs, each with its place, as they end. Every node must reach their logs."""
+    with connected(address, runtime_env={"py_modules": [wakeline, wakeline_core]}):
+        remote = ray.remote(max_retries=RETRIES)(work)
+        places = {remote.remote(job): place for place, job in enumerate(jobs)}
+        while places:
+            (done,), _ = ray.wait(list(places))
+            yield places.pop(done), ray.get(done)

@@ -83,10 +83,19 @@ def tune_on(
         out_of_time = f"Raise [tune] minutes: time ran out with at most {most:,} of a training's {full:,} updates made."
         logger.warning("Warning: %s", out_of_time)
         inputs.log.audit.findings.append(Finding(severity="warning", message=out_of_time, kind="out_of_time"))
+    end = started + 60 * (job.tune.time_limit_minutes or math.inf)
     logger.info("Judging the pick on the held-out part of the log.")
-    result = Conclusion(inputs, problem, outcomes, evidence).write_the_safest(out, out_of_time)
+    result = Conclusion(inputs, problem, outcomes, evidence).write_the_safest(
+        out, out_of_time, end - _tunings_seconds(inputs)
+    )
     journal.remove()
     return result
+
+
+def _tunings_seconds(inputs: Inputs) -> float:
+    """To judge the slow, the medium and the fast one, and draw the report."""
+    dataset = inputs.log.dataset
+    return (1 + 0.003 * min(dataset.steps.max(), LONGEST_RUN)) * bool(dataset.control.laws)
 
 
 def search(
@@ -100,6 +109,7 @@ def search(
     closing = CLOSING_SECONDS + CLOSING_SECONDS_PER_STATE * min(inputs.log.transitions.states, 12)
     closing += CLOSING_SECONDS_PER_STEP * min(inputs.log.dataset.steps.max(), LONGEST_RUN)
     budget = 60 * (job.tune.time_limit_minutes or math.inf)
+    closing += _tunings_seconds(inputs) * (budget >= 2 * HURRY_SECONDS)
     deadline = started + budget - closing - min(SPARE_SHARE * budget, MOST_SPARE_SECONDS)
 
     def after(share: float) -> float:

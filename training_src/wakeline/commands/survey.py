@@ -1,0 +1,126 @@
+"""`wakeline survey`: find a site's loops, retune each briefly, and rank them by what that would pay."""
+
+import logging
+import multiprocessing
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from wakeline.compute.cores import available_cores
+from wakeline.compute.processes import can_fork, live_with_parent
+from wakeline.compute.ray_connection import require_reachable
+from wakeline.logs.drafting import point_at
+from wakeline.logs.drafting.posing import loops_in, posed
+from wakeline.logs.drafting.survey import survey as columns_of
+from wakeline.report.templates import filled
+from wakeline.training.inputs import PathLike, read_inputs
+from wakeline.training.search.laws_only import retune_only
+from wakeline_core.errors import Refusal
+from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.job import Job
+from wakeline_core.job.file import job_from, load_job
+from wakeline_core.result import REPORT_FILE, Result, Survey, SurveyedLoop
+
+SURVEY_FILE, PAGE_FILE = "survey.json", "survey.html"
+BRIEFLY = ("train.device=cpu", "judge.model_updates=300")
+# Of the error, where no model can say: of the part that swings, and of the whole.
+CURED_OF_A_SWING, CURED_OF_SLUGGISHNESS = 0.7, 0.3
+
+Outcome = tuple[Result, str] | str  # With its report; or why there is none.
+
+
+def survey(
+    logs: str,
+    out: PathLike,
+    overrides: Iterable[str] = (),
+    *,
+    ray: str | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Survey:
+    """`overrides` are `--set` keys: those of `[logs]` say how to read the export, and others apply to each loop."""
+    out, overrides = Path(out), list(overrides)
+    require_writable_folder(out)
+    if ray:
+        require_reachable(ray)
+    given = job_from({"logs": {"path": str(logs)}}, "--set", overrides).logs
+    found = columns_of(given)
+    places, trends, loops = loops_in(found, given)
+    if not loops:
+        raise Refusal(f"No loop was found in {logs}. Export each controller's output, measurement and set point.")
+    entries, jobs = [], []
+    for number, loop in enumerate(loops, 1):
+        file = out / "loops" / f"{number:03}-{re.sub(r'[^A-Za-z0-9]+', '-', loop.measurement)[:40]}" / "job.toml"
+        draft = posed(places, found, trends, [loop], remembers=True)
+        for limits, _ in draft.actions.values():  # The settings are for the plant's own controller.
+            limits.pop("max_change", None)
+        point_at(draft, str(logs), file)
+        write_atomically(file, draft.toml().encode())
+        job = file.relative_to(out).as_posix()
+        entries.append(
+            SurveyedLoop(action=loop.outputs[0], measurement=loop.measurement, set_point=loop.set_point, job=job)
+        )
+        jobs.append(load_job(file, [*BRIEFLY, *overrides]))
+    for done, (place, outcome) in enumerate(_outcomes(jobs, ray), 1):
+        _fill_in(entries[place], outcome, out)
+        on_progress(done / len(jobs))
+    used = {tag for loop in loops for tag in (*loop.tags, *loop.loads, *(loop.where or ()))}
+    ranked = sorted(entries, key=lambda entry: -entry.error_cut)
+    result = Survey(tags=len(trends.names), loops=ranked, unused_tags=[n for n in trends.names if n not in used])
+    write_atomically(out / SURVEY_FILE, result.model_dump_json(indent=2).encode() + b"\n")
+    page = filled(
+        "report/survey.html.jinja", survey=result, headline=f"{len(ranked)} loops, by what retuning would pay"
+    )
+    write_atomically(out / PAGE_FILE, page.encode())
+    return result
+
+
+def _outcomes(jobs: Sequence[Job], ray: str | None) -> Iterator[tuple[int, Outcome]]:
+    if ray:
+        from wakeline.training.search.ray_pool import each_on_a_cluster
+
+        yield from each_on_a_cluster(ray, _retuned, jobs)
+        return
+    context = multiprocessing.get_context("fork" if can_fork() else "spawn")
+    with ProcessPoolExecutor(min(available_cores(), len(jobs)), context, live_with_parent) as pool:
+        places = {pool.submit(_retuned, job): place for place, job in enumerate(jobs)}
+        try:
+            yield from ((places[future], future.result()) for future in as_completed(places))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _retuned(job: Job) -> Outcome:
+    logging.getLogger("wakeline").setLevel(logging.ERROR)
+    with TemporaryDirectory(prefix="wakeline-") as folder:
+        try:
+            return retune_only(read_inputs(job, Path(folder)))
+        except Exception as error:  # One loop's fault must not cost the others.
+            return str(error) if isinstance(error, Refusal) else f"Wakeline failed on this loop: {error!r}"
+
+
+def _fill_in(entry: SurveyedLoop, outcome: Outcome, out: Path) -> None:
+    if isinstance(outcome, str):
+        entry.reason = outcome
+        return
+    result, report = outcome
+    if report:
+        entry.report = entry.job.replace("job.toml", REPORT_FILE)
+        write_atomically(out / entry.report, report.encode())
+    entry.health = health = next(iter(result.health), None)
+    figures = next(iter(result.figures), None)
+    after, entry.reason = figures and figures.after, result.reason
+    if loop := next(iter(result.loops), None):
+        entry.logged, entry.proposed, entry.verdict = loop.logged, loop.proposed, loop.proposed_verdict or "cannot_tell"
+        entry.typed = loop.proposed_text or None
+    if figures and after and figures.before.mean_error:
+        entry.error_cut, entry.is_modelled = max(0.0, 1 - after.mean_error / figures.before.mean_error), True
+    if health and health.sticking:
+        entry.verdict, entry.reason = "cannot_tell", "The valve sticks, and the model has no such part."
+    if health and entry.verdict != "better":
+        swing = health.oscillation.error_share if health.oscillation and health.fault == "oscillation" else 0
+        lingers = health.fault in ("sluggish", "sticking_valve") and not entry.is_modelled
+        guess = max(CURED_OF_A_SWING * swing, CURED_OF_SLUGGISHNESS * lingers)
+        if guess > entry.error_cut:
+            entry.error_cut, entry.is_modelled = guess, False

@@ -1,0 +1,71 @@
+"""A loop's stability margins, from the plant's step response; and the PI that keeps a given peak sensitivity.
+
+Times are in steps.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wakeline.logs.control.laws import PidLaw
+from wakeline.plant.step_figures import settles
+from wakeline_core.result import Margins
+
+FREQUENCIES = np.geomspace(1e-5, np.pi, 1200)
+_BACK = np.exp(-1j * FREQUENCIES)
+
+
+def frequency_response(step_response: np.ndarray) -> np.ndarray:
+    """One that has not settled goes on at its last slope, as a level does."""
+    steps, quarter = len(step_response), max(1, len(step_response) // 4)
+    slope = 0 if settles(step_response) else (step_response[-1] - step_response[-1 - quarter]) / quarter
+    delays = _BACK[:, None] ** np.arange(1, steps + 1)
+    return delays @ np.diff(step_response, prepend=0) + slope * _BACK ** (steps + 1) / (1 - _BACK)
+
+
+def _controller(law: PidLaw) -> np.ndarray:
+    change = 1 - _BACK
+    terms = law.proportional + law.integral / change + law.derivative * change / (1 + law.derivative_filter * change)
+    # An output that is held for a scan is half a scan late.
+    return terms / (1 + law.measurement_filter * change) * np.exp(-0.5j * (law.scan - 1) * FREQUENCIES)
+
+
+def _is_stable(loop: np.ndarray) -> np.ndarray:
+    """Nyquist's test. Each of the two integrators that there may be starts the curve a quarter turn behind."""
+    start = np.angle((1 + loop[..., 0]) * np.exp(0.75j * np.pi)) - 0.75 * np.pi
+    turned = np.angle((1 + loop[..., 1:]) / (1 + loop[..., :-1])).sum(axis=-1)
+    return np.abs(start + turned) < np.pi / 2
+
+
+def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
+    loop = plant * _controller(law)
+
+    def where_zero(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        at = np.flatnonzero(values[:-1] * values[1:] < 0)
+        share = values[at] / (values[at] - values[at + 1])
+        return tuple(own[at] + share * (own[at + 1] - own[at]) for own in (loop, FREQUENCIES))
+
+    real = np.append(where_zero(loop.imag)[0].real, loop[-1].real)
+    real, (crossing, frequency) = real[(real < 0) & (real > -1)], where_zero(np.abs(loop) - 1)
+    phase, stable = np.angle(-crossing) % (2 * np.pi), bool(_is_stable(loop))
+    return Margins(
+        stable=stable,
+        gain=-1 / real.min() if stable and len(real) else None,
+        phase=np.degrees(np.abs(np.angle(-crossing)).min()) if stable and len(phase) else None,
+        delay=(phase / frequency).min() * period if stable and len(phase) else None,
+        peak_sensitivity=1 / np.abs(1 + loop).min(),
+    )
+
+
+def robust_pi(law: PidLaw, plant: np.ndarray, peak: float, most_gain: float) -> PidLaw | None:
+    """With the most integral action, which is what removes a load's error, that keeps both sensitivities to `peak`."""
+    sign, best = np.sign(law.integral or law.proportional), None
+    bare = replace(law, derivative=0.0, derivative_filter=0.0, proportional=1.0, integral=0.0)
+    seen, rates = (sign * plant * _controller(bare))[::3], np.geomspace(2e-4, 2, 60)
+    for gain in most_gain * np.geomspace(0.005, 1, 48):
+        loops = gain * seen * (1 + rates[:, None] / (1 - _BACK[::3]))
+        fits = np.flatnonzero((np.maximum(1, np.abs(loops)) / np.abs(1 + loops)).max(axis=1) <= peak)
+        fits = fits[_is_stable(loops[fits])]
+        if len(fits) and (not best or gain * rates[fits[-1]] > abs(best.integral)):
+            best = replace(bare, proportional=float(sign * gain), integral=float(sign * gain * rates[fits[-1]]))
+    return best

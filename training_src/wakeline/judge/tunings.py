@@ -1,0 +1,83 @@
+"""Settings to type in: each in the controller's own form, with its margins and a verdict of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wakeline.judge.baseline import LawDriver
+from wakeline.judge.causes import no_basis
+from wakeline.judge.evidence import Evidence
+from wakeline.judge.margins import frequency_response, margins_of, robust_pi
+from wakeline.judge.verdict import judge
+from wakeline.logs.control.description import settings_of
+from wakeline.logs.control.laws import Law, PidLaw
+from wakeline.logs.control.pid import prompt_terms
+from wakeline.plant.responses import step_responses
+from wakeline_core.job.controller import ControllerSpec, Ideal
+from wakeline_core.result import Judgement, Loop, PidSettings, Tuning
+
+PEAKS = {"slow": 1.2, "medium": 1.4, "fast": 1.8}
+# Margins alone would allow any gain on a plain lag, and the sensor's noise would wear out the valve.
+MOST_GAIN = {"slow": 0.6, "medium": 1.0, "fast": 1.6}  # Times the proposed one, which has weighed that.
+
+
+def as_the_plant_runs(evidence: Evidence, laws: Sequence[Law]) -> LawDriver:
+    """A replay acts in every row, so a lag stands in for a slower scan."""
+    slowed = [
+        replace(law, measurement_filter=law.measurement_filter + (law.scan - 1) / 2) if isinstance(law, PidLaw) else law
+        for law in laws
+    ]
+    return LawDriver.of(evidence, slowed)
+
+
+def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Sequence[Law], on: Judgement | None) -> None:
+    dataset, is_sound = evidence.log.dataset, not no_basis(evidence)
+    for loop in loops:
+        law = next(law for law in laws if dataset.action_names[law.action] == loop.action)
+        if not (isinstance(law, PidLaw) and isinstance(settings := settings_of(law, dataset), PidSettings)):
+            continue
+        ideal = Ideal(
+            settings.gain,
+            *(t or 0.0 for t in (settings.integral_time, settings.derivative_time, settings.derivative_filter)),
+        )
+        span = float(dataset.action_max[law.action] - dataset.action_min[law.action])
+        typed = dataset.controllers.get(law.action, ControllerSpec()).typed(ideal, span)
+        plant = frequency_response(np.median(evidence.responses[:, :, law.action, law.measurement], axis=1))
+        tuning = Tuning(
+            name=name,
+            settings=settings,
+            typed=typed and typed.model_dump(include={"p", "i", "d", "filter", "acting", "form"}),
+            text=typed.text if typed else f"In the ideal form only: {settings.text}",
+            margins=margins_of(law, plant, dataset.control_period or 1) if is_sound else None,
+        )
+        if on:
+            tuning.verdict, tuning.gain = on.verdict, on.gain
+            tuning.figures = next((own.after for own in on.figures if own.action == loop.action), None)
+        loop.tunings.append(tuning)
+
+
+def add_three_tunings(
+    loops: Sequence[Loop], evidence: Evidence, logged: Sequence[Law], proposed: Sequence[Law]
+) -> None:
+    """They are designed in the picking model, so that their margins and verdicts come from another."""
+    log = evidence.excerpt
+    if no_basis(evidence) or not all(isinstance(law, PidLaw) for law in proposed):
+        return
+    responses = step_responses(log, evidence.rival.replay) if evidence.rival else evidence.responses
+    for name, peak in PEAKS.items():
+        laws = []
+        for old, law in zip(logged, proposed, strict=True):
+            assert isinstance(old, PidLaw) and isinstance(law, PidLaw)
+            if law.proportional:
+                plant = frequency_response(np.median(responses[:, :, law.action, law.measurement], axis=1))
+                most = MOST_GAIN[name] * max(abs(law.proportional), abs(law.integral))
+                if not (new := robust_pi(replace(law, scan=old.scan), plant, peak, most)):
+                    break
+                law = replace(
+                    new, bias=law.bias + float(np.mean(prompt_terms(law, log.state) - prompt_terms(new, log.state)))
+                )
+            laws.append(law)
+        else:
+            add_tuning(loops, evidence, name, laws, judge(evidence, as_the_plant_runs(evidence, laws))[0])

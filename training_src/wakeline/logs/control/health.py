@@ -1,0 +1,147 @@
+"""How each loop is doing, from its log alone, and the safe direction in which to change it."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from wakeline.compute.lag import lagged
+from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
+from wakeline.logs.control.oscillation import oscillation_in
+from wakeline.logs.control.stiction import sticking_band
+from wakeline.logs.dataset import Dataset
+from wakeline.logs.findings import Findings
+from wakeline_core.errors import listed, quoted
+from wakeline_core.result import Health
+
+STUDIED_ROWS = 100_000
+OFTEN_SATURATED = 0.3
+MOST_OVERLAP = 0.2  # Of the rows in which the rarer of two outputs moves.
+
+
+def loops_in(dataset: Dataset) -> list[Law]:
+    """The recovered laws, and a bare one for each loop that has none."""
+    control, data = dataset.control, dataset.transitions
+    loops = [*control.laws]
+    loops += [Law(action=action, measurement=y, set_point=None) for action, y in control.without_set_point]
+    moves = np.diff(data.action[-STUDIED_ROWS:], axis=0)
+    for y, wanted in dict.fromkeys([*control.compared, *control.too_slow]):
+        free = [action for action in range(moves.shape[1]) if action not in {loop.action for loop in loops}]
+        if free and y not in {loop.measurement for loop in loops}:
+            error = (data.state[-STUDIED_ROWS:, wanted] - data.state[-STUDIED_ROWS:, y])[1:]
+            answers = np.abs(error @ moves) / (np.linalg.norm(moves, axis=0) + 1e-30)
+            loops.append(Law(action=max(free, key=answers.__getitem__), measurement=y, set_point=wanted))
+    return loops
+
+
+def check_health(dataset: Dataset, findings: Findings) -> list[Health]:
+    if not (loops := loops_in(dataset)):
+        return []
+    data, rows = dataset.transitions, dataset.latest(STUDIED_ROWS)
+    rows = rows[dataset.control.today[rows].argmax() :]
+    series = Series(
+        data.state[rows, : dataset.present_states], data.action[rows], np.diff(data.episode[rows], prepend=-1) == 0
+    )
+    in_auto = series.take(np.flatnonzero(dataset.control.today[rows]))
+    found = [_health(dataset, loop, in_auto, 1 - len(in_auto.follows) / len(rows)) for loop in loops]
+    for health in found:
+        advice = f" Advice, and no verdict: {health.advice}" * bool(health.advice)
+        if health.fault in ("sticking_valve", "oscillation"):
+            findings.warning(health.fault, health.text + advice)
+        elif dataset.control.laws or health.fault:
+            findings.info("loop_health", health.text + advice)
+    for kind, message in _structures(dataset, loops, in_auto):
+        findings.info(kind, message)
+    return found
+
+
+def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Health:
+    measured, output = series.state[:, loop.measurement], series.action[:, loop.action]
+    error, period = loop.error(series.state), dataset.control_period or 1.0
+    if type(loop) is Law and loop.set_point is None:  # Its own trend stands in.
+        error = lagged(measured - measured[0], 1 / 60) + measured[0] - measured
+    moves, per = series.changes(output), (dataset.steps_per_hour or 1) / max(1, series.follows.sum())
+    switches = isinstance(loop, OnOffLaw) or loop.action in dataset.action_values
+    at_limit = (output <= dataset.action_min[loop.action]) | (output >= dataset.action_max[loop.action])
+    health = Health(
+        action=dataset.action_names[loop.action],
+        measurement=dataset.state_names[loop.measurement],
+        set_point=None if loop.set_point is None else dataset.state_names[loop.set_point],
+        mean_error=np.abs(error).mean(),
+        saturated=0 if switches else at_limit.mean(),
+        manual=manual,
+        travel=np.abs(moves).sum() * per,
+        reversals=np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) * per,
+        counted_in="an hour" if dataset.steps_per_hour else "a row",
+    )
+    if _is_too_slow(dataset.control, loop):
+        return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
+    swing = oscillation_in(error, (error + measured) * (loop.set_point is not None), series.follows)
+    if swing and dataset.steps_per_hour and abs(swing.period / dataset.steps_per_hour / 24 - 1) < 0.1:
+        swing = None  # The day's.
+    health.oscillation = swing and swing.model_copy(update={"period": swing.period * period})
+    if switches or (type(loop) is Law and not dataset.steps_per_hour):
+        return health
+    health.sticking = sticking_band(measured, output, series.follows)
+    if health.sticking:
+        health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
+    elif swing:
+        health.fault, health.advice = "oscillation", _against_swings(loop, swing.period)
+    elif health.saturated > OFTEN_SATURATED:
+        health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
+    elif isinstance(loop, PidLaw) and _lingers(loop, error):
+        step = "Raise the gain by a quarter at a time" if loop.integral else "Add a long integral time"
+        health.fault, health.advice = "sluggish", f"Errors linger. {step}, and stop at any overshoot."
+    return health
+
+
+def _is_too_slow(control: Control, loop: Law) -> bool:
+    return any(measured == loop.measurement for measured, _ in control.too_slow)
+
+
+def _against_swings(loop: Law, period: float) -> str:
+    """By the term that is the larger at that period."""
+    if not isinstance(loop, PidLaw):
+        return "Put the loop in manual for a few cycles. If the swing stops, double the integral time."
+    if abs(loop.integral) * period / (2 * np.pi) > 0.7 * abs(loop.proportional):
+        return "The integral term drives the swing: lengthen the integral time, by a factor of 2 at a time."
+    return "The proportional term drives the swing: lower the gain, by a third at a time."
+
+
+def _lingers(law: PidLaw, error: np.ndarray) -> bool:
+    """A well tuned loop has forgotten an error after about one integral time."""
+    lag = (
+        int(np.clip(1.5 * law.proportional / law.integral, 10, len(error) / 4))
+        if law.integral
+        else len(error) // 20 + 1
+    )
+    return bool(error[lag:] @ error[:-lag] > 0.4 * error @ error)
+
+
+def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
+    """From whether each of two outputs moves in each row."""
+    rarer = min(one.sum(), other.sum())
+    return bool(
+        rarer > max(20, 0.02 * len(one))
+        and (one & other).sum() < min(MOST_OVERLAP * rarer, one.mean() * other.sum() / 2)
+    )
+
+
+def _structures(dataset: Dataset, loops: list[Law], series: Series) -> Iterator[tuple[str, str]]:
+    moving, names = series.changes(series.action).T != 0, dataset.action_names
+    pairs = itertools.combinations([a for a in range(min(len(names), 8)) if a not in dataset.action_values], 2)
+    split = {action for pair in pairs if take_turns(*moving[list(pair)]) for action in pair}
+    if split and len({loop.measurement for loop in loops}) < len(names):
+        yield (
+            "split_range",
+            f"{listed(names[action] for action in sorted(split))} move in turn, as in a split range. To retune it as "
+            "one loop, log the controller's own output, before it is split, and make that the action.",
+        )
+    for loop in loops:
+        if loop.set_point is not None and np.mean(series.changes(series.state[:, loop.set_point]) != 0) > 0.5:
+            yield (
+                "cascade",
+                f"{quoted(dataset.state_names[loop.set_point])} moves in most rows, as under a cascade or a reset. It "
+                "is replayed as it was logged, so the verdict is on this inner loop alone. For the outer loop, log its "
+                "measurement and set point, and write a job with this set point as the action.",
+            )

@@ -1,0 +1,40 @@
+"""The quickest search: the logged laws are retuned and judged, and no network is trained."""
+
+from dataclasses import replace
+
+from wakeline.judge.baseline import LawDriver
+from wakeline.judge.evidence import gather_evidence
+from wakeline.judge.tunings import add_tuning
+from wakeline.logs.control.description import loops_of
+from wakeline.logs.control.laws import PidLaw
+from wakeline.training.inputs import Inputs
+from wakeline.training.judging import judged_on
+from wakeline.training.problem import prepare
+from wakeline.training.results import result_of
+from wakeline.training.search.retuning import retune
+from wakeline_core.errors import Refusal
+from wakeline_core.result import Judgement, Result
+
+
+def retune_only(inputs: Inputs) -> tuple[Result, str]:
+    """With its report. Where no law was recovered, there is a result with the loop's health, and no verdict."""
+    job, log = inputs.job, inputs.log
+    if not log.dataset.control.laws:
+        warnings = [f.message for f in log.audit.findings if f.kind in ("logged_too_slowly", "no_set_point")]
+        reason = warnings[0] if warnings else "No law was recovered. State the controller's settings in its job."
+        return result_of(inputs, Judgement(verdict="cannot_tell", reason=reason), None, b""), ""
+    problem = prepare(job, log, None)
+    if not (tunable := problem.tunable):
+        raise Refusal("Its outputs are of different kinds. Run wakeline tune on its job.")
+    tuned = retune(problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, lambda: False)
+    laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in tuned or tunable.laws]
+    evidence = gather_evidence(log, problem.simulation, job.judge.model_updates, problem.identification)
+    judged = judged_on(evidence, LawDriver.of(evidence, laws), repr(laws).encode())[0]
+    result, gain = result_of(inputs, judged.judgement, evidence, judged.policy), judged.judgement.gain
+    if pays := bool(tuned and gain and gain.low + gain.high > 0):
+        result.loops = loops_of(log.dataset, {law.action: law for law in laws})
+        for loop in result.loops:
+            loop.proposed_verdict, loop.proposed_gain = result.verdict, gain
+    add_tuning(result.loops, evidence, "logged", log.dataset.control.laws, None)
+    add_tuning(result.loops if pays else [], evidence, "proposed", laws, judged.judgement)
+    return result, judged.report(result)
