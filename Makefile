@@ -71,6 +71,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/loops.py --week
 	$(BIN)/python benchmarks/loop_verdicts.py
 	$(BIN)/python benchmarks/harm.py
+	$(BIN)/python benchmarks/site_survey.py
 	$(BIN)/python benchmarks/peltier.py
 	$(BIN)/python benchmarks/industrial.py
 	$(BIN)/python benchmarks/limits.py --mpc

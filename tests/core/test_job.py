@@ -6,6 +6,8 @@ from support import ROOT, TANK_JOB, refusal
 from wakeline import load_job
 from wakeline_core.job import Job
 from wakeline_core.job.checks import conflicts, idle_keys
+from wakeline_core.job.controller import ControllerSpec
+from wakeline_core.job.logs import LimitSpec
 from wakeline_core.job.online import DemonstrationsSpec, SimulatorSpec
 from wakeline_core.job.spec import Range
 from wakeline_core.job.tasks import ExecutionArguments, GeneratedMarket, RailwayArguments
@@ -70,21 +72,23 @@ def test_broken_toml_is_refused_with_its_line(job):
 
 
 SECTIONS = {
-    name: field.annotation for name, field in Job.model_fields.items() if name not in ("format_version", "actions")
+    name: field.annotation for name, field in Job.model_fields.items() if name not in ("format_version", "actions", "limits")
 }
 TABLES = {
     **{("job-file", f"`[{name}]`"): model for name, model in SECTIONS.items()},
     ("job-file", "`[simulator]`"): SimulatorSpec,
     ("job-file", "`[demonstrations]`"): DemonstrationsSpec,
-    ("order-execution", "Arguments"): ExecutionArguments,
-    ("order-execution", "The generated market"): GeneratedMarket,
-    ("railway", "Arguments"): RailwayArguments,
+    ("job-file", "`[limits]`"): LimitSpec,
+    ("job-file", "`[actions.NAME.controller]`"): ControllerSpec,
+    ("simulators", "Execution arguments"): ExecutionArguments,
+    ("simulators", "The generated market"): GeneratedMarket,
+    ("simulators", "Railway arguments"): RailwayArguments,
 }
 
 
 @pytest.mark.parametrize(("page", "heading"), TABLES)
 def test_the_manual_lists_every_key_with_its_default(page, heading):
-    table = (ROOT / f"docs/{page}.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    table = (ROOT / f"docs/{page}.md").read_text().split(f"## {heading}\n")[1].split("\n##")[0]
     documented, fields = (
         dict(re.findall(r"^\| `(\w+)` \|(.*?)\|", table, re.MULTILINE)),
         TABLES[page, heading].model_fields,

@@ -13,7 +13,7 @@ PLANT_FILE, WATCH_FILE = "plant.npz", "watch.json"
 class Finding(BaseModel):
     severity: Literal["info", "warning", "fatal"]
     message: str
-    kind: str | None = None  # For programs. docs/audit.md lists them.
+    kind: str | None = None  # For programs. docs/logs.md lists them.
 
 
 class Gain(BaseModel):

@@ -33,7 +33,7 @@ def sticking(band: float) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.n
 
 def write_site(file: Path, faults: Sequence[str], steps: int, seed: int, named: float = 0.5) -> list[SiteLoop]:
     """A row a minute, and a loop for each of `faults`, or "". Only the share `named` have tags that tell their part."""
-    random, columns, loops = np.random.default_rng(seed), {}, []
+    random, columns, loops = np.random.default_rng(seed), dict[str, np.ndarray](), []
     serials = iter(random.permutation(9000) + 1000)
     for number, fault in enumerate(faults):
         trend, cut = _loop(random, fault, steps)
