@@ -72,7 +72,9 @@ def test_broken_toml_is_refused_with_its_line(job):
 
 
 SECTIONS = {
-    name: field.annotation for name, field in Job.model_fields.items() if name not in ("format_version", "actions", "limits")
+    name: field.annotation
+    for name, field in Job.model_fields.items()
+    if name not in ("format_version", "actions", "limits")
 }
 TABLES = {
     **{("job-file", f"`[{name}]`"): model for name, model in SECTIONS.items()},

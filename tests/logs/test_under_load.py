@@ -37,12 +37,12 @@ PIECES = [
 ]
 
 
-def capped(job, *arguments, cap=resource.RLIMIT_DATA, at=2 * 2**30):
-    command = [sys.executable, "-c", "from wakeline.cli import main; main()", "audit", job, *arguments]
+def capped(job, *arguments, verb="audit", status=2, cap=resource.RLIMIT_DATA, at=2 * 2**30):
+    command = [sys.executable, "-c", "from wakeline.cli import main; main()", verb, job, *arguments]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=60, preexec_fn=lambda: resource.setrlimit(cap, (at, at))
     )
-    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return done.stderr
 
 
@@ -54,9 +54,13 @@ def test_a_huge_array_file_is_refused_before_it_is_read(tmp_path, rows, message)
     assert message in capped(small_log(tmp_path, "s"), "--set", "logs.path=log.h5")
 
 
-def test_a_history_that_would_not_fit_is_refused_with_the_figure(tmp_path):
-    job = small_log(tmp_path, "s,a,reward " + "1,2,3 2,1,3 " * 300_000, "history = 100")
-    assert "needs about 2.9 GB" in capped(job)
+def test_a_long_history_is_read_with_no_copies_and_training_on_it_is_refused_with_the_figure(tmp_path):
+    job = small_log(tmp_path, "s,a,reward " + " ".join(f"{n % 997},{n % 7},3" for n in range(600_000)), "history = 100")
+    capped(job, status=0, at=2**30)
+    assert "needs about 5.8 GB" in capped(job, "--out", tmp_path, verb="train")
+    data = read(job).transitions
+    assert data.state[500_000, :5].tolist() == [500_100 % 997, 500_099 % 997, 500_099 % 7, 500_098 % 997, 500_098 % 7]
+    assert np.array_equal(data.next_state[1000:1100], data.state[1001:1101])
 
 
 def test_a_full_disk_gives_one_message(tmp_path):

@@ -26,7 +26,8 @@ from wakeline_core.result import REPORT_FILE, Result, Survey, SurveyedLoop
 SURVEY_FILE, PAGE_FILE = "survey.json", "survey.html"
 BRIEFLY = ("train.device=cpu", "judge.model_updates=300")
 # Of the error, where no model can say: of the part that swings, and of the whole.
-CURED_OF_A_SWING, CURED_OF_SLUGGISHNESS = 0.7, 0.3
+CURED_OF_A_SWING, CURED_OF_SLUGGISHNESS = 0.7, 0.5
+CURED_OF_STICKING = 0.45  # By a repair, and not by a tuning.
 
 Outcome = tuple[Result, str] | str  # With its report; or why there is none.
 
@@ -116,11 +117,12 @@ def _fill_in(entry: SurveyedLoop, outcome: Outcome, out: Path) -> None:
         entry.typed = loop.proposed_text or None
     if figures and after and figures.before.mean_error:
         entry.error_cut, entry.is_modelled = max(0.0, 1 - after.mean_error / figures.before.mean_error), True
-    if health and health.sticking:
+    if health and health.sticking:  # The model's figure is for a valve that follows.
+        entry.error_cut, entry.is_modelled, entry.proposed, entry.typed = CURED_OF_STICKING, False, None, None
         entry.verdict, entry.reason = "cannot_tell", "The valve sticks, and the model has no such part."
     if health and entry.verdict != "better":
         swing = health.oscillation.error_share if health.oscillation and health.fault == "oscillation" else 0
-        lingers = health.fault in ("sluggish", "sticking_valve") and not entry.is_modelled
+        lingers = health.fault == "sluggish" and not entry.proposed
         guess = max(CURED_OF_A_SWING * swing, CURED_OF_SLUGGISHNESS * lingers)
         if guess > entry.error_cut:
             entry.error_cut, entry.is_modelled = guess, False

@@ -7,7 +7,7 @@ from wakeline.judge.interval import Assessment
 from wakeline.logs.control.health import loops_in
 from wakeline_core.result import Figures, LoopFigures
 
-SETTLED = 0.1
+SETTLED, MOST_DOUBT = 0.1, 0.06  # Of a step. Where loads leave more doubt, there is no figure.
 FEWEST_STEPS, SHORTEST_HOLD = 3, 10
 
 
@@ -58,6 +58,9 @@ def _after_a_step(measured: np.ndarray, wanted: np.ndarray, own: np.ndarray) -> 
         return None, None
     length = int(np.median(holds[real]))
     starts = starts[real & (holds >= length)]
-    curve = steps[starts] @ error[starts[:, None] + np.arange(length)] / np.square(steps[starts]).sum()
+    sizes, errors = steps[starts], error[starts[:, None] + np.arange(length)]
+    curve = sizes @ errors / (sizes @ sizes)
+    if len(sizes) < 2 or np.square(errors - np.outer(sizes, curve)).mean() / (sizes @ sizes) > MOST_DOUBT**2:
+        return None, None
     outside = np.flatnonzero(np.abs(curve) > SETTLED).max(initial=-1) + 1
     return max(0.0, float(curve.max())), float(outside + 1) if outside < length else None

@@ -27,7 +27,7 @@ def as_networks_see(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     follows = np.diff(data.episode, prepend=-1) == 0
     signals = np.column_stack([data.state, data.action[np.arange(len(data)) - follows]])
     width = signals.shape[1]
-    require_room_for(len(data), width * len(rates))
+    require_room_for(len(data), width * len(rates), bytes_each=24)
     line = along_log(signals, follows, rates)
     coming = np.column_stack([np.nan_to_num(data.next_state), data.action, line[:, :-width]])
     return in_differences(line, width), in_differences(line + rates.repeat(width) * (coming - line), width)

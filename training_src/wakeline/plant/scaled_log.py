@@ -1,7 +1,7 @@
 """A dataset in the learners' units, split into what may be learned from and what is kept for the verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,12 +12,14 @@ from wakeline.compute.transition_table import TransitionTable
 from wakeline.logs.audit.summary import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.episodes.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
+from wakeline.logs.episodes.history import Stacked, require_room_for
 from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, segments, set_aside, set_aside_at_random
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.remembering import as_networks_see
 from wakeline_core.result import Finding
 
 PASSING_PRICE = 5  # In deviations of the reward.
+BYTES_TO_TRAIN, MOST_TUNED_VALUES = 48, 30_000_000  # For each value of the states with their history.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class ScaledLog:
         at_random: bool = False,
     ) -> Self:
         audit = audit_logs(dataset)
+        if dataset.history and most_transitions < math.inf:
+            most_transitions = min(most_transitions, MOST_TUNED_VALUES // len(dataset.state_names))
         if len(dataset.transitions) > most_transitions:
             dataset = sampled(dataset, int(most_transitions))
             message = (
@@ -50,6 +54,9 @@ class ScaledLog:
                 "transitions are used, in whole episodes or long stretches. More minutes use more."
             )
             audit.findings = [*audit.findings, Finding(severity="info", message=message, kind="sampled")]
+        if isinstance(dataset.transitions.state, Stacked):  # The learners need their inputs whole.
+            require_room_for(*dataset.transitions.state.shape, BYTES_TO_TRAIN)
+            dataset = replace(dataset, transitions=dataset.transitions.take(np.arange(len(dataset.transitions))))
         data = dataset.transitions
         segment = segments(data.episode)
         trained_on = fingerprinted_rows(data, segment, earlier_fingerprints)

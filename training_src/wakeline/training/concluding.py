@@ -31,6 +31,7 @@ from wakeline.training.problem import Problem
 from wakeline.training.results import training_result
 from wakeline.training.run import CandidateState
 from wakeline.training.search.improving import rated, with_laws
+from wakeline.training.search.retuning import gentler, is_too_bold
 from wakeline_core.policy import POLICY_FILE, OnnxPolicy
 from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
 
@@ -93,7 +94,9 @@ class Conclusion:
         """For `tune`. `out_of_time` says how, if it ran out. Further tunings are begun only until that moment."""
         self._tunings_until = tunings_until
         judged = favourite = self._judge(self.favourite)
-        if self._is_unsafe(favourite):
+        if milder := self._gentler(favourite):
+            judged = milder
+        elif self._is_unsafe(favourite):
             judged = self._within_limits(favourite) or self._unrefined(favourite) or self._in_place_of(favourite)
         judgement = judged.judgement
         if out_of_time and judgement.verdict != "better":
@@ -125,6 +128,23 @@ class Conclusion:
         others = [outcome for outcome in others if outcome.candidate.algorithm != LOGGED_LAW]
         tried = map(self._judge, itertools.chain(others, self._backed_off()))
         return next((judged for judged in tried if not self._is_unsafe(judged)), None)
+
+    def _gentler(self, favourite: _Judged) -> _Judged | None:
+        """A smaller step from the logged tuning, if that is proven where the favourite is not."""
+        retuned, tunable = self._of_kind(RETUNED_LAW), self.problem.tunable
+        if not (retuned and retuned.laws and tunable and is_too_bold(favourite.judgement)) or self._is_baseless(
+            favourite
+        ):
+            return None
+        if self._judge(retuned).judgement.verdict == "better":
+            return self._judge(retuned) if self._is_unsafe(favourite) else None
+        for laws in gentler(tunable.laws, retuned.laws, self.evidence.excerpt.state):
+            if time.monotonic() > self._tunings_until:
+                break
+            self.outcomes.append(outcome := with_laws(self.problem, CandidateState(self._new(RETUNED_LAW)), laws))
+            if self._judge(outcome).judgement.verdict == "better":
+                return self._judge(outcome)
+        return None
 
     def _backed_off(self) -> Iterator[CandidateState]:
         """The retuned law, with a set point that was moved towards a limit taken part of the way back."""

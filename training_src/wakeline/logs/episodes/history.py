@@ -1,6 +1,8 @@
 """Earlier states and actions as further states, for plants that answer late."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from wakeline.logs.formats.memory import require_memory
 from wakeline.logs.formats.table import MOST_ELEMENTS, require_few_enough_values
 from wakeline_core.errors import Refusal
 
-BYTES_PER_STACKED_VALUE = 24  # The state, the next state, and one to work in.
+MOST_STACKED_AT_ONCE = 2**23
 
 
 def history_names(states: Sequence[str], actions: Sequence[str], history: int) -> list[str]:
@@ -21,12 +23,57 @@ def present_count(states: int, actions: int, history: int) -> int:
     return (states + actions) // (history + 1) - actions
 
 
-def require_room_for(rows: int, width: int) -> None:
+def require_room_for(rows: int, width: int, bytes_each: int) -> None:
     if width > MOST_ELEMENTS:
         raise Refusal(f"[logs] history makes {width:,} states; at most {MOST_ELEMENTS:,} are allowed. Lower it.")
-    advice = 'Lower [logs] history, or set it to "auto", which stacks nothing'
-    require_memory(rows * width * BYTES_PER_STACKED_VALUE, "The log, with its history,", advice)
-    require_few_enough_values(rows * width, "The log, with its history,")
+    advice = "Lower [logs] history, or use a part of the log"
+    require_memory(rows * width * bytes_each, "The log, with its history,", advice)
+    require_few_enough_values(rows * width, "The log, with its history,", bytes_each=0)
+
+
+class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
+    """Reads as the array of states with their history, but holds each row of the log once, and stacks what is asked."""
+
+    def __init__(
+        self, state: np.ndarray, action: np.ndarray, rows: np.ndarray, history: int, present: np.ndarray | None = None
+    ) -> None:
+        """With the `present` part of the next states, it is those."""
+        self._state, self._action, self._rows, self._history, self._present = state, action, rows, history, present
+        self.shape = len(rows), state.shape[1] + history * (state.shape[1] + action.shape[1])
+        require_room_for(*self.shape, bytes_each=0)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        which, columns = key if isinstance(key, tuple) else (key, slice(None))
+        rows, places = self._rows[which], np.arange(self.shape[1])[columns]
+        if np.all(places < self._state.shape[1]):
+            return (self._state[rows] if self._present is None else self._present[which])[..., places]
+        some = np.atleast_1d(rows)
+        stacked = with_history(self._state, self._action, some, 0 * some, self._history)
+        if self._present is not None:
+            stacked = one_step_on(stacked, self._action[some], np.atleast_2d(self._present[which]))
+        return (stacked if np.ndim(rows) else stacked[0])[..., columns]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __array_ufunc__(self, function: np.ufunc, method: Any, *values: Any, **options: Any) -> Any:
+        return getattr(function, method)(*map(np.asarray, values), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self[:], name)
+
+
+def states_with_history(
+    state: np.ndarray, action: np.ndarray, rows: np.ndarray, history: int, after: np.ndarray
+) -> tuple[Any, Any]:
+    """And the next states. Small ones are plain arrays."""
+    both = Stacked(state, action, rows, history), Stacked(state, action, rows, history, after)
+    return both if math.prod(both[0].shape) > MOST_STACKED_AT_ONCE else (both[0][:], both[1][:])
 
 
 def with_history(
@@ -36,7 +83,7 @@ def with_history(
     states, both = state.shape[1], state.shape[1] + action.shape[1]
     width = states + history * both
     if history:
-        require_room_for(len(rows), width)
+        require_room_for(len(rows), width, bytes_each=16)
     out = np.empty((len(rows), width))
     out[:, :states] = state[rows]
     for lag in range(1, history + 1):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wakeline.logs.dataset import Transitions
-from wakeline.logs.episodes.history import one_step_on, with_history
+from wakeline.logs.episodes.history import states_with_history
 from wakeline.logs.episodes.reward import RewardFormula, reward_formula
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
@@ -65,8 +65,7 @@ def build_episodes(
         if test is not None and key in roles.test_signals:
             test[:, column] = schema.part(steps.values, [roles.test_signals[key]])[rows, 0]
     if history:
-        state = with_history(state, action, rows, np.zeros_like(rows), history)
-        after = one_step_on(state, chosen, after)
+        state, after = states_with_history(state, action, rows, history, after)
     else:
         state = take_in_place(state, rows)
     transitions = Transitions(state, chosen, steps.reward[rows], after, steps.terminal[rows], episode[rows], propensity)

@@ -128,7 +128,7 @@ def require_few_enough_columns(count: int, table: str) -> None:
         raise Refusal(f"{table} has {count:,} columns; at most {MOST_COLUMNS:,} are allowed. Export fewer.")
 
 
-def require_few_enough_values(count: int, source: str) -> None:
+def require_few_enough_values(count: int, source: str, bytes_each: int = BYTES_PER_VALUE) -> None:
     if count > MOST_VALUES:
         raise Refusal(f"{source} holds over {MOST_VALUES:,} values in the job's columns. Use a part of it.")
-    require_memory(count * BYTES_PER_VALUE, source, "Use a part of it, or fewer columns")
+    require_memory(count * bytes_each, source, "Use a part of it, or fewer columns")

@@ -6,12 +6,12 @@ from wakeline.judge.baseline import LawDriver
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.tunings import add_tuning
 from wakeline.logs.control.description import loops_of
-from wakeline.logs.control.laws import PidLaw
+from wakeline.logs.control.laws import Law, PidLaw
 from wakeline.training.inputs import Inputs
-from wakeline.training.judging import judged_on
+from wakeline.training.judging import Judged, judged_on
 from wakeline.training.problem import prepare
 from wakeline.training.results import result_of
-from wakeline.training.search.retuning import retune
+from wakeline.training.search.retuning import gentler, is_too_bold, retune
 from wakeline_core.errors import Refusal
 from wakeline_core.result import Judgement, Result
 
@@ -29,7 +29,15 @@ def retune_only(inputs: Inputs) -> tuple[Result, str]:
     tuned = retune(problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, lambda: False)
     laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in tuned or tunable.laws]
     evidence = gather_evidence(log, problem.simulation, job.judge.model_updates, problem.identification)
-    judged = judged_on(evidence, LawDriver.of(evidence, laws), repr(laws).encode())[0]
+
+    def verdict_on(tuning: list[Law]) -> Judged:
+        return judged_on(evidence, LawDriver.of(evidence, tuning), repr(tuning).encode())[0]
+
+    judged = verdict_on(laws)
+    for milder in gentler(tunable.laws, laws, log.excerpt.state) if is_too_bold(judged.judgement) else ():
+        if (other := verdict_on(milder)).judgement.verdict == "better":
+            laws, judged = milder, other
+            break
     result, gain = result_of(inputs, judged.judgement, evidence, judged.policy), judged.judgement.gain
     if pays := bool(tuned and gain and gain.low + gain.high > 0):
         result.loops = loops_of(log.dataset, {law.action: law for law in laws})

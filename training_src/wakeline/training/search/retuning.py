@@ -1,6 +1,6 @@
 """Retuning the logged laws in the picking model, by the cross-entropy method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -15,12 +15,14 @@ from wakeline.policies.controller import Controller
 from wakeline.policies.laws.logged import law_of
 from wakeline.policies.ports import Ports
 from wakeline.training.problem import Tunable
+from wakeline_core.result import Judgement
 
 POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30
 SCENARIO_STEPS = 6000
 # The margin against the model's error: a tuning is rated on plants whose gain is this many times the model's.
 STRAINS = (1.0, 1.15, 1 / 1.15)
 LIMIT_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
+GENTLER = (0.55, 0.3)
 MOST_FED = 6  # States for each loop.
 
 
@@ -82,6 +84,34 @@ def retune(
 
     best = tuning(_cross_entropy(rated, len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop))
     return best if extended else [_without_idle_ends(law, tunable) for law in best]
+
+
+def gentler(logged: Sequence[Law], tuned: Sequence[Law], state: np.ndarray) -> Iterator[list[Law]]:
+    """Tunings part of the way from the logged one. A sluggish loop's log hides its dead time, and so can vouch for a
+    step towards the best tuning where it cannot for the whole way.
+    """
+
+    def between(old: float, new: float, share: float) -> float:
+        return float(old * (new / old) ** share if old * new > 0 else old + share * (new - old))
+
+    def part_way(old: Law, new: Law, share: float) -> Law:
+        if not (isinstance(old, PidLaw) and isinstance(new, PidLaw)):
+            return new
+        law = replace(
+            new,
+            proportional=between(old.proportional, new.proportional, share),
+            integral=between(old.integral, new.integral, share),
+            derivative=old.derivative + share**2 * (new.derivative - old.derivative),
+        )
+        return replace(law, bias=new.bias + float(np.mean(prompt_terms(new, state) - prompt_terms(law, state))))
+
+    for share in GENTLER if all(isinstance(law, PidLaw) for law in tuned) else ():
+        yield [part_way(old, new, share) for old, new in zip(logged, tuned, strict=True)]
+
+
+def is_too_bold(judgement: Judgement) -> bool:
+    unsure = judgement.cause in ("policy_leaves_the_data", "model_predicts_badly")
+    return judgement.verdict == "worse" or (unsure and bool(judgement.gain or judgement.outside_share))
 
 
 def _without_idle_ends(law: Law, tunable: Tunable) -> Law:
