@@ -117,7 +117,7 @@ class StandIn:
         uri = trial["ModelArtifacts"]["S3ModelArtifacts"]
         content = self.s3.get_object(Bucket=BUCKET, Key=uri.removeprefix(f"s3://{BUCKET}/"))["Body"].read()
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-            assert sorted(archive.getnames()) == ["policy.onnx", "report.html", "result.json"]
+            assert set(archive.getnames()) - {"plant.npz"} == {"policy.onnx", "report.html", "result.json"}
             return trial, uri, json.load(archive.extractfile("result.json"))
 
 

@@ -31,7 +31,7 @@ def test_evaluate_ends_with_the_verdict_and_its_interval_holds_the_truth(tmp_pat
     truth = tank_return(GOOD) - sum(row["reward"] for row in tank_rows(150)) / 150
     assert (result["verdict"], result["candidates"]) == ("better", [])
     assert truth / 2 < result["gain"]["low"] < truth < result["gain"]["high"] < 1.5 * truth
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["report.html", "result.json"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["plant.npz", "report.html", "result.json"]
 
 
 def test_a_worse_policy_is_called_worse(tmp_path):

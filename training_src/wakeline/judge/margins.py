@@ -16,7 +16,13 @@ _BACK = np.exp(-1j * FREQUENCIES)
 
 
 def frequency_response(step_response: np.ndarray) -> np.ndarray:
-    """One that has not settled goes on at its last slope, as a level does."""
+    """One that has not settled goes on at its last slope, as a level does.
+
+    A log says least about the far end, so one that is falling back there is taken to rest at its peak.
+    """
+    peak = int(np.abs(step_response).argmax())
+    if not settles(step_response) and len(step_response) / 4 < peak < len(step_response) * 7 / 8:
+        step_response = step_response[np.arange(2 * len(step_response)).clip(max=peak)]
     steps, quarter = len(step_response), max(1, len(step_response) // 4)
     slope = 0 if settles(step_response) else (step_response[-1] - step_response[-1 - quarter]) / quarter
     delays = _BACK[:, None] ** np.arange(1, steps + 1)

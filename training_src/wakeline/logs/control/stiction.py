@@ -47,10 +47,15 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
 
     bands = commands.std() * np.geomspace(0.04, 3, 16)
     band, slip = min(((band, slip) for band in bands for slip in (0.0, 0.5, 1.0)), key=with_valve)
+    if band < np.median(np.abs(np.diff(commands))):  # It would follow nearly every move.
+        return None
     # A curved valve must not pass for one that sticks.
     smooth = misfit(commands, np.square(commands - commands.mean()))
     if smooth - with_valve((band, slip)) < CLEAR / len(rows) / 4:
         return None
     # One that jumps fits only at nearly its exact band.
     band, slip = min([(band, slip), *((band * by, 1.0) for by in np.geomspace(0.7, 3.5, 70))], key=with_valve)
-    return float(band) if smooth - with_valve((band, slip)) > max(LEAST_GAIN, CLEAR / len(rows)) else None
+    sticks = with_valve((band, slip))
+    # Behind such a valve, the commands tell little that its position does not.
+    both = misfit(commands, behind_a_sticking_valve(commands, band, slip))
+    return float(band) if smooth - sticks > max(LEAST_GAIN, CLEAR / len(rows), sticks - both) else None

@@ -46,15 +46,15 @@ class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        which, columns = key if isinstance(key, tuple) else (key, slice(None))
-        rows, places = self._rows[which], np.arange(self.shape[1])[columns]
+        which, *columns = key if isinstance(key, tuple) else (key,)
+        rows, places = self._rows[which], np.arange(self.shape[1])[tuple(columns)]
         if np.all(places < self._state.shape[1]):
             return (self._state[rows] if self._present is None else self._present[which])[..., places]
         some = np.atleast_1d(rows)
         stacked = with_history(self._state, self._action, some, 0 * some, self._history)
         if self._present is not None:
             stacked = one_step_on(stacked, self._action[some], np.atleast_2d(self._present[which]))
-        return (stacked if np.ndim(rows) else stacked[0])[..., columns]
+        return (stacked if np.ndim(rows) else stacked[0])[..., places]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

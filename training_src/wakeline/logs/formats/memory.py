@@ -3,8 +3,6 @@
 import contextlib
 from pathlib import Path
 
-import psutil
-
 from wakeline_core.errors import Refusal
 
 ALWAYS_FITS = 2**27
@@ -17,6 +15,8 @@ def require_memory(needed: int, what: str, advice: str) -> None:
 
 def _free_bytes() -> int:
     """The machine's, within any cap on this process or its container."""
+    import psutil
+
     process, free = psutil.Process(), [psutil.virtual_memory().available]
     with contextlib.suppress(AttributeError, OSError, ValueError):  # Only Linux has these.
         memory = process.memory_info()
