@@ -76,6 +76,11 @@ def test_margins_are_exact_for_a_known_step_response(terms):
     assert (found.gain, found.phase, found.delay, found.peak_sensitivity) == pytest.approx(truth, rel=0.005)
 
 
+def true_error(controller):
+    trend = OVEN.run(SLUGGISH(), 100, STEPS, 1, controller)
+    return np.abs(trend.state[1:, :, 0] - trend.state[:-1, :, 1]).mean()
+
+
 def test_three_tunings_have_the_true_plants_margins_and_figures(job, tmp_path):
     result = tune(load_job(job, [*BRIEFLY, "tune.refine=false"]), tmp_path)
     tunings = {tuning.name: tuning for tuning in result.loops[0].tunings}
@@ -83,11 +88,13 @@ def test_three_tunings_have_the_true_plants_margins_and_figures(job, tmp_path):
         own, margins = tunings[name], tunings[name].margins
         found = margins.gain, margins.phase, margins.delay, margins.peak_sensitivity
         assert found == pytest.approx(true_margins(own.settings), rel=0.3) and found[3] == pytest.approx(peak, rel=0.1)
-        trend = OVEN.run(SLUGGISH(), 100, STEPS, 1, Pid(own.settings.gain, own.settings.integral_time / 60))
-        error = np.abs(trend.state[1:, :, 0] - trend.state[:-1, :, 1]).mean()
-        assert own.figures.mean_error == pytest.approx(error, rel=0.2) and own.verdict == "better"
+        # The held-out rows have luck of their own, so the figure is taken as a share of today's.
+        share = true_error(Pid(own.settings.gain, own.settings.integral_time / 60)) / true_error(None)
+        assert own.figures.mean_error / result.figures[0].before.mean_error == pytest.approx(share, rel=0.2)
+        assert own.verdict == "better"
     assert tunings["fast"].figures.overshoot > tunings["slow"].figures.overshoot
     assert tunings["fast"].figures.travel > tunings["slow"].figures.travel > result.figures[0].before.travel
+    assert tunings["logged"].text == "P 0.25, I 1200 s (ideal form, reverse acting)"
     assert tunings["medium"].text in (tmp_path / "report.html").read_text()
 
 

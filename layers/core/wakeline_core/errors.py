@@ -1,4 +1,4 @@
-"""The errors that a user is meant to read, and how to quote their text in one."""
+"""The errors that a user is meant to read, and how to write text and numbers in one."""
 
 import difflib
 import json
@@ -21,6 +21,11 @@ def quoted(value: object, longest: int = 120) -> str:
     """A user's text on one line, with control characters escaped."""
     text = str(value)
     return json.dumps(text if len(text) <= longest else text[:longest] + "...", ensure_ascii=False)
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """As it would be typed: 1200, and not 1.2e+03."""
+    return format(float(f"{value:.{digits}g}"), ".12g")
 
 
 def listed(names: Iterable[object], most: int = 20) -> str:

@@ -1,10 +1,11 @@
 """The schema of result.json. Readers ignore keys they do not know, so it can grow."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
-from wakeline_core.errors import quoted
+from wakeline_core.errors import quoted, rounded
 
 RESULT_FILE, REPORT_FILE, FAVOURITE_FILE = "result.json", "report.html", "favourite.onnx"
 PLANT_FILE, WATCH_FILE = "plant.npz", "watch.json"
@@ -57,7 +58,9 @@ class PidSettings(BaseModel):
         terms |= {"bias": self.bias, "set point at least": self.lowest_set_point}
         terms |= {"set point at most": self.highest_set_point}
         form = "P" + "I" * bool(self.integral_time) + "D" * bool(self.derivative_time)
-        return f"{form} with " + ", ".join(f"{name} {value:.4g}" for name, value in terms.items() if value is not None)
+        return f"{form} with " + ", ".join(
+            f"{name} {rounded(value, 4)}" for name, value in terms.items() if value is not None
+        )
 
 
 class OnOffSettings(BaseModel):
@@ -79,12 +82,14 @@ class OnOffSettings(BaseModel):
     @property
     def text(self) -> str:
         rule = (
-            f"on/off, to {self.raising:g} at {self.raise_below:.3g} below the set point, and to {self.lowering:g} at "
-            f"{self.lower_above:.3g} above it"
+            f"on/off, to {self.raising:g} at {rounded(self.raise_below)} below the set point, "
+            f"and to {self.lowering:g} at {rounded(self.lower_above)} above it"
         )
         ends = {"least": self.lowest_set_point, "most": self.highest_set_point}
-        rule += "".join(f", with the set point at {word} {end:.4g}" for word, end in ends.items() if end is not None)
-        return rule + (f", looking {self.look_ahead:.3g} ahead" if self.look_ahead else "")
+        rule += "".join(
+            f", with the set point at {word} {rounded(end, 4)}" for word, end in ends.items() if end is not None
+        )
+        return rule + (f", looking {rounded(self.look_ahead)} ahead" if self.look_ahead else "")
 
 
 class Margins(BaseModel):
@@ -115,14 +120,14 @@ class LoopFigures(BaseModel):
 
     @property
     def text(self) -> str:
-        def both(name: str, form: str) -> str:
+        def both(name: str, form: Callable[[float], str] = rounded) -> str:
             values = (getattr(own, name) for own in (self.before, self.after) if own)
-            return " -> ".join("n/a" if value is None else format(value, form) for value in values)
+            return " -> ".join("n/a" if value is None else form(value) for value in values)
 
-        stepped = f"overshoot {both('overshoot', '.0%')}, settling time {both('settling_time', '.4g')}, "
+        stepped = f"overshoot {both('overshoot', '{:.0%}'.format)}, settling time {both('settling_time')}, "
         return (
-            f"{quoted(self.measurement)}: mean error {both('mean_error', '.3g')}, "
-            f"{stepped * (self.before.overshoot is not None)}travel {both('travel', '.4g')} in {self.travel_in}"
+            f"{quoted(self.measurement)}: mean error {both('mean_error')}, "
+            f"{stepped * (self.before.overshoot is not None)}travel {both('travel')} in {self.travel_in}"
         )
 
 
@@ -164,17 +169,17 @@ class Health(BaseModel):
     @property
     def text(self) -> str:
         text = (
-            f"{quoted(self.measurement)} is off by {self.mean_error:.3g} on average. {quoted(self.action)} is at a "
-            f"limit in {self.saturated:.0%} of the rows and in manual in {self.manual:.0%}; it travels "
-            f"{self.travel:.4g} and reverses {self.reversals:.3g} times in {self.counted_in}."
+            f"{quoted(self.measurement)} is off by {rounded(self.mean_error)} on average. {quoted(self.action)} is "
+            f"at a limit in {self.saturated:.0%} of the rows and in manual in {self.manual:.0%}; it travels "
+            f"{rounded(self.travel, 4)} and reverses {rounded(self.reversals)} times in {self.counted_in}."
         )
         if swing := self.oscillation:
             text += (
-                f" The loop oscillates by up to \u00b1{swing.amplitude:.2g} with a period of {swing.period:.4g}"
-                f"{' s' * (self.counted_in == 'an hour')}, in {swing.share:.0%} of the rows."
+                f" The loop oscillates by up to \u00b1{rounded(swing.amplitude, 2)} with a period of "
+                f"{rounded(swing.period, 4)}{' s' * (self.counted_in == 'an hour')}, in {swing.share:.0%} of the rows."
             )
         return text + (
-            f" The valve sticks, until it is asked for about {self.sticking:.2g} more." if self.sticking else ""
+            f" The valve sticks, until it is asked for about {rounded(self.sticking, 2)} more." if self.sticking else ""
         )
 
 
@@ -193,7 +198,7 @@ class Loop(BaseModel):
         logged, proposed = self.logged, self.proposed
         text = proposed.text if proposed else ""
         if proposed and proposed.fixed_set_point not in (None, logged.fixed_set_point):
-            text += f", with the set point at {proposed.fixed_set_point:.4g}"
+            text += f", with the set point at {rounded(proposed.fixed_set_point, 4)}"
         if (
             isinstance(logged, PidSettings)
             and isinstance(proposed, PidSettings)
@@ -205,7 +210,7 @@ class Loop(BaseModel):
     @property
     def title(self) -> str:
         fixed = self.logged.fixed_set_point
-        wanted = quoted(self.set_point) if fixed is None else f"{fixed:.4g}"
+        wanted = quoted(self.set_point) if fixed is None else f"{rounded(fixed, 4)}"
         return f"{quoted(self.action)} holds {quoted(self.measurement)} at {wanted}"
 
 

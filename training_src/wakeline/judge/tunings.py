@@ -32,6 +32,10 @@ def as_the_plant_runs(evidence: Evidence, laws: Sequence[Law]) -> LawDriver:
     return LawDriver.of(evidence, slowed)
 
 
+def _plant(responses: np.ndarray, law: Law) -> np.ndarray:
+    return frequency_response(np.median(responses[:, :, law.action, law.measurement], axis=1))
+
+
 def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Sequence[Law], on: Judgement | None) -> None:
     dataset, is_sound = evidence.log.dataset, not no_basis(evidence)
     for loop in loops:
@@ -44,13 +48,12 @@ def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Seque
         )
         span = float(dataset.action_max[law.action] - dataset.action_min[law.action])
         typed = dataset.controllers.get(law.action, ControllerSpec()).typed(ideal, span)
-        plant = frequency_response(np.median(evidence.responses[:, :, law.action, law.measurement], axis=1))
         tuning = Tuning(
             name=name,
             settings=settings,
             typed=typed and typed.model_dump(include={"p", "i", "d", "filter", "acting", "form"}),
             text=typed.text if typed else f"In the ideal form only: {settings.text}",
-            margins=margins_of(law, plant, dataset.control_period or 1) if is_sound else None,
+            margins=margins_of(law, _plant(evidence.responses, law), dataset.control_period or 1) if is_sound else None,
         )
         if on:
             tuning.verdict, tuning.gain = on.verdict, on.gain
@@ -61,19 +64,19 @@ def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Seque
 def add_three_tunings(
     loops: Sequence[Loop], evidence: Evidence, logged: Sequence[Law], proposed: Sequence[Law]
 ) -> None:
-    """They are designed in the picking model, so that their margins and verdicts come from another."""
+    """Each keeps its margins in both models of the plant, which may well differ by a fifth in gain."""
     log = evidence.excerpt
     if no_basis(evidence) or not all(isinstance(law, PidLaw) for law in proposed):
         return
-    responses = step_responses(log, evidence.rival.replay) if evidence.rival else evidence.responses
+    models = [evidence.responses, *([step_responses(log, evidence.rival.replay)] if evidence.rival else [])]
     for name, peak in PEAKS.items():
         laws = []
         for old, law in zip(logged, proposed, strict=True):
             assert isinstance(old, PidLaw) and isinstance(law, PidLaw)
             if law.proportional:
-                plant = frequency_response(np.median(responses[:, :, law.action, law.measurement], axis=1))
+                plants = np.array([_plant(responses, law) for responses in models])
                 most = MOST_GAIN[name] * max(abs(law.proportional), abs(law.integral))
-                if not (new := robust_pi(replace(law, scan=old.scan), plant, peak, most)):
+                if not (new := robust_pi(replace(law, scan=old.scan), plants, peak, most)):
                     break
                 law = replace(
                     new, bias=law.bias + float(np.mean(prompt_terms(law, log.state) - prompt_terms(new, log.state)))

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from wakeline_core.errors import rounded
 from wakeline_core.job.strict import Name, StrictModel
 
 
@@ -89,8 +90,9 @@ class ControllerSpec(StrictModel):
     @property
     def text(self) -> str:
         unit, parallel = self.time_unit, self.form == "parallel"
-        integral = f"{self.i:.3g} {unit}" if self.i_unit == "time" else f"{self.i:.3g} repeats/min"
-        terms = [f"band {self.p:.3g}%" if self.p_unit == "band" else f"P {self.p:.3g}" + " %/%" * bool(self.span)]
-        terms += [f"I {self.i:.3g} /{unit}" if parallel else f"I {integral}"] * bool(self.i)
-        terms += [f"D {self.d:.3g} {unit}"] * bool(self.d) + [f"filter {self.filter:.3g} {unit}"] * bool(self.filter)
+        p, i, d, lag = map(rounded, (self.p, self.i, self.d, self.filter))
+        terms = [f"band {p}%" if self.p_unit == "band" else f"P {p}" + " %/%" * bool(self.span)]
+        integral = f"{i} {unit}" if self.i_unit == "time" else f"{i} repeats/min"
+        terms += [f"I {i} /{unit}" if parallel else f"I {integral}"] * bool(self.i)
+        terms += [f"D {d} {unit}"] * bool(self.d) + [f"filter {lag} {unit}"] * bool(self.filter)
         return f"{', '.join(terms)} ({self.form} form, {self.acting} acting)"
