@@ -27,6 +27,7 @@ def rig(folder, runs, *overrides):
 def test_the_rigs_settings_are_recovered_through_its_saturation(tmp_path):
     logged = audit_logs(read_logs(rig(tmp_path, [37]))).loops[0].logged
     assert (logged.gain, logged.integral_time, logged.derivative_time) == pytest.approx((32 * COUNTS, 64, 1), rel=0.05)
+    assert audit_logs(read_logs(rig(tmp_path / "more", range(17, 24)))).loops[0].logged.at_a_limit == "clamped"
 
 
 @pytest.mark.parametrize(("run", "p", "i", "verdict"), [(10, 4, 0, "worse"), (15, 16, 0.5, "better")])

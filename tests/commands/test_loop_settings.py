@@ -168,3 +168,32 @@ def test_a_survey_finds_the_loops_and_puts_the_bad_ones_first(tmp_path):
     assert set(found) == {loop.tags for loop in truth} and set(found[:2]) == {truth[1].tags, truth[3].tags}
     assert json.loads((tmp_path / "out/survey.json").read_text())["loops"][0]["proposed"]["gain"]
     assert read(tmp_path / "out" / loops[0].job).action_names == [loops[0].action]
+
+
+def limited_pi(form, gain, rate):
+    """A PI that knows only its own integral, as on a small controller. The set point's steps take it to its limits."""
+    integral = 50.0
+
+    def operator(state, *_):
+        nonlocal integral
+        error = state[:, 1:2] - state[:, :1]
+        summed, room = integral + rate * error, np.array([35, 65])[:, None, None] - gain * error
+        integral = {
+            "stops": np.clip(summed, np.minimum(integral, room[0]), np.maximum(integral, room[1])),
+            "tracks": np.clip(summed, *room),
+            "clamped": np.clip(summed, 35, 65),
+            "winds_up": summed,
+        }[form]
+        return np.clip(integral + gain * error, 35, 65)
+
+    return operator
+
+
+@pytest.mark.parametrize("form", ["stops", "tracks", "clamped", "winds_up"])
+def test_typed_settings_meet_the_limits_as_the_logged_controller_does(tmp_path, form):
+    job = loop_job(tmp_path, operator=limited_pi(form, 2, 0.25))
+    limits = ["actions.valve.min=35", "actions.valve.max=65"]
+    result = evaluate(load_job(job, [BRIEFLY[-1], *limits]), {"valve": {"p": 2, "i": 300}}, tmp_path)
+    logged, typed = (OVEN.run(limited_pi(form, 2, rate), 24, STEPS, seed=0) for rate in (0.25, 2 * 60 / 300))
+    assert result.loops[0].logged.at_a_limit == form
+    assert result.gain.low < (OVEN.returns(typed) - OVEN.returns(logged)).mean() < result.gain.high

@@ -31,6 +31,14 @@ class Yardstick(BaseModel):
     level: float = 0.9  # Of the interval.
 
 
+AtALimit = Literal["stops", "tracks", "clamped", "winds_up"]
+_AT_A_LIMIT = {
+    "tracks": "; at a limit its integral follows the output",
+    "clamped": "; at a limit its integral runs on, up to that limit",
+    "winds_up": "; at a limit its integral winds up",
+}
+
+
 class PidSettings(BaseModel):
     """The ideal form. Times are in the unit of the log's time column, and None for a term that is absent."""
 
@@ -48,6 +56,7 @@ class PidSettings(BaseModel):
     bias: float | None = None  # Where there is no integral.
     lowest_set_point: float | None = None  # Any set point is held within these.
     highest_set_point: float | None = None
+    at_a_limit: AtALimit = "stops"  # What the integral does.
 
     @property
     def text(self) -> str:
@@ -58,9 +67,8 @@ class PidSettings(BaseModel):
         terms |= {"bias": self.bias, "set point at least": self.lowest_set_point}
         terms |= {"set point at most": self.highest_set_point}
         form = "P" + "I" * bool(self.integral_time) + "D" * bool(self.derivative_time)
-        return f"{form} with " + ", ".join(
-            f"{name} {rounded(value, 4)}" for name, value in terms.items() if value is not None
-        )
+        given = ", ".join(f"{name} {rounded(value, 4)}" for name, value in terms.items() if value is not None)
+        return f"{form} with {given}{_AT_A_LIMIT.get(self.at_a_limit, '')}"
 
 
 class OnOffSettings(BaseModel):

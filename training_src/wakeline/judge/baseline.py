@@ -10,7 +10,7 @@ from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Returns, assess
 from wakeline.logs.control.laws import Law
 from wakeline.policies.controller import Controller
-from wakeline.policies.laws.logged import copied_laws, is_faithful, law_of
+from wakeline.policies.laws.logged import copied_laws, is_faithful, typed_law_of
 from wakeline.policies.ports import Ports
 
 
@@ -29,7 +29,7 @@ class LawDriver:
     def of(cls, evidence: Evidence, laws: list[Law]) -> "LawDriver":
         dataset = evidence.log.dataset
         ports = Ports.of(replace(dataset, memory="auto", max_change=dataset.max_change + np.inf, min_hold={}))
-        return cls(Controller(ports, law_of([laws], ports)))
+        return cls(Controller(ports, typed_law_of([laws], ports)))
 
     @property
     def memory_width(self) -> int:

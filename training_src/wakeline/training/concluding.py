@@ -15,13 +15,13 @@ from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
-from wakeline.judge.tunings import add_three_tunings, add_tuning
-from wakeline.judge.verdict import MOST_OUTSIDE_SHARE
+from wakeline.judge.tunings import add_three_tunings, add_tuning, as_the_plant_runs
+from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, judge
 from wakeline.logs.control.description import loops_of
 from wakeline.logs.control.laws import PidLaw
 from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.policies.files.driving import FileDriver
-from wakeline.policies.laws.logged import is_faithful
+from wakeline.policies.laws.logged import is_faithful, winds_otherwise
 from wakeline.policies.learners.cloning import Cloning
 from wakeline.policies.learners.population import Member
 from wakeline.training.candidates import EARLIER, LAW_TIERS, LOGGED_LAW, RETUNED_LAW, exported, pick
@@ -33,7 +33,7 @@ from wakeline.training.run import CandidateState
 from wakeline.training.search.improving import rated, with_laws
 from wakeline.training.search.retuning import gentler, is_too_bold
 from wakeline_core.policy import POLICY_FILE, OnnxPolicy
-from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Result
+from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Judgement, Loop, Result
 
 CLONING_RATE, CLONING_UPDATES = 3e-3, 2000
 BACKED_OFF = (0.05, 0.15, 0.4)
@@ -54,9 +54,9 @@ class _Judged:
         return self.verdict.judgement
 
 
-def _passing(judged: _Judged) -> float:
+def _passing(judgement: Judgement) -> float:
     """The share of the steps by which it is expected to pass the limits more often than they allow."""
-    limits = judged.judgement.limits
+    limits = judgement.limits
     return sum(max(0.0, limit.policy.estimate - max(limit.allowed, LEAST_SHARE)) for limit in limits if limit.policy)
 
 
@@ -121,7 +121,7 @@ class Conclusion:
 
     def _within_limits(self, favourite: _Judged) -> _Judged | None:
         """Another kind of candidate may keep further from a limit."""
-        if not _passing(favourite) or self._is_baseless(favourite):
+        if not _passing(favourite.judgement) or self._is_baseless(favourite):
             return None
         ranked = sorted((o for o in self.outcomes if o.is_rated), key=lambda o: -o.score("estimated_return"))
         others = [outcome for outcome in ranked[: 1 + OTHERS_TRIED] if outcome is not favourite.outcome]
@@ -167,7 +167,7 @@ class Conclusion:
         # Where the verdict's model strays for both, that is no mark against the refining.
         both_stray = (
             favourite.judgement.verdict != "worse"
-            and not _passing(favourite)
+            and not _passing(favourite.judgement)
             and judged.assessment.outside_share > MOST_OUTSIDE_SHARE
         )
         return favourite if both_stray and self._stake(favourite, wary=False) > self._stake(judged) else judged
@@ -177,8 +177,8 @@ class Conclusion:
         self._copied = self._copy(favourite)
         copy = self._judge(self._copied)
         harmful = self._is_baseless(favourite) or favourite.judgement.verdict == "worse"
-        if _passing(copy) != _passing(favourite) and not self._is_baseless(favourite):
-            return min(copy, favourite, key=_passing)
+        if _passing(copy.judgement) != _passing(favourite.judgement) and not self._is_baseless(favourite):
+            return min(copy, favourite, key=lambda judged: _passing(judged.judgement))
         return copy if harmful or self._stake(copy) >= self._stake(favourite) else favourite
 
     def _is_baseless(self, judged: _Judged) -> bool:
@@ -189,7 +189,12 @@ class Conclusion:
         verdict = judged.judgement.verdict
         if verdict == "better" or judged.judgement.cause == "keeps_a_limit_at_a_cost":
             return False
-        return verdict == "worse" or self._is_baseless(judged) or _passing(judged) > 0 or self._stake(judged) <= 0
+        return (
+            verdict == "worse"
+            or self._is_baseless(judged)
+            or _passing(judged.judgement) > 0
+            or self._stake(judged) <= 0
+        )
 
     def _copy(self, favourite: _Judged) -> CandidateState:
         """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
@@ -258,27 +263,30 @@ class Conclusion:
         retuned = judged.outcome if judged.outcome.candidate.algorithm == RETUNED_LAW else self._of_kind(RETUNED_LAW)
         logged = inputs.log.dataset.control.laws
         add_tuning(result.loops, evidence, "logged", logged, None)
-        if retuned and retuned.laws and self.problem.tunable:
-            # Settings that the log cannot vouch for would be typed in all the same.
-            verdict = self._judge(retuned).judgement
-            gains = verdict.gain and verdict.gain.low + verdict.gain.high > 0
-            if (gains or verdict.cause == "keeps_a_limit_at_a_cost") and not _passing(self._judge(retuned)):
-                proposals = loops_of(inputs.log.dataset, {law.action: law for law in retuned.laws})
-                for loop, proposal in zip(result.loops, proposals, strict=True):
-                    loop.proposed, loop.proposed_verdict, loop.proposed_gain = (
-                        proposal.proposed,
-                        verdict.verdict,
-                        verdict.gain,
-                    )
-                in_every_row = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in retuned.laws]
-                add_tuning(result.loops, evidence, "proposed", in_every_row, verdict)
-            if verdict.gain and inputs.job.has_memory and time.monotonic() < self._tunings_until:
-                add_three_tunings(result.loops, evidence, self.problem.tunable.laws, retuned.laws)
+        if retuned:
+            self._propose(retuned, result.loops)
         if favourite:
             result.favourite = Favourite(**dict(favourite.judgement), candidate=favourite.outcome.candidate.id)
         result.versus_serving = versus_serving(inputs, judged.verdict)
         others = {FAVOURITE_FILE: favourite.verdict.policy} if favourite else {}
         return replace(judged.verdict, files=others).write(out, result)
+
+    def _propose(self, retuned: CandidateState, loops: Sequence[Loop]) -> None:
+        inputs, evidence = self.inputs, self.evidence
+        assert retuned.laws and self.problem.tunable
+        laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in retuned.laws]
+        as_typed = winds_otherwise(laws)
+        verdict = judge(evidence, as_the_plant_runs(evidence, laws))[0] if as_typed else self._judge(retuned).judgement
+        # Settings that the log cannot vouch for would be typed in all the same.
+        gains = verdict.gain and verdict.gain.low + verdict.gain.high > 0
+        if (gains or verdict.cause == "keeps_a_limit_at_a_cost") and not _passing(verdict):
+            proposals = loops_of(inputs.log.dataset, {law.action: law for law in laws})
+            for loop, proposal in zip(loops, proposals, strict=True):
+                loop.proposed = proposal.proposed
+                loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
+            add_tuning(loops, evidence, "proposed", laws, verdict)
+        if verdict.gain and inputs.job.has_memory and time.monotonic() < self._tunings_until:
+            add_three_tunings(loops, evidence, self.problem.tunable.laws, retuned.laws)
 
     def _stake(self, judged: _Judged, wary: bool = True) -> float:
         """The gain to expect: the members' mean, at even odds that all beyond the data is lost.

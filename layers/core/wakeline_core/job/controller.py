@@ -90,7 +90,7 @@ class ControllerSpec(StrictModel):
     @property
     def text(self) -> str:
         unit, parallel = self.time_unit, self.form == "parallel"
-        p, i, d, lag = map(rounded, (self.p, self.i, self.d, self.filter))
+        p, i, d, lag = map(rounded, (self.p or 0.0, self.i, self.d, self.filter))
         terms = [f"band {p}%" if self.p_unit == "band" else f"P {p}" + " %/%" * bool(self.span)]
         integral = f"{i} {unit}" if self.i_unit == "time" else f"{i} repeats/min"
         terms += [f"I {i} /{unit}" if parallel else f"I {integral}"] * bool(self.i)

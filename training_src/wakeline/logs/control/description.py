@@ -65,6 +65,7 @@ def settings_of(law: Law, dataset: Dataset) -> PidSettings | OnOffSettings:
         lowest_set_point=lowest,
         highest_set_point=highest,
         bias=None if law.integral else law.bias,
+        at_a_limit=law.at_a_limit,
     )
 
 

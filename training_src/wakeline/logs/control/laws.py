@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wakeline_core.result import AtALimit
+
 
 class Series(NamedTuple):
     """Rows in the order that they happened."""
@@ -52,6 +54,7 @@ class PidLaw(Law):
     feed_forward: dict[int, float] = field(default_factory=dict)
     bias: float = 0.0  # What the action is, on average, beside its proportional and feed-forward terms.
     scan: int = 1  # The logged controller acts in one row of this many.
+    at_a_limit: AtALimit = "stops"  # What its integral does. A policy's always stops.
 
 
 @dataclass(frozen=True, kw_only=True)

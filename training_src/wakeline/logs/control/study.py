@@ -9,6 +9,7 @@ from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible
 from wakeline.logs.control.pid import RESTING_ROWS, prompt_terms, recover_pid
 from wakeline.logs.control.sampling import contradicts_itself, is_too_slow, lacks_a_set_point
 from wakeline.logs.control.stated import outruns_the_log, stated_law
+from wakeline.logs.control.windup import with_windup
 from wakeline.logs.dataset import Dataset
 
 STUDIED_ROWS, FITTED_ROWS = 200_000, 20_000  # The latest.
@@ -54,7 +55,7 @@ def study_control(dataset: Dataset) -> Control:
         if (law and spec and spec.p) or (
             law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow)
         ):
-            laws.append(law)
+            laws.append(with_windup(latest, law, limits[:, action]) if isinstance(law, PidLaw) else law)
 
     manual = np.zeros(len(rows), bool)
     for law in laws:

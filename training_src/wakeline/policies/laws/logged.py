@@ -9,12 +9,23 @@ from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.logs.control.pid import prompt_terms
 from wakeline.plant.excerpt import Excerpt
 from wakeline.policies.laws.on_off import OnOff
-from wakeline.policies.laws.pid import Pid
+from wakeline.policies.laws.pid import Pid, Windup
 from wakeline.policies.ports import Ports
 
 
 def law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
     return (Pid if isinstance(tunings[0][0], PidLaw) else OnOff).of(tunings, ports)  # type: ignore[arg-type]
+
+
+def winds_otherwise(laws: Sequence[Law]) -> bool:
+    """Whether the plant's own controller treats a limit in another way than a policy does."""
+    return any(isinstance(law, PidLaw) and law.at_a_limit != "stops" for law in laws)
+
+
+def typed_law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
+    """As these settings would run in the plant's own controller."""
+    law = law_of(tunings, ports)
+    return replace(law, windup=Windup.of(tunings, ports)) if winds_otherwise(tunings[0]) else law  # type: ignore[arg-type]
 
 
 def copied_laws(log: Excerpt) -> list[Law]:
@@ -50,7 +61,8 @@ def _pid_within(law: PidLaw, steps: float, log: Excerpt) -> PidLaw:
     """For a policy that remembers so many `steps`. With none, the set point and the loads stand in for the integral."""
     if steps == np.inf:
         return law
-    law = replace(law, measurement_filter=0.0, derivative_filter=0.0, derivative=law.derivative * (steps >= 2))
+    law = replace(law, measurement_filter=0.0, derivative_filter=0.0, at_a_limit="stops")
+    law = replace(law, derivative=law.derivative * (steps >= 2))
     if steps or not law.integral:
         return law
     state, action = log.state[log.today], log.data.action[log.today, law.action]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,35 @@ from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoot
 from wakeline.policies.ports import Ports
 
 HANDOVER_RATE = 0.25  # With no integral, a law closes this share of the gap to its own output at each step.
+
+
+def _stopping(asked: Any, creep: Any, low: Any, high: Any) -> Any:
+    """With a step of the integral, which stops at a limit."""
+    room = (asked + creep).clamp(low, high) - asked
+    return asked + room.clamp(-(-creep).relu(), creep.relu())
+
+
+class Windup(NamedTuple):
+    """What the integral of the plant's own controller does at a limit. Settings are judged so, and no policy has it."""
+
+    owes: Tensor  # 0 where it forgets what the limit cut off.
+    clamped: Tensor  # 1 where it is the integral alone, and not the output, that is kept within these:
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports) -> Self:
+        slack = setting(tunings, lambda law: 1e30 * (law.at_a_limit in ("tracks", "winds_up")))
+        return cls(
+            setting(tunings, lambda law: law.at_a_limit != "tracks"),
+            setting(tunings, lambda law: law.at_a_limit == "clamped"),
+            ports.low.cpu() - slack,
+            ports.high.cpu() + slack,
+        )
+
+    def integrated(self, asked: Tensor, creep: Tensor, feedback: Tensor) -> Tensor:
+        within = feedback + (asked - feedback + creep).clamp(self.low, self.high)
+        return torch.where(self.clamped > 0, within, _stopping(asked, creep, self.low, self.high))
 
 
 @dataclass(frozen=True)
@@ -35,6 +64,7 @@ class Pid:
     feed_forward: Tensor  # [policies, states, actions]
     bias: Tensor
     handover_rate: Tensor
+    windup: Windup | None = None
 
     @classmethod
     def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports, handover_rate: float = HANDOVER_RATE) -> Self:
@@ -47,7 +77,7 @@ class Pid:
         rate = 1.0 if ports.rates is None else handover_rate
         return cls(
             Wiring.of(tunings, ports.states),
-            **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
+            **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc,arg-type]
             measurement_rate=setting(tunings, lambda law: 1 / (1 + law.measurement_filter)),
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
             feed_forward=torch.from_numpy(feed_forward),
@@ -69,9 +99,13 @@ class Pid:
         if pace is not None:
             move, creep = move * pace, creep * pace
         # What a limit cut off the last step is still owed, unless someone else has set the action since.
-        held = now.last_action + owed * now.obeyed
+        held = now.last_action + (owed * self.windup.owes if self.windup else owed) * now.obeyed
         asked = held + move + self.handover_rate * (self.bias + was_prompt - held)
-        room = (asked + creep).clamp(now.low, now.high) - asked
-        asked = asked + room.clamp(-(-creep).relu(), creep.relu())  # The integral stops at a limit.
+        if self.windup:
+            feedback = self.proportional * (wanted - measured) + self.derivative * slope
+            # A replay's first action is the logged one, which already holds that row's step of the integral.
+            asked = self.windup.integrated(asked, creep * now.started, feedback)
+        else:
+            asked = _stopping(asked, creep, now.low, now.high)
         action = asked.clamp(now.low, now.high)
         return action, [measured, trend, prompt, asked - action]

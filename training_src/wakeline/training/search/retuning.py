@@ -12,7 +12,7 @@ from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.logs.control.pid import prompt_terms
 from wakeline.plant.rollouts import Simulation
 from wakeline.policies.controller import Controller
-from wakeline.policies.laws.logged import law_of
+from wakeline.policies.laws.logged import law_of, typed_law_of
 from wakeline.policies.ports import Ports
 from wakeline.training.problem import Tunable
 from wakeline_core.result import Judgement
@@ -67,23 +67,47 @@ def retune(
             for old, new in zip(start, laws, strict=True)
         ]
 
-    device = simulation.replay.table.device
-    law = on_device(law_of([start] * POPULATION, ports), device)
+    device, built = simulation.replay.table.device, law_of if extended else typed_law_of
+    law = on_device(built([start] * POPULATION, ports), device)
     if constraints := simulation.constraints:  # Passes are rare, so it takes every scenario to count them.
         simulation = replace(simulation, constraints=replace(constraints, aims=0.8 * constraints.aims))
     trial = simulation.strained(LIMIT_STRAINS) if steers else simulation.shortened(SCENARIO_STEPS).strained(STRAINS)
     returns = trial.returns(Controller(ports, law), POPULATION)
 
     def rated(points: np.ndarray) -> np.ndarray:
-        tried = law_of([tuning(point) for point in points], ports)
+        tried = built([tuning(point) for point in points], ports)
         for part in fields(law):
             for old, new in zip(*(tree_leaves(getattr(one, part.name)) for one in (law, tried)), strict=True):
                 if old is not None:
                     old.copy_(new)
         return returns().mean(0).nan_to_num(-torch.inf).cpu().numpy()
 
-    best = tuning(_cross_entropy(rated, len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop))
-    return best if extended else [_without_idle_ends(law, tunable) for law in best]
+    best = _cross_entropy(rated, len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop)
+    if extended:
+        return tuning(best)
+    rows, usual = np.eye(len(knobs)) * best, tuning(0 * best)
+    adding = [place for place, row in enumerate(rows) if _feeds_otherwise(tuning(row), usual)]
+    return [_without_idle_ends(law, tunable) for law in tuning(_without_idle_turns(rated, best, adding, resolution))]
+
+
+def _feeds_otherwise(laws: Sequence[Law], usual: Sequence[Law]) -> bool:
+    return any(getattr(a, "feed_forward", 0) != getattr(b, "feed_forward", 0) for a, b in zip(laws, usual, strict=True))
+
+
+def _without_idle_turns(
+    rated: Callable[[np.ndarray], np.ndarray], best: np.ndarray, places: Sequence[int], resolution: float
+) -> np.ndarray:
+    """A feed-forward that earns nothing takes any value by chance, and would be typed in all the same."""
+    if not (places := places[: POPULATION - 1]):
+        return best
+    points, tried = np.tile(best, (POPULATION, 1)), np.arange(len(places))
+    points[tried + 1, places] = 0
+    weakest_first = np.array(places)[np.argsort(-rated(points)[tried + 1])]
+    points[:] = best
+    for count, place in enumerate(weakest_first, 1):
+        points[count:, place] = 0
+    scores = rated(points)
+    return points[np.flatnonzero(scores >= scores[0] - resolution)[-1]]
 
 
 def gentler(logged: Sequence[Law], tuned: Sequence[Law], state: np.ndarray) -> Iterator[list[Law]]:
@@ -219,9 +243,12 @@ def _pid_turns(
 
     def fed(column: int) -> Callable:
         step = size / scale[column] / 2
-        return lambda law, by: replace(
-            law, feed_forward=law.feed_forward | {column: law.feed_forward.get(column, 0.0) + by * step}
-        )
+
+        def turn(law: PidLaw, by: float) -> PidLaw:
+            gain = law.feed_forward.get(column, 0.0) + by * step
+            return replace(law, feed_forward=law.feed_forward | {column: gain}) if by else law
+
+        return turn
 
     turns: list[Callable] = [with_gain]
     turns += [with_integral] if remembers else [lambda law, by: replace(law, bias=law.bias + by * size / 2)]
