@@ -64,7 +64,8 @@ def _conditions(evidence: Evidence, rows: np.ndarray, unit: np.ndarray) -> Itera
             values, name = (np.bincount(unit, values) / np.bincount(unit).clip(min=1))[unit], f"{name}, on average,"
         third = np.searchsorted(np.quantile(values, [1 / 3, 2 / 3]), values)
         for among in (third == place for place in np.unique(third)):
-            yield "region", f"where {name} is from {values[among].min():.4g} to {values[among].max():.4g}", among
+            low, high = (f"{end:.4g}" for end in (values[among].min(), values[among].max()))
+            yield "region", f"where {name} is {low if low == high else f'from {low} to {high}'}", among
 
 
 def _gain(gains: np.ndarray, unit: np.ndarray, resolution: float, chosen: bool) -> Gain:

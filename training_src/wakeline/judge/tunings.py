@@ -38,6 +38,7 @@ def _plant(responses: np.ndarray, law: Law) -> np.ndarray:
 
 def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Sequence[Law], on: Judgement | None) -> None:
     dataset, is_sound = evidence.log.dataset, not no_basis(evidence)
+    second = "s" if dataset.steps_per_hour else "time unit" if dataset.control_period else "row"
     for loop in loops:
         law = next(law for law in laws if dataset.action_names[law.action] == loop.action)
         if not (isinstance(law, PidLaw) and isinstance(settings := settings_of(law, dataset), PidSettings)):
@@ -52,7 +53,7 @@ def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Seque
             name=name,
             settings=settings,
             typed=typed and typed.model_dump(include={"p", "i", "d", "filter", "acting", "form"}),
-            text=typed.text if typed else f"In the ideal form only: {settings.text}",
+            text=typed.text(second) if typed else f"In the ideal form only: {settings.text}",
             margins=margins_of(law, _plant(evidence.responses, law), dataset.control_period or 1) if is_sound else None,
         )
         if on:

@@ -87,12 +87,13 @@ class ControllerSpec(StrictModel):
         values |= {"filter": ideal.derivative_filter / self._seconds * bool(d)}
         return self.model_copy(update=values | {"acting": "direct" if ideal.gain < 0 else "reverse"})
 
-    @property
-    def text(self) -> str:
-        unit, parallel = self.time_unit, self.form == "parallel"
+    def text(self, second: str) -> str:
+        """`second` is what stands for one in the log: a row, if that has no clock."""
+        unit, parallel = second if self.time_unit == "s" else self.time_unit, self.form == "parallel"
         p, i, d, lag = map(rounded, (self.p or 0.0, self.i, self.d, self.filter))
         terms = [f"band {p}%" if self.p_unit == "band" else f"P {p}" + " %/%" * bool(self.span)]
-        integral = f"{i} {unit}" if self.i_unit == "time" else f"{i} repeats/min"
+        units = unit if unit == self.time_unit else f"{unit}s"
+        integral = f"{i} {units}" if self.i_unit == "time" else f"{i} repeats/min"
         terms += [f"I {i} /{unit}" if parallel else f"I {integral}"] * bool(self.i)
-        terms += [f"D {d} {unit}"] * bool(self.d) + [f"filter {lag} {unit}"] * bool(self.filter)
+        terms += [f"D {d} {units}"] * bool(self.d) + [f"filter {lag} {units}"] * bool(self.filter)
         return f"{', '.join(terms)} ({self.form} form, {self.acting} acting)"
