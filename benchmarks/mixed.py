@@ -98,6 +98,8 @@ def main() -> None:
     print(
         f"The true gain is {STEPS * (earned - before):.0f}, a score of {100 * (earned - before) / (best - before):.0f}."
     )
+    speeds = [round(trend[..., 4][trend[..., 2] == grade].mean(), 1) for grade in range(len(GRADES))]
+    print("The pump's mean speeds:", ", ".join(f"{grade} {speed}" for grade, speed in zip(GRADES, speeds, strict=True)))
     print(f"The shortest hold is {shortest}, and the largest move {np.abs(np.diff(trend[..., 3], axis=0)).max():.2f}.")
 
 

@@ -58,6 +58,25 @@ def test_mixed_actions_are_learned_for_each_category(tmp_path, algorithm):
     assert [part.name.split('"')[-2] for part in result.parts if part.kind == "category"] == list(GRADES)
 
 
+def test_beside_a_loop_a_pump_gets_the_right_speed_for_each_grade(tmp_path):
+    (state, valve), random, rows = OVEN.run(SLUGGISH(), 12, STEPS, 0), np.random.default_rng(0), []
+    for run, stretch in np.ndindex(12, STEPS // 20):
+        grade, pump = random.choice(list(GRADES)), random.integers(1, 4)
+        for (level, wanted), (opening,) in zip(
+            *(part[20 * stretch :][:20, run] for part in (state, valve)), strict=True
+        ):
+            row = {"run": run, "level": level, "wanted": wanted, "grade": grade, "valve": opening, "pump": pump}
+            rows.append(row | {"reward": -abs(level - wanted) - 2 * (pump != GRADES[grade])})
+    write_csv(tmp_path / "logs.csv", rows)
+    job = MIXED_JOB.replace('"level"', '"level", "wanted"').replace("min = -2, max = 2", "min = 0, max = 100")
+    (tmp_path / "job.toml").write_text(job)
+    result = tune(load_job(tmp_path / "job.toml", [*BRIEFLY, "logs.history=auto", "tune.candidates=1"]), tmp_path)
+    actions = Policy(tmp_path).act([[50, 50, grade] for grade in GRADES], last_action=[[50, 2]] * 3)
+    assert actions[:, 1].tolist() == list(GRADES.values()) and result.verdict == "better"
+    laws = {candidate.algorithm: candidate.estimated_return for candidate in result.candidates}
+    assert laws["trimmed_law"] >= laws["extended_law"] - 0.1
+
+
 @pytest.fixture(scope="module")
 def ruled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ruled")

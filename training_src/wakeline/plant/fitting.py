@@ -1,12 +1,12 @@
 """From a log to a plant model. Nothing is seeded by the job, so a log gets one model."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.indicators import Indicators
 from wakeline.compute.scaling import spread
 from wakeline.plant import transfer
 from wakeline.plant.excerpt import Excerpt
@@ -54,8 +54,8 @@ def _free_form(log: Excerpt, rows: _Rows, test: np.ndarray, budget: Budget) -> t
     """A model with any lags and any curve, and its inputs for each row."""
     external, states, ended = _replayed_states(log), log.state.shape[1], log.data.terminal
     model = _unfitted(log, external)
-    action = as_tensor(log.signals[:, states:])
-    indicators = torch.cat([action[:, :0], *model.indicators(action)], dim=1).numpy()
+    state, action = as_tensor(log.signals).tensor_split([states], dim=1)
+    indicators = torch.cat([action[:, :0], *model.indicators(state, action)], dim=1).numpy()
     examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, *rows)
     examples = replace(
         examples,
@@ -152,13 +152,10 @@ def _replayed_states(log: Excerpt) -> np.ndarray:
 def _unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
     dataset, (mean, scale), states = log.dataset, log.units, log.state.shape[1]
     felt = np.setdiff1d(np.arange(log.signals.shape[1]), dataset.control.set_points).astype(np.int64)
-    columns: list[int] = []
-    levels: list[tuple[float, float]] = []
-    for column, choices in dataset.action_values.items():
-        values = (choices - mean[states + column]) / scale[states + column]
-        if len(values) > 2:
-            columns += [column] * len(values)
-            levels += itertools.pairwise([-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
+    choices = {
+        c: (own - mean[states + c]) / scale[states + c] for c, own in dataset.action_values.items() if len(own) > 2
+    }
+    named = {c: (np.arange(len(names)) - mean[c]) / scale[c] for c, names in dataset.categories.items()}
     loops = [(law.measurement, law.set_point) for law in dataset.control.laws if law.set_point is not None]
     pairs = dict.fromkeys([*dataset.control.compared, *loops])
     compared = np.zeros((states + 1, len(pairs)))
@@ -175,8 +172,8 @@ def _unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
         placed=as_tensor(np.eye(states)[~external]),
         external=torch.from_numpy(external),
         bounds=as_tensor([seen.min(axis=0) - room * ~piles_up(-state), seen.max(axis=0) + room * ~piles_up(state)]),
-        values=as_tensor(np.eye(len(dataset.action_names))[:, columns]),
-        levels=as_tensor(np.reshape(levels, (-1, 2)).T),
+        values=Indicators.of(len(dataset.action_names), choices),
+        categories=Indicators.of(states, named),
         outcomes=None,
         other_units=as_tensor([others.mean(axis=0), spread(others), ~log.reward.replayed]),
         compared=as_tensor(compared),

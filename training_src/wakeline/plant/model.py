@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.indicators import Indicators
 from wakeline.plant.predictor import Predictor
+
+MOST_PRODUCTS = 64
 
 
 class Logged(NamedTuple):
@@ -42,24 +45,27 @@ class PlantModel:
     placed: Tensor  # [outputs, states]: from its outputs to each state's change.
     external: Tensor  # [states]: taken from the log.
     bounds: Tensor  # [2, states]
-    values: Tensor  # [actions, indicators], and
-    levels: Tensor  # [2, indicators]: between these, a discrete action has one of its values.
+    values: Indicators  # Of the discrete actions,
+    categories: Indicators  # and of the states that are names.
     outcomes: Predictor | None  # The reward's other columns, if the actions may move any.
     other_units: Tensor  # [3, others]: the mean, the spread, and 1 where they are predicted.
     compared: Tensor  # [states + 1, pairs]: to each measurement's error.
     can_end: bool
     remembers_others: bool
-    feels_values: bool = True  # Whether `dynamics` takes the indicators of discrete actions.
+    feels_values: bool = True  # Whether `dynamics` takes the indicators.
 
     def feels(self, signals: Tensor) -> Tensor:
         felt = signals.index_select(-1, self.felt)
         return torch.cat([felt, self.curves(felt)], dim=-1) if self.curves else felt
 
-    def indicators(self, action: Tensor) -> list[Tensor]:
-        if not self.levels.shape[1]:
-            return []
-        spread_out = action @ self.values
-        return [((spread_out > self.levels[0]) & (spread_out < self.levels[1])).float()]
+    def indicators(self, state: Tensor, action: Tensor) -> list[Tensor]:
+        """Each action and each value also has an effect for each category, as a grade has its own price and duty."""
+        parts = [self.values(action)] if self.values.width else []
+        if self.categories.width:
+            named, options = self.categories(state), [torch.cat([action, *parts], dim=-1), action, action[..., :0]]
+            done = next(one for one in options if self.categories.width * one.shape[-1] <= MOST_PRODUCTS)
+            parts += [named, (named[..., None] * done[..., None, :]).flatten(-2)]
+        return parts
 
     def outcome_extras(
         self, state: Tensor, after: Tensor, action: Tensor, last_action: Tensor, others: Tensor
@@ -68,7 +74,7 @@ class PlantModel:
         moments = state, after, torch.where(self.external, state, after)  # The last, against the set point as it was.
         errors = [part @ self.compared[:-1] + self.compared[-1] for part in moments]
         kinks = torch.cat([*errors, action - last_action], dim=-1)
-        parts = [after - state, kinks.abs(), kinks.square(), action.square(), *self.indicators(action)]
+        parts = [after - state, kinks.abs(), kinks.square(), action.square(), *self.indicators(state, action)]
         return torch.cat([*parts, *[others] * self.remembers_others], dim=-1)
 
     def first(self, count: int) -> Self:

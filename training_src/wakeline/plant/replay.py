@@ -142,7 +142,9 @@ class Replay:
         signals = torch.cat([lanes.state, action], dim=-1)
         surprise = self.logged.surprise.index_select(1, rows)[:, None]
         line = advanced(lanes.line, model.feels(signals), model.dynamics.rates)
-        output = _predicted(model.dynamics, line, *(model.indicators(action) if model.feels_values else ()))
+        output = _predicted(
+            model.dynamics, line, *(model.indicators(lanes.state, action) if model.feels_values else ())
+        )
         state = lanes.state + output[..., :-1] @ model.placed
         state = (state + surprise[..., :states] if surprised else state).clamp(model.bounds[0], model.bounds[1])
         state = torch.where(model.external, row.next_state, state)

@@ -12,11 +12,13 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from wakeline.compute.delay_line import along_log
+from wakeline.compute.indicators import Indicators
 from wakeline.plant.model import Curves, PlantModel
 from wakeline.plant.predictor import Predictor, as_tensor
 from wakeline_core.errors import Refusal
 
-_MODEL_PARTS = ("felt", "placed", "external", "values", "levels")
+_MODEL_PARTS = ("felt", "placed", "external")
+_INDICATORS = ("values", "categories")
 
 
 class Reference(BaseModel):
@@ -47,7 +49,7 @@ class StoredPlant:
         model, given = self.model, as_tensor(signals)
         felt = model.feels(given).numpy()
         line = as_tensor(along_log(felt, follows, model.dynamics.rates[:: felt.shape[1]].double().numpy()))
-        extras = model.indicators(given[:, len(model.external) :]) if model.feels_values else []
+        extras = model.indicators(*given.tensor_split([len(model.external)], dim=1)) if model.feels_values else []
         return (model.dynamics.on_rows(torch.cat([line, *extras], dim=1)).mean(0)[:, :-1] @ model.placed).numpy()
 
     def packed(self) -> bytes:
@@ -56,6 +58,9 @@ class StoredPlant:
         tensors |= {f.name: part for f in fields(dynamics) if isinstance(part := getattr(dynamics, f.name), Tensor)}
         tensors |= {f"network.{place}": layer for place, layer in enumerate(dynamics.networks)}
         tensors |= {f"curve.{place}": part for place, part in enumerate(model.curves or ())}
+        tensors |= {
+            f"{name}.{key}": part for name in _INDICATORS for key, part in getattr(model, name)._asdict().items()
+        }
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         np.savez(
             buffer := io.BytesIO(), allow_pickle=False, record=np.array(self.reference.model_dump_json()), **arrays
@@ -70,6 +75,7 @@ class StoredPlant:
                 own = {name: torch.from_numpy(archive[name]) for name in archive if name != "record"}
             networks, curves = ([own[name] for name in own if name.startswith(kind)] for kind in ("network.", "curve."))
             parts = own["rates"], own["weights"], own["offset"], networks, reference.reach
+            values, categories = (Indicators(*(own[f"{n}.{key}"] for key in Indicators._fields)) for n in _INDICATORS)
             nothing = dict.fromkeys(("bounds", "other_units", "compared"), torch.zeros(0))
             model = PlantModel(
                 dynamics=Predictor(*parts, own.get("scheduled"), own.get("limits")),
@@ -78,6 +84,8 @@ class StoredPlant:
                 can_end=False,
                 remembers_others=False,
                 feels_values=reference.feels_values,
+                values=values,
+                categories=categories,
                 **nothing | {name: own[name] for name in _MODEL_PARTS},
             )
         except (OSError, EOFError, KeyError, ValueError, TypeError, zipfile.BadZipFile):

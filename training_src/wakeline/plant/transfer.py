@@ -24,6 +24,7 @@ from wakeline.plant.whitening import Record, misfit, solved
 
 MOST_SIGNALS, MOST_OUTPUTS, MOST_ROWS = 8, 3, 16_000
 KNOTS = (0.15, 0.5, 0.85)  # The quantiles at which an action's curve may bend.
+MOST_VALUES = 12
 GAIN_DOUBT = 0.04  # No plant is quite of this form.
 _ROUNDS, _STEPS = 4, (1.0, 0.5, 0.2)
 
@@ -105,12 +106,23 @@ def _possible_curves(record: Record, loads: list[int]) -> list[list[_Curve]]:
     """In groups that join a model together: a valve's curve, and a load that thins or thickens what it delivers."""
     signals, groups = record.signals[record.rows], []
     for action in range(signals.shape[1] - record.actions, signals.shape[1]):
-        groups.append([_Curve(action, action, knot) for knot in np.quantile(signals[:, action], KNOTS)])
+        groups.append(
+            [
+                _Curve(action, action, knot)
+                for knot in _few_values(signals[:, action])[1:] or np.quantile(signals[:, action], KNOTS)
+            ]
+        )
         for load in loads:
-            lowest, *knots = np.quantile(signals[:, load], [0, *KNOTS])
-            groups.append([_Curve(action, load, lowest, action), _Curve(action, load, knots[1], action)])
+            lowest, *knots = (values := _few_values(signals[:, load])) or np.quantile(signals[:, load], [0, *KNOTS])
+            groups.append([_Curve(action, load, knot, action) for knot in values or (lowest, knots[1])])
             groups.append([_Curve(action, load, knot) for knot in knots])
     return groups
+
+
+def _few_values(signal: np.ndarray) -> list[float]:
+    """All but the highest, for a grade or a speed. With a knot at each, every value has an effect of its own."""
+    values = np.unique(signal).tolist()
+    return values[:-1] if 2 < len(values) <= MOST_VALUES else []
 
 
 def _as_tensors(curves: list[_Curve], signals: int) -> Curves:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.compute.device import on_device
+from wakeline.compute.indicators import Indicators
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.scaling import Scaling
 from wakeline.logs.control.laws import PidLaw
@@ -19,6 +21,7 @@ from wakeline.policies.ports import Ports
 
 OBEYED_WITHIN = 0.01  # Of an action's range. Valves and historians round.
 TRIM_UNITS = 32
+NEARNESS = 0.1  # What a choice's first score loses, for a squared deviation from the law's.
 FARTHEST_INPUT = 6.0  # In standard deviations. Further out a trim stays as it is, and the law goes on alone.
 
 
@@ -73,31 +76,32 @@ class Trim(NamedTuple):
     free: Tensor  # For each action: 0 where its loop is to be left as it is.
     steers: Tensor | None  # For each action, the size of a shift of 1 in its set point. None if there are no limits.
     choices: Tensor | None  # For discrete actions beside the loops, as an actor's.
+    # For each name of a category: its indicator among the features, and what it adds to the outputs.
+    categories: Indicators | None = None
+    by_category: Tensor | None = None
 
-    @classmethod
-    def at_rest(
-        cls,
-        view: Tensor,
-        offset: Tensor,
-        size: Tensor,
-        free: Tensor,
-        steers: Tensor | None,
-        choices: Tensor | None,
-        usual: Tensor,
-        seed: int,
-    ) -> Self:
-        """It starts with the choice that is nearest to the `usual` actions."""
-        scores = torch.zeros(0) if choices is None else -((choices - usual) / size).abs().sum(-1)
-        start = torch.cat([torch.zeros((2 + (steers is not None)) * len(size)), 0.1 * (scores - scores.mean())])
-        sizes = [view.shape[1], TRIM_UNITS, TRIM_UNITS, len(start)]
+    def at_rest(self, law: Pid, seed: int) -> Self:
+        """With layers that leave the law as it is. The choices start as those nearest to its own."""
+        pushes, names = (2 + (self.steers is not None)) * len(self.size), law.by_category.shape[1]
+        choices = torch.zeros(0, len(self.size)) if self.choices is None else (self.choices - law.bias[0]) / self.size
+        start = F.pad(-NEARNESS * choices.square().sum(-1), (pushes, 0))
+        sizes = [self.view.shape[1] + names, TRIM_UNITS, TRIM_UNITS, len(start)]
         *hidden, last, bias = (layer[0] for layer in initial_layers(sizes, 1, torch.Generator().manual_seed(seed)))
-        return cls([*hidden, 0 * last, 0 * bias + start], view, offset, size, free, steers, choices)
+        trim = self._replace(layers=[*hidden, 0 * last, 0 * bias + start])
+        if not law.categories:
+            return trim
+        picked = F.pad(law.categories.picked, (0, 0, 0, len(self.view) - len(law.categories.picked)))
+        favoured = F.pad(2 * NEARNESS * (law.by_category[0] / self.size) @ choices.T, (pushes, 0))
+        return trim._replace(categories=law.categories._replace(picked=picked), by_category=favoured)
 
     def _head(self, features: Any) -> Any:
         x = (features @ self.view + self.offset).clamp(-FARTHEST_INPUT, FARTHEST_INPUT)
+        if self.categories:
+            x = torch.cat([x, named := self.categories(features)], dim=-1)
         for weight, bias in zip(self.layers[:-2:2], self.layers[1:-2:2], strict=True):
             x = (x @ weight + bias).tanh()
-        return x @ self.layers[-2] + self.layers[-1]
+        x = x @ self.layers[-2] + self.layers[-1]
+        return x + named @ self.by_category if self.categories else x
 
     def scores(self, features: Tensor) -> Tensor:
         assert self.choices is not None
@@ -179,7 +183,7 @@ class Controller:
             obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (ports.high - ports.low)).float()
             now = Moment(state, last_action, started, obeyed, *ports.allowed(last_action))
             action, own = self.law.step(now, own, advice)
-            action = self._with_choices(action, advice)
+            action = self._with_choices(action, advice, state)
         if ports.switching and self.hold_width:
             own.append(holds := ports.switching.watched(last_action, holds))
             action = ports.switching.held(action, holds)
@@ -192,11 +196,14 @@ class Controller:
         asked = self.actor(features)
         return Advice(push=asked, chosen=asked)
 
-    def _with_choices(self, action: Any, advice: Advice) -> Any:
-        """A PID has no say in a discrete action."""
+    def _with_choices(self, action: Any, advice: Advice, state: Any) -> Any:
+        """Without a network, a discrete action rests at one value for each category."""
         if not (switching := self.ports.switching) or not isinstance(self.law, Pid):
             return action
-        return switching.merged(switching.nearest(self.law.bias) if advice.chosen is None else advice.chosen, action)
+        chosen = (
+            switching.nearest(self.law.with_recipe(self.law.bias, state)) if advice.chosen is None else advice.chosen
+        )
+        return switching.merged(chosen, action)
 
     def _from_the_state_alone(self, state: Any) -> Any:
         """A law builds its memory anew from any history that the state holds."""
@@ -213,4 +220,4 @@ class Controller:
             now = Moment(state[..., first : first + ports.states], last_action, started, 0.0, ports.low, ports.high)
             advice = self.trim(state)._replace(pace=None) if self.trim and not lag else Advice()
             action, own = self.law.step(now, own, advice)
-        return self._with_choices(action, advice)
+        return self._with_choices(action, advice, now.state)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.delay_line import advanced, in_differences
+from wakeline.compute.indicators import Indicators
 from wakeline.logs.control.laws import PidLaw
 from wakeline.logs.dataset import Dataset
 from wakeline.plant.remembering import memory_rates
@@ -25,6 +26,7 @@ class Ports:
     rates: Tensor | None  # Of the delay line in the memory, for each element; None for a policy that has none.
     in_a_loop: bool  # The logged controller integrates, so a policy takes over from it gently.
     switching: Switching | None
+    categories: Indicators | None
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -32,6 +34,7 @@ class Ports:
         # Less the rounding of a sum, so that the limit holds in float32.
         change = np.minimum(dataset.max_change * (1 - 1e-6) - np.spacing(np.maximum(-low, high)), 1e30)
         rates, signals = memory_rates(dataset), dataset.present_states + len(low)
+        named = {place: np.arange(len(names)) for place, names in dataset.categories.items()}
         return cls(
             dataset.present_states,
             dataset.history,
@@ -41,6 +44,7 @@ class Ports:
             None if rates is None else torch.from_numpy(rates.repeat(signals)).float(),
             any(isinstance(law, PidLaw) and law.integral for law in dataset.control.laws),
             Switching.of(dataset),
+            Indicators.of(dataset.present_states, named) if named else None,
         )
 
     @property

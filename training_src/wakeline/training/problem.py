@@ -50,6 +50,7 @@ class Tunable:
 
     laws: Sequence[Law]
     loads: Sequence[int]  # States that the actions do not move, and that are no set points.
+    numbers: list[int]  # States that are no categories.
     errors: np.ndarray  # For each action, the deviation of its loop's error.
     free: np.ndarray  # For each action, whether the log shows its effect.
     set_points: np.ndarray  # [3, actions]: the lowest, the mean and the highest of each loop's.
@@ -126,9 +127,10 @@ def _tunable(log: ScaledLog, external: np.ndarray, identification: Identificatio
     if not (laws := copied_laws(excerpt)):
         return None
     varies = np.ptp(excerpt.state, axis=0) > 0
-    loads = np.setdiff1d(np.flatnonzero(external & varies), log.dataset.control.set_points).tolist()
+    numbers = [state for state in range(len(varies)) if state not in log.dataset.categories]
+    loads = [n for n in numbers if external[n] and varies[n] and n not in log.dataset.control.set_points]
     errors = spread(np.column_stack([law.error(excerpt.state[excerpt.today]) for law in laws]))
     wanted = np.column_stack([law.error(excerpt.state) + excerpt.state[:, law.measurement] for law in laws])
     set_points = np.array([wanted.min(axis=0), wanted.mean(axis=0), wanted.max(axis=0)])
     tracks = np.array([(law.measurement, law.set_point) in log.dataset.control.compared for law in laws])
-    return Tunable(laws, loads, errors, identification.known, set_points, tracks)
+    return Tunable(laws, loads, numbers, errors, identification.known, set_points, tracks)

@@ -52,6 +52,7 @@ class PidLaw(Law):
     measurement_filter: float = 0.0
     derivative_filter: float = 0.0
     feed_forward: dict[int, float] = field(default_factory=dict)
+    by_category: dict[int, float] = field(default_factory=dict)  # Added for each name, of all categories in turn.
     bias: float = 0.0  # What the action is, on average, beside its proportional and feed-forward terms.
     scan: int = 1  # The logged controller acts in one row of this many.
     at_a_limit: AtALimit = "stops"  # What its integral does. A policy's always stops.

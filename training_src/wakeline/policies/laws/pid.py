@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.indicators import Indicators
 from wakeline.logs.control.laws import PidLaw
 from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoothed
 from wakeline.policies.ports import Ports
@@ -62,6 +63,8 @@ class Pid:
     measurement_rate: Tensor  # Of each filter: 1 for none.
     derivative_rate: Tensor
     feed_forward: Tensor  # [policies, states, actions]
+    categories: Indicators | None
+    by_category: Tensor  # [policies, names, actions]
     bias: Tensor
     handover_rate: Tensor
     windup: Windup | None = None
@@ -70,8 +73,12 @@ class Pid:
     def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports, handover_rate: float = HANDOVER_RATE) -> Self:
         """Each tuning has a law for every action, in order."""
         feed_forward = np.zeros((len(tunings), ports.states, ports.actions), np.float32)
+        by_category = np.zeros(
+            (len(tunings), ports.categories.width if ports.categories else 0, ports.actions), np.float32
+        )
         for place, laws in enumerate(tunings):
             for law in laws:
+                by_category[place, list(law.by_category), law.action] = list(law.by_category.values())
                 feed_forward[place, list(law.feed_forward), law.action] = list(law.feed_forward.values())
         plain = ("proportional", "integral", "derivative", "set_point_weight", "derivative_weight", "bias")
         rate = 1.0 if ports.rates is None else handover_rate
@@ -81,8 +88,13 @@ class Pid:
             measurement_rate=setting(tunings, lambda law: 1 / (1 + law.measurement_filter)),
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
             feed_forward=torch.from_numpy(feed_forward),
+            categories=ports.categories,
+            by_category=torch.from_numpy(by_category),
             handover_rate=setting(tunings, lambda law: 0.0 if law.integral else rate),
         )
+
+    def with_recipe(self, action: Any, state: Any) -> Any:
+        return action + self.categories(state) @ self.by_category if self.categories else action
 
     def step(self, now: Moment, memory: Sequence[Any], advice: Advice) -> tuple[Any, list[Any]]:
         push, pace, (measured, wanted) = advice.push, advice.pace, self.wiring.read(now.state, advice.shift)
@@ -92,7 +104,7 @@ class Pid:
             self.derivative_weight * wanted - measured, was_trend, self.derivative_rate, now.started
         )
         prompt = self.proportional * (self.set_point_weight * wanted - measured) + self.derivative * slope
-        prompt = prompt + now.state @ self.feed_forward
+        prompt = self.with_recipe(prompt + now.state @ self.feed_forward, now.state)
         prompt = prompt if push is None else prompt + push
         was_prompt = torch.where(now.started, was_prompt, prompt)
         move, creep = prompt - was_prompt, self.integral * (wanted - measured)

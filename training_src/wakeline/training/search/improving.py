@@ -14,6 +14,7 @@ from wakeline.logs.control.laws import Law
 from wakeline.plant.replay import Driver
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import law_of
+from wakeline.policies.laws.pid import Pid
 from wakeline.training.problem import Problem
 from wakeline.training.run import CandidateState
 from wakeline.training.search.refinement import Rehearsal
@@ -65,6 +66,7 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     assert laws and problem.tunable
     device, scaling = replay.table.device, problem.scaling
     law = on_device(law_of([laws], ports), device)
+    assert isinstance(law, Pid)
     mean, scale = (
         torch.tensor(part, dtype=torch.float32, device=device) for part in (scaling.state_mean, scaling.state_scale)
     )
@@ -78,13 +80,11 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     free = torch.tensor(problem.tunable.free).float()
     steers, choices = (
         errors if problem.simulation.constraints else None,
-        ports.switching.choices.cpu() if ports.switching else None,
+        ports.switching.choices if ports.switching else None,
     )
-    size, usual = (
-        replay.units[1, ports.states :].cpu(),
-        torch.tensor([getattr(one, "bias", 0.0) for one in laws]).float(),
-    )
-    trim = on_device(Trim.at_rest(view, offset, size, free, steers, choices, usual, spec.seed), device)
+    cpu, size = torch.device("cpu"), replay.units[1, ports.states :]
+    trim = on_device(Trim([], view, offset, size, free, steers, choices), cpu).at_rest(on_device(law, cpu), spec.seed)
+    trim = on_device(trim, device)
 
     def build(layers: Layers) -> Controller:
         return Controller(ports, law, trim._replace(layers=layers))

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 
+from wakeline.compute.indicators import Indicators
 from wakeline.logs.control.laws import OnOffLaw, PidLaw
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import law_of
@@ -101,6 +102,7 @@ class Journal:
                 arrays |= {
                     f"trim_{name}": part.numpy() for name, part in trim._asdict().items() if torch.is_tensor(part)
                 }
+                arrays |= {f"trim_names.{n}": part.numpy() for n, part in enumerate(trim.categories or ())}
         checkpoint.write_archive(self._path(self._count), entry, arrays)
         self._asked, self._count = [], self._count + 1
 
@@ -115,8 +117,9 @@ class Journal:
             with np.load(self._path(self._count), allow_pickle=False) as archive:
                 arrays = {name: archive[name] for name in archive if name != "record"}
             tensors, outcomes = {name: torch.from_numpy(array) for name, array in arrays.items()}, []
-            layers = [tensor for name, tensor in tensors.items() if name.startswith("trim.")]
+            layers, names = ([tensors[n] for n in tensors if n.startswith(kind)] for kind in ("trim.", "trim_names."))
             trim = Trim(layers, *(tensors.get(f"trim_{name}") for name in Trim._fields[1:])) if layers else None  # type: ignore[arg-type]
+            trim = trim._replace(categories=Indicators(*names)) if trim and names else trim
             for candidate in entry.candidates:
                 if laws := entry.pids.get(candidate.id) or entry.switches.get(candidate.id):
                     controller = Controller(ports, law_of([laws], ports), trim)
