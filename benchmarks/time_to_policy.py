@@ -22,7 +22,7 @@ import torch
 from contestants import SMALL, Transitions, d3rlpy_trainer, peer_environment, peer_python, rllib_trainer
 from pendulum_task import MEDIUM, add_logs_option, true_return, write_job
 
-TARGET, MINUTES = -200, 0.5
+TARGET, MINUTES = -200, 0.25
 SCORE_EVERY_SHARE, SCORE_EVERY_SECONDS = 0.15, 3  # Of the time so far, and at least.
 PEERS = [
     f"{trainer}-{sizes}"
