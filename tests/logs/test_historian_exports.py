@@ -6,6 +6,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import h5py
+import msgpack
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
@@ -13,7 +14,7 @@ import pyarrow.parquet
 import pytest
 import scipy.io
 
-from support import read, refusal, wakeline
+from support import packed, read, refusal, wakeline
 from wakeline import draft_job, load_job
 
 EXPORTS = sorted((Path(__file__).parent / "exports").iterdir())
@@ -41,8 +42,8 @@ def lines(folder, rows, logs="", declared='time = "time"', glue=","):
     return job_for(folder, logs, time=declared)
 
 
-def pairs(job):
-    data = read(job).transitions
+def pairs(job, *overrides):
+    data = read(job, *overrides).transitions
     return sorted(zip(data.state[:, 0], data.action[:, 0], data.next_state[:, 0], strict=True))
 
 
@@ -94,6 +95,13 @@ QUALITIES = [
     ("Validity", "valid", "invalid"),
     ("IsGood", "True", "False"),
     ("Questionable", "False", "True"),
+    ("Quality", "192", "500"),
+    ("Qualité", "Bon", "Mauvais"),
+    ("Quality Text", "Good", "Bad"),
+    ("State", "Good", "Bad"),
+    ("Good", "1.0", "0.0"),
+    ("Validity", "0x00000000", "0x80000000"),
+    ("q", "true", "false"),
 ]
 
 
@@ -108,6 +116,54 @@ def test_a_value_of_bad_quality_is_missing_and_an_unused_tags_drops_nothing(tmp_
         header = [part for tag in tags for part in (tag, f"{tag}.{name}" if layout == "wide" else name)]
         rows = [("time", *header), *((MINUTES[r], *sum(cells[r].values(), ())) for r in range(ROWS))]
     assert pairs(lines(tmp_path, rows)) == true_pairs(without={30, 31, 70})
+
+
+def marks(good, bad, rows=(30,)):
+    return [bad if row in rows else good for row in range(ROWS)]
+
+
+@pytest.mark.parametrize(
+    ("value", "quality"), [("pv [degC]", "pv Quality"), ("TIC1.PV", "TIC1.Quality"), ("level", "Quality of level")]
+)
+def test_a_quality_finds_its_value_by_name(tmp_path, value, quality):
+    rows = [("time", value, quality, "op"), *zip(MINUTES, PV, marks(192, 0), OP, strict=True)]
+    assert pairs(lines(tmp_path, rows), f'logs.states=["{value}"]', "logs.reward=op") == true_pairs(without={30})
+
+
+@pytest.mark.parametrize("names", ["time pv Quality op Quality.1", "time Quality pv Quality op"])
+def test_a_quality_finds_its_value_by_place(tmp_path, names):
+    columns, qualities = {"time": MINUTES, "pv": PV, "op": OP}, [marks(192, 0, [70]), marks(192, 0)]
+    rows = zip(*(columns[name] if name in columns else qualities.pop() for name in names.split()), strict=True)
+    assert pairs(lines(tmp_path, [names.split(), *rows])) == true_pairs(without={30, 70})
+
+
+def test_a_quality_that_explains_itself_speaks_for_another_and_arrays_have_one_too(tmp_path):
+    assert pairs(table(tmp_path, pv_quality=marks(0, 1), pv_opc_quality=marks(192, 24))) == true_pairs(without={30})
+    np.savez(tmp_path / "log.npz", pv=PV, op=OP, pv_quality=marks(192, 0))
+    assert pairs(job_for(tmp_path, path="log.npz", time="")) == true_pairs(without={30})
+
+
+def records(folder, pv=PV, op=OP, times=MINUTES, header=("time", "tag", "value"), more=None):
+    rows = [
+        (times[r], tag, own[r], *([more[r]] if more else []))
+        for r in range(ROWS)
+        for tag, own in (("pv", pv), ("op", op))
+    ]
+    return lines(folder, [header, *rows])
+
+
+def test_an_empty_record_is_no_zero_and_a_word_counts_only_in_a_tag_of_words(tmp_path):
+    assert '"op" is missing' in refusal(read, records(tmp_path, op=[""] * ROWS))
+    data = read(records(tmp_path, pv=[*PV[:60], "Off", *PV[61:]], op=marks("On", ""))).transitions
+    assert len(data) == ROWS - 5 and data.action.min() == 1 and data.state.min() > 0
+
+
+def test_a_long_export_names_the_column_in_which_a_tag_changes_its_unit_or_its_plant(tmp_path):
+    header = "time", "VarName", "VarValue", "Unit"
+    assert pairs(records(tmp_path, header=header, more=["W"] * ROWS)) == true_pairs()
+    assert "several units" in refusal(read, records(tmp_path, header=header, more=marks("W", "kW")))
+    job = records(tmp_path, pv=PV + [0, 20] * 60, header=(*header[:3], "Skid"), more=["A", "B"] * 60)
+    assert 'episode = "Skid"' in refusal(read, job)
 
 
 def test_a_pumps_status_is_no_quality_and_unknown_codes_are_asked_about(tmp_path):
@@ -136,7 +192,18 @@ def written(moments, form):
         written(BERLIN, "%Y-%m-%dT%H:%M:%S%z[Europe/Berlin]"),
         written(BERLIN, "%a %b %d %Y %H:%M:%S GMT%z (Central European Time)"),
         written(BERLIN, "%Y-%m-%d %H:%M:%S %z %Z"),
-        written(MINUTES, "%Y-%m-%d %H:%M:%S Europe/Berlin"),
+        written(BERLIN, "%Y-%m-%d %H:%M:%S Europe/Berlin"),
+        written(BERLIN, "%B %d, %Y at %I:%M:%S %p %Z"),
+        written(BERLIN, "%d/%b/%Y:%H:%M:%S %z"),
+        written(MINUTES, "%Y-%m-%d %H:%M:%S America/New_York"),
+        written(MINUTES, "%Y-%m-%d %H:%M:%S US/Eastern"),
+        written(MINUTES, "%Y-%m-%d %H:%M:%S GMT+5:30"),
+        written(MINUTES, "%Y-%m-%d %H:%M:%S Eastern Standard Time"),
+        written(MINUTES, "%Y年%m月%d日 %H:%M"),
+        written(NEW_YEAR, "%a %B %d %H:%M"),
+        written(NEW_YEAR, "%Y-%m-%d"),
+        [f"{t.hour or 24:02}:00" for t in NEW_YEAR],
+        [START + timedelta(seconds=int(row + 0.3 * np.sin(row**2))) for row in range(ROWS)],
         written(MINUTES, "%Y-%m-%dT%H:%M:%S-04:00 New_York"),
         written(NEW_YEAR, "%a %b %e %H:%M:%S %Y"),
         written(NEW_YEAR, "%b %e %H:%M:%S"),
@@ -154,6 +221,11 @@ def written(moments, form):
 )
 def test_these_times_are_one_unbroken_run(tmp_path, times):
     assert pairs(table(tmp_path, time=times)) == true_pairs()
+
+
+def test_a_long_export_with_coarse_stamps_is_one_run(tmp_path):
+    times = [START + timedelta(seconds=int(1.07 * row)) for row in range(ROWS)]
+    assert pairs(records(tmp_path, times=times)) == true_pairs()
 
 
 def test_rows_that_are_lost_at_random_still_cut_the_episode(tmp_path):
@@ -194,6 +266,39 @@ def test_units_that_take_turns_and_a_backwards_file_name_the_key(tmp_path, apart
     assert 'time = "time"' in refusal(read, table(tmp_path, declared="", time=MINUTES[::-1]))
 
 
+def test_numbered_units_and_a_backwards_epoch_are_known_by_any_name(tmp_path):
+    times = [MINUTES[row // 2] + timedelta(seconds=7 * (row % 2)) for row in range(ROWS)]
+    job = table(tmp_path, time=times, Kessel=[101, 102] * 60, pv=PV + [0, 20] * 60)
+    assert 'episode = "Kessel"' in refusal(read, job)
+    job = table(tmp_path, declared="", time=[0] * ROWS, created=[1773475200 - row for row in range(ROWS)])
+    assert 'time = "created"' in refusal(read, job)
+
+
+@pytest.mark.parametrize(
+    ("header", "order", "time"),
+    [
+        (["t1,pv,t2,op"], "0123", "t1"),
+        (["pv,pv_ts,op,op_ts"], "1032", "pv_ts"),
+        (["no,time,pv,,time,op"], "401423", "time"),
+        (["pv,,op,", "Timestamp,Value,Timestamp,Value"], "0123", "Timestamp"),
+    ],
+)
+def test_own_times_are_found_by_their_like_names_wherever_they_stand(tmp_path, header, order, time):
+    rows = [(r, PV[r], *((r + 5, OP[r + 5]) if r + 5 < ROWS else ("", "")), "") for r in range(ROWS)]
+    rows = [*zip(header), *([row[int(place)] for place in order] for row in rows)]
+    assert pairs(lines(tmp_path, rows, declared=f'time = "{time}"')) == true_pairs(without=range(5))
+
+
+@pytest.mark.parametrize("name", ["{}/2026-03.csv", "{}_2026-03-14.csv", "{}.csv"])
+def test_a_point_is_named_by_its_file_less_a_date_or_by_its_folder(tmp_path, name):
+    for point, own in (("pv", PV), ("op", OP)):
+        (path := tmp_path / "logs" / name.format(point)).parent.mkdir(parents=True, exist_ok=True)
+        rows = [("time", "Trend Flags", "Status", "Value (%)")]
+        rows += [(time, "{ }", "{ok}", value) for time, value in zip(MINUTES, own, strict=True)]
+        (lines(tmp_path, rows).parent / "log.csv").rename(path)
+    assert pairs(job_for(tmp_path, path="logs")) == true_pairs()
+
+
 @pytest.mark.parametrize("names", [("time", "time"), ("time", "op time"), ("time", "time.1")])
 def test_tags_with_their_own_times_are_paired_by_time(tmp_path, names):
     rows = [(MINUTES[r], PV[r], *((MINUTES[r + 5], OP[r + 5]) if r + 5 < ROWS else ("", ""))) for r in range(ROWS)]
@@ -214,6 +319,35 @@ def test_summary_rows_are_no_steps(tmp_path, figures, batch, label, logs):
     assert pairs(lines(tmp_path, rows, logs, "")) == true_pairs(cuts=range(0, ROWS, batch))
 
 
+def test_summaries_that_stand_first_alone_coarser_or_after_short_batches_are_no_steps(tmp_path):
+    rows = [("", pv, op) for pv, op in zip(PV, OP, strict=True)]
+    for with_summary in (
+        [("", round(PV.sum(), 2), round(OP.sum(), 1)), *rows],
+        [*rows, ("", round(PV.sum(), 2), "")],
+        [*rows, ("", round(PV.mean(), 1), round(OP.mean()))],
+    ):
+        assert pairs(lines(tmp_path, [("note", "pv", "op"), *with_summary], declared="")) == true_pairs()
+    batches = [("note", "pv", "op")]
+    for own in (slice(start, start + 10) for start in range(0, ROWS, 10)):
+        batches += [*rows[own], ("", round(PV[own].mean(), 2), round(OP[own].mean(), 1))]
+    assert pairs(lines(tmp_path, batches, declared="")) == true_pairs(cuts=range(0, ROWS, 10))
+    assert pairs(table(tmp_path, declared="", time=marks(1, "Minimum", [119]))) == true_pairs(without={119})
+
+
+@pytest.mark.parametrize("form", ["{} mbar(g)", "{} inH2O", "{} 1/min", "{} [bar]", "{} €/MWh", "{:.3e} Pa"])
+def test_these_units_are_dropped(tmp_path, form):
+    assert pairs(table(tmp_path, pv=[form.format(pv) for pv in PV])) == true_pairs()
+
+
+def test_ids_are_one_in_any_case_width_or_padding(tmp_path):
+    ids = ["Straße", "STRASSE"] * 20 + ["\uff2c\uff11", "l1"] * 20 + ["a\u00a0", "A"] * 20
+    assert pairs(table(tmp_path, 'episode = "id"', id=ids)) == true_pairs(cuts={40, 80})
+
+
+def test_episode_terminals_end_an_episode_in_any_table(tmp_path):
+    assert pairs(table(tmp_path, episode_terminals=marks(0, 1, [39]))) == true_pairs(cuts={40})
+
+
 def test_a_plant_that_rests_at_its_mean_loses_no_row(tmp_path):
     job = table(tmp_path, pv=[21.0, 21.1, 20.9, 21.0] * 30, op=[50, 51, 49, 50] * 30)
     assert len(pairs(job)) == ROWS - 1
@@ -231,7 +365,7 @@ def test_a_unit_is_dropped_only_where_it_is_the_same_all_down_a_column_or_tag(tm
     assert pairs(table(tmp_path, glue=";", pv=degrees, op=shares)) == true_pairs()
     rows = [(MINUTES[r], tag, own[r]) for r in range(ROWS) for tag, own in (("pv", degrees), ("op", shares))]
     assert pairs(lines(tmp_path, [("time", "tag", "value"), *rows], glue=";")) == true_pairs()
-    for mixed in (["950 W", "1.02 kW"], ["950 W", "1 kW"], ["950", "1.2K", "1.3K", "1.4K"]):
+    for mixed in (["950 W", "1.02 kW"], ["950 W", "1 kW"], ["950", "1.2K", "1.3K", "1.4K"], ["0.45", "45%", "46%"]):
         assert "several units" in refusal(read, table(tmp_path, op=mixed * (ROWS // len(mixed))))
     assert pairs(table(tmp_path, pv=[*PV[:30], "5 errors", *PV[31:]])) == true_pairs(without={30})
     for unit in ("W", "kW"):
@@ -240,7 +374,16 @@ def test_a_unit_is_dropped_only_where_it_is_the_same_all_down_a_column_or_tag(tm
 
 
 @pytest.mark.parametrize(
-    "words", [("Stopped", "Running"), ("0 Closed", "1 Open"), ("Off (0)", "On (1)"), ("0 - Idle", "1 - Heating")]
+    "words",
+    [
+        ("Stopped", "Running"),
+        ("0 Closed", "1 Open"),
+        ("Off (0)", "On (1)"),
+        ("0 - Idle", "1 - Heating"),
+        ("Idle", "Running"),
+        ("Arrêt", "Marche"),
+        ("OFF [0]", "ON [1]"),
+    ],
 )
 def test_two_state_words_are_0_and_1_also_after_an_outage(tmp_path, words):
     job = table(tmp_path, op=["I/O Timeout"] * 70 + [words[int(op > 50)] for op in OP[70:]])
@@ -268,11 +411,28 @@ def test_matlab_files_of_both_versions(tmp_path):
         store["pv"], store["op"], store["Ts"] = PV[None], OP[None], [[1.0]]
     with (tmp_path / "73.mat").open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file")
-    for name in ("7.mat", "73.mat"):
+    settings = {name: [1, 2] for name in "abc"}
+    scipy.io.savemat(tmp_path / "structs.mat", {"run": np.rec.fromarrays([PV, OP], names="pv,op")} | settings)
+    for name in ("7.mat", "73.mat", "structs.mat"):
         assert pairs(job_for(tmp_path, path=name, time="")) == true_pairs()
 
 
-@pytest.mark.parametrize("form", ["lines", "parquet", "wrapped", "d3rlpy", "minari"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "lines",
+        "parquet",
+        "packed",
+        "packed parts",
+        "packed lines",
+        "episode",
+        "stream",
+        "wrapped",
+        "wrapped steps",
+        "d3rlpy",
+        "minari",
+    ],
+)
 def test_observations_in_parts(tmp_path, form):
     path, names = tmp_path / "logs/0/part-0.x", ["pv", "x"]
     path.parent.mkdir(parents=True)
@@ -281,6 +441,23 @@ def test_observations_in_parts(tmp_path, form):
         path.write_text("\n".join(map(json.dumps, steps)))
     elif form == "parquet":
         pyarrow.parquet.write_table(pa.Table.from_pylist(steps), path)
+    elif form.startswith("packed"):
+        for step in steps:
+            parts = {key: np.array([value]) for key, value in step["obs"].items()}
+            step["obs"] = {key: packed(own) for key, own in parts.items()} if "parts" in form else packed(parts)
+        pyarrow.parquet.write_table(pa.Table.from_pylist(steps), path)
+        if "lines" in form:
+            path.write_text(json.dumps({key: [step[key] for step in steps] for key in steps[0]}))
+    elif form == "episode":
+        data = {"observations": [step["obs"] for step in steps], "actions": list(OP[:-1]), "rewards": list(OP[:-1])}
+        state = {key: {"data": own, "lookback": 0} for key, own in data.items()}
+        item = msgpack.packb(state | {"id_": "a", "is_terminated": False, "is_truncated": True})
+        pyarrow.parquet.write_table(pa.table({"item": [item]}), path)
+    elif form == "stream":
+        with pa.ipc.new_stream(path, (whole := pa.Table.from_pylist(steps)).schema) as stream:
+            stream.write_table(whole)
+    elif form == "wrapped steps":
+        path.write_text("\n".join(json.dumps({"value": step}) for step in steps))
     elif form == "wrapped":
         path.write_text(json.dumps({"value": json.dumps({key: [step[key] for step in steps] for key in steps[0]})}))
     elif form == "d3rlpy":

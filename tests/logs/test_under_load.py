@@ -1,14 +1,20 @@
 """Any input gives a result or a refusal, within the memory and the disk that there are."""
 
+import base64
 import contextlib
 import gzip
+import json
 import resource
 import subprocess
 import sys
+import zipfile
+from functools import partial
 from pathlib import Path
 
 import h5py
+import lz4.frame
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -94,6 +100,38 @@ def with_expression(folder, length):
     return small_log(folder, "s,a 1,1 2,2", f'reward = "s+{" " * (length - 3)}a"')
 
 
+def with_line(folder, length):
+    return small_log(folder, f"s,a,reward,note 1,1,1,x 2,2,2,{'x' * (length - 6)} 3,3,3,x")
+
+
+def with_history(folder, width):
+    """16 steps back, of 240 states and one action, make 4,096."""
+    states, history = {4096: (240, 16), 4097: (2048, 1)}[width]
+    job = with_elements(folder, states)
+    np.savez(folder / "log.npz", s=np.zeros((20, states)), a=np.arange(20) % 9, reward=np.arange(20))
+    job.write_text(job.read_text().replace("[actions]", f"history = {history}\n[actions]"))
+    return job
+
+
+def with_choices(folder, count):
+    return small_log(folder, "s,a,reward 1,1,1 2,2,2", actions=f"a = {{ values = {list(range(count))} }}")
+
+
+def with_declared_size(folder, size, padding=0, is_workbook=False):
+    """An archive whose directory says that it unpacks to `size`."""
+    job, book = small_log(folder, "s"), openpyxl.Workbook()
+    if is_workbook:
+        for row in (["s", "a", "reward"], [1, 1, 1], [2, 2, 2]):
+            book.active.append(row)
+        book.save(folder / "log.csv")
+    with zipfile.ZipFile(folder / "log.csv", "a" if is_workbook else "w") as archive:
+        if not is_workbook:
+            archive.writestr("a.csv", "s,a,reward\n1,1,1\n2,2,2\n")
+        archive.writestr(".padding", bytes(padding))
+        archive.infolist()[-1].file_size += size - sum(member.file_size for member in archive.infolist())
+    return job
+
+
 @pytest.mark.parametrize(
     ("make", "limit", "message"),
     [
@@ -102,11 +140,34 @@ def with_expression(folder, length):
         (with_nesting, 8, "9 deep"),
         (in_archives, 2, "nested"),
         (with_expression, 2000, "2000"),
+        (with_line, 2**21, "2 MiB"),
+        (with_history, 4096, "4,097 states"),
+        (with_choices, 1024, "1,025 combinations"),
+        (with_declared_size, 2**28, "200 times"),
+        (partial(with_declared_size, padding=2**26), 2**33, "8 GiB"),
+        (partial(with_declared_size, padding=2**23, is_workbook=True), 2**30, "1 GiB"),
     ],
 )
 def test_a_limit_is_exact(tmp_path, make, limit, message):
     assert len(read(make(tmp_path, limit)).transitions)
     assert message in refusal(read, make(tmp_path, limit + 1))
+
+
+def test_a_large_archive_may_unpack_to_200_times_its_size(tmp_path):
+    most = 200 * with_declared_size(tmp_path, 2**28, padding=2**21).with_name("log.csv").stat().st_size
+    assert len(read(with_declared_size(tmp_path, most, padding=2**21)).transitions)
+    assert "200 times" in refusal(read, with_declared_size(tmp_path, most + 1, padding=2**21))
+
+
+def test_a_value_may_be_as_large_as_1e30(tmp_path):
+    assert read(small_log(tmp_path, "s,a,reward 1,1,1 -1e30,2,2 1e30,2,2 1.000001e30,2,2")).dropped == {"bad_rows": 1}
+
+
+@pytest.mark.parametrize(("size", "message"), [(2**28, "other than one array"), (2**28 + 1, "256 MiB")])
+def test_a_packed_column_may_unpack_to_256_mib(tmp_path, size, message):
+    line = {"obs": base64.b64encode(lz4.frame.compress(bytes(size))).decode(), "actions": [1], "rewards": [1]}
+    (job := small_log(tmp_path, json.dumps(line, separators=(",", ":")))).write_text('[logs]\npath = "log.csv"')
+    assert message in refusal(read, job)
 
 
 def is_read_or_refused(job, *overrides):

@@ -6,7 +6,7 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from tokenize import TokenError
 from typing import Any
@@ -17,6 +17,7 @@ from wakeline.logs.formats.array_table import ArrayTable, episodes_as_table
 from wakeline.logs.formats.sources import LogFile
 from wakeline.logs.formats.table import flattened, require_few_enough_values, require_narrow_enough
 from wakeline_core.errors import Refusal
+from wakeline_core.names import spelling
 
 _MINARI_PART = re.compile(r"episode_([0-9]+)/(observations(?:/.+)?|actions(?:/.+)?|rewards|terminations|truncations)")
 _D3RLPY_PART = re.compile(r"(observations|actions|rewards)_([0-9]+)(?:_([0-9]+))?")
@@ -86,19 +87,24 @@ def _from_d3rlpy(name: str, found: dict[str, Any], store: Any) -> ArrayTable:
     return ArrayTable(name, {key: np.concatenate(parts) for key, parts in columns.items()})
 
 
-def matlab_table(file: LogFile, is_hdf5: bool) -> ArrayTable:
+def matlab_table(file: LogFile, wanted: Collection[str], is_hdf5: bool) -> ArrayTable:
     """Vectors and matrices, also a struct's. Scalars, text and objects are passed over."""
     with _unreadable_if_it_fails(file):
         found = dict(_hdf5_variables(file) if is_hdf5 else _matlab_variables(file))
     found = {name: own for name, own in found.items() if own.size > 1 and own.dtype.kind in "biuf" and own.ndim <= 2}
     if not found:
         raise Refusal(f"{file.name} holds no vectors. Save a table's columns with save(..., '-struct'), or as CSV.")
-    steps = Counter(max(own.shape) for own in found.values()).most_common(1)[0][0]
+    # The length that most values have, since short vectors of settings may outnumber the signals.
+    lengths = Counter(max(own.shape) for own in found.values())
+    steps = max(lengths, key=lambda length: length * lengths[length] ** 2)
+    used = (max(own.shape) for name, own in found.items() if spelling(name, wanted))
+    steps = next(used, steps)
     fields = Counter(name.rpartition(".")[2] for name in found)
     arrays = {
-        short if fields[short := name.rpartition(".")[2]] == 1 else name: own if len(own) == steps else own.T
+        short if fields[short := name.rpartition(".")[2]] == 1 and name not in wanted else name: own
         for name, own in found.items()
     }
+    arrays = {name: own if len(own) == steps else own.T for name, own in arrays.items()}
     return ArrayTable(file.name, {name: own for name, own in arrays.items() if len(own) == steps}, optional=True)
 
 
@@ -111,7 +117,11 @@ def _matlab_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:
             variables = flattened(matlab.loadmat(file.path, simplify_cells=True), ".")
     except (matlab.MatReadError, IndexError, UnboundLocalError) as error:
         raise ValueError(error) from None
-    yield from ((name, own) for name, own in variables.items() if isinstance(own, np.ndarray) and name[:2] != "__")
+    for name, own in variables.items():
+        if isinstance(own, list) and all(isinstance(item, int | float) for item in own):  # An array of structs.
+            yield name, np.array(own)
+        elif isinstance(own, np.ndarray) and name[:2] != "__":
+            yield name, own
 
 
 def _hdf5_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:

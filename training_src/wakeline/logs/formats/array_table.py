@@ -1,11 +1,12 @@
 """A table whose columns are arrays of numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from wakeline.logs.formats.quality import MOST_CODES, distrusted, qualities_of, quality_columns
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -28,6 +29,7 @@ class ArrayTable:
     name: str
     arrays: Mapping[str, Any]  # NumPy's, or anything with a shape that becomes one when it is read.
     optional: bool = False
+    good_quality: Collection[str] | None = None
 
     def __post_init__(self) -> None:
         self.columns = list(self.arrays)
@@ -50,7 +52,21 @@ class ArrayTable:
             require_narrow_enough(int(np.prod(array.shape[1:], dtype=float)), column.name, self.name)
         require_few_enough_values(sum(int(np.prod(array.shape, dtype=float)) for array in stored.values()), self.name)
         arrays = {column: self._values(column, array) for column, array in stored.items()}
+        self._blank_bad_values(arrays)
         return Cells(arrays, np.arange(1, rows[0] + 1, dtype=np.int32), np.zeros(rows[0], bool))
+
+    def _blank_bad_values(self, arrays: dict[Column, np.ndarray]) -> None:
+        parts, used = quality_columns(self.columns, {}), {column_in(self, column.name) for column in arrays}
+        for column, values in ((column, values) for column, values in arrays.items() if column.kind is Kind.NUMBER):
+            for name, is_own in qualities_of(column_in(self, column.name), self.columns, parts).items():
+                stored = self.arrays[name]
+                if name in used or stored.dtype.kind not in "biufU" or stored.size != len(values):
+                    continue
+                codes, place = np.unique(np.asarray(stored).ravel(), return_inverse=True)
+                if len(codes) < MOST_CODES:
+                    entries = {name: list(map(str, codes.tolist()))}
+                    bad = distrusted(self.name, {name: is_own}, entries, self.good_quality).get(name, [])
+                    values[np.isin(entries[name], bad)[place]] = np.nan
 
     def _values(self, column: Column, array: Any) -> np.ndarray:
         try:

@@ -24,7 +24,10 @@ _SNIFFED_LINES, _SURELY_DATA = 30, 4
 _SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
 _MATRIX = re.compile(r"(double|float) +\w+ *\(\d+, *\d+\)")  # Stands before the rows of a Modelica table.
-_TOTALS = ("total", "totals", "total:", "sum", "summe", "gesamt", "average", "mean", "grand total", "min", "max")
+_TOTALS = (
+    "((grand |sub ?|zwischen)?(totals?|sum|summe)|gesamt|average|avg|mean|mittel(wert)?|durchschnitt|moyenne|median"
+    "|min(imum)?|max(imum)?|std ?(dev)?|count|anzahl)[.:]?"
+)
 _FIXED = "header = false, comment = '', compression = 'none', hive_partitioning = false, quote = '\"', escape = '\"'"
 
 
@@ -78,8 +81,11 @@ def delimited_table(
 
     heads = fields(top[0])
     if header is not None and not declared:
-        first, end = _stack([fields(line.replace("\0", " ")) for line in lines[: header + MOST_STACKED]], header)
-        stack = [fields(line.replace("\0", " ")) for line in lines[first:end]]
+        above = [fields(line.replace("\0", " ")) for line in lines[: header + MOST_STACKED]]
+        # A row of merged cells may stop at its last name.
+        above = [row + [""] * (len(heads) - len(row)) if row[:1] == [""] else row for row in above]
+        first, end = _stack(above, header)
+        stack = above[first:end]
         if len(stack) > 1 and (named := stacked_names(stack, header - first, wanted)) != list(map(str.strip, heads)):
             heads, top, skip = named, [top[0], *top[end - header :]], end
     rows = list(map(fields, top[header is not None :] or top))
@@ -116,6 +122,8 @@ def _stack(rows: Sequence[Sequence[str]], header: int) -> tuple[int, int]:
         first -= 1
     while end < len(rows) and fits[end]:
         end += 1
+    if end > first + 1 and (last := rows[end : end + 1]) and len(last[0]) == len(rows[header]):
+        end += any(last[0][:1]) and not any(last[0][1:]) and not is_data(last[0])  # Where pandas names its index.
     return first, end
 
 
@@ -145,7 +153,7 @@ def _row_kind(cells: list[str], named: int, usual_count: int, sample: list[list[
     damaged = [f"{cells[needed - 1]} IS NULL", f"{cells[-1]} IS NOT NULL"]
     damaged += [f"trim({cell}) <> ''" for cell in cells[named:-1]]
     if any(row and (is_number(row[0]) or is_timestamp(row[0])) for row in sample[:3]):
-        damaged.append(f"(c0 >= 'A' AND lower(c0) IN {_TOTALS})")
+        damaged.append(f"(c0 >= 'A' AND regexp_full_match(lower(trim(c0)), '{_TOTALS}'))")
     runs_on = "false"
     if separator:
         sign = f"\\x{{{ord(separator):x}}}"

@@ -23,7 +23,7 @@ def is_data(cells: Sequence[str]) -> bool:
 def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[tuple[Text, int, str | None]]:
     """Each is readable until the next, and comes with how many lines stand above it and its separator."""
     lines, plain = text.head().split("\n")[:200], Text(LogFile(scratch, text.file.name), "utf-8")
-    if lines[0].startswith((*_ANNOTATIONS, ",result,table,")):
+    if text.head().lstrip().startswith((*_ANNOTATIONS, ",result,table,")):
         yield from ((plain, above, ",") for above in _blocks(text, scratch))
     elif separator in (None, " ") and (spaces := _spacing(lines)):
         with scratch.open("w", encoding="utf-8") as out:
@@ -79,13 +79,22 @@ def stacked_names(stack: Sequence[Sequence[str]], main: int, wanted: Collection[
     # A merged cell is written once, above the first of its columns.
     spread = [list(itertools.accumulate(row, _own_or_left)) for row in rows]
     joined = {
-        pair: [f"{above} {below}".strip() for above, below in zip(spread[pair[0]], rows[pair[1]], strict=True)]
+        pair: [
+            f"{group} {below}".strip() if below else above
+            for group, above, below in zip(spread[pair[0]], rows[pair[0]], rows[pair[1]], strict=True)
+        ]
         for pair in itertools.combinations(range(len(rows)), 2)
     }
     names, counts = list(rows[main]), Counter(rows[main])
     telling = (both for pair, both in joined.items() if main in pair and len(set(both)) == len(both))
     if not any("(column " in name for name in wanted) and (both := next(telling, None)):
         names = [own if own and counts[own] == 1 else pair for own, pair in zip(names, both, strict=True)]
+    for both in joined.values():  # A tag stands over its time, value and quality, and means the value.
+        if valued := {own: name for name in wanted if (own := spelling(f"{name} value", both))}:
+            names = [
+                valued.get(pair, pair if spelling(own, valued.values()) else own)
+                for own, pair in zip(names, both, strict=True)
+            ]
     for name in (name for name in wanted if not spelling(name, names)):
         places = (
             [i for i, cell in enumerate(row) if loosely(cell) == loosely(name)] for row in (*rows, *joined.values())

@@ -25,12 +25,16 @@ TRUE_WORDS: tuple[str, ...] = (
 FALSE_WORDS: tuple[str, ...] = ("false", "f", "no", "n", "off", "falsch", "nein", "aus", "faux", "non", "falso")
 TRUE_WORDS += ("open", "opened", "running", "run", "started", "active", "enabled", "occupied", "auf", "offen")
 FALSE_WORDS += ("closed", "close", "shut", "stopped", "stop", "inactive", "disabled", "unoccupied", "zu", "geschlossen")
+TRUE_WORDS += ("start", "enable", "energized", "an", "läuft", "ouvert", "marche", "abierto", "aperto")
+FALSE_WORDS += ("not running", "disable", "de-energized", "steht", "fermé", "arrêt", "cerrado", "chiuso")
+_AT_REST = ("idle", "standby")  # False beside a true word, but as often one of several modes.
 # A number and then its unit or word, or a word and then its number. Python and DuckDB read it alike.
 NOTED = re.compile(
-    "^ *(?:([-+\u2212]?[0-9][0-9.,]*)[ \u00a0\u202f]*(?:[-=:] *|[(])?"
-    "((?:[a-df-zA-DF-Z%°\u00b5\u03bc\u03a9\u2103\u2109º]|[eE][a-zA-Z])"
-    "[^0-9:()]{0,14}(?:[23](?:/[a-z]+)?)?)[)]?"
-    "|([a-zA-Z]+) *[(=] *([0-9]{1,2})[)]?) *$"
+    "^ *(?:([-+\u2212]?[.,]?[0-9][0-9.,]*(?:[ \u00a0\u202f'][0-9]{3}[0-9.,]*)*(?:[eE][-+]?[0-9]+)?)"
+    "(?:[ \u00a0\u202f]*(?:[-=:|] *|[(\\[])?"
+    "((?:[a-df-zA-DF-Z%°\u00b5º$€£\u2030\uff05\u0391-\u044f\u2103-\u2126]|[eE][a-zA-Z])"
+    "(?:[^0-9:()\\[\\]]|[(][a-z]+[)]){0,20}(?:[23](?:O|/[^0-9: ]{1,5})?)?| 1/[a-z]+)[)\\]]?)"
+    "|([a-zA-Z]+)(?: *[(=]| \\[) *([0-9]{1,2})[)\\]]?) *$"
 )
 _DECORATION = "[\\s'’\u00a0\u202f\u2009$€£]"  # noqa: RUF001 - these group digits, or name a currency
 _MINUS = "[\u2212\u2013]"
@@ -113,7 +117,7 @@ def is_word(cell: str) -> bool:
 
 def word_sql(cell: str) -> str:
     word = f"lower(trim({cell}))"
-    slowly = f"CASE WHEN {word} IN {FALSE_WORDS} THEN 0 WHEN {word} IN {TRUE_WORDS} THEN 1 END"
+    slowly = f"CASE WHEN {word} IN {FALSE_WORDS + _AT_REST} THEN 0 WHEN {word} IN {TRUE_WORDS} THEN 1 END"
     return f"coalesce(try_cast({cell} AS BOOLEAN)::INTEGER, {slowly})"
 
 

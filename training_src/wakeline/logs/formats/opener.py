@@ -9,6 +9,7 @@ import duckdb
 
 from wakeline.logs.formats import replay_pickle
 from wakeline.logs.formats.array_files import hdf5_tables, matlab_table, numpy_table
+from wakeline.logs.formats.array_table import ArrayTable
 from wakeline.logs.formats.delimited import delimited_table
 from wakeline.logs.formats.layouts import plain_tables
 from wakeline.logs.formats.parquet import as_parquet, parquet_table
@@ -57,6 +58,12 @@ class Opener:
         self._units: dict[str, set[str]] = {}
 
     def tables(self, file: LogFile) -> Iterator[Table]:
+        for table in self._by_content(file):
+            if isinstance(table, ArrayTable):
+                table.good_quality = self._spec.good_quality
+            yield table
+
+    def _by_content(self, file: LogFile) -> Iterator[Table]:
         with file.path.open("rb") as stream:
             head = stream.read(8)
         for starts, what in _UNREAD.items():
@@ -64,13 +71,13 @@ class Opener:
                 raise Refusal(f"{file.name} is {what}.")
         if head.startswith(b"PAR1"):
             yield parquet_table(self._connection, file, self._spec)
-        elif head.startswith(b"ARROW1"):
+        elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
             self._opened += 1
             copy = self._scratch / f"arrow-{self._opened}"
             yield parquet_table(self._connection, as_parquet(file, copy), self._spec)
             copy.unlink()
         elif head.startswith((b"MATLAB 5", b"MATLAB 7")):
-            yield matlab_table(file, is_hdf5=head.endswith(b"7"))
+            yield matlab_table(file, self._wanted, is_hdf5=head.endswith(b"7"))
         elif head.startswith(replay_pickle.STARTS):
             yield replay_pickle.replay_table(file)
         elif head.startswith(b"\x89HDF"):

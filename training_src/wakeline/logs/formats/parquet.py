@@ -1,7 +1,7 @@
 """Parquet: plain columns, and what RLlib's recorder packs into them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from wakeline.logs.formats.array_table import ArrayTable, episodes_as_table
 from wakeline.logs.formats.packed import is_packed, unpack
 from wakeline.logs.formats.sources import LogFile
 from wakeline.logs.formats.sql_table import Source, SqlTable, identifier
-from wakeline.logs.formats.table import Table, require_few_enough_columns, require_few_enough_values
+from wakeline.logs.formats.table import Table, flattened, require_few_enough_columns, require_few_enough_values
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 
@@ -40,11 +40,10 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: Lo
             return episodes_as_table(file.name, [_episode(item) for item in source.query("item")["item"]])
         if re.search(r"(^|/)\d+/part-0\.\w+$", file.name) and {"actions", "rewards", "truncations"} <= set(cells):
             return _from_minari(source, {name: cell for name, cell in cells.items() if not name.startswith("infos")})
-        if any(
-            types.get(name) == "VARCHAR" and any(map(is_packed, table.sample()[name][:1])) for name in _ARRAY_COLUMNS
-        ):
-            return ArrayTable(file.name, {name: _unpacked(cells) for name, cells in source.query("*").items()})
-    except (ValueError, KeyError, TypeError, IndexError, msgpack.UnpackException) as error:
+        texts = (name for name in cells if name.split("/")[0] in _ARRAY_COLUMNS and types[name] == "VARCHAR")
+        if any(is_packed(cell) for name in texts for cell in table.sample()[name][:1]):
+            return ArrayTable(file.name, flattened({name: _unpacked(own) for name, own in _fetched(source, cells)}))
+    except (ValueError, KeyError, RecursionError, TypeError, IndexError, msgpack.UnpackException) as error:
         raise Refusal(
             f"{file.name} cannot be read as RLlib's recording ({str(error)[:200]}). Record it again."
         ) from None
@@ -52,14 +51,19 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: Lo
 
 
 def as_parquet(file: LogFile, copy: Path) -> LogFile:
-    """From an Arrow file, a batch at a time."""
+    """From an Arrow file or stream, a batch at a time."""
     import pyarrow.parquet
 
     try:
-        with pyarrow.ipc.open_file(file.path) as arrow, pyarrow.parquet.ParquetWriter(copy, arrow.schema) as out:
-            for number in range(arrow.num_record_batches):
-                out.write_batch(arrow.get_batch(number))
-    except pyarrow.ArrowException as error:
+        with pyarrow.memory_map(str(file.path)) as stream:
+            is_file = stream.read_at(6, 0) == b"ARROW1"
+            arrow = (pyarrow.ipc.open_file if is_file else pyarrow.ipc.open_stream)(stream)
+            with pyarrow.parquet.ParquetWriter(copy, arrow.schema) as out:
+                for batch in map(arrow.get_batch, range(arrow.num_record_batches)) if is_file else arrow:
+                    out.write_batch(batch)
+    except (pyarrow.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):  # The disk's, not the file's.
+            raise
         raise Refusal(f"Cannot read {file.name}: {str(error)[:200]}. Copy it again.") from None
     return LogFile(copy, file.name)
 
@@ -77,18 +81,31 @@ def _parts(source: Source, selected: str, prefix: str) -> Iterator[tuple[str, st
 
 def _from_minari(source: Source, cells: dict[str, str]) -> ArrayTable:
     """A file is an episode. Its last row holds the last observation, and padding."""
-    found = source.query(", ".join(f"{cell} AS {identifier(name)}" for name, cell in cells.items()))
-    episode = {name: _unpacked(own)[: None if name.startswith("observations") else -1] for name, own in found.items()}
+    found = _fetched(source, cells)
+    episode = {name: _unpacked(own)[: None if name.startswith("observations") else -1] for name, own in found}
     return episodes_as_table(source.name, [episode | {"episode_id": np.full(len(episode["rewards"]), source.name)}])
 
 
-def _unpacked(cells: np.ndarray) -> np.ndarray:
+def _fetched(source: Source, cells: dict[str, str]) -> Iterable[tuple[str, np.ndarray]]:
+    return source.query(", ".join(f"{cell} AS {identifier(name)}" for name, cell in cells.items())).items()
+
+
+def _stacked(steps: Any) -> Any:
+    """An array with a row for each step, or a dictionary of them."""
+    if isinstance(steps, dict):
+        return {key: _stacked(own) for key, own in steps.items()}
+    if isinstance(steps, list) and steps and isinstance(steps[0], dict):
+        return {key: _stacked([step[key] for step in steps]) for key in steps[0]}
+    return np.asarray(steps, np.float64)
+
+
+def _unpacked(cells: np.ndarray) -> Any:
     if np.ma.is_masked(cells):
         return np.ma.filled(cells.astype(float), np.nan) if cells.dtype.kind in "biuf" else np.empty(len(cells), object)
     if cells.dtype != object:
         return np.asarray(cells)
     if is_packed(cells[0]):
-        return np.stack([unpack(cell) for cell in cells])
+        return _stacked([unpack(cell) for cell in cells])
     return np.stack(list(cells)) if isinstance(cells[0], np.ndarray) else cells.astype(str)
 
 
@@ -103,8 +120,9 @@ def _episode(packed: bytes) -> dict[str, np.ndarray]:
     """From `SingleAgentEpisode.get_state`, whose buffers begin with steps that an earlier chunk holds."""
     state = msgpack.unpackb(packed, object_hook=_array, strict_map_key=False)
     episode = {
-        key: np.asarray(state[key]["data"], np.float64)[state[key]["lookback"] :]
+        name: values[state[key]["lookback"] :]
         for key in ("observations", "actions", "rewards")
+        for name, values in flattened({key: _stacked(state[key]["data"])}).items()
     }
     steps = len(episode["rewards"])
     last = np.arange(steps) == steps - 1

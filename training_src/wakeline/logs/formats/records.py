@@ -38,7 +38,8 @@ def json_table(connection: duckdb.DuckDBPyConnection, text: Text, scratch: Path,
 
     keys = {key: identifier(key) for record in records for key in record if key}
     cells = dict(keys)
-    for key, value in ((key, value) for key, value in records[0].items() if key and isinstance(value, dict)):
+    nested = {key: value for record in records[::-1] for key, value in record.items() if isinstance(value, dict)}
+    for key, value in ((key, nested[key]) for key in keys if key in nested):
         cells.pop(key)
         for part in flattened(value):
             cells[f"{key}/{part}"] = f"json_extract_string(try_cast({keys[key]} AS JSON), {list_sql(['/' + part])})[1]"

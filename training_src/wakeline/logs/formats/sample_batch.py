@@ -1,5 +1,6 @@
 """RLlib's SampleBatch JSON: each line holds one step, or columns for several, of one agent or many."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,8 @@ def objects_in(text: str) -> Iterator[tuple[dict[str, Any], int]]:
             record, end = decoder.raw_decode(text, opening.end() - 1)
             if list(record) == ["value"]:  # As Ray Data writes a column of text.
                 inner = json.loads(record["value"]) if str(record["value"]).startswith('{"') else record["value"]
-                record = inner if isinstance(inner, dict) and is_sample_batch(inner) else record
+                if isinstance(inner, dict) and (is_sample_batch(inner) or {"obs", "rewards"} <= set(inner)):
+                    record = {"type": "SampleBatch"} | inner
         except (ValueError, RecursionError):
             return
         yield record, end
@@ -56,8 +58,17 @@ def _batches(record: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
 
 
 def _in_parts(batch: dict[str, Any]) -> dict[str, Any]:
-    observed: dict[str, Any] = {key: batch[key] for key in ("obs", "new_obs") if key in batch}
+    observed: dict[str, Any] = {key: _unpacked(batch[key]) for key in ("obs", "new_obs") if key in batch}
     return {key: value for key, value in batch.items() if key not in observed} | flattened(observed)
+
+
+def _unpacked(cell: Any) -> Any:
+    """What is damaged stays packed, and is refused with its row if the job reads it."""
+    with contextlib.suppress(ValueError):
+        if isinstance(cell, list) and cell and all(map(is_packed, cell)):
+            return list(map(unpack, cell))
+        return unpack(cell) if is_packed(cell) else cell
+    return cell
 
 
 class SampleBatchTable:

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,6 +34,9 @@ DEEPEST_LIST = 8
 WHOLE, DAMAGED, BLANK, RUNS_ON = range(4)
 _NUMBER_TYPES = ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "BOOLEAN")
 _EMPTY_FLAG = -2
+# DuckDB has no NFKC. These are its forms that ids are typed in: full-width letters, hard spaces and the final sigma.
+_OTHER_FORMS = "".join(map(chr, [*range(0xFF0D, 0xFF1A), *range(0xFF41, 0xFF5B), 0xA0, 0xB5, 0x3C2, 0x202F]))
+_FOLDED = f"'{_OTHER_FORMS}\u200b\ufeff', '{unicodedata.normalize('NFKC', _OTHER_FORMS).casefold()}'"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -131,7 +135,8 @@ class SqlTable:
 
     def read(self, columns: Sequence[Column]) -> Cells:
         used = {column: column_in(self, column.name) for column in columns}
-        values = {name: column for column, name in used.items() if column.kind in (Kind.NUMBER, Kind.FLAG)}
+        values = {name: column for column, name in used.items() if column.kind in (Kind.NUMBER, Kind.FLAG, Kind.WORD)}
+        cell_notes.require_one_unit_a_tag(self, set(used.values()))
         table = cell_notes.with_cells(self, cell_notes.without_bad_values(self, values, set(used.values())))
         cells = table._read(columns)
         noted = {column_in(self, name) for (_, name), text in cells.written.items() if numerals.is_noted(text)}
@@ -207,10 +212,11 @@ class SqlTable:
         if column.kind is Kind.LABEL:
             # 12.0 is the episode 12, as a spreadsheet writes it.
             whole = rf"regexp_replace({text}, '^([0-9]+)[.]0$', '\1')"
-            label = f"trim(CASE WHEN suffix({text}, '.0') THEN {whole} ELSE {text} END)"
+            label = f"CASE WHEN suffix({text}, '.0') THEN {whole} ELSE {text} END"
+            label = f"trim(replace(translate(lower(nfc_normalize({label})), {_FOLDED}), 'ß', 'ss'))"
             plain = f"{text} >= '!' AND NOT suffix({text}, ' ') AND NOT suffix({text}, '.0')"
-            quickly, slowly = (f"hash(lower(nfc_normalize({own})))" for own in (text, label))
-            return [f"CASE WHEN {plain} THEN {quickly} WHEN {label} <> '' THEN {slowly} ELSE 0 END"]
+            plain += f" AND strlen({text}) = length({text})"
+            return [f"CASE WHEN {plain} THEN hash(lower({text})) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
         if column.kind is Kind.MATCH:
             return [f"coalesce(list_position(?::VARCHAR[], {loosely_sql(text)}), 0) - 1"]
         if column.is_category:
@@ -240,14 +246,15 @@ class SqlTable:
                     'Set [logs] date_order to "ymd", "dmy" or "mdy".'
                 )
             return timestamp_sql(text, sample, self.spec.date_order, local=column.kind is Kind.CLOCK)
+        if column.kind is Kind.WORD:
+            return [numerals.word_sql(text)]
         if column.kind is Kind.FLAG:
             empty = f"CASE WHEN coalesce(trim({text}), '') = '' THEN {_EMPTY_FLAG} END"
             number = f"abs(try_cast(replace({text}, ',', '.') AS DOUBLE))"  # Visual Basic's true is -1.
             return [f"coalesce({numerals.word_sql(text)}, {number}, {empty})"]
         # Words count only in a column of them: among measurements, an F is a fault code and not a zero.
-        if any(map(numerals.is_word, sample)) and sum(map(numerals.is_word, sample)) > sum(
-            map(numerals.is_number, sample)
-        ):
+        words = 0 if self.tags else sum(map(numerals.is_word, sample))
+        if words and words > sum(map(numerals.is_number, sample)):
             return [f"coalesce({numerals.word_sql(text)}, {numerals.plain_number_sql(text, mark)})"]
         return [(numerals.number_sql if unusual else numerals.plain_number_sql)(text, mark)]
 

@@ -25,6 +25,7 @@ class Kind(Enum):
 
     NUMBER = "a finite number"
     FLAG = "true or false"
+    WORD = "on or off"  # As FLAG, but an empty cell is never false.
     # In seconds. Dates such as 03/04/2026 give two elements: read day first, and month first.
     TIME = "a number or a timestamp"
     CLOCK = "a timestamp"  # As TIME, with any UTC offset ignored.
@@ -83,7 +84,7 @@ def is_bad(values: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4096)
 def label_of(text: str) -> int:
-    text = unicodedata.normalize("NFC", text).lower()
+    text = unicodedata.normalize("NFKC", text).casefold()
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()) or 1
 
 

@@ -46,9 +46,9 @@ class Text:
         """Chunks that end at a line's end."""
         rest = ""
         for chunk in self.chunks():
-            lines, end, rest = (rest + chunk).rpartition("\n")
-            if len(rest) > LONGEST_LINE:
+            if len(rest) + len(chunk.partition("\n")[0]) > LONGEST_LINE:  # Any other is shorter than a chunk.
                 raise Refusal(f"{self.file.name} has a line of over {LONGEST_LINE >> 20} MiB. Is it a table?")
+            lines, end, rest = (rest + chunk).rpartition("\n")
             if end:
                 yield lines + end
         if rest:

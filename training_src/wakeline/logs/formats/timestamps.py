@@ -10,32 +10,45 @@ from wakeline.logs.formats.epochs import DAY
 _ZONE_NAMES = {
     name: hours
     for hours, names in {
-        -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "CST MDT", -5: "EST CDT", -4: "AST EDT",
-        -3.5: "NST", -3: "ADT BRT ART", -2.5: "NDT", 0: "Z UTC GMT WET", 1: "CET MEZ BST WEST WAT",
-        2: "CEST MESZ EET SAST CAT", 3: "EEST MSK EAT", 4: "GST", 5: "PKT", 5.5: "IST", 7: "ICT WIB",
-        8: "SGT HKT AWST PHT", 9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
+        -10: "HST", -9: "AKST", -8: "PST AKDT PT", -7: "MST PDT MT", -6: "CST MDT CT", -5: "EST CDT ET COT PET",
+        -4: "AST EDT CLT", -3.5: "NST", -3: "ADT BRT ART CLST", -2.5: "NDT", 0: "Z UTC GMT WET",
+        1: "CET MEZ BST WEST WAT",
+        2: "CEST MESZ EET SAST CAT", 3: "EEST MSK EAT TRT",
+        4: "GST", 5: "PKT", 5.5: "IST", 7: "ICT WIB",
+        8: "SGT HKT AWST PHT MYT", 9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
     }.items()
     for name in names.split()
 }  # fmt: skip
-_OFFSET, _REGION = "[-+][0-9]{2}:?(?:[0-9]{2})?", "[A-Z][a-z]+(?:/[A-Z][A-Za-z_-]+){1,2}"
+_OFFSET, _REGION = "[-+][0-9]{2}:?(?:[0-9]{2})?", "[A-Z][A-Za-z]+(?:/[A-Z][A-Za-z0-9_+-]+){1,2}"
 _ZONE = f" ?({_REGION}|{'|'.join(_ZONE_NAMES)}|{_OFFSET})"
 _CLOCK, YEAR_OF_NONE = r"(\d\d?:\d\d.*)$", 2001
 # Other forms, rewritten to the usual one. Python and DuckDB read these alike.
 _REWRITES = [
     (r"^ *([A-Za-z]{3} +(?:[A-Za-z]{3} +\d\d?|\d\d? +[A-Za-z]{3})) +(\d\d?:\d\d.*) (\d{4}) *$", r"\1 \3 \2"),
-    (r"(?:GMT|UTC)([-+]\d\d)", r"\1"),
+    (r"^ *(\d{4})年 ?(\d\d?)月 ?(\d\d?)日 ?", r"\1-\2-\3 "),
+    (r"(\d\d)(?: at | @ |,)(\d\d?:\d\d)", r"\1 \2"),
+    (r"^ *(?:DT#)?(\d{4}-\d\d-\d\d|\d\d/[A-Za-z]{3}/\d{4})[-:](\d\d[:.])", r"\1 \2"),
+    (r"(\d ?[ap])[.] ?m[.]", r"\1m"),
+    (r"(:\d\d) (?:Uhr|utc)$", r"\1"),
+    (r" \(?([ECMP])(?:astern|entral|ountain|acific) ([SD])[a-z]+ Time\)?$", r" \1\2T"),
+    (r"(\d|[AP]M) \(?[A-Z][A-Za-z. ]+ Time\)?$", r"\1"),
+    (r" \(((?:GMT|UTC)[-+][0-9:]+)\)$", r" \1"),
+    (r"([^/])(?:GMT|UTC)([-+])(\d(?::\d\d)?)$", r"\1\2 0\3"),
+    (r"([-+]) (0\d(?::\d\d)?)$", r"\1\2"),
+    (r"([^/A-Z])[A-Z]{3,4}([-+]\d\d)", r"\1\2"),
     (rf"(:\d[0-9.,]* ?{_OFFSET})(?: ?\[.*\]| \(.*\)| [A-Z][A-Za-z_/]+)$", r"\1"),
     (rf" ?[(\[]({_REGION}|[A-Z]{{3,4}})[)\]]$", r" \1"),
 ]
+_WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?"
 _WITH_A_YEAR = [
-    (rf"^ *(\d\d?)([-/.])(\d\d?)[.]? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
-    (rf"^ *([A-Za-z]{{3}}|\d\d?)([- ]) *(\d\d?|[A-Za-z]{{3}}),? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
+    (rf"^ *{_WEEKDAY}(\d\d?)([-/.])(\d\d?)[.]? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
+    (rf"^ *{_WEEKDAY}([A-Za-z]{{3,9}}|\d\d?)([- ]) *(\d\d?|[A-Za-z]{{3,9}}),? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
 ]
 _STAMP = re.compile(
     r"(?P<weekday>[a-z]{3,9},? )??"
     r"(?P<date>\d{8}|(?:\d{1,4}|[a-z]{3,9})[-./ ] ?(?:\d{1,2}|[a-z]{3,9})[-./, ] ?\d{1,4})?"
     r"(?:(?P<glue>[T_ ]|, | - |(?<=\d{8})-(?=\d\d:)|)"
-    r"(?P<time>\d{1,2}[-:.]\d\d(?:[-:.]\d\d(?:[.,:]\d+)?)?|\d{6}|\d{4})(?P<half> ?[ap]m)?"
+    r"(?P<time>\d{1,2}[-:.]\d\d(?:[-:.]\d\d(?:[.,:]\d+)?)?|\d{6}|\d{4})(?P<half> ?[ap]m(?!e))?"
     rf"(?P<zone>{_ZONE})?)?",
     re.I | re.ASCII,
 )

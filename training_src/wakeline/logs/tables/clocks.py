@@ -1,7 +1,10 @@
 """What only the order of a file's rows can tell about their times, and about what they are rows of."""
 
 import contextlib
+import re
 from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -11,19 +14,26 @@ from wakeline.logs.formats.numerals import is_number, is_word
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in
 from wakeline.logs.formats.timestamps import holds_timestamps, is_time_of_day, lacks_a_year
+from wakeline.logs.tables.missing import as_number
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.names import called, spelling
 
-_STEP_NAMES = (r"t|ts|t stamp|time( ?(stamp|step|s))?|step|epoch|tick|seconds|elapsed.*",)
+_STEP_NAMES = (
+    r"(t|ts|t stamp|time( ?(stamp|step))?|date ?(time|serial)?|zeit|datum)( ?(s|sec|ms|min|h|utc))?"
+    r"|step|epoch|tick|seconds|sekunden|elapsed.*|sample( n[or])?|scan",
+)
 _UNIT_NAMES = (r"(.* )?(id|unit|line|tank|zone|machine|device|asset|site|room|plant|reactor|no|nr)",)
-FEWEST_ROUNDINGS = 4
+FEWEST_ROUNDINGS, HOUR = 4, 3600
 
 
 def count_turns(table: Table, cells: Cells, name: str) -> None:
     """A time of day starts again at midnight, and a date with no year at New Year."""
     sample = table.sample().get(column_in(table, name), [])
+    if zone := re.search(r"\d[^-+]* [(\[]?([A-Za-z]+/[\w/-]+)[)\]]?$", sample[0] if sample else ""):
+        for values in cells.arrays[Column(name, Kind.TIME)].T:
+            _part_doubled_hours(values[::-1] if values[0] > values[-1] else values, zone[1])
     if not (period := DAY if is_time_of_day(sample) else 365 * DAY * lacks_a_year(sample)):
         return
     for column, readings in cells.arrays.items():
@@ -33,9 +43,20 @@ def count_turns(table: Table, cells: Cells, name: str) -> None:
             if (
                 len(step)
                 and abs(step.sum()) > 0.8 * np.count_nonzero(step)
-                and (period > DAY or values[known].max() < DAY)
+                and (period > DAY or values[known].max() <= DAY)
             ):
                 values[known] = np.unwrap(values[known], period=period)
+
+
+def _part_doubled_hours(time: np.ndarray, zone: str) -> None:
+    """With a region and no offset, both rounds of autumn's doubled hour are read as the second."""
+    for start in np.flatnonzero(np.diff(time) > HOUR)[:10_000] + 1:
+        with contextlib.suppress(KeyError, ValueError, OverflowError, OSError):
+            if datetime.fromtimestamp(time[start], ZoneInfo(zone)).fold:
+                later = time[start : start + 10**6]
+                step = np.diff(later[: np.append(later // HOUR == later[0] // HOUR, False).argmin()])
+                if len(turns := np.flatnonzero(step == step.min(initial=0))):
+                    later[: turns[len(turns) // 2] + 1] -= HOUR
 
 
 def is_epoch(values: np.ndarray) -> bool:
@@ -45,14 +66,42 @@ def is_epoch(values: np.ndarray) -> bool:
     return bool(unit and abs(step.sum()) > 0.8 * np.count_nonzero(step) and np.ptp(values) < 0.2 * values[0])
 
 
-def require_one_series(table: Table, cells: Cells, roles: ColumnRoles) -> None:
-    """From the first rows of the columns that the job leaves out."""
+def require_one_series(table: Table, cells: Cells, roles: ColumnRoles, tags: Column | None = None) -> None:
+    """From the first rows of the columns that the job leaves out. In a long export, from the first state's records."""
     if not isinstance(table, SqlTable) or not roles.actions or roles.next_states:
         return
-    used = [column.name for column in (*roles.values(), *roles.places())]
+    used = [column.name for column in (*roles.values(), *cells.arrays)]
     unused = {name: texts for name, texts in table.sample().items() if len(texts) > 5 and not spelling(name, used)}
-    for name, texts in () if roles.time else unused.items():
-        if holds_timestamps(texts[:20]) or called(_STEP_NAMES, [name]):
+    if not roles.time:
+        _require_oldest_first(table, unused)
+    if roles.episode or not unused:
+        return
+    first = np.flatnonzero(~cells.damaged[:5000])[: len(next(iter(unused.values())))]
+    own = np.flatnonzero(cells.arrays[tags][first, 0] == 0) if tags else np.arange(len(first))
+    state = next(values for column, values in cells.arrays.items() if column.kind is Kind.NUMBER)[first[own], 0]
+    times = np.array(table.sample()[column_in(table, roles.time[-1])])[own] if roles.timed else None
+    steps = np.abs(np.diff(cells.arrays[Column(roles.time[-1], Kind.TIME)][first[own], 0])) if roles.timed else None
+    is_uneven = steps is not None and len(steps) > 5 and np.ptp(np.quantile(steps, [0.1, 0.9])) > steps.mean() / 2
+    for name, texts in unused.items():
+        kinds, kind = np.unique(np.array(texts)[own], return_inverse=True)
+        if not 1 < len(kinds) <= len(kind) / 5 or np.mean(np.diff(kind) != 0) <= 0.5:
+            continue
+        # A number may be a setting or a weekday. It names a unit if it comes round in turn, at uneven steps.
+        in_turn = is_uneven and np.mean(kind[len(kinds) :] == kind[: -len(kinds)]) > 0.8
+        if in_turn or called(_UNIT_NAMES, [name]) or not any(is_number(text) or is_word(text) for text in kinds[:5]):
+            mixed, apart = _roughness(state, 1), _roughness(state[np.argsort(kind, kind="stable")], 1)
+            doubled = times is not None and len(set(times)) < 0.75 * len(times) and all(kinds)
+            if 2 * apart < mixed or (doubled and (called(_UNIT_NAMES, [name]) or not is_number(kinds[0]))):
+                raise Refusal(
+                    f"{table.name} takes turns between several series, which {quoted(name)} tells apart. "
+                    f"Set [logs] episode = {quoted(name)}" + ", or pick one with [logs] where" * (not tags) + "."
+                )
+
+
+def _require_oldest_first(table: SqlTable, unused: dict[str, list[str]]) -> None:
+    for name, texts in unused.items():
+        is_count = is_epoch(np.array([as_number(text) for text in texts[:50]]))
+        if is_count or holds_timestamps(texts[:20]) or called(_STEP_NAMES, [name]):
             step = np.zeros(0)
             with contextlib.suppress(Refusal):
                 step = np.diff(table.top().read([Column(name, Kind.TIME)]).arrays.popitem()[1], axis=0)
@@ -60,20 +109,6 @@ def require_one_series(table: Table, cells: Cells, roles: ColumnRoles) -> None:
                 raise Refusal(
                     f"{table.name}: {quoted(name)} runs backwards, so the newest row seems to be first. "
                     f"Set [logs] time = {quoted(name)}."
-                )
-    state = cells.arrays[roles.values()[0]][:5000][~cells.damaged[:5000], 0]
-    for name, texts in () if roles.episode else unused.items():
-        kinds, kind = np.unique(texts[: len(state)], return_inverse=True)
-        is_name = called(_UNIT_NAMES, [name]) or not any(is_number(text) or is_word(text) for text in kinds[:5])
-        if is_name and 1 < len(kinds) <= len(kind) / 5 and np.mean(np.diff(kind) != 0) > 0.5:
-            mixed, apart = (
-                _roughness(state[order], 1) for order in (slice(len(kind)), np.argsort(kind, kind="stable"))
-            )
-            times = table.sample()[column_in(table, roles.time[-1])] if roles.timed else None
-            if 2 * apart < mixed or (times and len(set(times)) < 0.75 * len(times) and all(kinds)):
-                raise Refusal(
-                    f"{table.name} takes turns between several series, which {quoted(name)} tells apart. "
-                    f"Set [logs] episode = {quoted(name)}, or pick one with [logs] where."
                 )
 
 
@@ -92,17 +127,30 @@ def with_finer_times(rows: Rows, schema: Schema, findings: Findings) -> Rows:
     first = step[:50_000][joined[:50_000]]
     sign = -1 if np.sum(first < 0) > np.sum(first > 0) else 1
     unit = np.min(np.abs(first[first != 0]), initial=np.inf)
-    if unit not in (1, 60) or (rows.time[:1000] % unit).any():
+    if not np.isfinite(unit):
         return rows
-    step, first = step * sign / unit, first * sign / unit
-    fewer = int(np.sum(first == 0) < np.sum(first == 2))
+    step, first = (step * sign / unit).round(3), (first * sign / unit).round(3)
+    is_clock = unit in (1, 60) and not (rows.time[:1000] % unit).any()
+    fewer = int(np.sum(first == 0) < np.sum(first == 2) / 2)
     odd = np.flatnonzero(first == min(fewer, fewer + 1, key=lambda size: np.sum(first == size)))
-    if len(odd) < FEWEST_ROUNDINGS:
+    if len(odd) < FEWEST_ROUNDINGS - (np.mean(first == 0) > 0.8) or (fewer and not is_clock):
+        return rows
+    # Other stamps, such as dates or tenths, are coarse only if most rows share theirs.
+    is_round = unit in (HOUR, DAY) or abs(np.log10(unit) - round(np.log10(unit))) < 1e-3
+    if not is_clock and not (is_round and np.mean(first == 0) > 0.45):
         return rows
     low, middle, high = np.quantile(np.diff(odd), [0.2, 0.5, 0.8])
-    if high - low > max(1, 0.6 * middle) or middle > 200 or not (fewer or _is_one_series(rows, schema, first)):
+    is_steady = high - low <= max(1, 0.6 * middle) and middle <= 200
+    # A scan that jitters keeps no rhythm, but any 30 rows take the same time to within a stamp.
+    spans = np.convolve(first, np.ones(30), "valid")
+    jitters = (
+        not fewer and len(first) > 60 and np.mean(first == 0) > 0.1 and np.ptp(np.quantile(spans, [0.1, 0.9])) <= 2
+    )
+    if not (is_steady or jitters) or not (
+        fewer or _is_one_series(rows, schema, first, 1.2 if is_clock and is_steady else 0.9)
+    ):
         return rows
-    joined &= (step == fewer) | (step == fewer + 1)
+    joined &= (step == fewer) | (step == fewer + 1) | (jitters & (step == 2) & (first.mean() > 0.9))
     scan, time = step[joined].mean() * unit, rows.time.copy()
     for own in np.split(time, np.flatnonzero(~joined) + 1):
         own = own[::sign]
@@ -115,7 +163,7 @@ def with_finer_times(rows: Rows, schema: Schema, findings: Findings) -> Rows:
     return replace(rows, time=time)
 
 
-def _is_one_series(rows: Rows, schema: Schema, steps: np.ndarray) -> bool:
+def _is_one_series(rows: Rows, schema: Schema, steps: np.ndarray, rougher: float) -> bool:
     """Rows that share a stamp differ, and each is nearer to its neighbour than to the row a stamp away."""
     state, lag = (
         schema.part(rows.values[: len(steps)], schema.roles.states),
@@ -123,4 +171,7 @@ def _is_one_series(rows: Rows, schema: Schema, steps: np.ndarray) -> bool:
     )
     if not np.nansum(np.abs(np.diff(rows.values[: len(steps) + 1], axis=0))[steps == 0]):
         return False
-    return lag < 2 or all(_roughness(own, 1) <= 1.2 * _roughness(own, lag) for own in state.T)
+    near, far = (np.array([_roughness(own, apart) for own in state.T]) for apart in (1, lag))
+    return (
+        lag < 2 or bool((near <= 1.2 * far).all() and (near[far > 0] <= rougher * far[far > 0]).any()) or not far.any()
+    )

@@ -31,6 +31,7 @@ from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
 
+FILES_CHECKED = 20  # For their direction, where no time is declared.
 # From a table, and its columns or the tags that stand for them.
 RolesOf = Callable[[Table, list[str]], ColumnRoles]
 
@@ -147,8 +148,8 @@ def _read(
             continue
         if len(roles.time) == 1 and roles.timed:
             count_turns(table, cells, roles.time[0])
-        if not long and not files:
-            require_one_series(table, cells, roles)
+        if not isinstance(long, PointFile) and (not files or (not roles.time and len(files.names) < FILES_CHECKED)):
+            require_one_series(table, cells, roles, long.columns(roles)[0] if long else None)
         unchanging = _unchanging(table)
         files = files or _Files(roles, table.columns, long, unchanging)
         files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}

@@ -1,6 +1,6 @@
 """Historian exports with one record for each tag and time, turned into one row for each time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from wakeline.logs.tables.rows import Rows, alike
 from wakeline.logs.tables.timing import MISSED_STEP, duration
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
-from wakeline_core.names import loosely, spelling
+from wakeline_core.names import called, loosely, spelling
 
 TAG_NAMES = (
     "tag",
@@ -55,7 +55,7 @@ class LongFormat:
         if not roles.timed:
             raise Refusal(f"The log has one record for each {quoted(self.tag)} and time. Declare [logs] time.")
         # Tags that are on or off lie among those that are measured.
-        values = [Column(self.value, Kind.FLAG), *map(self._value_of, roles.values())]
+        values = [Column(self.value, Kind.WORD), *map(self._value_of, roles.values())]
         return [self._tags(roles), *dict.fromkeys(values)]
 
     def read(self, table: Table, roles: ColumnRoles) -> Cells:
@@ -93,8 +93,10 @@ class LongFormat:
             own = np.flatnonzero(tag == tags.texts.index(column.name))
             source = used[own]
             values = read(self._value_of(column))[source]
-            if column.kind is Kind.NUMBER and np.isnan(values).all():
-                values = read(Column(self.value, Kind.FLAG))[source]
+            if column.kind is Kind.NUMBER and not column.texts:
+                words, lacking = read(Column(self.value, Kind.WORD))[source], np.isnan(values)
+                if np.sum(lacking & ~np.isnan(words)) > np.sum(~lacking & np.isnan(words)):
+                    values = np.where(lacking, words, values)
             values[_clashes(column.name, values, time[own], label[own], records.file[source], roles, findings)] = np.nan
             if roles.reward.is_column and column in roles.reward.columns and 2 * len(own) < len(rows):
                 message = (
@@ -171,18 +173,26 @@ def _clashes(
     return clash
 
 
+def likely_values(names: Sequence[str], sample: Mapping[str, Sequence[str]]) -> list[str]:
+    """Those that are called a value, as VarValue and Value (%) are, less any that is empty. Or else all."""
+    usual = "|".join(VALUE_NAMES)
+    named = called([usual, f"({usual}) .*|.*(value|wert)"], names)
+    return [name for name in named if any(sample.get(name, "?"))] or named or list(names)
+
+
 def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongFormat | None:
     """A table is long if the job says so, or if the job's states are not its columns and it has a column of tags."""
     present = [name for name in wanted if spelling(name, table.columns)]
     if not spec.tag and (len(present) > max(len(wanted) - 2, 0) or any(name in present for name in spec.states or ())):
         return None
-    sample, names = table.sample(), set(map(loosely, wanted))
+    sample, names = table.sample(), set(map(loosely, wanted)) - set(map(loosely, present))
     holding = [name for name, cells in sample.items() if names & set(map(loosely, set(cells)))]
     named = [name for name, cells in sample.items() if loosely(name) in TAG_NAMES and not any(map(is_number, cells))]
     tag = spec.tag or next(iter(holding + named), None)
     rest = [name for name in table.columns if name != tag and not any(spelling(other, [name]) for other in present)]
     rest = [name for name in rest if not quality_parts(name)]
-    values = [name for name in rest if loosely(name) in VALUE_NAMES] or (rest if holding or spec.tag else [])
+    values = [name for name in rest if loosely(name) in VALUE_NAMES]
+    values = values or (likely_values(rest, sample) if holding or spec.tag else [])
     if not tag or not (spec.value or values):
         return None
     if not spec.value and len(values) > 1:

@@ -19,7 +19,7 @@ def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> t
     roles = schema.roles
     if roles.actions and not schema.long:
         rows = without_summaries(rows, schema, findings)
-    if roles.timed and not schema.long:
+    if roles.timed and not (schema.long and spec.period):
         rows = with_finer_times(rows, schema, findings)
     if roles.episode:
         label = run = _numbered(rows.label)

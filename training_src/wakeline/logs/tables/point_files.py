@@ -1,7 +1,9 @@
 """Exports with one file for each point, read as the records of a long export."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import PurePath
 
 import numpy as np
@@ -10,11 +12,12 @@ from wakeline.logs.formats.quality import quality_parts
 from wakeline.logs.formats.sql_table import BLANK, WHOLE, SqlTable
 from wakeline.logs.formats.table import Cells, Table
 from wakeline.logs.formats.timestamps import holds_timestamps
-from wakeline.logs.tables.long_format import VALUE_NAMES, LongFormat
+from wakeline.logs.tables.long_format import LongFormat, likely_values
+from wakeline.logs.tables.missing import as_number
 from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
-from wakeline_core.names import called, loosely, spelling, unnumbered
+from wakeline_core.names import called, spelling, unnumbered, words_of
 
 MOST_OTHER_COLUMNS = 3  # Beside the time: the value, and perhaps a quality, a unit or a second clock.
 
@@ -31,26 +34,44 @@ class PointFile(LongFormat):
         return replace(cells, arrays=arrays)
 
 
+def _time_groups(table: Table, spec: LogsSpec, wanted: Collection[str]) -> dict[str, list[str]]:
+    """Each time column, with the columns that it dates, if the job uses any of them."""
+    columns, declared = table.columns, time_columns(spec)
+    tags = [name for name in wanted if name not in declared]
+    tag_words = {word for name in tags for word in words_of(name).split()}
+
+    def stem(name: str) -> str:
+        """What time, time.1 and level_time share."""
+        return re.sub(r"\d", "", "".join(word for word in words_of(unnumbered(name)).split() if word not in tag_words))
+
+    def is_time(name: str, cells: list[str]) -> bool:
+        if name in (spec.states or ()) or len(set(cells)) <= 0.9 * len(cells):
+            return False
+        if called([r"(.* )?(time|timestamp|zeit)( .*)?"], [name]) or holds_timestamps(cells[:20]):
+            return True
+        is_twin = not spelling(name, tags) and stem(name) in map(stem, declared)
+        return is_twin and len(set(np.sign(np.diff([as_number(cell) for cell in cells])).tolist())) == 1
+
+    times = [i for i, (name, cells) in enumerate(table.sample().items()) if is_time(name, list(filter(None, cells)))]
+    if len(times) < 2:
+        return {}
+    if times[0] and times[-1] == len(columns) - 1:  # Each stands on the right of its tag.
+        groups = {columns[end]: columns[start + 1 : end] for start, end in pairwise([-1, *times])}
+    else:
+        groups = {columns[start]: columns[start + 1 : end] for start, end in pairwise([*times, len(columns)])}
+    is_regular = not times[0] and len(set(map(len, groups.values()))) == 1
+    groups = {time: own for time, own in groups.items() if any(spelling(name, tags) for name in own)}
+    return groups if is_regular or len(set(map(stem, groups))) == 1 else {}
+
+
 def with_own_times(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Iterator[Table]:
-    """A table in which every tag has a time column on its left is a file for each point, side by side."""
-    sample, columns = table.sample(), table.columns
-    named = called([r"(.* )?(time|timestamp|zeit)( .*)?"], columns)
-    times = [
-        place
-        for place, (name, cells) in enumerate(sample.items())
-        if (name in named or holds_timestamps(cells[:20]))
-        and name not in (spec.states or ())
-        and len(set(filled := [cell for cell in cells if cell])) > 0.9 * len(filled)
-    ]
-    widths = set(np.diff([*times, len(columns)]).tolist())
-    groups = {columns[place]: columns[place + 1 : place + max(widths)] for place in times}
-    groups = {time: own for time, own in groups.items() if any(spelling(name, wanted) for name in own)}
-    if not isinstance(table, SqlTable) or len(groups) < 2 or len(widths) > 1 or times[0]:
+    """A table in which every tag has a time column beside it is a file for each point, side by side."""
+    if not isinstance(table, SqlTable) or len(groups := _time_groups(table, spec, wanted)) < 2:
         yield table
         return
     first, *others = (f"{table.cells[time]}::VARCHAR" for time in groups)
     differing = " OR ".join(f"{first} <> {other}" for other in others)
-    is_usable = not spec.time or all(unnumbered(time) == time for time in groups)
+    is_usable = not spec.time or all(spelling(name, table.columns) for name in time_columns(spec))
     if is_usable and not table.source.texts([first], f"{table.whole} AND ({differing}) LIMIT 1")[0]:
         yield table
         return
@@ -74,23 +95,25 @@ def point_file(table: Table, spec: LogsSpec, wanted: Collection[str]) -> PointFi
     if not spec.time or known_state(table.columns) or not all(spelling(name, table.columns) for name in places):
         return None
     points = [name for name in wanted if name not in (*places, spec.value)]
-    others = [
-        name for name in table.columns if not spelling(name, places) and (name in wanted or not quality_parts(name))
-    ]
+    others = [name for name in table.columns if not spelling(name, places)]
+    others = [name for name in others if name in wanted or not quality_parts(name)] or others
     named = [name for name in points if spelling(name, others)]
-    if len(named) > 1 or not 0 < len(others) <= MOST_OTHER_COLUMNS:
-        return None
-    usual = [name for name in others if loosely(name) in VALUE_NAMES]
-    value = next(iter([*named, *filter(None, [spec.value]), *usual]), others[0] if len(others) == 1 else None)
+    values = likely_values(others, table.sample())
     point = named[0] if named else _named_by_file(table.name, points)
+    # A wider file is a point's only if it has one column that is called the value.
+    if len(named) > 1 or not others or (len(others) > MOST_OTHER_COLUMNS and (named or len(values) > 1)):
+        return None
+    value = next(iter([*named, *filter(None, [spec.value])]), values[0] if len(values) == 1 else None)
     if point and not value:
         raise Refusal(f"{table.name} is the point {quoted(point)}. Set [logs] value to one of {listed(others)}.")
     return PointFile("point", value or others[0], spec, point)
 
 
 def _named_by_file(file: str, points: list[str]) -> str | None:
-    """A name may hold dots, as in FIC101.PV, so endings are taken off one at a time."""
+    """Or by its sheet; or, if the file is named by a date or a part's number, by what is left or by its folder."""
     path = PurePath(file)
-    while not (point := spelling(path.name, points)) and path.suffix:
-        path = path.with_suffix("")
-    return point
+    names = [path.name.rpartition(", sheet ")[2]]
+    while path.suffix:  # A name may hold dots, as in FIC101.PV, so endings are taken off one at a time.
+        names.append((path := path.with_suffix("")).name)
+    names += [re.sub(r"[-_ ]*((19|20)\d\d[-_ T\d]*|part[-_]?\d+)$", "", name) or path.parent.name for name in names]
+    return next(filter(None, (spelling(name, points) for name in names)), None)

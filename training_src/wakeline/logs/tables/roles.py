@@ -103,7 +103,7 @@ def find_roles(job: Job, table: Table, columns: list[str]) -> ColumnRoles:
 
     own_next = [known(f"new_{name}", f"next_{name}") or "" for name in states]
     terminal = logs.terminal or known("terminateds", "terminations", "terminals", "dones")
-    truncated = known("truncateds", "truncations", "timeouts", "episode_terminals")
+    truncated = first_present("episode_terminals") or known("truncateds", "truncations", "timeouts")
     episode = logs.episode or known("eps_id", "episode_id")
     if logs.agent and not episode:
         raise Refusal("[logs] agent tells apart the agents of an episode. Name the episode's column in [logs] episode.")

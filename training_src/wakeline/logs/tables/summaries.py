@@ -32,15 +32,17 @@ def without_summaries(rows: Rows, schema: Schema, findings: Findings) -> Rows:
 
 
 def _mark(values: np.ndarray, label: np.ndarray, found: np.ndarray) -> None:
+    if len(values) > FEWEST_SUMMED and _sums_up(values[0], values[1:], 1):  # Totals may stand first.
+        found[0], values, label, found = True, values[1:], label[1:], found[1:]
     ends = np.append(np.flatnonzero(np.diff(label)) + 1, len(label))
-    start, misses = 0, 0
+    start, misses, length = 0, 0, 0
     while start < len(values) and misses < BATCHES_TRIED:
         end = ends[np.searchsorted(ends, start, "right")]
-        row = _first_summary(values[start : min(end + 1, start + LONGEST_BATCH)], end - start)
+        row = _first_summary(values[start : min(end + 1, start + LONGEST_BATCH)], end - start, length)
         if row is None:
             start, misses = end, misses + 1
             continue
-        batch, start, misses = values[start : start + row], start + row, 0
+        batch, start, misses, length = values[start : start + row], start + row, 0, row
         while start < len(values) and (not found[start - 1] or _sums_up(values[start], batch, 1, any_figure=True)):
             found[start], start = True, start + 1
     for row in range(max(FEWEST_SUMMED, len(values) - MOST_BELOW), len(values)):  # Of the whole table.
@@ -49,12 +51,21 @@ def _mark(values: np.ndarray, label: np.ndarray, found: np.ndarray) -> None:
             found[row] = _sums_up(values[row], above, 1, any_figure=bool(found[row - 1]))
 
 
-def _first_summary(values: np.ndarray, end: int) -> int | None:
+def _first_summary(values: np.ndarray, end: int, length: int) -> int | None:
+    """`length` is that of the batch before. Where a summary is expected, fewer rows could fit by chance."""
     sums = np.nancumsum(values, axis=0)[:-1]
     means, below = sums / np.arange(1, len(values))[:, None], values[1:]
     near = np.minimum(np.abs(below - sums), np.abs(below - means)) <= _rounding(values)[1:]
     for row in np.flatnonzero((near | np.isnan(below)).all(axis=1))[:50] + 1:
-        if row >= FEWEST_SUMMED and _sums_up(values[row], values[:row], 1 if row >= end - 2 else len(values)):
+        if row < FEWEST_SUMMED or not _sums_up(values[row], values[:row], 1):
+            continue
+        again = 2 * row + 1 < len(values) and _sums_up(values[2 * row + 1], values[row + 1 : 2 * row + 1], 1)
+        if (
+            again
+            or row >= end - 2
+            or row == length
+            or _sums_up(values[row], values[:row], row if length else len(values))
+        ):
             return int(row)
     return None
 
@@ -73,9 +84,13 @@ def _sums_up(row: np.ndarray, above: np.ndarray, tries: int, any_figure: bool = 
             continue
         figures = [column.sum(), column.mean()]
         figures += [column.min(), column.max(), np.median(column), column.std(ddof=len(column) > 1)] * any_figure
-        if np.abs(np.array(figures) - value).min() > margin:
+        miss = np.abs(np.array(figures) - value).min()
+        if miss > margin and value == round(value, -round(np.log10(20 * margin))):
+            margin *= 10  # It is shown with a digit less than its column.
+        if miss > margin:
             return False
         spread = max(np.ptp(column), abs(value - column.mean()), margin)
         likely = min(1, max(np.mean(np.abs(column - value) <= margin), 2 * margin / spread))
         chance, telling = chance * likely, telling + (likely < 0.5)
-    return telling >= 2 and chance < (0.02 if any_figure else CHANCE)
+    # One cell tells enough if it stands alone in its row.
+    return telling >= 2 - np.isnan(row).any() * (chance < CHANCE / 100) and chance < (0.02 if any_figure else CHANCE)
