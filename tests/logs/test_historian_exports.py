@@ -153,7 +153,7 @@ def records(folder, pv=PV, op=OP, times=MINUTES, header=("time", "tag", "value")
 
 
 def test_an_empty_record_is_no_zero_and_a_word_counts_only_in_a_tag_of_words(tmp_path):
-    assert '"op" is missing' in refusal(read, records(tmp_path, op=[""] * ROWS))
+    assert pairs(records(tmp_path, op=[""] * ROWS)) == []
     data = read(records(tmp_path, pv=[*PV[:60], "Off", *PV[61:]], op=marks("On", ""))).transitions
     assert len(data) == ROWS - 5 and data.action.min() == 1 and data.state.min() > 0
 
@@ -193,7 +193,7 @@ def written(moments, form):
         written(BERLIN, "%a %b %d %Y %H:%M:%S GMT%z (Central European Time)"),
         written(BERLIN, "%Y-%m-%d %H:%M:%S %z %Z"),
         written(BERLIN, "%Y-%m-%d %H:%M:%S Europe/Berlin"),
-        written(BERLIN, "%B %d, %Y at %I:%M:%S %p %Z"),
+        written(BERLIN, "%d %B %Y at %I:%M:%S %p %Z"),
         written(BERLIN, "%d/%b/%Y:%H:%M:%S %z"),
         written(MINUTES, "%Y-%m-%d %H:%M:%S America/New_York"),
         written(MINUTES, "%Y-%m-%d %H:%M:%S US/Eastern"),

@@ -14,8 +14,8 @@ _ZONE_NAMES = {
         -4: "AST EDT CLT", -3.5: "NST", -3: "ADT BRT ART CLST", -2.5: "NDT", 0: "Z UTC GMT WET",
         1: "CET MEZ BST WEST WAT",
         2: "CEST MESZ EET SAST CAT", 3: "EEST MSK EAT TRT",
-        4: "GST", 5: "PKT", 5.5: "IST", 7: "ICT WIB",
-        8: "SGT HKT AWST PHT MYT", 9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
+        4: "GST", 5: "PKT", 5.5: "IST", 7: "ICT WIB", 8: "SGT HKT AWST PHT MYT", 9: "JST KST",
+        9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
     }.items()
     for name in names.split()
 }  # fmt: skip
