@@ -405,6 +405,28 @@ def test_blocks_of_annotated_csv_names_on_two_rows_and_columns_of_spaces(tmp_pat
     assert read(job, "logs.states=TIC1 pv", "logs.reward=op").transitions.state[:, 0].tolist() == PV[:-1].tolist()
 
 
+def test_aligned_text_may_have_empty_cells_and_cells_with_spaces(tmp_path):
+    rows = [("time", "mode", "spare", "pv", "op")]
+    rows += [
+        (str(MINUTES[r]), "Remote auto" if r % 7 else "Man", "" if r % 3 else r, PV[r], OP[r]) for r in range(ROWS)
+    ]
+    aligned = [["{:19}  {:11} {:>5}  {:>6} {:>5}".format(*row)] for row in rows]
+    assert pairs(lines(tmp_path, aligned)) == true_pairs()
+
+
+def test_a_long_export_with_no_records_or_with_shared_stamps_names_the_cause(tmp_path):
+    assert "no logged rows" in refusal(read, lines(tmp_path, [("time", "tag", "value", "quality")]))
+    assert "too coarse" in refusal(read, records(tmp_path, times=np.repeat(MINUTES, 4)))
+
+
+def test_a_rising_temperature_a_weekday_and_a_countdown_are_no_times_or_units(tmp_path):
+    rows = [(r, PV[r], 20 + r / 10, OP[r]) for r in range(ROWS)]
+    assert pairs(lines(tmp_path, [("t", "pv", "T1", "op"), *rows], declared='time = "t"')) == true_pairs()
+    days = [START + timedelta(days=r // 5 * 7 + r % 5) for r in range(ROWS)]
+    assert len(pairs(table(tmp_path, time=days, weekday=[*range(5)] * 24, pv=PV + [0, 9, 18, 27, 36] * 24))) == 96
+    assert pairs(table(tmp_path, declared="", time_left=range(ROWS, 0, -1))) == true_pairs()
+
+
 def test_matlab_files_of_both_versions(tmp_path):
     scipy.io.savemat(tmp_path / "7.mat", {"run": {"pv": PV[None], "op": OP[:, None], "Ts": 1.0}}, do_compression=True)
     with h5py.File(tmp_path / "73.mat", "w", userblock_size=512) as store:

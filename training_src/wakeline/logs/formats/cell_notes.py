@@ -43,7 +43,7 @@ def without_bad_values(table: "SqlTable", names: Collection[str], used: Collecti
     if not columns:
         return {}
     texts = {column: f"trim({table.cells[column]}::VARCHAR)" for column in columns}
-    lists = (f"list(DISTINCT {text})[:{MOST_CODES * 16}]::JSON" for text in texts.values())
+    lists = (f"coalesce(list(DISTINCT {text}), [])[:{MOST_CODES * 16}]::JSON" for text in texts.values())
     found = table.source.query(", ".join(f"{sql}::VARCHAR[] AS q{i}" for i, sql in enumerate(lists)), table.whole)
     entries = {c: sorted(filter(None, own[0].tolist())) for c, own in zip(columns, found.values(), strict=True)}
     cells: dict[str, str] = {}

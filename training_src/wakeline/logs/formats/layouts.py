@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from wakeline.logs.formats.numerals import is_number
@@ -25,10 +25,9 @@ def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[t
     lines, plain = text.head().split("\n")[:200], Text(LogFile(scratch, text.file.name), "utf-8")
     if text.head().lstrip().startswith((*_ANNOTATIONS, ",result,table,")):
         yield from ((plain, above, ",") for above in _blocks(text, scratch))
-    elif separator in (None, " ") and (spaces := _spacing(lines)):
+    elif separator in (None, " ") and (tabbed := _splitter(lines)):
         with scratch.open("w", encoding="utf-8") as out:
-            trimmed = (re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk) for chunk in text.whole_lines())
-            out.writelines(re.sub(spaces, "\t", chunk) for chunk in trimmed)
+            out.writelines(map(tabbed, text.whole_lines()))
         yield plain, 0, "\t"
     else:
         yield text, 0, separator
@@ -52,21 +51,65 @@ def _blocks(text: Text, scratch: Path) -> Iterator[int]:
             yield above
 
 
-def _spacing(lines: Sequence[str]) -> str | None:
-    """What parts the columns, if spaces do: that which gives the rows as many cells as a line of names."""
-    lines = [line.strip(" #%") for line in lines if line.strip()]
-    body = lines[len(lines) // 2 :][:20]
+def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
+    """If spaces part the columns, what turns them into tabs."""
+    filled = [line for line in lines if line.strip()]
+    body = [line.strip(" #%") for line in filled[len(filled) // 2 :][:20]]
     if not body or any(
         re.search("[;\t|]|, | ,", line) or not any(map(is_number, line.split())) for line in body[:-1] or body
     ):
         return None
-    words = [line for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
+    spaces, cuts = _spacing(filled, body), _gutters(filled[:-1])
+
+    def by_spaces(chunk: str) -> str:
+        return re.sub(spaces or _SPACES[1], "\t", re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk))
+
+    def by_place(line: str) -> str:
+        if any(line[cut : cut + 1].strip() for cut in cuts):  # A value has outgrown its column.
+            return by_spaces(line)
+        return "\t".join(line[start:end].strip() for start, end in itertools.pairwise([0, *cuts, None]))
+
+    # Places also show an empty cell, and one with a space in it.
+    if cuts and (not spaces or len({by_spaces(line).count("\t") for line in filled[len(filled) // 4 : -1]}) > 1):
+        return lambda chunk: "".join(f"{by_place(line)}\n" for line in chunk[:-1].split("\n"))
+    return by_spaces if spaces else None
+
+
+def _spacing(lines: Sequence[str], body: Sequence[str]) -> str | None:
+    """That which gives the rows as many cells as a line of names."""
+    words = [line.strip(" #%") for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
     for spaces in _SPACES:
         width = Counter(len(re.split(spaces, line)) for line in body).most_common(1)[0][0]
         if width > 1 and any(len(re.split(spaces, line)) == width and "," not in line for line in words):
             return spaces
     cells = [cell for line in body[:-1] for cell in re.split(_SPACES[-1], line)]
     return _SPACES[-1] if len(cells) >= 2 * len(body[:-1]) > 0 and all(is_data([cell]) for cell in cells) else None
+
+
+def _gutters(lines: Sequence[str]) -> list[int]:
+    """Places that are blank in the names and in every row. One space parts only columns that each have both."""
+    rows = [line for line in lines if is_data(line.split())]
+    rows = rows[next((n for n, row in enumerate(rows) if len(row) > len(rows[len(rows) // 2]) / 2), 0) :]
+    above = lines[: lines.index(rows[0])] if len(rows) > 5 else []
+    names = next((line for line in above[::-1] if re.match(r" *[A-Za-z][^,]*  [^,]*$", line)), None)
+    if not names or max(map(len, rows)) > 4096:
+        return []
+    places = itertools.zip_longest(names, *rows[:-1], fillvalue=" ")
+    used = "".join("x" if "".join(place).strip() else " " for place in places)
+    fields: list[tuple[int, int]] = []
+    for start, end in (match.span() for match in re.finditer("x+", used)):
+        if (
+            fields
+            and start == fields[-1][1] + 1
+            and not all(
+                names[a:b].strip() and any(row[a:b].strip() for row in rows) for a, b in (fields[-1], (start, end))
+            )
+        ):
+            start = fields.pop()[0]
+        fields.append((start, end))
+    # Only a row's number goes without a name.
+    heads = [names[start:end].strip() for start, end in fields]
+    return [end for _, end in fields[:-1]] if all(heads[1:]) and not any("  " in head for head in heads) else []
 
 
 def _own_or_left(left: str, own: str) -> str:

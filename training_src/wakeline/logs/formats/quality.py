@@ -48,7 +48,7 @@ def qualities_of(name: str, columns: Sequence[str], parts: Mapping[str, tuple[st
         places = [columns.index(other) for other in bare if parts[other][1] == word]
         if owner:
             if loosely(owner) in own_names:
-                found[column] = True
+                found[column] = not words_of(column).startswith("status")
             elif own.startswith(f"{owner} ") and loosely(owner) not in known and "status" not in word:
                 found[column] = False
         elif len(places) > 1:

@@ -218,7 +218,8 @@ class SqlTable:
             plain += f" AND strlen({text}) = length({text})"
             return [f"CASE WHEN {plain} THEN hash(lower({text})) WHEN {label} <> '' THEN hash({label}) ELSE 0 END"]
         if column.kind is Kind.MATCH:
-            return [f"coalesce(list_position(?::VARCHAR[], {loosely_sql(text)}), 0) - 1"]
+            unpadded = loosely_sql(f"rtrim({text}, chr(0))")  # As fields of a fixed length are filled.
+            return [f"coalesce(list_position(?::VARCHAR[], {unpadded}), 0) - 1"]
         if column.is_category:
             loose = rf"regexp_replace({loosely_sql(text)}, '^(-?[0-9]+)[.]0$', '\1')"
             known, absent = (

@@ -79,9 +79,12 @@ def require_one_series(table: Table, cells: Cells, roles: ColumnRoles, tags: Col
     first = np.flatnonzero(~cells.damaged[:5000])[: len(next(iter(unused.values())))]
     own = np.flatnonzero(cells.arrays[tags][first, 0] == 0) if tags else np.arange(len(first))
     state = next(values for column, values in cells.arrays.items() if column.kind is Kind.NUMBER)[first[own], 0]
-    times = np.array(table.sample()[column_in(table, roles.time[-1])])[own] if roles.timed else None
-    steps = np.abs(np.diff(cells.arrays[Column(roles.time[-1], Kind.TIME)][first[own], 0])) if roles.timed else None
-    is_uneven = steps is not None and len(steps) > 5 and np.ptp(np.quantile(steps, [0.1, 0.9])) > steps.mean() / 2
+    steps = np.abs(np.diff(cells.arrays[Column(roles.time[-1], Kind.TIME)][first[own], 0])) if roles.timed else []
+    if len(steps := np.array(steps)) > 5:
+        doubled = np.mean((steps == 0) & (np.diff(state) != 0)) > 0.25
+        is_uneven = steps.min() < HOUR and np.ptp(np.quantile(steps, [0.1, 0.9])) > steps.mean() / 2
+    else:
+        doubled = is_uneven = False
     for name, texts in unused.items():
         kinds, kind = np.unique(np.array(texts)[own], return_inverse=True)
         if not 1 < len(kinds) <= len(kind) / 5 or np.mean(np.diff(kind) != 0) <= 0.5:
@@ -90,8 +93,9 @@ def require_one_series(table: Table, cells: Cells, roles: ColumnRoles, tags: Col
         in_turn = is_uneven and np.mean(kind[len(kinds) :] == kind[: -len(kinds)]) > 0.8
         if in_turn or called(_UNIT_NAMES, [name]) or not any(is_number(text) or is_word(text) for text in kinds[:5]):
             mixed, apart = _roughness(state, 1), _roughness(state[np.argsort(kind, kind="stable")], 1)
-            doubled = times is not None and len(set(times)) < 0.75 * len(times) and all(kinds)
-            if 2 * apart < mixed or (doubled and (called(_UNIT_NAMES, [name]) or not is_number(kinds[0]))):
+            if 2 * apart < mixed or (
+                doubled and all(kinds) and (called(_UNIT_NAMES, [name]) or not is_number(kinds[0]))
+            ):
                 raise Refusal(
                     f"{table.name} takes turns between several series, which {quoted(name)} tells apart. "
                     f"Set [logs] episode = {quoted(name)}" + ", or pick one with [logs] where" * (not tags) + "."

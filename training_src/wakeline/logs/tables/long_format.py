@@ -162,6 +162,11 @@ def _clashes(
     again = np.append(False, (np.diff(time) == 0) & (label[1:] == label[:-1]))
     clash = again & ~alike(values, np.roll(values, 1))
     switches = np.count_nonzero(np.diff(file[~again]))
+    if clash.sum() > max(4, 0.4 * len(clash)):
+        raise Refusal(
+            f"The tag {quoted(tag)} has several values at most of its times. If the log is of several plants, name "
+            "their column in [logs] episode. If its times are too coarse, export finer ones."
+        )
     if clash.any():
         what = f"{clash.sum():,} of its times have two values, and are taken as missing"
     elif not roles.episode and switches > max(len(file) / 2, 4 * (file.max() + 1)):

@@ -49,7 +49,9 @@ def _time_groups(table: Table, spec: LogsSpec, wanted: Collection[str]) -> dict[
             return False
         if called([r"(.* )?(time|timestamp|zeit)( .*)?"], [name]) or holds_timestamps(cells[:20]):
             return True
-        is_twin = not spelling(name, tags) and stem(name) in map(stem, declared)
+        # T1 beside t is a temperature.
+        is_twin = any(stem(name) == stem(own) and (stem(own) != "t" or name[0] == own[0]) for own in declared)
+        is_twin = is_twin and not spelling(name, tags)
         return is_twin and len(set(np.sign(np.diff([as_number(cell) for cell in cells])).tolist())) == 1
 
     times = [i for i, (name, cells) in enumerate(table.sample().items()) if is_time(name, list(filter(None, cells)))]
