@@ -427,6 +427,10 @@ def test_a_rising_temperature_a_weekday_and_a_countdown_are_no_times_or_units(tm
     assert pairs(table(tmp_path, declared="", time_left=range(ROWS, 0, -1))) == true_pairs()
 
 
+def test_a_state_of_unknown_words_names_the_key(tmp_path):
+    assert "[logs] categories" in refusal(read, table(tmp_path, pv=marks("Auto", "Manual")))
+
+
 def test_matlab_files_of_both_versions(tmp_path):
     scipy.io.savemat(tmp_path / "7.mat", {"run": {"pv": PV[None], "op": OP[:, None], "Ts": 1.0}}, do_compression=True)
     with h5py.File(tmp_path / "73.mat", "w", userblock_size=512) as store:

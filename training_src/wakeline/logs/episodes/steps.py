@@ -150,6 +150,8 @@ def _bad_rows(
                 f"should be {wanted}. {rows_are(len(found))} left out for this, and the episode is cut there. "
                 "Correct them, or leave the column out of the job. For a slow sensor, set [logs] hold."
             )
+            if text and text.isalpha() and column.name in roles.states and 4 * len(found) > len(rows):
+                message += " If it is one of a few names, list them in [logs] categories."
             findings.warning("bad_rows", message, dropped=len(found))
             bad[found] = True
     return bad, unwanted, no_reward

@@ -12,6 +12,7 @@ from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.names import loosely, spelling
 
+WIDEST_ALIGNED = 4096  # Characters.
 _ANNOTATIONS = ("#group,", "#datatype,", "#default,")
 _SPACES = (" +", " {2,}", r"(?<! )(?! \d\d?:\d\d)(?! [AP]M\b) +")  # The last keeps a date and its time together.
 
@@ -59,7 +60,7 @@ def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
         re.search("[;\t|]|, | ,", line) or not any(map(is_number, line.split())) for line in body[:-1] or body
     ):
         return None
-    spaces, cuts = _spacing(filled, body), _gutters(filled[:-1])
+    spaces, (header, cuts) = _spacing(filled, body), _gutters(filled[:-1])
 
     def by_spaces(chunk: str) -> str:
         return re.sub(spaces or _SPACES[1], "\t", re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk))
@@ -70,7 +71,7 @@ def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
         return "\t".join(line[start:end].strip() for start, end in itertools.pairwise([0, *cuts, None]))
 
     # Places also show an empty cell, and one with a space in it.
-    if cuts and (not spaces or len({by_spaces(line).count("\t") for line in filled[len(filled) // 4 : -1]}) > 1):
+    if cuts and (not spaces or len({by_spaces(line).count("\t") for line in filled[header:-1]}) > 1):
         return lambda chunk: "".join(f"{by_place(line)}\n" for line in chunk[:-1].split("\n"))
     return by_spaces if spaces else None
 
@@ -86,14 +87,17 @@ def _spacing(lines: Sequence[str], body: Sequence[str]) -> str | None:
     return _SPACES[-1] if len(cells) >= 2 * len(body[:-1]) > 0 and all(is_data([cell]) for cell in cells) else None
 
 
-def _gutters(lines: Sequence[str]) -> list[int]:
-    """Places that are blank in the names and in every row. One space parts only columns that each have both."""
+def _gutters(lines: Sequence[str]) -> tuple[int, list[int]]:
+    """The line of names, and the places that are blank in it and in every row.
+
+    One space parts only columns that each have a name and cells.
+    """
     rows = [line for line in lines if is_data(line.split())]
     rows = rows[next((n for n, row in enumerate(rows) if len(row) > len(rows[len(rows) // 2]) / 2), 0) :]
     above = lines[: lines.index(rows[0])] if len(rows) > 5 else []
     names = next((line for line in above[::-1] if re.match(r" *[A-Za-z][^,]*  [^,]*$", line)), None)
-    if not names or max(map(len, rows)) > 4096:
-        return []
+    if not names or max(map(len, rows)) > WIDEST_ALIGNED:
+        return 0, []
     places = itertools.zip_longest(names, *rows[:-1], fillvalue=" ")
     used = "".join("x" if "".join(place).strip() else " " for place in places)
     fields: list[tuple[int, int]] = []
@@ -109,7 +113,8 @@ def _gutters(lines: Sequence[str]) -> list[int]:
         fields.append((start, end))
     # Only a row's number goes without a name.
     heads = [names[start:end].strip() for start, end in fields]
-    return [end for _, end in fields[:-1]] if all(heads[1:]) and not any("  " in head for head in heads) else []
+    fits = all(heads[1:]) and not any("  " in head for head in heads)
+    return lines.index(names), [end for _, end in fields[:-1] if fits]
 
 
 def _own_or_left(left: str, own: str) -> str:

@@ -7,7 +7,7 @@ import lz4.frame
 import numpy as np
 
 from wakeline.logs.formats.safe_pickle import DAMAGE, ArrayUnpickler, Forbidden, PickledArray
-from wakeline.logs.formats.table import MOST_ELEMENTS
+from wakeline.logs.formats.table import MOST_ELEMENTS, flattened
 
 MOST_PACKED_BYTES = 2**28
 _BEST_RATIO = 255  # LZ4's. The decompressor allocates all that it is allowed to give.
@@ -46,7 +46,10 @@ def unpack(text: str) -> Any:
     except (Forbidden, *DAMAGE):
         loaded = None
     if not isinstance(loaded, PickledArray):
-        return _parts(loaded, [min(len(pickled), MOST_ELEMENTS)])
+        parts = _parts(loaded, [MOST_ELEMENTS])
+        if sum(getattr(part, "nbytes", 0) for part in flattened(parts).values()) > 8 * len(pickled):
+            raise ValueError("it repeats one array many times")
+        return parts
     data = loaded.values.tobytes("A")
     if len(data) < 2**20 and 0 <= (start := pickled.find(data)) == pickled.rfind(data):
         if len(_known_layouts) > 64:

@@ -43,7 +43,15 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: Lo
         texts = (name for name in cells if name.split("/")[0] in _ARRAY_COLUMNS and types[name] == "VARCHAR")
         if any(is_packed(cell) for name in texts for cell in table.sample()[name][:1]):
             return ArrayTable(file.name, flattened({name: _unpacked(own) for name, own in _fetched(source, cells)}))
-    except (ValueError, KeyError, RecursionError, TypeError, IndexError, msgpack.UnpackException) as error:
+    except (
+        ValueError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        IndexError,
+        msgpack.UnpackException,
+    ) as error:
         raise Refusal(
             f"{file.name} cannot be read as RLlib's recording ({str(error)[:200]}). Record it again."
         ) from None
