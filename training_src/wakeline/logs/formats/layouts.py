@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from wakeline.logs.formats.numerals import is_number
@@ -12,6 +12,7 @@ from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.names import loosely, spelling
 
+WIDEST_ALIGNED = 4096  # Characters.
 _ANNOTATIONS = ("#group,", "#datatype,", "#default,")
 _SPACES = (" +", " {2,}", r"(?<! )(?! \d\d?:\d\d)(?! [AP]M\b) +")  # The last keeps a date and its time together.
 
@@ -23,12 +24,11 @@ def is_data(cells: Sequence[str]) -> bool:
 def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[tuple[Text, int, str | None]]:
     """Each is readable until the next, and comes with how many lines stand above it and its separator."""
     lines, plain = text.head().split("\n")[:200], Text(LogFile(scratch, text.file.name), "utf-8")
-    if lines[0].startswith((*_ANNOTATIONS, ",result,table,")):
+    if text.head().lstrip().startswith((*_ANNOTATIONS, ",result,table,")):
         yield from ((plain, above, ",") for above in _blocks(text, scratch))
-    elif separator in (None, " ") and (spaces := _spacing(lines)):
+    elif separator in (None, " ") and (tabbed := _splitter(lines)):
         with scratch.open("w", encoding="utf-8") as out:
-            trimmed = (re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk) for chunk in text.whole_lines())
-            out.writelines(re.sub(spaces, "\t", chunk) for chunk in trimmed)
+            out.writelines(map(tabbed, text.whole_lines()))
         yield plain, 0, "\t"
     else:
         yield text, 0, separator
@@ -52,21 +52,69 @@ def _blocks(text: Text, scratch: Path) -> Iterator[int]:
             yield above
 
 
-def _spacing(lines: Sequence[str]) -> str | None:
-    """What parts the columns, if spaces do: that which gives the rows as many cells as a line of names."""
-    lines = [line.strip(" #%") for line in lines if line.strip()]
-    body = lines[len(lines) // 2 :][:20]
+def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
+    """If spaces part the columns, what turns them into tabs."""
+    filled = [line for line in lines if line.strip()]
+    body = [line.strip(" #%") for line in filled[len(filled) // 2 :][:20]]
     if not body or any(
         re.search("[;\t|]|, | ,", line) or not any(map(is_number, line.split())) for line in body[:-1] or body
     ):
         return None
-    words = [line for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
+    spaces, (header, cuts) = _spacing(filled, body), _gutters(filled[:-1])
+
+    def by_spaces(chunk: str) -> str:
+        return re.sub(spaces or _SPACES[1], "\t", re.sub(r"(?m)^[ #%]+|(?<! ) +$", "", chunk))
+
+    def by_place(line: str) -> str:
+        if any(line[cut : cut + 1].strip() for cut in cuts):  # A value has outgrown its column.
+            return by_spaces(line)
+        return "\t".join(line[start:end].strip() for start, end in itertools.pairwise([0, *cuts, None]))
+
+    # Places also show an empty cell, and one with a space in it.
+    if cuts and (not spaces or len({by_spaces(line).count("\t") for line in filled[header:-1]}) > 1):
+        return lambda chunk: "".join(f"{by_place(line)}\n" for line in chunk[:-1].split("\n"))
+    return by_spaces if spaces else None
+
+
+def _spacing(lines: Sequence[str], body: Sequence[str]) -> str | None:
+    """That which gives the rows as many cells as a line of names."""
+    words = [line.strip(" #%") for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
     for spaces in _SPACES:
         width = Counter(len(re.split(spaces, line)) for line in body).most_common(1)[0][0]
         if width > 1 and any(len(re.split(spaces, line)) == width and "," not in line for line in words):
             return spaces
     cells = [cell for line in body[:-1] for cell in re.split(_SPACES[-1], line)]
     return _SPACES[-1] if len(cells) >= 2 * len(body[:-1]) > 0 and all(is_data([cell]) for cell in cells) else None
+
+
+def _gutters(lines: Sequence[str]) -> tuple[int, list[int]]:
+    """The line of names, and the places that are blank in it and in every row.
+
+    One space parts only columns that each have a name and cells.
+    """
+    rows = [line for line in lines if is_data(line.split())]
+    rows = rows[next((n for n, row in enumerate(rows) if len(row) > len(rows[len(rows) // 2]) / 2), 0) :]
+    above = lines[: lines.index(rows[0])] if len(rows) > 5 else []
+    names = next((line for line in above[::-1] if re.match(r" *[A-Za-z][^,]*  [^,]*$", line)), None)
+    if not names or max(map(len, rows)) > WIDEST_ALIGNED:
+        return 0, []
+    places = itertools.zip_longest(names, *rows[:-1], fillvalue=" ")
+    used = "".join("x" if "".join(place).strip() else " " for place in places)
+    fields: list[tuple[int, int]] = []
+    for start, end in (match.span() for match in re.finditer("x+", used)):
+        if (
+            fields
+            and start == fields[-1][1] + 1
+            and not all(
+                names[a:b].strip() and any(row[a:b].strip() for row in rows) for a, b in (fields[-1], (start, end))
+            )
+        ):
+            start = fields.pop()[0]
+        fields.append((start, end))
+    # Only a row's number goes without a name.
+    heads = [names[start:end].strip() for start, end in fields]
+    fits = all(heads[1:]) and not any("  " in head for head in heads)
+    return lines.index(names), [end for _, end in fields[:-1] if fits]
 
 
 def _own_or_left(left: str, own: str) -> str:
@@ -79,13 +127,22 @@ def stacked_names(stack: Sequence[Sequence[str]], main: int, wanted: Collection[
     # A merged cell is written once, above the first of its columns.
     spread = [list(itertools.accumulate(row, _own_or_left)) for row in rows]
     joined = {
-        pair: [f"{above} {below}".strip() for above, below in zip(spread[pair[0]], rows[pair[1]], strict=True)]
+        pair: [
+            f"{group} {below}".strip() if below else above
+            for group, above, below in zip(spread[pair[0]], rows[pair[0]], rows[pair[1]], strict=True)
+        ]
         for pair in itertools.combinations(range(len(rows)), 2)
     }
     names, counts = list(rows[main]), Counter(rows[main])
     telling = (both for pair, both in joined.items() if main in pair and len(set(both)) == len(both))
     if not any("(column " in name for name in wanted) and (both := next(telling, None)):
         names = [own if own and counts[own] == 1 else pair for own, pair in zip(names, both, strict=True)]
+    for both in joined.values():  # A tag stands over its time, value and quality, and means the value.
+        if valued := {own: name for name in wanted if (own := spelling(f"{name} value", both))}:
+            names = [
+                valued.get(pair, pair if spelling(own, valued.values()) else own)
+                for own, pair in zip(names, both, strict=True)
+            ]
     for name in (name for name in wanted if not spelling(name, names)):
         places = (
             [i for i, cell in enumerate(row) if loosely(cell) == loosely(name)] for row in (*rows, *joined.values())
