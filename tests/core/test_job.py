@@ -108,3 +108,12 @@ def test_the_manual_lists_every_key_with_its_default(page, heading):
 def test_every_example_is_a_job_that_can_be_trained(example):
     job = load_job(example)
     assert not list(conflicts(job)) and not idle_keys(job)
+
+
+def test_a_pasted_character_is_named_with_its_line_and_any_line_ends_are_read(tmp_path):
+    job, lines = tmp_path / "job.toml", ["[logs]", 'path = "a.csv"', "[actions]", "a = {min = 0, max = 1}"]
+    job.write_bytes("\r".join(lines).encode())
+    assert load_job(job).actions["a"].max == 1
+    for typed, pasted, name in [(" =", "\u00a0=", "no-break space"), ('"a', "\u201ca", "left double quotation mark")]:
+        job.write_text("\n".join(lines).replace(typed, pasted), encoding="utf-8")
+        assert name in refusal(load_job, job) and "line 2" in refusal(load_job, job)

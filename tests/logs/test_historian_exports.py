@@ -123,7 +123,14 @@ def marks(good, bad, rows=(30,)):
 
 
 @pytest.mark.parametrize(
-    ("value", "quality"), [("pv [degC]", "pv Quality"), ("TIC1.PV", "TIC1.Quality"), ("level", "Quality of level")]
+    ("value", "quality"),
+    [
+        ("pv [degC]", "pv Quality"),
+        ("TIC1.PV", "TIC1.Quality"),
+        ("level", "Quality of level"),
+        ("pv", "Q_pv"),
+        ("PV", "PVQ"),
+    ],
 )
 def test_a_quality_finds_its_value_by_name(tmp_path, value, quality):
     rows = [("time", value, quality, "op"), *zip(MINUTES, PV, marks(192, 0), OP, strict=True)]

@@ -1,7 +1,10 @@
 """From a TOML file and `--set` overrides to a Job."""
 
+import io
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -33,13 +36,25 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
 
 def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job:
     try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise Refusal(f"{origin} is not UTF-8 text. A job is a TOML file; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = " Write Windows paths with / or in 'single quotes'." if b"\\" in content else ""
-        raise Refusal(f"{origin} is not valid TOML: {error}.{hint}") from None
+        raise Refusal(f"{origin} is not valid TOML: {error}.{_hint(text, str(error))}") from None
     return job_from(document, origin, overrides)
+
+
+def _hint(text: str, error: str) -> str:
+    """The line at fault, and what a word processor or a web page may have put there."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    hint = f" The line is {quoted(line)}." if line else ""
+    if place and not (found := line[int(place[2]) - 1 :][:1]).isascii():
+        return (
+            f"{hint} It has a {unicodedata.name(found, 'special character').lower()} there. Type it anew in plain text."
+        )
+    return hint + " Write Windows paths with / or in 'single quotes'." * ("\\" in text)
 
 
 def job_from(document: dict[str, Any], origin: str, overrides: Iterable[str] = ()) -> Job:

@@ -32,10 +32,15 @@ def quality_parts(name: str, word: str = _WORD) -> tuple[str, str] | None:
 
 
 def quality_columns(columns: Sequence[str], sample: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, str]]:
-    def word(column: str) -> str:
-        return f"{_WORD}|{_VAGUE}" if any(map(_SURELY_GOOD.match, sample.get(column, ())[:100])) else _WORD
+    def parts_of(column: str) -> tuple[str, str] | None:
+        cells = sample.get(column, ())[:100]
+        if not (any(map(_SURELY_GOOD.match, cells)) or 2 * list(cells).count("192") > len(cells)):
+            return quality_parts(column)
+        # Q is also a flow, so only such entries make it a quality where it leads a name, or is run on to one.
+        lettered = re.fullmatch("q ?(.+)|(.+?)q", words_of(column))
+        return quality_parts(column, f"{_WORD}|{_VAGUE}") or (lettered and (lettered[1] or lettered[2], "q"))
 
-    return {column: parts for column in columns if (parts := quality_parts(column, word(column)))}
+    return {column: parts for column in columns if (parts := parts_of(column))}
 
 
 def qualities_of(name: str, columns: Sequence[str], parts: Mapping[str, tuple[str, str]]) -> dict[str, bool]:
