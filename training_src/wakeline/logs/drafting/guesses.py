@@ -131,7 +131,7 @@ def _change_share(values: np.ndarray) -> float:
 
 
 def useless(name: str, values: np.ndarray, may_rest: bool = False) -> str | None:
-    """A set point `may_rest`."""
+    """A set point `may_rest`, or ramp one way."""
     known = values[~np.isnan(values).any(axis=1)]
     if len(known) < (1 - MOST_MISSING_SHARE) * len(values) or not len(known):
         return f"it is missing in {1 - len(known) / max(1, len(values)):.0%} of the rows"
@@ -144,10 +144,15 @@ def useless(name: str, values: np.ndarray, may_rest: bool = False) -> str | None
         )
     if called(_BOOKKEEPING, [name]):
         return "its name suggests bookkeeping"
-    steps = np.sign(np.diff(known[:, 0]))
-    if len(known) > 50 and abs(steps.sum()) > max(0.995 * np.count_nonzero(steps), len(steps) / 10, 20):
-        return f"it only ever {'rises' if steps.sum() > 0 else 'falls'}, as a counter or a clock does"
+    if not may_rest and only_counts(known[:, 0]):
+        way = 'rises' if np.sign(np.diff(known[:, 0])).sum() > 0 else 'falls'
+        return f"it only ever {way}, as a counter or a clock does"
     return None
+
+
+def only_counts(values: np.ndarray) -> bool:
+    steps = np.sign(np.diff(values[~np.isnan(values)]))
+    return bool(len(steps) >= 50 and abs(steps.sum()) > max(0.995 * np.count_nonzero(steps), len(steps) / 10, 20))
 
 
 def limits_of(values: np.ndarray, why: str, continuous: bool = False) -> tuple[dict[str, object], str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wakeline.logs.drafting.draft import Draft
-from wakeline.logs.drafting.guesses import guess_places, limits_of, term, useless
+from wakeline.logs.drafting.guesses import guess_places, limits_of, only_counts, term, useless
 from wakeline.logs.drafting.loop_finding import FoundLoop, find_loops
 from wakeline.logs.drafting.survey import MOST_NAMES, Survey
 from wakeline.logs.drafting.trends import Trends, trends_of
@@ -38,9 +38,13 @@ def loops_in(found: Survey, given: LogsSpec) -> tuple[Draft, Trends, list[FoundL
         return job_from({"logs": {key: value for key, (value, _) in draft.logs.items()}}, "The draft", ()).logs
 
     placed = [*time_columns(spec()), spec().episode]
-    names = [
-        n for n, own in found.numbers.items() if own.shape[1] == 1 and n not in placed and not useless(n, own, True)
-    ]
+    numbers = {n: own for n, own in found.numbers.items() if own.shape[1] == 1 and n not in placed}
+    names = [n for n, own in numbers.items() if not useless(n, own, True)]
+    spans = {n: np.array([np.nanmin(numbers[n]), np.nanmax(numbers[n])]) for n in names}
+    counters = {n for n in names if only_counts(numbers[n][:, 0])}
+    # A set point's ramp is told from a counter by a measurement that covers the same ground.
+    covered = {n for n in counters for y in spans.keys() - counters if abs(spans[n] - spans[y]).sum() < np.ptp(spans[n]) / 2}
+    names = [n for n in names if n in covered or n not in counters]
     texts = {n: tuple({loosely(t): t for t in own}.values()) for n, own in found.names.items() if n not in placed}
     texts = {name: own for name, own in texts.items() if 1 < len(own) <= MOST_NAMES / 2}
     if len(names) < 2:
