@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from wakeline.logs.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.logs.control.sampling import is_coarse
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.findings import Findings, rows_are
 from wakeline_core.errors import quoted
 from wakeline_core.result import Loop, OnOffSettings, PidSettings
 
-ROUGH = 0.5  # Of the variance of an action's moves.
+ROUGH, INEXACT = 0.5, 0.01  # Of the variance of an action's moves.
 
 
 def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> list[Loop]:
@@ -74,6 +75,12 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
         if law.unexplained > ROUGH:
             message = f"{quoted(loop.action)} moves mostly for other reasons than its law, so those settings are rough"
             findings.warning("rough_law", f"{message}, the integral time above all. Check them against the controller.")
+        elif law.unexplained > INEXACT and isinstance(law, PidLaw) and _is_compressed(dataset, law):
+            findings.warning(
+                "rough_law",
+                f"{quoted(loop.action)} and {quoted(loop.measurement)} mostly rest or run straight, as when a historian "
+                "compresses them, so those settings are rough. State the controller's own, or log with no compression.",
+            )
         findings.info(
             "loop", f"{loop.title}: {loop.logged.text}.{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
         )
@@ -91,7 +98,9 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
             f"log, but a policy is held against today's controller alone, in its {control.today.sum():,} steps.",
         )
     if control.manual_rows:
-        message = f"{rows_are(control.manual_rows)} in manual: the action rests while its law would have moved it."
+        message = (
+            f"{rows_are(control.manual_rows)} in manual: the action rests while its controller would have moved it."
+        )
         findings.info("manual", f"{message} They teach the model of the plant, and are no part of the baseline.")
     for measured, wanted in control.too_slow:
         findings.warning("logged_too_slowly", " ".join(too_slow(states[measured], states[wanted])))
@@ -101,11 +110,16 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
     _note_short_cycles(dataset, findings)
 
 
+def _is_compressed(dataset: Dataset, law: PidLaw) -> bool:
+    data, rows = dataset.transitions, dataset.latest(20_000)[:: law.scan]
+    return is_coarse(data.state[rows, law.measurement]) and is_coarse(data.action[rows, law.action])
+
+
 def too_slow(measurement: str, set_point: str) -> tuple[str, str]:
     """What is wrong, and what to do."""
     return (
-        f"The loop is logged too slowly: {quoted(measurement)} has followed {quoted(set_point)} by the first row that "
-        "shows it move, so the controller and the plant do their work between the rows.",
+        f"The loop is logged too slowly: {quoted(measurement)} is back at {quoted(set_point)} within about a row of "
+        "a step or an upset, so the controller and the plant do their work between the rows.",
         "Log faster: at the controller's own scan, or with at least ten rows in the time the loop takes to settle.",
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wakeline.compute.lag import lagged
+from wakeline.logs.control.advice import against_lingering, against_swings, step_answer
 from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
 from wakeline.logs.control.oscillation import oscillation_in
 from wakeline.logs.control.stiction import sticking_band
@@ -63,6 +64,8 @@ def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Healt
     moves, per = series.changes(output), (dataset.steps_per_hour or 1) / max(1, series.follows.sum())
     switches = isinstance(loop, OnOffLaw) or loop.action in dataset.action_values
     at_limit = (output <= dataset.action_min[loop.action]) | (output >= dataset.action_max[loop.action])
+    if np.ptp(output):  # The controller's own clamp may lie within the job's limits.
+        at_limit |= np.isin(output, [output.min(), output.max()]) & (moves == 0) & series.follows
     health = Health(
         action=dataset.action_names[loop.action],
         measurement=dataset.state_names[loop.measurement],
@@ -83,39 +86,22 @@ def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Healt
     if switches or (type(loop) is Law and not dataset.steps_per_hour):
         return health
     health.sticking = sticking_band(measured, output, series.follows)
+    answer = step_answer(loop, series, at_limit)
+    mostly_there = health.saturated > OFTEN_SATURATED / 3 and np.abs(error) @ at_limit > np.abs(error) @ ~at_limit * 2
     if health.sticking:
         health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
     elif swing:
-        health.fault, health.advice = "oscillation", _against_swings(loop, swing.period)
-    elif health.saturated > OFTEN_SATURATED:
+        health.fault = "oscillation"
+        health.advice = against_swings(loop, swing.period, error, answer, limited=health.saturated > 0.02)
+    elif health.saturated > OFTEN_SATURATED or mostly_there:
         health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
-    elif isinstance(loop, PidLaw) and _lingers(loop, error):
-        step = "Raise the gain by a quarter at a time" if loop.integral else "Add a long integral time"
-        health.fault, health.advice = "sluggish", f"Errors linger. {step}, and stop at any overshoot."
+    elif isinstance(loop, PidLaw) and (advice := against_lingering(loop, error * ~at_limit, series.follows, answer)):
+        health.fault, health.advice = "sluggish", advice
     return health
 
 
 def _is_too_slow(control: Control, loop: Law) -> bool:
     return any(measured == loop.measurement for measured, _ in control.too_slow)
-
-
-def _against_swings(loop: Law, period: float) -> str:
-    """By the term that is the larger at that period."""
-    if not isinstance(loop, PidLaw):
-        return "Put the loop in manual for a few cycles. If the swing stops, double the integral time."
-    if abs(loop.integral) * period / (2 * np.pi) > 0.7 * abs(loop.proportional):
-        return "The integral term drives the swing: lengthen the integral time, by a factor of 2 at a time."
-    return "The proportional term drives the swing: lower the gain, by a third at a time."
-
-
-def _lingers(law: PidLaw, error: np.ndarray) -> bool:
-    """A well tuned loop has forgotten an error after about one integral time."""
-    lag = (
-        int(np.clip(1.5 * law.proportional / law.integral, 10, len(error) / 4))
-        if law.integral
-        else len(error) // 20 + 1
-    )
-    return bool(error[lag:] @ error[:-lag] > 0.4 * error @ error)
 
 
 def take_turns(one: np.ndarray, other: np.ndarray) -> bool:

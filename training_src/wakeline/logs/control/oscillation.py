@@ -7,6 +7,8 @@ from wakeline_core.result import Oscillation
 CYCLES, SHORTEST_WINDOW = 5, 40  # In a window; and in rows.
 LIKENESS = 0.4  # Of a cycle to the next, and of its halves upside down.
 LEAST_SHARE = 0.1
+DAMPED_LIKENESS = 0.3  # Of the halves, where each cycle is about a quarter of the last.
+STEADY = 0.25  # The scatter of the cycles' sizes. Noise that rings a loop gives 0.5.
 
 
 def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> Oscillation | None:
@@ -33,8 +35,55 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
                     error_share=min(1, 0.9 * (spread * swings).mean() / np.abs(error).mean()),
                 )
             )
+    found = found or _damped(error, set_point, follows)
     best = max(found, key=lambda swing: swing.error_share, default=None)
     return best if best and best.error_share >= LEAST_SHARE else None
+
+
+def likeness(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """The autocorrelation about zero in the longer runs, as it would be without the sensor's noise."""
+    runs = np.split(values, np.flatnonzero(~follows)[1:])
+    lags = max(map(len, runs)) // 3 + 3
+    padded = np.concatenate([np.pad(run, (0, lags)) for run in runs if len(run) >= lags - 3])
+    sums = np.fft.irfft(np.abs(np.fft.rfft(padded, 1 << len(padded).bit_length())) ** 2)[:lags]
+    sums /= sums[0] + 1e-30
+    own = 2 * sums[1] - sums[2]
+    return np.append(1, sums[1:] / (own if 0.2 < own < 1 else 1))
+
+
+def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> list[Oscillation]:
+    """A swing that dies away in two or three cycles fills no window, but shows when all upsets are taken together."""
+    alike = likeness(error - error.mean(), follows)
+    if not (dip := int(np.argmax(alike < -DAMPED_LIKENESS))):
+        return []
+    half = int(alike[: 2 * dip].argmin())
+    if half < 2 or 3 * half > len(alike):
+        return []
+    period = 3 * half // 2 + int(alike[3 * half // 2 : 3 * half].argmax())
+    chance = np.sqrt(2 * np.square(alike[:half]).sum() / len(error))  # Bartlett's.
+    driven = likeness(set_point - set_point.mean(), follows)
+    if alike[period] < max(DAMPED_LIKENESS / 2, 2 * chance) or alike[half] > -4 * chance or period >= 3 * half - 1:
+        return []
+    if driven[period] - driven[half] > DAMPED_LIKENESS:
+        return []
+    cycles = _in_cycles(error - error.mean(), 2 * period)
+    spread, swings = cycles.std(axis=1), (cycles[:, half:] * cycles[:, :-half]).sum(axis=1) < 0
+    amplitude = 2**0.5 * np.quantile(spread, 0.875)
+    # Not all of such an error is the swing's: the upset that starts it would be there under any tuning.
+    share = -alike[half] * (spread * swings).mean() / error.std()
+    return [Oscillation(period=period, amplitude=amplitude, share=swings.mean(), error_share=min(1, share))]
+
+
+def is_steady(error: np.ndarray, period: float) -> bool:
+    """Whether every cycle is about as large as the others."""
+    cycles = _in_cycles(error, round(2 * period))
+    sizes = np.abs(cycles @ np.exp(4j * np.pi * np.arange(cycles.shape[1]) / cycles.shape[1]))
+    low, middle, high = np.quantile(sizes, [0.16, 0.5, 0.84])
+    return bool((high - low) / 2 < STEADY * middle)
+
+
+def _in_cycles(values: np.ndarray, rows: int) -> np.ndarray:
+    return values[: len(values) // rows * rows].reshape(-1, rows)
 
 
 def _autocorrelation(windows: np.ndarray) -> np.ndarray:

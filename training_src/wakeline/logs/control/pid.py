@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 from wakeline.compute.lag import lagged
 from wakeline.logs.control.laws import PidLaw, Series
 from wakeline.logs.control.pairing import MOST_PAIRED_STATES, Pair
+from wakeline.logs.control.sampling import is_coarse
 
 FEWEST_ROWS = 30
 MOST_FEED_FORWARDS = 3
@@ -185,9 +186,17 @@ def _unmeasured(terms: Terms) -> Terms:
 def _free_rows(series: Series, values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """Where neither the action nor the one before it is at a limit, or resting as in manual."""
     low, high = max(limits[0], values.min()), min(limits[1], values.max())
-    spell = np.cumsum(series.changes(values) != 0)
-    free = (values > low) & (values < high) & (np.bincount(spell)[spell] < RESTING_ROWS)
+    inside = (values > low) & (values < high)
+    free = inside & ~long_rests(series, values, inside)
     return series.follows & free & np.roll(free, 1)
+
+
+def long_rests(series: Series, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """A rounded or compressed action rests in automatic too, so a rest must be long beside its usual ones."""
+    moved = series.changes(values) != 0
+    spell = np.cumsum(moved)
+    usual = inside.sum() / max(1, (moved & inside).sum())
+    return inside & (np.bincount(spell)[spell] >= max(RESTING_ROWS, 10 * usual))
 
 
 def _scan(series: Series, action: int) -> int:
@@ -212,10 +221,15 @@ def _smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
 
 def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regression]) -> PidLaw | None:
     fits = [regression.fit(regression.terms(pair) | regression.loads(pair), rounds=12) for regression in regressions]
-    # Short segments flatter a fit of levels, so a memory has to explain clearly more.
+    # Short segments flatter a fit of levels, so a memory has to explain clearly more. And rows in which nothing moves
+    # flatter a fit of moves, though compression has put the action's moves and the measurement's in different rows.
+    is_held = is_coarse(series.state[:, pair[0]]) and is_coarse(series.action[:, action])
+    handicap = {"static": 1, "moves": 6 if is_held else 1, "levels": 1}
     regression, whole = min(
         zip(regressions, fits, strict=True),
-        key=lambda both: (both[1].noise + both[0].floor) * (0.8 if both[0].form == "static" else 1),
+        key=lambda both: (
+            (both[1].noise * handicap[both[0].form] + both[0].floor) * (0.8 if both[0].form == "static" else 1)
+        ),
     )
     terms, loads = regression.terms(pair), regression.loads(pair)
 
@@ -295,9 +309,23 @@ def _is_feedback(pair: Pair, regression: _Regression, terms: Terms, fit: _Fit) -
     if pair[1] is None:
         return False
     same_sign = fit.weights["proportional"] * fit.weights.get("integral", 0) >= 0
-    if regression.form == "moves" and not np.ptp(regression.series.state[:, pair[1]]):
+    is_still = not np.ptp(regression.series.state[:, pair[1]])
+    if is_still and regression.form == "levels":
+        return same_sign and _adds_to_the_past(regression, pair)
+    if is_still and regression.form == "moves":
         past: Terms = {"level": np.roll(values, 1), "move": np.roll(regression.move, 1), "constant": 1 + 0 * values}
         return same_sign and regression.helps(regression.fit(terms | past), regression.fit(_unmeasured(terms) | past))
     deaf = regression.terms((pair[0], None))
     deaf |= {name: term for name, term in terms.items() if isinstance(name, int)}
     return same_sign and regression.helps(fit, regression.fit(deaf, fit.kept))
+
+
+def _adds_to_the_past(regression: _Regression, pair: Pair) -> bool:
+    """Under dither or rounding, only a long past foretells the action as well as a measurement that it drives would."""
+    values, series = regression.values - regression.values.mean(), regression.series
+    error = series.state[:, pair[1]] - series.state[:, pair[0]]
+    past: Terms = {f"past {age}": np.roll(_smoothed(values, age), 1) for age in (0, 1, 3, 10, 30, 100)}
+    seen: Terms = {f"error {age}": _smoothed(error, age) for age in (0, 3, 10, 30)}
+    static = replace(regression, form="static")
+    fuller, plainer = static.fit(past | seen), static.fit(past)
+    return plainer.noise - fuller.noise > CLEAR * fuller.noise / len(fuller.kept)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from wakeline.logs.control.sampling import is_coarse
+
 _AGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 28, 40, 60])  # The past is taken as the means between these.
 FEWEST_ROWS, TESTED_ROWS = 300, 4000
 LEAST_GAIN, CLEAR = 0.02, 40  # In the log of the misfit; and in that times the rows.
@@ -18,9 +20,8 @@ def behind_a_sticking_valve(commands: np.ndarray, band: float, slip: float) -> n
 
 
 def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarray) -> float | None:
-    """The band of a sticking valve that foretells the measurement clearly better than the commands themselves do.
-
-    A loop that only rings is linear, so nothing is gained there.
+    """The move that frees a valve after a turn, if one that sticks foretells the measurement clearly better than the
+    commands themselves do. A loop that only rings is linear, so nothing is gained there.
     """
     measured, commands, follows = (own[-TESTED_ROWS:] for own in (measured, commands, follows))
     follows = follows & (np.arange(len(follows)) >= _AGES[-1])
@@ -47,7 +48,7 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
 
     bands = commands.std() * np.geomspace(0.04, 3, 16)
     band, slip = min(((band, slip) for band in bands for slip in (0.0, 0.5, 1.0)), key=with_valve)
-    if band < np.median(np.abs(np.diff(commands))):  # It would follow nearly every move.
+    if band < _usual_move(commands):  # It would follow nearly every move.
         return None
     # A curved valve must not pass for one that sticks.
     smooth = misfit(commands, np.square(commands - commands.mean()))
@@ -57,5 +58,17 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
     band, slip = min([(band, slip), *((band * by, 1.0) for by in np.geomspace(0.7, 3.5, 70))], key=with_valve)
     sticks = with_valve((band, slip))
     # Behind such a valve, the commands tell little that its position does not.
-    both = misfit(commands, behind_a_sticking_valve(commands, band, slip))
-    return float(band) if smooth - sticks > max(LEAST_GAIN, CLEAR / len(rows), sticks - both) else None
+    both = misfit(commands, position := behind_a_sticking_valve(commands, band, slip))
+    # A historian's dead band is a little like a valve's.
+    if smooth - sticks <= max(LEAST_GAIN * (3 if is_coarse(measured) else 1), CLEAR / len(rows), sticks - both):
+        return None
+    # Play also tells a sudden load from noise, but so does the same play in the measurement.
+    sifted = behind_a_sticking_valve(measured, band * _usual_move(measured) / _usual_move(commands), slip)
+    left = misfit(commands, sifted) - misfit(position, sifted)
+    return float(band * (2 - slip)) if left > (smooth - sticks) / 3 else None
+
+
+def _usual_move(values: np.ndarray) -> float:
+    """Not less than their rounding."""
+    moves = np.abs(np.diff(values))
+    return float(np.median(moves[moves > 0]))

@@ -6,8 +6,14 @@ from wakeline.logs.control.changes import last_change
 from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
 from wakeline.logs.control.on_off import recover_on_off
 from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible_pairs
-from wakeline.logs.control.pid import RESTING_ROWS, prompt_terms, recover_pid
-from wakeline.logs.control.sampling import contradicts_itself, is_too_slow, lacks_a_set_point
+from wakeline.logs.control.pid import RESTING_ROWS, long_rests, prompt_terms, recover_pid
+from wakeline.logs.control.sampling import (
+    contradicts_itself,
+    hides_its_steps,
+    is_too_slow,
+    lacks_a_set_point,
+    settles_between_rows,
+)
 from wakeline.logs.control.stated import outruns_the_log, stated_law
 from wakeline.logs.dataset import Dataset
 
@@ -37,13 +43,26 @@ def study_control(dataset: Dataset) -> Control:
     pairs.sort(key=lambda pair: (pair not in known, pair[1] is not None))
     too_slow = [pair for pair in known if is_too_slow(latest, pair)]
     laws: list[Law] = []
+    unpaired, without_set_point = [] if known else _unpaired(dataset, pairs), []
     for action in range(min(limits.shape[1], MOST_ACTIONS)):
         law: Law | None = recover_on_off(latest, action, pairs)
         if not law and action not in dataset.action_values:
             law = recover_pid(latest, action, tuple(limits[:, action]), pairs, known)
-        if isinstance(law, PidLaw) and law.set_point is not None and contradicts_itself(law):
+        if (
+            isinstance(law, PidLaw)
+            and law.set_point is not None
+            and (contradicts_itself(law) or settles_between_rows(latest, law))
+        ):
             too_slow.append((law.measurement, law.set_point))
         spec = dataset.controllers.get(action)
+        if (
+            isinstance(law, PidLaw)
+            and law.set_point is None
+            and law.measurement in unpaired
+            and hides_its_steps(latest, law)
+        ):
+            without_set_point.append((action, law.measurement))
+            continue
         if spec and spec.p:
             is_known = law and (not known or (law.measurement, law.set_point) in known)
             compared = Law(action=action, measurement=known[0][0], set_point=known[0][1]) if len(known) == 1 else None
@@ -56,7 +75,13 @@ def study_control(dataset: Dataset) -> Control:
         ):
             laws.append(law)
 
+    if not (laws or without_set_point):
+        without_set_point = lacks_a_set_point(latest, unpaired)
+
     manual = np.zeros(len(rows), bool)
+    if len({*known, *too_slow, *without_set_point}) >= limits.shape[1]:  # In a split range, outputs rest in turn.
+        for action in set(range(limits.shape[1])) - {law.action for law in laws} - set(dataset.action_values):
+            manual |= _left_alone(series, action)
     for law in laws:
         if isinstance(law, PidLaw):
             manual |= _in_manual(series, law, limits[:, law.action])
@@ -76,7 +101,7 @@ def study_control(dataset: Dataset) -> Control:
         changed_at=int(rows[0]) if first else None,
         manual_rows=int(manual.sum()),
         too_slow=list(dict.fromkeys(too_slow)),
-        without_set_point=[] if laws or known else lacks_a_set_point(latest, _unpaired(dataset, pairs)),
+        without_set_point=without_set_point,
     )
 
 
@@ -101,6 +126,14 @@ def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
     upwards = np.sign(law.error(series.state) * (law.integral or law.proportional))
     away = np.where(values <= low, upwards > 0, np.where(values >= high, upwards < 0, True))
     return (resting & (np.bincount(spell, away) > 0.8 * np.bincount(spell)))[spell]
+
+
+def _left_alone(series: Series, action: int) -> np.ndarray:
+    """With no law to go by: where an action that otherwise moves in most rows rests, and not at a limit."""
+    values = series.action[:, action]
+    inside = (values > values.min()) & (values < values.max())
+    rests = long_rests(series, values, inside)
+    return rests & (2 * np.count_nonzero(series.changes(values)[inside & ~rests]) > (inside & ~rests).sum())
 
 
 def _overridden(series: Series, law: OnOffLaw) -> np.ndarray:

@@ -70,7 +70,9 @@ def _of_loops(found: Survey, given: LogsSpec, remembers: bool) -> Draft | None:
     if not loops or not (remembers or loops[0].set_point or loops[0].explained > 0.9 or len(trends.names) == 2):
         return None
     # In a cascade, the inner loop is tuned first.
-    inner = [loop for loop in loops if not any(drives(trends, loop, other) for other in loops if other is not loop)] or loops
+    inner = [
+        loop for loop in loops if not any(drives(trends, loop, other) for other in loops if other is not loop)
+    ] or loops
     chosen = [loop for loop in inner if loop.set_point and (loop is inner[0] or loop.explained > 0.5)] or inner[:1]
     chosen = chosen if len(chosen) <= MOST_LOOPS_IN_A_JOB else chosen[:1]
     draft = posed(places, found, trends, chosen, remembers)

@@ -145,7 +145,7 @@ def useless(name: str, values: np.ndarray, may_rest: bool = False) -> str | None
     if called(_BOOKKEEPING, [name]):
         return "its name suggests bookkeeping"
     if not may_rest and only_counts(known[:, 0]):
-        way = 'rises' if np.sign(np.diff(known[:, 0])).sum() > 0 else 'falls'
+        way = "rises" if np.sign(np.diff(known[:, 0])).sum() > 0 else "falls"
         return f"it only ever {way}, as a counter or a clock does"
     return None
 

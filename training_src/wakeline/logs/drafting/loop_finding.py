@@ -9,7 +9,18 @@ from wakeline.logs.control.health import take_turns
 from wakeline.logs.control.pid import RESTING_ROWS
 from wakeline.logs.drafting.error_fit import ErrorFit
 from wakeline.logs.drafting.guesses import only_counts
-from wakeline.logs.drafting.tag_names import FEEDBACK, IN_CHARGE, MEASUREMENT, MODE, OUTPUT, OVERRULED, SET_POINT, kinship, says, stem_of
+from wakeline.logs.drafting.tag_names import (
+    FEEDBACK,
+    IN_CHARGE,
+    MEASUREMENT,
+    MODE,
+    OUTPUT,
+    OVERRULED,
+    SET_POINT,
+    kinship,
+    says,
+    stem_of,
+)
 from wakeline.logs.drafting.trends import Trends
 
 FEWEST_MOVES = 12
@@ -61,8 +72,7 @@ class _Tags:
         self.levels = np.array([len(np.unique(own[~np.isnan(own)])) for own in values.T])
         self.numeric = np.array([name not in trends.texts for name in self.names])
         self.is_set_point, self.is_output, self.is_measurement, self.is_feedback = (
-            np.array([says(name, words) for name in self.names])
-            for words in (SET_POINT, OUTPUT, MEASUREMENT, FEEDBACK)
+            np.array([says(name, words) for name in self.names]) for words in (SET_POINT, OUTPUT, MEASUREMENT, FEEDBACK)
         )
         self.is_output &= ~self.is_feedback & ~self.is_set_point
         inside = ((values > np.nanmin(values, axis=0)) & (values < np.nanmax(values, axis=0))) | (self.levels == 2)
@@ -184,7 +194,9 @@ class _Tags:
             if name in loop.tags or np.isnan(values).mean() > 0.1:
                 continue
             if name in trends.texts:
-                lively = {text: np.nan_to_num(moving[values == at].mean()) for at, text in enumerate(trends.texts[name])}
+                lively = {
+                    text: np.nan_to_num(moving[values == at].mean()) for at, text in enumerate(trends.texts[name])
+                }
                 kept = [
                     text
                     for text, share in lively.items()

@@ -43,7 +43,9 @@ def loops_in(found: Survey, given: LogsSpec) -> tuple[Draft, Trends, list[FoundL
     spans = {n: np.array([np.nanmin(numbers[n]), np.nanmax(numbers[n])]) for n in names}
     counters = {n for n in names if only_counts(numbers[n][:, 0])}
     # A set point's ramp is told from a counter by a measurement that covers the same ground.
-    covered = {n for n in counters for y in spans.keys() - counters if abs(spans[n] - spans[y]).sum() < np.ptp(spans[n]) / 2}
+    covered = {
+        n for n in counters for y in spans.keys() - counters if abs(spans[n] - spans[y]).sum() < np.ptp(spans[n]) / 2
+    }
     names = [n for n in names if n in covered or n not in counters]
     texts = {n: tuple({loosely(t): t for t in own}.values()) for n, own in found.names.items() if n not in placed}
     texts = {name: own for name, own in texts.items() if 1 < len(own) <= MOST_NAMES / 2}
@@ -67,7 +69,7 @@ def posed(places: Draft, found: Survey, trends: Trends, loops: Sequence[FoundLoo
         if loop.set_point:
             wanted = term(loop.set_point)
         else:
-            holds = np.nanstd(measured) < 8 * np.nanstd(trends.moves(measured))
+            holds = loop.explained > 0.95 or np.nanstd(measured) < 8 * np.nanstd(trends.moves(measured))
             wanted = f"{np.nanmedian(measured):.4g}" if holds else term(loop.measurement)
             draft.notes.append(
                 f"NO SET POINT was found for {quoted(loop.measurement)}. Export it too or, if it never changes, put "
