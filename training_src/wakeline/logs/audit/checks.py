@@ -241,7 +241,11 @@ class _Checks:
             )
         if index not in self.dataset.action_values:
             usual_low, usual_high = np.quantile(values[self.rows], [0.05, 0.95])
-            if 0 < usual_high - usual_low < 0.05 * (high - low):
+            # A steady loop needs little of its valve. Only near zero may that be a fraction taken for a percentage.
+            is_steady = usual_low > low + 0.05 * (high - low) and any(
+                law.action == index for law in self.dataset.control.laws
+            )
+            if 0 < usual_high - usual_low < 0.05 * (high - low) and not is_steady:
                 self.warn(
                     "action_scale",
                     f"The action {name} is mostly from {usual_low:.4g} to {usual_high:.4g}, a sliver of its limits, "

@@ -44,28 +44,28 @@ def check_health(dataset: Dataset, findings: Findings) -> list[Health]:
         data.state[rows, : dataset.present_states], data.action[rows], np.diff(data.episode[rows], prepend=-1) == 0
     )
     in_auto = series.take(np.flatnonzero(dataset.control.today[rows]))
-    found = [_health(dataset, loop, in_auto, 1 - len(in_auto.follows) / len(rows)) for loop in loops]
+    split = _split_range(dataset, loops, in_auto)
+    found = [_health(dataset, loop, in_auto, split, 1 - len(in_auto.follows) / len(rows)) for loop in loops]
     for health in found:
         advice = f" Advice, and no verdict: {health.advice}" * bool(health.advice)
         if health.fault in ("sticking_valve", "oscillation"):
             findings.warning(health.fault, health.text + advice)
         elif dataset.control.laws or health.fault:
             findings.info("loop_health", health.text + advice)
-    for kind, message in _structures(dataset, loops, in_auto):
+    for kind, message in _structures(dataset, loops, in_auto, split):
         findings.info(kind, message)
     return found
 
 
-def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Health:
+def _health(dataset: Dataset, loop: Law, series: Series, split: list[int], manual: float) -> Health:
     measured, output = series.state[:, loop.measurement], series.action[:, loop.action]
     error, period = loop.error(series.state), dataset.control_period or 1.0
     if type(loop) is Law and loop.set_point is None:  # Its own trend stands in.
         error = lagged(measured - measured[0], 1 / 60) + measured[0] - measured
     moves, per = series.changes(output), (dataset.steps_per_hour or 1) / max(1, series.follows.sum())
     switches = isinstance(loop, OnOffLaw) or loop.action in dataset.action_values
-    at_limit = (output <= dataset.action_min[loop.action]) | (output >= dataset.action_max[loop.action])
-    if np.ptp(output):  # The controller's own clamp may lie within the job's limits.
-        at_limit |= np.isin(output, [output.min(), output.max()]) & (moves == 0) & series.follows
+    # In a split range, one output is shut while the other works.
+    at_limit = np.all([_at_limit(dataset, series, a) for a in (split if loop.action in split else [loop.action])], 0)
     health = Health(
         action=dataset.action_names[loop.action],
         measurement=dataset.state_names[loop.measurement],
@@ -100,6 +100,15 @@ def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Healt
     return health
 
 
+def _at_limit(dataset: Dataset, series: Series, action: int) -> np.ndarray:
+    """Or resting at an end of its range, since the controller's own clamp may lie within the job's limits."""
+    output = series.action[:, action]
+    rests = np.isin(output, [output.min(), output.max()]) & (series.changes(output) == 0) & series.follows
+    return (
+        (output <= dataset.action_min[action]) | (output >= dataset.action_max[action]) | (rests & (np.ptp(output) > 0))
+    )
+
+
 def _is_too_slow(control: Control, loop: Law) -> bool:
     return any(measured == loop.measurement for measured, _ in control.too_slow)
 
@@ -113,14 +122,19 @@ def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
     )
 
 
-def _structures(dataset: Dataset, loops: list[Law], series: Series) -> Iterator[tuple[str, str]]:
-    moving, names = series.changes(series.action).T != 0, dataset.action_names
-    pairs = itertools.combinations([a for a in range(min(len(names), 8)) if a not in dataset.action_values], 2)
+def _split_range(dataset: Dataset, loops: list[Law], series: Series) -> list[int]:
+    moving, actions = series.changes(series.action).T != 0, len(dataset.action_names)
+    pairs = itertools.combinations([a for a in range(min(actions, 8)) if a not in dataset.action_values], 2)
     split = {action for pair in pairs if take_turns(*moving[list(pair)]) for action in pair}
-    if split and len({loop.measurement for loop in loops}) < len(names):
+    return sorted(split) if len({loop.measurement for loop in loops}) < actions else []
+
+
+def _structures(dataset: Dataset, loops: list[Law], series: Series, split: list[int]) -> Iterator[tuple[str, str]]:
+    names = dataset.action_names
+    if split:
         yield (
             "split_range",
-            f"{listed(names[action] for action in sorted(split))} move in turn, as in a split range. To retune it as "
+            f"{listed(names[action] for action in split)} move in turn, as in a split range. To retune it as "
             "one loop, log the controller's own output, before it is split, and make that the action.",
         )
     for loop in loops:

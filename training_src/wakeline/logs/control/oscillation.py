@@ -57,7 +57,7 @@ def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> li
     if not (dip := int(np.argmax(alike < -DAMPED_LIKENESS))):
         return []
     half = int(alike[: 2 * dip].argmin())
-    if half < 2 or 3 * half > len(alike):
+    if half < 2 or 3 * half > len(alike) or len(error) < 6 * CYCLES * half:
         return []
     period = 3 * half // 2 + int(alike[3 * half // 2 : 3 * half].argmax())
     chance = np.sqrt(2 * np.square(alike[:half]).sum() / len(error))  # Bartlett's.

@@ -65,7 +65,7 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
     # Play also tells a sudden load from noise, but so does the same play in the measurement.
     sifted = behind_a_sticking_valve(measured, band * _usual_move(measured) / _usual_move(commands), slip)
     left = misfit(commands, sifted) - misfit(position, sifted)
-    return float(band * (2 - slip)) if left > (smooth - sticks) / 3 else None
+    return float(band * (2 - slip)) if left > 0.6 * (smooth - sticks) else None
 
 
 def _usual_move(values: np.ndarray) -> float:

@@ -57,6 +57,7 @@ def study_control(dataset: Dataset) -> Control:
         spec = dataset.controllers.get(action)
         if (
             isinstance(law, PidLaw)
+            and not (spec and spec.p)
             and law.set_point is None
             and law.measurement in unpaired
             and hides_its_steps(latest, law)
