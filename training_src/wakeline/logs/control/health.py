@@ -77,17 +77,18 @@ def _health(dataset: Dataset, loop: Law, series: Series, split: list[int], manua
         reversals=np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) * per,
         counted_in="an hour" if dataset.steps_per_hour else "a row",
     )
-    if _is_too_slow(dataset.control, loop):
-        return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
     swing = oscillation_in(error, (error + measured) * (loop.set_point is not None), series.follows)
     if swing and dataset.steps_per_hour and abs(swing.period / dataset.steps_per_hour / 24 - 1) < 0.1:
         swing = None  # The day's.
     health.oscillation = swing and swing.model_copy(update={"period": swing.period * period})
+    if _is_too_slow(dataset.control, loop):
+        return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
     if switches or (type(loop) is Law and not dataset.steps_per_hour):
         return health
     health.sticking = sticking_band(measured, output, series.follows)
-    answer = step_answer(loop, series, at_limit)
-    mostly_there = health.saturated > OFTEN_SATURATED / 3 and np.abs(error) @ at_limit > np.abs(error) @ ~at_limit * 2
+    pinned = _pinned(at_limit)
+    answer = step_answer(loop, series, pinned)
+    mostly_there = pinned.mean() > OFTEN_SATURATED / 3 and np.abs(error) @ pinned > np.abs(error) @ ~pinned * 2
     if health.sticking:
         health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
     elif swing:
@@ -95,18 +96,22 @@ def _health(dataset: Dataset, loop: Law, series: Series, split: list[int], manua
         health.advice = against_swings(loop, swing.period, error, answer, limited=health.saturated > 0.02)
     elif health.saturated > OFTEN_SATURATED or mostly_there:
         health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
-    elif isinstance(loop, PidLaw) and (advice := against_lingering(loop, error * ~at_limit, series.follows, answer)):
+    elif isinstance(loop, PidLaw) and (advice := against_lingering(loop, error * ~pinned, series.follows, answer)):
         health.fault, health.advice = "sluggish", advice
     return health
 
 
 def _at_limit(dataset: Dataset, series: Series, action: int) -> np.ndarray:
-    """Or resting at an end of its range, since the controller's own clamp may lie within the job's limits."""
+    """Or at an end of its range where it often is, since the controller's own clamp may lie within the job's limits."""
     output = series.action[:, action]
-    rests = np.isin(output, [output.min(), output.max()]) & (series.changes(output) == 0) & series.follows
-    return (
-        (output <= dataset.action_min[action]) | (output >= dataset.action_max[action]) | (rests & (np.ptp(output) > 0))
-    )
+    clamps = [end for end in (output.min(), output.max()) if 0.05 < np.mean(output == end) < 1]
+    return (output <= dataset.action_min[action]) | (output >= dataset.action_max[action]) | np.isin(output, clamps)
+
+
+def _pinned(at_limit: np.ndarray) -> np.ndarray:
+    """With the short spells between, in which noise lifts an output off its limit."""
+    spell = np.cumsum(at_limit)
+    return at_limit | ((np.bincount(spell)[spell] <= 10) & (spell > 0))
 
 
 def _is_too_slow(control: Control, loop: Law) -> bool:

@@ -41,7 +41,8 @@ def _pull(series: Series, follower: int, leader: int) -> float:
             columns = series.state[now + ahead, follower], series.state[now, leader], series.state[now, follower]
             both = np.cov(columns)
             left = both[:2, :2] - np.outer(both[2, :2], both[2, :2]) / (both[2, 2] + 1e-30)
-            total += left[0, 1] / (abs(left[0, 0] * left[1, 1]) ** 0.5 + 1e-30)
+            spread = np.abs(np.diag(left)) + 1e-9 * np.diag(both)[:2]  # Of a ramp, only rounding is left.
+            total += left[0, 1] / (spread.prod() ** 0.5 + 1e-30)
     return total
 
 

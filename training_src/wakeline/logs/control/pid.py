@@ -118,14 +118,21 @@ def recover_pid(
 ) -> PidLaw | None:
     """`known` are the pairs that the reward compares."""
     scan, laws = _scan(series, action), []
-    for age in range(OLDEST_READING + 1):  # A derivative against the gain is the mark of an older reading than logged.
-        follows = np.logical_and.reduce([np.roll(series.follows, back) for back in range(age + 1)])
+
+    def at(age: int) -> PidLaw | None:
+        backs = range(min(age, 0), max(age, 0) + 1)
+        follows = np.logical_and.reduce([np.roll(series.follows, back) for back in backs])
         older = Series(np.roll(series.state, age, axis=0), series.action, follows)
-        if law := _at_one_age(_at_each_scan(older, action, scan), action, scan, limits, pairs, known):
+        return _at_one_age(_at_each_scan(older, action, scan), action, scan, limits, pairs, known)
+
+    for age in range(OLDEST_READING + 1):  # A derivative against the gain is the mark of an older reading than logged.
+        if law := at(age):
             laws.append(law)
         if not law or law.derivative * law.proportional >= 0:
             break
     law = min(laws, key=lambda law: law.unexplained, default=None)
+    if law and law.set_point_weight < -0.1:  # A kick the wrong way is the mark of an action that is logged a row early.
+        law = min(law, at(-1) or law, key=lambda law: law.unexplained)
     return replace(law, derivative=0.0) if law and law.derivative * law.proportional < 0 else law
 
 

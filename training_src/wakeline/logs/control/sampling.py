@@ -32,7 +32,7 @@ def is_too_slow(series: Series, pair: Pair) -> bool:
 
 def contradicts_itself(law: PidLaw) -> bool:
     """Where the controller integrates many times between two rows, the fitted gain comes out against the integral."""
-    return law.proportional * law.integral < -0.1 * law.integral**2 and 1e-3 < law.unexplained < 0.5
+    return law.proportional * law.integral < -0.05 * law.integral**2 and 1e-3 < law.unexplained < 0.5
 
 
 def settles_between_rows(series: Series, law: PidLaw) -> bool:

@@ -57,7 +57,6 @@ def study_control(dataset: Dataset) -> Control:
         spec = dataset.controllers.get(action)
         if (
             isinstance(law, PidLaw)
-            and not (spec and spec.p)
             and law.set_point is None
             and law.measurement in unpaired
             and hides_its_steps(latest, law)

@@ -36,7 +36,7 @@ def draft_job(logs: str, out: str | os.PathLike[str], overrides: Iterable[str] =
     draft = _drafted(survey(given.logs), given.logs, loop)
     for key, value in given.logs.model_dump(exclude_unset=True).items():
         draft.know(key, value)
-    _try_out(draft)
+    _try_out(draft, loop)
     point_at(draft, logs, out)
     try:
         write_atomically(out, (text := draft.toml()).encode())
@@ -72,7 +72,7 @@ def _of_loops(found: Survey, given: LogsSpec, remembers: bool) -> Draft | None:
     # In a cascade, the inner loop is tuned first.
     inner = [
         loop for loop in loops if not any(drives(trends, loop, other) for other in loops if other is not loop)
-    ] or loops
+    ] or loops[:1]
     chosen = [loop for loop in inner if loop.set_point and (loop is inner[0] or loop.explained > 0.5)] or inner[:1]
     chosen = chosen if len(chosen) <= MOST_LOOPS_IN_A_JOB else chosen[:1]
     draft = posed(places, found, trends, chosen, remembers)
@@ -94,7 +94,7 @@ def _of_loops(found: Survey, given: LogsSpec, remembers: bool) -> Draft | None:
     return draft
 
 
-def _try_out(draft: Draft) -> None:
+def _try_out(draft: Draft, loop: bool) -> None:
     """Audit the draft, take the advice that needs no judgement, and leave the rest at its foot."""
     for _ in range(3):
         try:
@@ -108,6 +108,8 @@ def _try_out(draft: Draft) -> None:
             continue
         findings = [finding for finding in dataset.findings if finding.severity != "info"]
         draft.findings = [finding.message for finding in findings]
+        if loop and not (dataset.control.laws or dataset.control.too_slow or dataset.control.without_set_point):
+            draft.findings.append("No controller's law fits these columns, so CHECK that they are the loop's.")
         answers = [_ANSWERS[f.kind] for f in findings if f.kind in _ANSWERS and _ANSWERS[f.kind][0] not in draft.logs]
         if not answers:
             return

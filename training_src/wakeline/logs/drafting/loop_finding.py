@@ -86,6 +86,7 @@ class _Tags:
         self.apart = {y: self._apart(y) for y in np.flatnonzero(self.wanders & (self.levels > 5)).tolist()}
         self.followed = {(y, r): plainly for y in self.apart for r, plainly in self._followed_by(y).items()}
         self._overrule_names()
+        self._mark_echoes()
 
     def _apart(self, y: int) -> np.ndarray:
         """How far each tag mostly is from this one, in this one's spread."""
@@ -124,6 +125,15 @@ class _Tags:
                 self.is_measurement[[u, y, r]] = False, True, False
                 self.is_set_point[y] = False
 
+    def _mark_echoes(self) -> None:
+        """A relay's error fits its status as well as its command, but the status switches just after it."""
+        relays = [own for own in self.fit.outputs if self.levels[own] == 2]
+        switches = np.sign(np.nan_to_num(self.moves[:, relays]))
+        soon_after = sum(switches[:-lag].T @ switches[lag:] for lag in (1, 2, 3))
+        counts = np.count_nonzero(switches, axis=0)
+        echoes = (soon_after > 0.9 * np.maximum.outer(counts, counts)).any(axis=0)
+        self.is_feedback[relays] |= echoes & ~self.is_output[relays]
+
     def candidates(self) -> list[tuple[float, FoundLoop]]:
         found, rests, outputs = [], self.rests, self.fit.outputs
         can_act = ~self.is_feedback & (~self.is_measurement | self.is_output)
@@ -148,7 +158,8 @@ class _Tags:
                 is_named, trails = r is not None and self.is_set_point[r], 0 if r is None else self._trails(y, r)
                 for u, fit, fit_alone in zip(outputs, explained, alone, strict=True):
                     named = self.is_output[u] and not self.is_output[y]
-                    if u in (y, r) or not can_act[u]:
+                    is_read_back = r is None and self.is_feedback[y] and apart[u] < 0.1
+                    if u in (y, r) or not can_act[u] or is_read_back:
                         continue
                     if r is not None and not (is_named or rests[r] or (fit > EXACT and apart[r] < 1)):
                         continue
