@@ -51,11 +51,12 @@ def against_swings(loop: Law, period: float, error: np.ndarray, answer: StepAnsw
         term, cure = "integral", "lengthen the integral time, by a factor of 2 at a time"
     else:
         term, cure = "derivative", "shorten the derivative time, by a third at a time"
-    # A loop that rings overshoots its steps by half. And only a limit keeps its own swing at one size.
+    otherwise = f"Put {test}. If it stops, have the valve checked for play, and only then {cure}."
+    # A loop that rings overshoots its steps by half. And only a limit or a bad valve keeps its own swing at one size.
     if answer and loop.set_point_weight > 0.7 and (answer.left - 2 * answer.doubt)[: int(period)].min() > -0.35:
-        return f"The set point's steps do not ring. Put {test}. Only if it stops, {cure}."
+        return f"The set point's steps do not ring. {otherwise}"
     if not limited and is_steady(error, period):
-        return f"The swing keeps its size, as a driven one does. Put {test}. Only if it stops, {cure}."
+        return f"The swing keeps its size, as a driven one does. {otherwise}"
     return f"The {term} term drives the swing: {cure}."
 
 

@@ -78,8 +78,8 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
         elif law.unexplained > INEXACT and isinstance(law, PidLaw) and _is_compressed(dataset, law):
             findings.warning(
                 "rough_law",
-                f"{quoted(loop.action)} and {quoted(loop.measurement)} mostly rest or run straight, as when a historian "
-                "compresses them, so those settings are rough. State the controller's own, or log with no compression.",
+                f"{quoted(loop.action)} and {quoted(loop.measurement)} mostly rest or run straight, as if they were "
+                "compressed, so those settings are rough. State the controller's own, or log with no compression.",
             )
         findings.info(
             "loop", f"{loop.title}: {loop.logged.text}.{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
