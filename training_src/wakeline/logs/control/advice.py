@@ -78,7 +78,7 @@ def against_lingering(law: PidLaw, error: np.ndarray, follows: np.ndarray, answe
             return ""
     # A well tuned loop has forgotten an error after about one integral time.
     alike = likeness(error, follows)
-    lag = int(max(1.5 * law.proportional / law.integral, 20)) if law.integral else len(error) // 20
+    lag = int(max(1.5 * law.proportional / law.integral, 15)) if law.integral else len(error) // 20
     lag = min(lag, len(alike) * 3 // 4)
     if alike[lag] <= 0.4 or alike[: 4 * lag].min() < -0.3:  # Or it comes back from the other side.
         return ""
