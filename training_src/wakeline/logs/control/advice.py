@@ -14,8 +14,8 @@ class StepAnswer(NamedTuple):
     left: np.ndarray  # The share of a step that is still an error, in each row after it.
     doubt: np.ndarray  # Its standard error.
 
-    def rows_until(self, share: float) -> int:
-        return int(np.argmax(np.append(self.left, 0) < share))
+    def rows_until(self, share: float, doubts: float = 0) -> int:
+        return int(np.argmax(np.append(self.left + doubts * self.doubt, 0) < share))
 
 
 def step_answer(law: Law, series: Series, at_limit: np.ndarray) -> StepAnswer | None:
@@ -73,7 +73,7 @@ def against_lingering(law: PidLaw, error: np.ndarray, follows: np.ndarray, answe
             cure = "Shorten the integral time by a third at a time" if law.integral else add
             return f"Errors linger after a quick start. {cure}, {stop}"
         # It overshoots already, or it spends its time waiting for the dead time, which no gain shortens.
-        waits = answer.rows_until(0.3) < min(3 * answer.rows_until(0.85), len(answer.left))
+        waits = answer.rows_until(0.3, doubts=1.5) < min(3 * answer.rows_until(0.85), len(answer.left))
         if waits or (answer.left + 3 * answer.doubt).min() < -0.1:
             return ""
     # A well tuned loop has forgotten an error after about one integral time.
