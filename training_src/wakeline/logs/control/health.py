@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wakeline.compute.lag import lagged
+from wakeline.logs.control.advice import against_lingering, against_swings, step_answer
 from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
 from wakeline.logs.control.oscillation import oscillation_in
 from wakeline.logs.control.stiction import sticking_band
@@ -43,26 +44,28 @@ def check_health(dataset: Dataset, findings: Findings) -> list[Health]:
         data.state[rows, : dataset.present_states], data.action[rows], np.diff(data.episode[rows], prepend=-1) == 0
     )
     in_auto = series.take(np.flatnonzero(dataset.control.today[rows]))
-    found = [_health(dataset, loop, in_auto, 1 - len(in_auto.follows) / len(rows)) for loop in loops]
+    split = _split_range(dataset, loops, in_auto)
+    found = [_health(dataset, loop, in_auto, split, 1 - len(in_auto.follows) / len(rows)) for loop in loops]
     for health in found:
         advice = f" Advice, and no verdict: {health.advice}" * bool(health.advice)
         if health.fault in ("sticking_valve", "oscillation"):
             findings.warning(health.fault, health.text + advice)
         elif dataset.control.laws or health.fault:
             findings.info("loop_health", health.text + advice)
-    for kind, message in _structures(dataset, loops, in_auto):
+    for kind, message in _structures(dataset, loops, in_auto, split):
         findings.info(kind, message)
     return found
 
 
-def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Health:
+def _health(dataset: Dataset, loop: Law, series: Series, split: list[int], manual: float) -> Health:
     measured, output = series.state[:, loop.measurement], series.action[:, loop.action]
     error, period = loop.error(series.state), dataset.control_period or 1.0
     if type(loop) is Law and loop.set_point is None:  # Its own trend stands in.
         error = lagged(measured - measured[0], 1 / 60) + measured[0] - measured
     moves, per = series.changes(output), (dataset.steps_per_hour or 1) / max(1, series.follows.sum())
     switches = isinstance(loop, OnOffLaw) or loop.action in dataset.action_values
-    at_limit = (output <= dataset.action_min[loop.action]) | (output >= dataset.action_max[loop.action])
+    # In a split range, one output is shut while the other works.
+    at_limit = np.all([_at_limit(dataset, series, a) for a in (split if loop.action in split else [loop.action])], 0)
     health = Health(
         action=dataset.action_names[loop.action],
         measurement=dataset.state_names[loop.measurement],
@@ -74,48 +77,45 @@ def _health(dataset: Dataset, loop: Law, series: Series, manual: float) -> Healt
         reversals=np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) * per,
         counted_in="an hour" if dataset.steps_per_hour else "a row",
     )
-    if _is_too_slow(dataset.control, loop):
-        return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
     swing = oscillation_in(error, (error + measured) * (loop.set_point is not None), series.follows)
     if swing and dataset.steps_per_hour and abs(swing.period / dataset.steps_per_hour / 24 - 1) < 0.1:
         swing = None  # The day's.
     health.oscillation = swing and swing.model_copy(update={"period": swing.period * period})
+    if _is_too_slow(dataset.control, loop):
+        return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
     if switches or (type(loop) is Law and not dataset.steps_per_hour):
         return health
     health.sticking = sticking_band(measured, output, series.follows)
+    pinned = _pinned(at_limit)
+    answer = step_answer(loop, series, pinned)
+    mostly_there = pinned.mean() > OFTEN_SATURATED / 3 and np.abs(error) @ pinned > np.abs(error) @ ~pinned * 2
     if health.sticking:
         health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
     elif swing:
-        health.fault, health.advice = "oscillation", _against_swings(loop, swing.period)
-    elif health.saturated > OFTEN_SATURATED:
+        health.fault = "oscillation"
+        health.advice = against_swings(loop, swing.period, error, answer, limited=health.saturated > 0.02)
+    elif health.saturated > OFTEN_SATURATED or mostly_there:
         health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
-    elif isinstance(loop, PidLaw) and _lingers(loop, error):
-        step = "Raise the gain by a quarter at a time" if loop.integral else "Add a long integral time"
-        health.fault, health.advice = "sluggish", f"Errors linger. {step}, and stop at any overshoot."
+    elif isinstance(loop, PidLaw) and (advice := against_lingering(loop, error * ~pinned, series.follows, answer)):
+        health.fault, health.advice = "sluggish", advice
     return health
+
+
+def _at_limit(dataset: Dataset, series: Series, action: int) -> np.ndarray:
+    """Or at an end of its range where it often is, since the controller's own clamp may lie within the job's limits."""
+    output = series.action[:, action]
+    clamps = [end for end in (output.min(), output.max()) if 0.05 < np.mean(output == end) < 1]
+    return (output <= dataset.action_min[action]) | (output >= dataset.action_max[action]) | np.isin(output, clamps)
+
+
+def _pinned(at_limit: np.ndarray) -> np.ndarray:
+    """With the short spells between, in which noise lifts an output off its limit."""
+    spell = np.cumsum(at_limit)
+    return at_limit | ((np.bincount(spell)[spell] <= 10) & (spell > 0))
 
 
 def _is_too_slow(control: Control, loop: Law) -> bool:
     return any(measured == loop.measurement for measured, _ in control.too_slow)
-
-
-def _against_swings(loop: Law, period: float) -> str:
-    """By the term that is the larger at that period."""
-    if not isinstance(loop, PidLaw):
-        return "Put the loop in manual for a few cycles. If the swing stops, double the integral time."
-    if abs(loop.integral) * period / (2 * np.pi) > 0.7 * abs(loop.proportional):
-        return "The integral term drives the swing: lengthen the integral time, by a factor of 2 at a time."
-    return "The proportional term drives the swing: lower the gain, by a third at a time."
-
-
-def _lingers(law: PidLaw, error: np.ndarray) -> bool:
-    """A well tuned loop has forgotten an error after about one integral time."""
-    lag = (
-        int(np.clip(1.5 * law.proportional / law.integral, 10, len(error) / 4))
-        if law.integral
-        else len(error) // 20 + 1
-    )
-    return bool(error[lag:] @ error[:-lag] > 0.4 * error @ error)
 
 
 def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
@@ -127,14 +127,19 @@ def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
     )
 
 
-def _structures(dataset: Dataset, loops: list[Law], series: Series) -> Iterator[tuple[str, str]]:
-    moving, names = series.changes(series.action).T != 0, dataset.action_names
-    pairs = itertools.combinations([a for a in range(min(len(names), 8)) if a not in dataset.action_values], 2)
+def _split_range(dataset: Dataset, loops: list[Law], series: Series) -> list[int]:
+    moving, actions = series.changes(series.action).T != 0, len(dataset.action_names)
+    pairs = itertools.combinations([a for a in range(min(actions, 8)) if a not in dataset.action_values], 2)
     split = {action for pair in pairs if take_turns(*moving[list(pair)]) for action in pair}
-    if split and len({loop.measurement for loop in loops}) < len(names):
+    return sorted(split) if len({loop.measurement for loop in loops}) < actions else []
+
+
+def _structures(dataset: Dataset, loops: list[Law], series: Series, split: list[int]) -> Iterator[tuple[str, str]]:
+    names = dataset.action_names
+    if split:
         yield (
             "split_range",
-            f"{listed(names[action] for action in sorted(split))} move in turn, as in a split range. To retune it as "
+            f"{listed(names[action] for action in split)} move in turn, as in a split range. To retune it as "
             "one loop, log the controller's own output, before it is split, and make that the action.",
         )
     for loop in loops:
