@@ -304,6 +304,8 @@ def test_a_point_is_named_by_its_file_less_a_date_or_by_its_folder(tmp_path, nam
         rows += [(time, "{ }", "{ok}", value) for time, value in zip(MINUTES, own, strict=True)]
         (lines(tmp_path, rows).parent / "log.csv").rename(path)
     assert pairs(job_for(tmp_path, path="logs")) == true_pairs()
+    draft_job(str(tmp_path / "logs"), tmp_path / "draft.toml")
+    assert pairs(tmp_path / "draft.toml", "logs.reward=op") == true_pairs()
 
 
 @pytest.mark.parametrize("names", [("time", "time"), ("time", "op time"), ("time", "time.1")])

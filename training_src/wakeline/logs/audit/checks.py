@@ -52,7 +52,7 @@ def _amount(dataset: Dataset, job: Job, findings: Findings) -> None:
     ):
         findings.warning(
             "too_little_data",
-            f"{found}, too few for a policy to be trusted. Log at least {ENOUGH_EPISODES} episodes and some thousands "
+            f"{found}, so only a large gain can be shown. Log at least {ENOUGH_EPISODES} episodes and some thousands "
             f"of steps, or {ENOUGH_EPISODES * SEGMENT_STEPS:,} steps of one run.",
         )
 

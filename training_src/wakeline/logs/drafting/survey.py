@@ -1,9 +1,8 @@
 """What each column of a log holds, before any job says what it is for."""
 
-import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from wakeline.logs.formats.table import Column, Kind, Table, is_bad
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.missing import sentinels_in
+from wakeline.logs.tables.point_files import point_name
 from wakeline.logs.tables.roles import known_state
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
-from wakeline_core.names import loosely
+from wakeline_core.names import called, loosely
 
 ENOUGH_ROWS, MOST_TAGS = 200_000, 4000
 MOST_NAMES = 20
@@ -48,11 +48,8 @@ def survey(spec: LogsSpec) -> Survey:
             found = found or own
             read = _numbers(table, own, spec)
             varied = [name for name, values in read.items() if not (np.diff(values[:, 0]) > 0).all()]
-            value = next((name for name in read if loosely(name) in long_format.VALUE_NAMES), None)
-            if value and not own.tags_in and len(varied) <= 1:
-                read[re.sub(r"(\.(gz|csv|txt|tsv|dat|mos|log|json|parquet))+$", "", PurePath(table.name).name)] = (
-                    read.pop(value)
-                )
+            if len(varied) <= 1 and not own.tags_in and (value := _nameless_value(read, varied)):
+                read[point_name(table.name)] = read.pop(value)
             count, in_points = count + bool(read), in_points and (len(varied) <= 1 or bool(own.tags_in))
             for name, values in read.items():
                 values, kept = np.where(is_bad(values), np.nan, values), parts.setdefault(name, [])
@@ -71,6 +68,12 @@ def survey(spec: LogsSpec) -> Survey:
     return found
 
 
+def _nameless_value(read: Collection[str], varied: list[str]) -> str | None:
+    """Of a point's file, where it says nothing of which point that is."""
+    names = varied or list(read)[-1:]
+    return next(iter(called([*long_format.VALUE_PATTERNS, r"column ?\d+"], names)), None)
+
+
 def _extremes(values: np.ndarray) -> np.ndarray:
     if values.shape[1] > 1:
         return np.array([np.fmin.reduce(values), np.fmax.reduce(values)]) if len(values) else values
@@ -85,13 +88,15 @@ def _start(table: Table, spec: LogsSpec) -> Survey:
     found = Survey(
         table.columns, sample, timestamps=[name for name, cells in sample.items() if holds_timestamps(cells)]
     )
-    long_shaped = len(sample) == 3 or any(loosely(name) in long_format.VALUE_NAMES for name in sample)
-    texts = [name for name, cells in sample.items() if name not in found.timestamps and not _is_numeric(cells)]
+    plain = [name for name in sample if not _is_quality(name, found)]
+    long_shaped = len(plain) == 3 or any(loosely(name) in long_format.VALUE_NAMES for name in sample)
+    texts = [name for name in plain if name not in found.timestamps and not _is_numeric(sample[name])]
     texts = [name for name in texts if not quality_parts(name)]
     named = [name for name in texts if loosely(name) in long_format.TAG_NAMES]
-    found.tags_in = spec.tag or (
-        next(iter(named or texts), None) if long_shaped and (named or len(sample) == 3) else None
-    )
+    if len(named) > 1 and isinstance(table, SqlTable):  # InfluxDB's tags may be in either of two columns.
+        named.sort(key=lambda name: len(table.distinct(name, 2)) < 2)
+    is_long = long_shaped and (named or len(plain) == 3)
+    found.tags_in = spec.tag or (next(iter(named or texts), None) if is_long else None)
     return found
 
 
@@ -102,8 +107,10 @@ def _is_numeric(cells: list[str]) -> bool:
 
 
 def _is_quality(name: str, found: Survey) -> bool:
-    parts = quality_parts(name)
-    return bool(parts and parts[1] not in ("status", "q") and len(set(found.sample[name])) < 10)
+    """A status may be a pump's, and Q a flow."""
+    parts, cells = quality_parts(name), {cell.lower() for cell in found.sample[name]}
+    is_plain = parts and (parts[1] not in ("status", "q") or "192" in cells or (not parts[0] and "true" in cells))
+    return bool(is_plain and len(cells) < 10)
 
 
 def _numbers(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarray]:
@@ -131,7 +138,7 @@ def _by_tag(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarray
         raise Refusal(f"{table.name} has no column of values beside its tags. Set [logs] tag and value with --set.")
     names = table.distinct(long.tag, MOST_TAGS)
     table.tags = long.tag, names
-    columns = [Column(long.tag, Kind.MATCH, tuple(names)), *(Column(long.value, k) for k in (Kind.NUMBER, Kind.FLAG))]
+    columns = [Column(long.tag, Kind.MATCH, tuple(names)), *(Column(long.value, k) for k in (Kind.NUMBER, Kind.WORD))]
     tag, value, flag = table.read(columns).arrays.values()
     order = np.argsort(tag[:, 0], kind="stable")
     records = np.split(order, np.searchsorted(tag[order, 0], np.arange(len(names))))[1:]

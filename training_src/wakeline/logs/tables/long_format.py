@@ -30,9 +30,11 @@ TAG_NAMES = (
     "sensor",
     "metric",
     "field",
+    "measurement",
     "item",
 )
 VALUE_NAMES = ("value", "val", "reading", "tagvalue", "wert", "valeur")
+VALUE_PATTERNS = ("|".join(VALUE_NAMES), f"({'|'.join(VALUE_NAMES)}) .*|.*(value|wert)")
 
 
 class NeedsPeriod(Refusal):
@@ -180,8 +182,7 @@ def _clashes(
 
 def likely_values(names: Sequence[str], sample: Mapping[str, Sequence[str]]) -> list[str]:
     """Those that are called a value, as VarValue and Value (%) are, less any that is empty. Or else all."""
-    usual = "|".join(VALUE_NAMES)
-    named = called([usual, f"({usual}) .*|.*(value|wert)"], names)
+    named = called(VALUE_PATTERNS, names)
     return [name for name in named if any(sample.get(name, "?"))] or named or list(names)
 
 

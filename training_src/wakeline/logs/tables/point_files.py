@@ -20,6 +20,8 @@ from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import called, spelling, unnumbered, words_of
 
 MOST_OTHER_COLUMNS = 3  # Beside the time: the value, and perhaps a quality, a unit or a second clock.
+_ENDINGS = r"(\.(gz|csv|txt|tsv|dat|mos|log|json|parquet|xlsx))+$"
+_DATED = r"[-_ ]*((19|20)\d\d[-_]?[01]\d[-_ T\d]*|part[-_]?\d+)$"  # A year alone may be a loop's number.
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,16 @@ def point_file(table: Table, spec: LogsSpec, wanted: Collection[str]) -> PointFi
 
 
 def _named_by_file(file: str, points: list[str]) -> str | None:
-    """Or by its sheet; or, if the file is named by a date or a part's number, by what is left or by its folder."""
     path = PurePath(file)
     names = [path.name.rpartition(", sheet ")[2]]
     while path.suffix:  # A name may hold dots, as in FIC101.PV, so endings are taken off one at a time.
         names.append((path := path.with_suffix("")).name)
     names += [re.sub(r"[-_ ]*((19|20)\d\d[-_ T\d]*|part[-_]?\d+)$", "", name) or path.parent.name for name in names]
     return next(filter(None, (spelling(name, points) for name in names)), None)
+
+
+def point_name(file: str) -> str:
+    """What its sheet or file is called, less any date or part's number; or, if that is all, its folder."""
+    path = PurePath(file)
+    _, is_sheet, name = path.name.rpartition(", sheet ")
+    return name if is_sheet else re.sub(_DATED, "", re.sub(_ENDINGS, "", name, flags=re.I)) or path.parent.name
