@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from linear_policy import LinearPolicy
-from loop_support import OVEN, SLUGGISH, STEPS, loop_job, true_return
+from loop_support import BRIEFLY, DEAD_TIME, GAIN, OVEN, SLUGGISH, STEPS, loop_job, true_return
 from pid_policy import save_pid
 from support import write_csv
 from wakeline import evaluate, load_job
 from wakeline.simulators import PLANTS
 from wakeline.simulators.processes.operators import Pid, WithOffset
+from wakeline.simulators.processes.process import Trend
 
 
 def judged(job, policy):
@@ -128,3 +129,13 @@ def test_a_loss_is_not_taken_for_a_gain(tmp_path, tank, runs, logged, law, histo
     assert result.verdict == "worse"
     assert result.gain.low < tank.mean_return(law) - tank.mean_return(logged[-1]) < result.gain.high
     assert any(finding.kind == "controller_changed" for finding in result.findings) == (len(logged) > 1)
+
+
+@pytest.mark.parametrize("change", [{"gain": 2 * GAIN}, {"dead_time": DEAD_TIME + 8}])
+def test_a_policy_is_judged_on_the_plant_as_it_is_now(tmp_path, change):
+    now = replace(OVEN, responses=(OVEN.responses[0]._replace(**change),))
+    trends = OVEN.run(SLUGGISH(), 30, STEPS, 0), now.run(SLUGGISH(), 12, STEPS, 1)
+    job = OVEN.write_job(tmp_path, Trend(*(np.concatenate(parts, axis=1) for parts in zip(*trends, strict=True))))
+    result = evaluate(load_job(job, BRIEFLY), {"valve": {"p": 1.7, "i": 480}}, tmp_path)
+    assert true_return(Pid(1.7, 8)) > true_return() and true_return(Pid(1.7, 8), now) < true_return(process=now)
+    assert result.verdict == "worse" and "plant_changed" in [finding.kind for finding in result.findings]

@@ -13,8 +13,9 @@ from wakeline.logs.audit.summary import Audit, audit_logs
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.episodes.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
 from wakeline.logs.episodes.history import Stacked, require_room_for
-from wakeline.logs.episodes.splitting import VERDICT_SHARE, sampled, segments, set_aside, set_aside_at_random
+from wakeline.logs.episodes.splitting import VERDICT_SHARE, only, sampled, segments, set_aside, set_aside_at_random
 from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.last_change import last_plant_change
 from wakeline.plant.remembering import as_networks_see
 from wakeline_core.result import Finding
 
@@ -45,6 +46,14 @@ class ScaledLog:
         at_random: bool = False,
     ) -> Self:
         audit = audit_logs(dataset)
+        if (since := last_plant_change(dataset)) is not None:
+            message = (
+                f"The plant changed at about {dataset.where(since[0])}: from there it answers the controller with "
+                f"another gain or dead time. Only the {len(since):,} steps since then are used. If these are different "
+                "units or grades, name that in [logs] categories, or give each a job of its own."
+            )
+            audit.findings = [*audit.findings, Finding(severity="warning", message=message, kind="plant_changed")]
+            dataset = only(dataset, since)
         if dataset.history and most_transitions < math.inf:
             most_transitions = min(most_transitions, MOST_TUNED_VALUES // len(dataset.state_names))
         if len(dataset.transitions) > most_transitions:

@@ -40,7 +40,18 @@ def sampled(dataset: Dataset, most: int) -> Dataset:
     recent = recent[: np.searchsorted(np.cumsum(lengths[recent]), most // 2) + 1]
     order = np.append(recent, order[~np.isin(order, recent)])
     chosen = np.sort(order[: np.searchsorted(np.cumsum(lengths[order]), most) + 1])
-    first, lengths, episode = first[chosen], lengths[chosen], data.episode[first[chosen]]
+    return _in_stretches(dataset, first[chosen], lengths[chosen])
+
+
+def only(dataset: Dataset, rows: np.ndarray) -> Dataset:
+    """`rows` are one stretch of each episode that they touch."""
+    rows = np.sort(rows)
+    starts = np.flatnonzero(np.diff(dataset.transitions.episode[rows], prepend=-1))
+    return _in_stretches(dataset, rows[starts], np.diff(starts, append=len(rows)))
+
+
+def _in_stretches(dataset: Dataset, first: np.ndarray, lengths: np.ndarray) -> Dataset:
+    data, episode = dataset.transitions, dataset.transitions.episode[first]
     piece = np.repeat(np.arange(len(first)), lengths)
     rows = np.arange(len(piece)) + (first - np.cumsum(lengths) + lengths)[piece]
     part = replace(data.take(rows), episode=piece)

@@ -1,0 +1,71 @@
+"""When the plant itself last changed. A model of the old and the new one together would be true of neither."""
+
+import numpy as np
+
+from wakeline.compute.delay_line import along_log, in_differences, tap_rates
+from wakeline.compute.scaling import spread
+from wakeline.logs.dataset import Dataset
+from wakeline.plant.excerpt import MOST_ROWS, WARM_UP_ROWS
+from wakeline.plant.linear import GROWTH
+
+BLOCKS, FEWEST_ROWS, MOST_SIGNALS = 40, 500, 12
+SHARP, REACH = 10, 150
+DELAYS = (2, 6)
+CLEAR = 25  # Times one row's noise: five standard errors.
+NOTICEABLE = 0.2  # Of the action's effect. The search's own margin covers less.
+
+
+def last_plant_change(dataset: Dataset) -> np.ndarray | None:
+    """The transitions since then, in the order that they happened. It is looked for only in loops."""
+    data, states = dataset.transitions, dataset.present_states
+    felt = [state for state in range(states) if state not in dataset.control.set_points]
+    if not dataset.control.laws or len(felt) + data.action.shape[1] > MOST_SIGNALS or len(data) < 2 * FEWEST_ROWS:
+        return None
+    rows = dataset.latest(MOST_ROWS)
+    follows, state = np.diff(data.episode[rows], prepend=-1) == 0, data.state[rows, :states]
+    signals = np.column_stack([state[:, felt], data.action[rows]])
+    signals = (signals - signals.mean(axis=0)) / spread(signals)
+    rates, width = tap_rates(SHARP, REACH, GROWTH), signals.shape[1]
+    line = in_differences(along_log(signals, follows, rates), width)
+    position = np.arange(len(rows)) - np.flatnonzero(~follows)[np.cumsum(~follows) - 1]
+    changes = data.next_state[rows, :states] - state
+    usable, found = np.flatnonzero((position >= WARM_UP_ROWS) & ~data.terminal[rows]), None
+    for law in dataset.control.laws:
+        own = np.arange(line.shape[1]) % width == len(felt) + law.action
+        while split := _split(line[usable], own, signals[usable], changes[usable, law.measurement]):
+            usable = usable[split:]
+            found = rows[usable[0] - WARM_UP_ROWS :]
+    return found if found is not None and dataset.control.today[found].sum() >= FEWEST_ROWS else None
+
+
+def _split(line: np.ndarray, own: np.ndarray, signals: np.ndarray, change: np.ndarray) -> int:
+    """The row from which the action's part of a linear fit must be larger, smaller, earlier or later; or 0."""
+    if len(line) < 2 * FEWEST_ROWS:
+        return 0
+    inputs = np.column_stack([line, np.ones(len(line))])
+    effect = line[:, own] @ (_inverse(inputs) @ (inputs.T @ change))[:-1][own]
+    size = effect.std() + 1e-30
+    effect = (effect - effect.mean()) / size
+    # A curved plant has another gain at another working point, and that is no change.
+    inputs = np.column_stack([inputs, effect[:, None] * np.hstack([signals, signals**2]), signals**2, signals**3])
+    ways = np.column_stack([effect, *(effect - np.roll(effect, rows) for rows in DELAYS)])
+    inputs = np.column_stack([inputs, ways])
+    inverse, starts = _inverse(inputs), np.arange(BLOCKS) * len(line) // BLOCKS
+    left = change - inputs @ (inverse @ (inputs.T @ change))
+
+    def since(columns: np.ndarray) -> np.ndarray:
+        """[starts, ways, columns]: their products, from each start on."""
+        blocks = zip(np.split(ways, starts[1:]), np.split(columns, starts[1:]), strict=True)
+        return np.cumsum([one.T @ other for one, other in blocks][::-1], axis=0)[::-1]
+
+    shared, score = since(inputs), since(left[:, None])
+    free = since(ways) - shared @ inverse @ shared.transpose(0, 2, 1)
+    steps = np.linalg.pinv(free, 1e-6, hermitian=True) @ score
+    clear = (steps * score).sum(axis=(1, 2)) / (np.mean((effect * left) ** 2) + 1e-30)
+    best = int(np.argmax(clear * (np.minimum(starts, len(line) - starts) >= FEWEST_ROWS)))
+    is_real = best and clear[best] > CLEAR and (ways @ steps[best]).std() > NOTICEABLE * size
+    return int(starts[best] + starts[1] // 2) if is_real else 0  # The change may lie within the block.
+
+
+def _inverse(inputs: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(inputs.T @ inputs + 1e-6 * len(inputs) * np.eye(inputs.shape[1]))
