@@ -131,7 +131,7 @@ def test_a_loss_is_not_taken_for_a_gain(tmp_path, tank, runs, logged, law, histo
     assert any(finding.kind == "controller_changed" for finding in result.findings) == (len(logged) > 1)
 
 
-@pytest.mark.parametrize("change", [{"gain": 2 * GAIN}, {"dead_time": DEAD_TIME + 8}])
+@pytest.mark.parametrize("change", [{"gain": 3 * GAIN}, {"dead_time": DEAD_TIME + 8}])
 def test_a_policy_is_judged_on_the_plant_as_it_is_now(tmp_path, change):
     now = replace(OVEN, responses=(OVEN.responses[0]._replace(**change),))
     trends = OVEN.run(SLUGGISH(), 30, STEPS, 0), now.run(SLUGGISH(), 12, STEPS, 1)

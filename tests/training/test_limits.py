@@ -70,7 +70,13 @@ def test_beside_a_loop_a_pump_gets_the_right_speed_for_each_grade(tmp_path):
     write_csv(tmp_path / "logs.csv", rows)
     job = MIXED_JOB.replace('"level"', '"level", "wanted"').replace("min = -2, max = 2", "min = 0, max = 100")
     (tmp_path / "job.toml").write_text(job)
-    result = tune(load_job(tmp_path / "job.toml", [*BRIEFLY, "logs.history=auto", "tune.candidates=1"]), tmp_path)
+    result = tune(
+        load_job(
+            tmp_path / "job.toml",
+            [*BRIEFLY, "logs.history=auto", "tune.candidates=1", "train.updates_per_iteration=10"],
+        ),
+        tmp_path,
+    )
     actions = Policy(tmp_path).act([[50, 50, grade] for grade in GRADES], last_action=[[50, 2]] * 3)
     assert actions[:, 1].tolist() == list(GRADES.values()) and result.verdict == "better"
     laws = {candidate.algorithm: candidate.estimated_return for candidate in result.candidates}
