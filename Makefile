@@ -76,6 +76,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/industrial.py
 	$(BIN)/python benchmarks/limits.py --mpc
 	$(BIN)/python benchmarks/mixed.py
+	$(BIN)/python benchmarks/local_service.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/picking.py
 	$(BIN)/python benchmarks/verdicts.py

@@ -75,8 +75,9 @@ class SuccessiveHalving:
         if closing:
             return self._promotion(share=PROMOTED_SHARE) or self._promotion(share=1.0)
         while self._opening:
-            if task := self._new(self._opening.pop(0)):
-                return task
+            if task := self._new(algorithm := self._opening.pop(0)):
+                # Even a rough clone is a start for refining.
+                return replace(task, iterations=1) if hurried and algorithm == "bc" and self._to_refine else task
         return self._promotion(share=PROMOTED_SHARE) or self._exploration()
 
     def report(self, task: SearchTask, outcomes: list[CandidateState]) -> None:
@@ -94,7 +95,7 @@ class SuccessiveHalving:
         if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
             return None
         reported = {self.outcomes[number].candidate.algorithm for number in self._scores[0]}
-        if len(reported) < len(self._spaces) and not (hurried and reported != {"bc"}):
+        if len(reported) < len(self._spaces) and not hurried:
             return None
         done = {outcome.candidate.refined_from for outcome in self.outcomes}
         fit = [self.outcomes[n] for n in self._scores[stage] if n not in done and self.outcomes[n].weights]

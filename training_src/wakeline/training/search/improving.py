@@ -1,5 +1,6 @@
 """The search's work in the picking model: the laws, a trim for the best of them, and refining a learner's leader."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ from wakeline_core.job.spec import TrainSpec
 HORIZON = 40
 SHORT_HORIZON = 24  # Where nothing answers late, or each choice needs a replay of its own, more updates gain more.
 ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
+HASTY_SECONDS = 10  # With less left, the few steps must be longer.
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
 TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
@@ -97,12 +99,19 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     return with_laws(problem, state, laws, build(layers).trim)
 
 
-def refine(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock) -> CandidateState:
-    """`state` holds its parent's weights. The critics stay as they are."""
+def refine(
+    spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock, young: bool
+) -> CandidateState:
+    """`state` holds its parent's weights. The critics stay as they are.
+
+    A `young` learner has yet to find the moves that pay late, and short replays would never show them.
+    """
     assert state.weights
     parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
     prompt = problem.config.discrete or not problem.simulation.replay.model.dynamics.reach
-    horizon = problem.horizon(SHORT_HORIZON if prompt else HORIZON)
+    horizon = problem.horizon(
+        (2 if young and not problem.config.discrete else 1) * SHORT_HORIZON if prompt else HORIZON
+    )
     rehearsal = Rehearsal(problem.simulation, problem.controller, parent, horizon, spec.seed)
 
     def drift() -> Tensor:
@@ -112,7 +121,8 @@ def refine(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_lef
         return 0.01 * heads.chunk(2, dim=-1)[1].square().mean()
 
     step = rehearsal.step(problem.scaling.reward_scale, *[drift] * (not problem.config.discrete))
-    actor = _in_rounds(spec, problem, rehearsal, step, ACTOR_RATE, state, seconds_left)
+    rate = ACTOR_RATE * (3 if seconds_left() < HASTY_SECONDS else 1)
+    actor = _in_rounds(spec, problem, rehearsal, step, rate, state, seconds_left)
     weights = state.weights._replace(actor=[layer.cpu() for layer in actor])
     return rated(problem, CandidateState(state.candidate, weights), problem.controller(actor))
 
@@ -131,7 +141,8 @@ def _in_rounds(
         spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
     )
     optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
-    best, best_rating = optimiser.values.clone(), rate_now()[0].item()
+    hasty = seconds_left() < HASTY_SECONDS  # There is time for one round, and the parent stays a candidate anyway.
+    best, best_rating = optimiser.values.clone(), -math.inf if hasty else rate_now()[0].item()
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
     much_to_find = rehearsal.settled.actor or problem.ports.switching or problem.simulation.constraints
     updates, expected = (updates, 1.0) if much_to_find else (updates // 2 + 1, 0.2)
@@ -144,6 +155,9 @@ def _in_rounds(
             spent = time.monotonic() - started
             done = max(update / updates, spent / (spent + max(seconds_left(), 0)))
         state.candidate.updates += update
+        if hasty and not turn and seconds_left() < 1:
+            best = optimiser.values.clone()
+            break
         rating = rate_now()[0].item()
         gained = rating - best_rating
         if gained > 0:

@@ -126,7 +126,7 @@ def search(
         logger.info("Learning a model of the plant, to rank candidates by.")
         pool.begin(problem := prepare(job, log, inputs.model, after(MODEL_SHARE)))
         hurried = deadline - time.monotonic() < HURRY_SECONDS and pool.device.type == "cpu"
-        if deadline - time.monotonic() < HURRY_SECONDS / 2:  # A network would only learn a hasty model's errors.
+        if deadline - time.monotonic() < HURRY_SECONDS / 5:  # A network would only learn a hasty model's errors.
             job = job.model_copy(update={"tune": job.tune.model_copy(update={"refine": False})})
         population = (
             journal.population
@@ -187,12 +187,12 @@ class _Dispatcher:
 
     def _next(self, agenda: Agenda) -> SearchTask | None:
         if len(agenda.outcomes) < 2 or not any(o.candidate.algorithm == "bc" for o in agenda.outcomes):
-            closing = hurried = False  # However short the time, there is a policy, and cloning beside it.
+            closing = False  # However short the time, there is a policy, and cloning beside it.
         elif time.monotonic() > self.deadline - 1:
             return None
         else:
             closing = self._time_spent() > 1 - LAST_SHARE
-            hurried = self._time_spent() > 0.5 or time.monotonic() > self.deadline - HURRY_SECONDS
+        hurried = self._time_spent() > 0.5 or time.monotonic() > self.deadline - HURRY_SECONDS
         if task := agenda.next_task(closing, hurried):
             self.journal.asked(closing, hurried)
         return task

@@ -4,6 +4,7 @@ import math
 import pickle
 import time
 from collections.abc import Callable
+from functools import partial
 
 from wakeline.training.problem import Problem
 from wakeline.training.run import Run
@@ -26,7 +27,7 @@ def perform(job: Job, problem: Problem, pickled_task: bytes, seconds_left: Calla
     if task.kind == "laws":
         return pickle.dumps(tune_laws(problem, task.outcomes, out_of_time))
     if task.kind != "train":
-        improve = refine if task.refines else trim_law
+        improve: Callable = partial(refine, young=not task.stage) if task.refines else trim_law
         return pickle.dumps([improve(job.train, problem, task.outcomes[0], lambda: seconds_left() - assessing_takes)])
     run = Run(job, problem, task.outcomes)
     judged_every = math.ceil(job.train.training_iterations / ASSESSMENTS)
