@@ -170,6 +170,14 @@ def test_a_survey_finds_the_loops_and_puts_the_bad_ones_first(tmp_path):
     assert read(tmp_path / "out" / loops[0].job).action_names == [loops[0].action]
 
 
+def test_the_wrong_sign_is_unstable_on_a_level():
+    level = frequency_response(0.01 * np.arange(1, 201))
+    for sign in (1, -1):
+        law = PidLaw(action=0, measurement=0, set_point=1, proportional=5.0 * sign, integral=0.05 * sign)
+        loop = 0.01 / (Z - 1) * (law.proportional + law.integral / (1 - 1 / Z))
+        assert margins_of(law, level, 60).stable == (np.abs(control.feedback(loop).poles()).max() < 1) == (sign > 0)
+
+
 def limited_pi(form, gain, rate):
     """A PI that knows only its own integral, as on a small controller. The set point's steps take it to its limits."""
     integral = 50.0

@@ -245,7 +245,12 @@ def plan(
         planned = command.plan(spec, out, set_points=set_points)
     for own in planned.signals:
         upset = f"{own.state} should stray by about {own.usual_upset:.2g}, and {own.largest_upset:.2g} at most"
-        print(terminal.printable(f"Add \u00b1{own.size:g} to {own.column}: {upset}."))
+        guess = (
+            ""
+            if own.from_the_model
+            else " That is a guess, since the plant's gain is not known. Watch the first switches."
+        )
+        print(terminal.printable(f"Add \u00b1{own.size:g} to {own.column}: {upset}.{guess}"))
     hours = f", or {planned.hours:.3g} hours" if planned.hours else ""
     print(terminal.printable(f"It takes {planned.steps:,} steps{hours}. Open {out / command.PAGE_FILE}."))
 

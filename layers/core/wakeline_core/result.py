@@ -134,8 +134,8 @@ class LoopFigures(BaseModel):
 
         stepped = f"overshoot {both('overshoot', '{:.0%}'.format)}, settling time {both('settling_time')}, "
         return (
-            f"{quoted(self.measurement)}: mean error {both('mean_error')}, "
-            f"{stepped * (self.before.overshoot is not None)}travel {both('travel')} in {self.travel_in}"
+            f"{quoted(self.measurement)}, in the judged rows: mean error {both('mean_error')}, "
+            f"{stepped * (self.before.overshoot is not None)}travel {both('travel')} per {self.travel_in.split()[1]}"
         )
 
 
@@ -177,9 +177,10 @@ class Health(BaseModel):
     @property
     def text(self) -> str:
         text = (
-            f"{quoted(self.measurement)} is off by {rounded(self.mean_error)} on average. {quoted(self.action)} is "
+            f"{quoted(self.measurement)} is off {'' if self.set_point else 'its usual value '}by "
+            f"{rounded(self.mean_error)} on average. {quoted(self.action)} is "
             f"at a limit in {self.saturated:.0%} of the rows and in manual in {self.manual:.0%}; it travels "
-            f"{rounded(self.travel, 4)} and reverses {rounded(self.reversals)} times in {self.counted_in}."
+            f"{rounded(self.travel, 4)} and reverses {rounded(self.reversals)} times per {self.counted_in.split()[1]}."
         )
         if swing := self.oscillation:
             text += (

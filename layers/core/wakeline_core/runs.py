@@ -39,7 +39,10 @@ class StoredRun:
                 f"Run wakeline evaluate. {otherwise}"
             )
         if self.result.verdict != "better":
-            raise Refusal(f"The verdict on {self.file} is {self.result.verdict}. {self.result.reason} {otherwise}")
+            raise Refusal(
+                f"The verdict on {self.file} is {self.result.verdict}, so it is not fit for the plant. "
+                f"{self.result.next_step} {otherwise}"
+            )
 
 
 def result_in(folder: Path) -> Result | None:

@@ -69,9 +69,8 @@ def _law(log: Excerpt, name: str, values: Mapping[str, float | str]) -> PidLaw:
         spec = ControllerSpec.model_validate(form | dict(values), strict=False)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        raise Refusal(
-            f"--pid {' '.join(map(str, problem['loc']))}: {problem['msg']}. Its keys are p, i and d."
-        ) from None
+        key, cause = "".join(f" {part}" for part in problem["loc"]), problem["msg"].removeprefix("Value error, ")
+        raise Refusal(f"--pid{key}: {cause.rstrip('.')}{'.' * (cause[-1] != '?')} Its keys are p, i and d.") from None
     found = next((loop for loop in loops_in(dataset) if loop.action == action), None)
     law = spec.p and stated_law(dataset, Series(log.state, log.data.action, log.follows), action, spec, found)
     if not law:

@@ -57,6 +57,11 @@ def unsure_of_a_loop(evidence: Evidence) -> Cause | None:
     return None
 
 
+def knows_the_plant(evidence: Evidence) -> bool:
+    """Well enough for a figure that comes with no interval, such as a margin or the upset of a test."""
+    return not (no_basis(evidence) or unsure_of_a_loop(evidence))
+
+
 def _of_the_export(evidence: Evidence) -> Cause | None:
     dataset = evidence.log.dataset
     for measured, wanted in dataset.control.too_slow:

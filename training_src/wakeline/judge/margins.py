@@ -54,6 +54,9 @@ def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
     real = np.append(where_zero(loop.imag)[0].real, loop[-1].real)
     real, (crossing, frequency) = real[(real < 0) & (real > -1)], where_zero(np.abs(loop) - 1)
     phase, stable = np.angle(-crossing) % (2 * np.pi), bool(_is_stable(loop))
+    # With two integrators, the wrong sign starts the curve half a turn from the right one, which the test cannot see.
+    at_rest = plant[0].real - plant[0].imag
+    stable &= bool(abs(loop[0]) < 1 or at_rest * (law.integral or law.proportional) > 0)
     return Margins(
         stable=stable,
         gain=-1 / real.min() if stable and len(real) else None,

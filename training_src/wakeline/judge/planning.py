@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wakeline.compute.lag import lagged
-from wakeline.judge.causes import no_basis
+from wakeline.judge.causes import knows_the_plant
 from wakeline.judge.evidence import Evidence
 from wakeline.logs.control.laws import Law, PidLaw
 from wakeline.plant.excerpt import Excerpt
@@ -76,7 +76,7 @@ def _path(evidence: Evidence, action: int) -> Path:
     state = (
         law.measurement if law else int(np.argmax(np.abs(responses).max(axis=0) / log.units[1][: len(moved)] * moved))
     )
-    if evidence.identification.known[action] and not no_basis(evidence) and responses[:, state].any():
+    if evidence.identification.known[action] and knows_the_plant(evidence) and responses[:, state].any():
         figures = step_figures(responses[:, state], settled := settles(responses[:, state]))
         lag = max(1.0, figures.time_constant) if settled else 4 * figures.dead_time + 20
         return Path(action, state, law, figures.gain * (1 if settled else lag), round(figures.dead_time), lag, True)

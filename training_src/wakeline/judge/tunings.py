@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wakeline.judge.baseline import LawDriver
-from wakeline.judge.causes import no_basis
+from wakeline.judge.causes import knows_the_plant
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.margins import frequency_response, margins_of, robust_pi
 from wakeline.judge.verdict import judge
@@ -15,6 +15,7 @@ from wakeline.logs.control.description import settings_of
 from wakeline.logs.control.laws import Law, PidLaw
 from wakeline.logs.control.pid import prompt_terms
 from wakeline.plant.responses import step_responses
+from wakeline_core.errors import rounded
 from wakeline_core.job.controller import ControllerSpec, Ideal
 from wakeline_core.result import Judgement, Loop, PidSettings, Tuning
 
@@ -37,7 +38,7 @@ def _plant(responses: np.ndarray, law: Law) -> np.ndarray:
 
 
 def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Sequence[Law], on: Judgement | None) -> None:
-    dataset, is_sound = evidence.log.dataset, not no_basis(evidence)
+    dataset, is_sound = evidence.log.dataset, knows_the_plant(evidence)
     second = "s" if dataset.steps_per_hour else "time unit" if dataset.control_period else "row"
     for loop in loops:
         law = next(law for law in laws if dataset.action_names[law.action] == loop.action)
@@ -49,11 +50,13 @@ def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Seque
         )
         span = float(dataset.action_max[law.action] - dataset.action_min[law.action])
         typed = dataset.controllers.get(law.action, ControllerSpec()).typed(ideal, span)
+        # With no integral, the verdict holds only for this bias.
+        beside = "" if settings.bias is None else f", with no integral and a bias of {rounded(settings.bias)}"
         tuning = Tuning(
             name=name,
             settings=settings,
             typed=typed and typed.model_dump(include={"p", "i", "d", "filter", "acting", "form"}),
-            text=typed.text(second) if typed else f"In the ideal form only: {settings.text}",
+            text=typed.text(second) + beside if typed else f"In the ideal form only: {settings.text}",
             margins=margins_of(law, _plant(evidence.responses, law), dataset.control_period or 1) if is_sound else None,
         )
         if on:
@@ -67,7 +70,7 @@ def add_three_tunings(
 ) -> None:
     """Each keeps its margins in both models of the plant, which may well differ by a fifth in gain."""
     log = evidence.excerpt
-    if no_basis(evidence) or not all(isinstance(law, PidLaw) for law in proposed):
+    if not knows_the_plant(evidence) or not all(isinstance(law, PidLaw) for law in proposed):
         return
     models = [evidence.responses, *([step_responses(log, evidence.rival.replay)] if evidence.rival else [])]
     for name, peak in PEAKS.items():

@@ -15,6 +15,8 @@ from wakeline_core.result import REPORT_FILE, Finding, Loop, Result, Survey, Tun
 if TYPE_CHECKING:
     from wakeline.logs import Audit
 
+USUAL_PEAK = 2.0  # Of the sensitivity.
+
 
 def printable(text: str) -> str:
     """File names can hold line breaks and terminal escapes."""
@@ -92,7 +94,8 @@ def result_text(result: Result, out: Path) -> str:
     picked = next((candidate for candidate in result.candidates if candidate.picked), None)
     lines = [
         *(
-            f"{loop.title}: {loop.logged.text}. Proposed: {loop.proposed_text}."
+            f"{loop.title}: {loop.logged.text}. "
+            f"Proposed{', in the ideal form' * (loop.logged.kind == 'pid')}: {loop.proposed_text}."
             for loop in result.loops
             if loop.proposed
         ),
@@ -115,6 +118,7 @@ def _tuning_text(loop: Loop, tuning: Tuning) -> str:
     text = f"  {quoted(loop.action)}, {tuning.name + ':':<9} {tuning.text}"
     if margins := tuning.margins:
         text += f", peak sensitivity {margins.peak_sensitivity:.2f}" if margins.stable else ", UNSTABLE in the model"
+        text += " (little margin)" * (margins.stable and margins.peak_sensitivity > USUAL_PEAK)
     return text + (f", {tuning.verdict}" if tuning.verdict else "")
 
 

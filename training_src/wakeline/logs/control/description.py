@@ -82,8 +82,9 @@ def note_control(dataset: Dataset, findings: Findings) -> None:
                 f"{quoted(loop.action)} and {quoted(loop.measurement)} mostly rest or run straight, as if they were "
                 "compressed, so those settings are rough. State the controller's own, or log with no compression.",
             )
+        form = " That is the ideal form." * isinstance(law, PidLaw)
         findings.info(
-            "loop", f"{loop.title}: {loop.logged.text}.{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
+            "loop", f"{loop.title}: {loop.logged.text}.{form}{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
         )
     if control.laws and dataset.memory is None:
         integrates = any(isinstance(law, PidLaw) and law.integral for law in control.laws)
