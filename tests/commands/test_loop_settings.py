@@ -12,6 +12,7 @@ from support import read, refusal, wakeline
 from wakeline import audit_logs, draft_job, evaluate, load_job, survey, tune
 from wakeline.judge.margins import frequency_response, margins_of
 from wakeline.logs.control.laws import PidLaw
+from wakeline.plant.step_figures import settles, step_figures
 from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid
 from wakeline.simulators.processes.site import sticking, write_site
@@ -176,6 +177,13 @@ def test_the_wrong_sign_is_unstable_on_a_level():
         law = PidLaw(action=0, measurement=0, set_point=1, proportional=5.0 * sign, integral=0.05 * sign)
         loop = 0.01 / (Z - 1) * (law.proportional + law.integral / (1 - 1 / Z))
         assert margins_of(law, level, 60).stable == (np.abs(control.feedback(loop).poles()).max() < 1) == (sign > 0)
+
+
+def test_a_lag_with_a_wandering_tail_is_not_read_as_a_level():
+    steps = np.arange(800)
+    response = 1 - np.exp(-steps / 40) + 0.3 * np.sin(np.pi * (steps / 400 - 1).clip(0))
+    figures = step_figures(response, settles(response))
+    assert (figures.gain, figures.time_constant) == pytest.approx((1, 40), rel=0.05)
 
 
 def limited_pi(form, gain, rate):

@@ -116,7 +116,8 @@ def _signal(log: Excerpt, path: Path, on_set_point: bool, hold: float, wave: np.
     span, most = (dataset.action_max - dataset.action_min)[path.action], dataset.max_change[path.action] / 2
     if on_set_point:
         assert path.law
-        size = max(4 * noise, 1.5 * float(path.law.error(log.state).std()))
+        # The median, since spells at a limit would call for steps far beyond the usual error.
+        size = max(4 * noise, 1.5 * float(np.median(np.abs(path.law.error(log.state)))) / 0.675)
         most /= abs(path.law.proportional) if isinstance(path.law, PidLaw) else 1
     else:
         # To stand out from the sensor's noise, and from the loads, whose size shows in how far the action wanders.

@@ -15,8 +15,10 @@ class StepFigures(NamedTuple):
 
 
 def settles(response: np.ndarray) -> bool:
-    """Whether its last quarter adds little."""
-    return bool(abs(response[-1] - response[len(response) * 3 // 4 - 1]) < 0.12 * np.abs(response).max())
+    """Whether its last quarter adds little; or its second, since a log says least about the far end."""
+    first, second, third = (response[max(0, len(response) * quarters // 4 - 1)] for quarters in (1, 2, 3))
+    size = np.abs(response).max()
+    return bool(abs(response[-1] - third) < 0.12 * size or (abs(second - first) < 0.12 * size < abs(first) / 4))
 
 
 def step_figures(response: np.ndarray, settled: bool) -> StepFigures:
