@@ -120,9 +120,10 @@ def _fill_in(entry: SurveyedLoop, outcome: Outcome, out: Path) -> None:
     if health and health.sticking:  # The model's figure is for a valve that follows.
         entry.error_cut, entry.is_modelled, entry.proposed, entry.typed = CURED_OF_STICKING, False, None, None
         entry.verdict, entry.reason = "cannot_tell", "The valve sticks, and the model has no such part."
-    if health and entry.verdict != "better":
+    has_more = any(finding.kind == "gentler_tuning" for finding in result.findings)
+    if health and (entry.verdict != "better" or has_more):
         swing = health.oscillation.error_share if health.oscillation and health.fault == "oscillation" else 0
-        lingers = health.fault == "sluggish" and not entry.proposed
+        lingers = health.fault == "sluggish" and (has_more or not entry.proposed)
         guess = max(CURED_OF_A_SWING * swing, CURED_OF_SLUGGISHNESS * lingers)
         if guess > entry.error_cut:
             entry.error_cut, entry.is_modelled = guess, False

@@ -13,7 +13,9 @@ from wakeline.training.problem import prepare
 from wakeline.training.results import result_of
 from wakeline.training.search.retuning import gentler, is_too_bold, retune
 from wakeline_core.errors import Refusal
-from wakeline_core.result import Judgement, Result
+from wakeline_core.result import Finding, Judgement, Result
+
+_PART_OF_THE_WAY = "The settings go only as far as this log can vouch for. Log under them, and tune again for more."
 
 
 def retune_only(inputs: Inputs) -> tuple[Result, str]:
@@ -37,6 +39,7 @@ def retune_only(inputs: Inputs) -> tuple[Result, str]:
     for milder in gentler(tunable.laws, laws, log.excerpt.state) if is_too_bold(judged.judgement) else ():
         if (other := verdict_on(milder)).judgement.verdict == "better":
             laws, judged = milder, other
+            log.audit.findings.append(Finding(severity="info", message=_PART_OF_THE_WAY, kind="gentler_tuning"))
             break
     result, gain = result_of(inputs, judged.judgement, evidence, judged.policy), judged.judgement.gain
     if pays := bool(tuned and gain and gain.low + gain.high > 0):
