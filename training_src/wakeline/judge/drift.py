@@ -15,7 +15,7 @@ from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.statistics import group_means, mean_interval
 from wakeline.logs.control.stiction import behind_a_sticking_valve
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.excerpt import Excerpt, positions_in_runs
 from wakeline.plant.stored import Reference, StoredPlant
 from wakeline_core.errors import quoted
 
@@ -57,7 +57,7 @@ class Fresh:
     @cached_property
     def warm(self) -> np.ndarray:
         run = np.cumsum(~self.follows) - 1
-        position, length = np.arange(len(run)) - np.flatnonzero(~self.follows)[run], np.bincount(run)[run]
+        position, length = positions_in_runs(self.follows), np.bincount(run)[run]
         return position >= np.minimum(self.plant.reference.reach / 2, length / 8)
 
     def missed(self, action: int = 0, altered: Callable[[np.ndarray], np.ndarray] = lambda own: own) -> np.ndarray:

@@ -16,6 +16,10 @@ WARM_UP_ROWS = 20
 LONGEST_RUN = 2000  # Steps that are replayed at a stretch.
 
 
+def positions_in_runs(follows: np.ndarray) -> np.ndarray:
+    return np.arange(len(follows)) - np.flatnonzero(~follows)[np.cumsum(~follows) - 1]
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """In the log's units."""
@@ -72,7 +76,7 @@ class Excerpt:
     @cached_property
     def position(self) -> np.ndarray:
         """Within its run."""
-        return np.arange(len(self)) - np.flatnonzero(~self.follows)[self.run]
+        return positions_in_runs(self.follows)
 
     @cached_property
     def usual_length(self) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.compute.scaling import spread
 from wakeline.logs.dataset import Dataset
-from wakeline.plant.excerpt import MOST_ROWS, WARM_UP_ROWS
+from wakeline.plant.excerpt import MOST_ROWS, WARM_UP_ROWS, positions_in_runs
 from wakeline.plant.linear import GROWTH
 
 BLOCKS, FEWEST_ROWS, MOST_SIGNALS = 40, 500, 12
@@ -27,7 +27,7 @@ def last_plant_change(dataset: Dataset) -> np.ndarray | None:
     signals = (signals - signals.mean(axis=0)) / spread(signals)
     rates, width = tap_rates(SHARP, REACH, GROWTH), signals.shape[1]
     line = in_differences(along_log(signals, follows, rates), width)
-    position = np.arange(len(rows)) - np.flatnonzero(~follows)[np.cumsum(~follows) - 1]
+    position = positions_in_runs(follows)
     changes = data.next_state[rows, :states] - state
     usable, found = np.flatnonzero((position >= WARM_UP_ROWS) & ~data.terminal[rows]), None
     for law in dataset.control.laws:

@@ -17,8 +17,7 @@ from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
 from wakeline.judge.tunings import add_three_tunings, add_tuning, as_the_plant_runs
 from wakeline.judge.verdict import MOST_OUTSIDE_SHARE, judge
-from wakeline.logs.control.description import loops_of
-from wakeline.logs.control.laws import PidLaw
+from wakeline.logs.control.description import in_every_row, loops_of
 from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.policies.files.driving import FileDriver
 from wakeline.policies.laws.logged import is_faithful, winds_otherwise
@@ -274,7 +273,7 @@ class Conclusion:
     def _propose(self, retuned: CandidateState, loops: Sequence[Loop]) -> None:
         inputs, evidence = self.inputs, self.evidence
         assert retuned.laws and self.problem.tunable
-        laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in retuned.laws]
+        laws = [in_every_row(law) for law in retuned.laws]
         as_typed = winds_otherwise(laws)
         verdict = judge(evidence, as_the_plant_runs(evidence, laws))[0] if as_typed else self._judge(retuned).judgement
         # Settings that the log cannot vouch for would be typed in all the same.

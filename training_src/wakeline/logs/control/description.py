@@ -24,13 +24,13 @@ def loops_of(dataset: Dataset, proposed: Mapping[int, Law] | None = None) -> lis
             measurement=names[law.measurement],
             set_point=None if law.set_point is None else names[law.set_point],
             logged=settings_of(law, dataset),
-            proposed=settings_of(_in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
+            proposed=settings_of(in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
         )
         for law in dataset.control.laws
     ]
 
 
-def _in_every_row(law: Law) -> Law:
+def in_every_row(law: Law) -> Law:
     """As it was tuned and judged."""
     return replace(law, scan=1) if isinstance(law, PidLaw) else law
 

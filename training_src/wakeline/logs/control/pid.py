@@ -64,15 +64,15 @@ class _Regression:
         if self.form == "static":
             error: Terms = {"proportional": wanted - measured}
             return error if pair[1] is None else {**error, "weight": wanted}
-        rise, step = _smoothed(changes(measured), measurement_filter), changes(wanted)
+        rise, step = smoothed(changes(measured), measurement_filter), changes(wanted)
         terms: Terms = {
             "proportional": step - rise,
             "integral": wanted - measured + measurement_filter * rise,
-            "derivative": -changes(_smoothed(rise, derivative_filter)),
+            "derivative": -changes(smoothed(rise, derivative_filter)),
         }
         if pair[1] is None:
             return terms | {"offset": np.ones(len(measured))}
-        return terms | {"weight": step, "kick": changes(_smoothed(step, derivative_filter))}
+        return terms | {"weight": step, "kick": changes(smoothed(step, derivative_filter))}
 
     def loads(self, pair: Pair) -> Terms:
         columns = range(min(self.series.state.shape[1], MOST_PAIRED_STATES))
@@ -192,10 +192,15 @@ def _unmeasured(terms: Terms) -> Terms:
 
 def _free_rows(series: Series, values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """Where neither the action nor the one before it is at a limit, or resting as in manual."""
-    low, high = max(limits[0], values.min()), min(limits[1], values.max())
+    low, high = ends_reached(values, limits)
     inside = (values > low) & (values < high)
     free = inside & ~long_rests(series, values, inside)
     return series.follows & free & np.roll(free, 1)
+
+
+def ends_reached(values: np.ndarray, limits: tuple[float, float] | np.ndarray) -> tuple[float, float]:
+    """The controller's own clamp may lie within the job's limits."""
+    return max(limits[0], values.min()), min(limits[1], values.max())
 
 
 def long_rests(series: Series, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -222,7 +227,7 @@ def _at_each_scan(series: Series, action: int, scan: int) -> Series:
     return Series(series.state[rows], series.action[rows], follows)
 
 
-def _smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
+def smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
     return lagged(values, 1 / (1 + time_constant))
 
 
@@ -331,8 +336,8 @@ def _adds_to_the_past(regression: _Regression, pair: Pair) -> bool:
     """Under dither or rounding, only a long past foretells the action as well as a measurement that it drives would."""
     values, series = regression.values - regression.values.mean(), regression.series
     error = series.state[:, pair[1]] - series.state[:, pair[0]]
-    past: Terms = {f"past {age}": np.roll(_smoothed(values, age), 1) for age in (0, 1, 3, 10, 30, 100)}
-    seen: Terms = {f"error {age}": _smoothed(error, age) for age in (0, 3, 10, 30)}
+    past: Terms = {f"past {age}": np.roll(smoothed(values, age), 1) for age in (0, 1, 3, 10, 30, 100)}
+    seen: Terms = {f"error {age}": smoothed(error, age) for age in (0, 3, 10, 30)}
     static = replace(regression, form="static")
     fuller, plainer = static.fit(past | seen), static.fit(past)
     return plainer.noise - fuller.noise > CLEAR * fuller.noise / len(fuller.kept)

@@ -6,7 +6,7 @@ from wakeline.logs.control.changes import last_change
 from wakeline.logs.control.laws import Control, Law, OnOffLaw, PidLaw, Series
 from wakeline.logs.control.on_off import recover_on_off
 from wakeline.logs.control.pairing import Pair, compared_in_the_reward, possible_pairs
-from wakeline.logs.control.pid import RESTING_ROWS, long_rests, prompt_terms, recover_pid
+from wakeline.logs.control.pid import RESTING_ROWS, ends_reached, long_rests, prompt_terms, recover_pid
 from wakeline.logs.control.sampling import (
     contradicts_itself,
     hides_its_steps,
@@ -123,7 +123,7 @@ def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.diff(spell, prepend=-1))
     wanted = np.maximum.reduceat(asked, starts) - np.minimum.reduceat(asked, starts)
     resting = (np.bincount(spell) >= RESTING_ROWS) & (wanted > 3 * np.median(np.abs(move[move != 0])))
-    low, high = max(limits[0], values.min()), min(limits[1], values.max())
+    low, high = ends_reached(values, limits)
     upwards = np.sign(law.error(series.state) * (law.integral or law.proportional))
     away = np.where(values <= low, upwards > 0, np.where(values >= high, upwards < 0, True))
     return (resting & (np.bincount(spell, away) > 0.8 * np.bincount(spell)))[spell]

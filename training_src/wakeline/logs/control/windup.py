@@ -5,9 +5,8 @@ from typing import get_args
 
 import numpy as np
 
-from wakeline.compute.lag import lagged
 from wakeline.logs.control.laws import PidLaw, Series
-from wakeline.logs.control.pid import prompt_terms
+from wakeline.logs.control.pid import ends_reached, prompt_terms, smoothed
 from wakeline_core.result import AtALimit
 
 MOST_SPELLS, LONGEST_SPELL, ROWS_AFTER = 40, 300, 2
@@ -19,7 +18,7 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
     if not law.integral or law.scan > 1:
         return law
     values, forms = series.action[:, law.action], get_args(AtALimit)
-    low, high = max(limits[0], values.min()), min(limits[1], values.max())
+    low, high = ends_reached(values, limits)
     error, prompt, feedback = _terms(series, law)
     misses = []
     for rows in _spells((values <= low) | (values >= high), series.follows):
@@ -39,10 +38,10 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
 def _terms(series: Series, law: PidLaw) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The error; all of the action but its integral; and of that, what the plain P and D terms give."""
     measured, error = series.state[:, law.measurement], law.error(series.state)
-    rise = lagged(series.changes(measured), 1 / (1 + law.measurement_filter))
+    rise = smoothed(series.changes(measured), law.measurement_filter)
     behind = law.measurement_filter * rise
     trend = law.derivative_weight * series.changes(error + measured) - rise
-    damping = law.derivative * lagged(trend, 1 / (1 + law.derivative_filter))
+    damping = law.derivative * smoothed(trend, law.derivative_filter)
     prompt = prompt_terms(law, series.state) + law.proportional * behind + damping
     return error + behind, prompt, law.proportional * (error + behind) + damping
 

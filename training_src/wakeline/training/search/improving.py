@@ -108,11 +108,13 @@ def refine(
     """
     assert state.weights
     parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
-    prompt = problem.config.discrete or not problem.simulation.replay.model.dynamics.reach
-    horizon = problem.horizon(
-        (2 if young and not problem.config.discrete else 1) * SHORT_HORIZON if prompt else HORIZON
-    )
-    rehearsal = Rehearsal(problem.simulation, problem.controller, parent, horizon, spec.seed)
+    if problem.config.discrete:
+        steps = SHORT_HORIZON
+    elif problem.simulation.replay.model.dynamics.reach:
+        steps = HORIZON
+    else:
+        steps = 2 * SHORT_HORIZON if young else SHORT_HORIZON
+    rehearsal = Rehearsal(problem.simulation, problem.controller, parent, problem.horizon(steps), spec.seed)
 
     def drift() -> Tensor:
         """The log deviations earn nothing here, so they are held to the parent's."""

@@ -1,12 +1,10 @@
 """The quickest search: the logged laws are retuned and judged, and no network is trained."""
 
-from dataclasses import replace
-
 from wakeline.judge.baseline import LawDriver
 from wakeline.judge.evidence import gather_evidence
 from wakeline.judge.tunings import add_tuning
-from wakeline.logs.control.description import loops_of
-from wakeline.logs.control.laws import Law, PidLaw
+from wakeline.logs.control.description import in_every_row, loops_of
+from wakeline.logs.control.laws import Law
 from wakeline.training.inputs import Inputs
 from wakeline.training.judging import Judged, judged_on
 from wakeline.training.problem import prepare
@@ -29,7 +27,7 @@ def retune_only(inputs: Inputs) -> tuple[Result, str]:
     if not (tunable := problem.tunable):
         raise Refusal("Its outputs are of different kinds. Run wakeline tune on its job.")
     tuned = retune(problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, lambda: False)
-    laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in tuned or tunable.laws]
+    laws = [in_every_row(law) for law in tuned or tunable.laws]
     evidence = gather_evidence(log, problem.simulation, job.judge.model_updates, problem.identification)
 
     def verdict_on(tuning: list[Law]) -> Judged:

@@ -16,7 +16,7 @@ from wakeline.policies.controller import Controller
 from wakeline.policies.laws.logged import law_of, typed_law_of
 from wakeline.policies.ports import Ports
 from wakeline.training.problem import Tunable
-from wakeline.training.search.knobs import Change, knobs_of, old_feeds, other_values, steerable
+from wakeline.training.search.knobs import Change, Knob, knobs_of, old_feeds, other_values, steerable
 from wakeline_core.result import Judgement
 
 POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30
@@ -41,17 +41,14 @@ def retune(
     """
     units, steers = simulation.replay.units.cpu().numpy(), simulation.constraints is not None
     start = [steerable(law, tunable) if steers and not extended else law for law in start]
-    knobs, plain = (
-        [
-            knob
-            for law in start
-            if tunable.free[law.action]
-            for knob in knobs_of(law, ports, tunable, units, more, steers)
-        ]
-        for more in (extended, False)
-    )
-    choices = list(other_values(start, ports, tunable)) if extended else []
-    if not choices and len(knobs) == len(plain) * extended:
+
+    def knobs_for(more: bool) -> list[Knob]:
+        free = (law for law in start if tunable.free[law.action])
+        return [knob for law in free for knob in knobs_of(law, ports, tunable, units, more, steers)]
+
+    knobs, choices = knobs_for(extended), list(other_values(start, ports, tunable)) if extended else []
+    already_turned = len(knobs_for(False)) if extended else 0
+    if not choices and len(knobs) == already_turned:
         return None
 
     def centred(laws: Sequence[Law]) -> list[Law]:
