@@ -18,7 +18,6 @@ from wakeline.compute.capture import Captured
 from wakeline.compute.networks import flatten, forward, initial_layers, views
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.learners.population import act
 from wakeline.training.candidates import CandidateState, exported
 
 PLANTS = ("cart-pole", "room", "reactor", "warehouse", "two-tanks", "server-pool", "shower")
@@ -34,11 +33,11 @@ def fitted_q_values(outcomes: list[CandidateState], log: ScaledLog) -> torch.Ten
         initial_layers([transitions.states + transitions.actions, 64, 64, 1], count, generator), torch.device("cpu")
     )
     optimiser.rates.fill_(2e-3)
-    slow = flatten(optimiser.parameters).detach()
+    slow, act = flatten(optimiser.parameters).detach(), outcomes[0].weights.architecture.act
 
     def own_value(critics: list[torch.Tensor], state: torch.Tensor) -> torch.Tensor:
         state = state.expand(count, -1, -1)
-        return forward(critics, torch.cat([state, act(actors, state, log.dataset.choices is not None)], dim=2))[..., 0]
+        return forward(critics, torch.cat([state, act(actors, state)], dim=2))[..., 0]
 
     def update() -> None:
         batch = transitions.sample(FQE_BATCH, generator)

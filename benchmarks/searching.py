@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from wakeline.search.journal import with_its_journal
+from wakeline.search.plan import Timetable
 from wakeline.search.safest import write_the_safest
 from wakeline.search.tuning import searched
 from wakeline.training.conclusion import Conclusion
@@ -15,5 +16,5 @@ from wakeline_core.result import Result
 def searched_and_written(job: Job, out: Path) -> tuple[Conclusion, Result]:
     started = time.monotonic()
     inputs, journal = with_its_journal(out / "checkpoints", read_inputs(job, out, searches=True))
-    conclusion = searched(inputs, started, journal)
+    conclusion = searched(inputs, Timetable.of(inputs, started), journal)
     return conclusion, write_the_safest(conclusion, out)

@@ -82,15 +82,19 @@ def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Cal
         return rllib_trainer(sizes, log, device, lean=True).update
     from wakeline.compute.device import prepare_cpu
     from wakeline.compute.transition_table import TransitionTable
-    from wakeline.policies.learners import CONTINUOUS
-    from wakeline.policies.learners.population import Config, Member
+    from wakeline.policies.learner import Config, Member
+    from wakeline.policies.learners import built_in
 
     prepare_cpu(torch.get_num_threads())
     table = TransitionTable.from_arrays(log.state, log.action, log.reward, log.next_state, np.zeros(ROWS), log.action)
     table = TransitionTable(table.table.to(device), table.states, table.actions)
-    shape = {"hidden_units": sizes.hidden, "batch_size": sizes.batch, "sampled_actions": sizes.sampled_actions}
+    shape = {
+        "hidden_units": sizes.hidden,
+        "batch_size": sizes.batch,
+        "settings": {"sampled_actions": sizes.sampled_actions},
+    }
     members = [Member(1e-3, 1e-3, 1.0)] * who.population
-    learner = CONTINUOUS[algorithm](Config(3, 1, precision=who.precision, **shape), members, 0, torch.device(device))
+    learner = built_in(algorithm)[0](Config(3, 1, precision=who.precision, **shape), members, 0, torch.device(device))
     return learner.captured_update(table) if who.captured else lambda: learner.update(table)
 
 

@@ -88,9 +88,10 @@ def learned(job: Job, log: ScaledLog, problem: Problem) -> Iterator[Actor]:
 def pairs_of(log: Log, settings: list[str]) -> list[Pair]:
     with tempfile.TemporaryDirectory() as folder:
         job = load_job(log.write(Path(folder)), settings)
-        scaled = read_inputs(job, Path(folder)).log
+        inputs = read_inputs(job, Path(folder))
+    scaled = inputs.log
     modeller = modeller_for(scaled, job.judge.model_updates)
-    problem = modelled(training_problem(job.train, scaled, None), modeller)
+    problem = modelled(training_problem(inputs), modeller)
     evidence = gather_evidence(modeller, problem.simulation)
     kind = "misleading" if log.plant_name == MISLEADING_PLANT else "explored" if log.noise else "deterministic"
     pairs = []

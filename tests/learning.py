@@ -7,16 +7,20 @@ import torch
 
 from wakeline.compute.networks import flatten
 from wakeline.compute.transition_table import TransitionTable
-from wakeline.policies.learners import CONTINUOUS, CQL, DISCRETE, DiscreteCQL
-from wakeline.policies.learners.population import Config, Member
+from wakeline.policies.learner import Config, Member
+from wakeline.policies.learners.bc import Cloning
+from wakeline.policies.learners.cql import CQL, DiscreteCQL
+from wakeline.policies.learners.iql import IQL
+from wakeline.policies.learners.rebrac import ReBRAC
+from wakeline.policies.learners.td3bc import TD3BC
 
 CPU = torch.device("cpu")
 SMALL = Config(states=3, actions=2, hidden_units=16, batch_size=32)
 LEARNERS = [
-    *((kind, SMALL) for kind in dict.fromkeys(CONTINUOUS.values())),
-    *((kind, replace(SMALL, discrete=True)) for kind in dict.fromkeys(DISCRETE.values())),
-    (CQL, replace(SMALL, lagrange_gap=0.5)),
-    (DiscreteCQL, replace(SMALL, discrete=True, dueling=True, double_q=False, target_every=4)),
+    *((kind, SMALL) for kind in (CQL, TD3BC, ReBRAC, IQL, Cloning)),
+    *((kind, replace(SMALL, discrete=True)) for kind in (DiscreteCQL, IQL, Cloning)),
+    (CQL, replace(SMALL, settings={"lagrange_gap": 0.5})),
+    (DiscreteCQL, replace(SMALL, discrete=True, settings={"dueling": True, "double_q": False}, target_every=4)),
 ]
 MEMBERS = [Member(1e-3, 3e-3, 0.1), Member(math.inf, math.inf, 1.0), Member(3e-4, 1e-3, 5.0)]
 
@@ -30,7 +34,7 @@ def random_transitions(device=CPU, discrete=False):
 
 
 def everything(learner, member):
-    actor, critics, log_temperature = learner.weights(member)
+    actor, critics, log_temperature, _ = learner.weights(member)
     return flatten([*actor, *critics, log_temperature])
 
 

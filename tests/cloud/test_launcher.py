@@ -268,6 +268,14 @@ def test_submit_uploads_a_simulators_code_and_nothing_else_beside_it(launcher, t
     assert launcher.get(second["simulator"] + "plant.py") == b"second" and b"path" not in launcher.get(second["job"])
 
 
+def test_a_job_on_s3_takes_its_own_code_from_beside_it(launcher):
+    job = launcher.put("jobs/job.toml", f'{TANK_JOB}[train]\nencoder = "net:Net"'.encode())
+    assert "jobs/net.py" in str(launcher({"job_uri": job}))
+    launcher.put("jobs/net.py", b"never run by the launcher")
+    request = launcher.request({"job_uri": job})
+    assert launcher.get(channels(request)["own_code"] + "net.py") == b"never run by the launcher"
+
+
 def test_one_new_log_among_over_a_thousand_is_noticed(launcher):
     for number in range(1100):
         s3_backends["123456789012"]["aws"].put_object("plant", f"logs/{number:04}", b"old")

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,7 +42,8 @@ from support import (
     wakeline,
     write_csv,
 )
-from wakeline import Policy
+from wakeline import Policy, load_job
+from wakeline.cloud.remote.submit import submit
 from wakeline_core.aws.bundle import code_digest
 from wakeline_core.aws.launch import launch
 from wakeline_core.aws.promotion import promote
@@ -227,6 +229,22 @@ def test_a_job_with_a_simulator_is_launched_trained_compared_and_registered(buil
     assert json.loads(stand_in.get(f"runs/{name}/result.json"))["measured"] == result["measured"]
     assert b"How it learned" in stand_in.get(f"runs/{name}/report.html")
     assert not boto3.client("ssm", endpoint_url=stand_in.endpoint).describe_parameters()["Parameters"]
+
+
+@pytest.mark.slow
+def test_submit_takes_a_users_encoder_and_learner_through_trials_and_the_closing_job(stand_in, tmp_path):
+    shutil.copytree(ROOT / "examples/own-networks", folder := tmp_path / "own")
+    own = '[train]\nencoder = "networks:FourierFeatures"\nalgorithm = "awac:AWAC"'
+    job = load_job(tank_job(folder, RUN_QUICKLY.replace("[train]", own) + NARROW_SEARCH))
+    name = submit(job, stand_in.settings, {"max_tuning_jobs": 1}, dry_run=False).split()[-1]
+    shutil.rmtree(folder)
+    assert stand_in.finished(name)["HyperParameterTuningJobStatus"] == "Completed"
+    promote(tuning_ended(name), stand_in.settings)
+    stand_in.compared(name)
+    promote(comparison_ended(name), stand_in.settings)
+    candidates = json.loads(stand_in.get(f"runs/{name}/result.json"))["candidates"]
+    rated = {(c["algorithm"], c["from_tuner"]) for c in candidates if c["estimated_return"] is not None}
+    assert rated >= {("awac:AWAC", True), ("awac:AWAC", False)}
 
 
 @pytest.mark.slow

@@ -74,5 +74,5 @@ def test_only_the_file_that_was_judged_better_is_exported_unless_it_is_forced(ru
     shutil.copy(runs["cql"] / "result.json", tmp_path)
     shutil.copy(runs["law"] / "policy.onnx", tmp_path)
     assert "has no verdict" in refusal(export, tmp_path, "c", tmp_path / "refused")
-    assert "recurrent" in refusal(export, ROOT / "tests/stored/recurrent", "c", tmp_path / "refused", force=True)
+    assert "ONNX runtime" in refusal(export, ROOT / "tests/stored/recurrent", "c", tmp_path / "refused", force=True)
     assert not (tmp_path / "refused").exists()

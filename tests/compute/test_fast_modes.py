@@ -15,8 +15,8 @@ from wakeline.compute.buffer import Buffer
 from wakeline.compute.capture import Captured
 from wakeline.compute.device import freest_gpu
 from wakeline.compute.networks import flatten, forward, initial_layers
-from wakeline.policies.learners import CQL, DiscreteCQL
-from wakeline.policies.learners.population import Config
+from wakeline.policies.learner import Config
+from wakeline.policies.learners.cql import CQL, DiscreteCQL
 from wakeline.training.population import population_size
 
 HEALTHY = MEMBERS[::2]
@@ -151,7 +151,7 @@ class TestOnCpu(OnAnyDevice, unittest.TestCase):
             assert freest_gpu() == torch.device("cuda", 1)
 
     def test_wider_networks_get_smaller_populations(self):
-        wide = Config(3, 1, hidden_units=256, batch_size=256, sampled_actions=10)
+        wide = Config(3, 1, hidden_units=256, batch_size=256, settings={"sampled_actions": 10})
         sizes = [population_size(c, torch.device(name)) for name in ("cpu", "cuda") for c in (Config(3, 1), wide)]
         assert sizes == [4, 1, 64, 4]
 

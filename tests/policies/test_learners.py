@@ -10,21 +10,26 @@ from wakeline.compute.buffer import Buffer
 from wakeline.compute.networks import flatten, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.compute.transition_table import Batch, TransitionTable
-from wakeline.policies.learners import CQL, IQL, TD3BC, Cloning, DiscreteCQL, ReBRAC
-from wakeline.policies.learners.cql import Noise
-from wakeline.policies.learners.population import Config, Member, Weights
+from wakeline.policies.architecture import Weights
+from wakeline.policies.learner import Config, Member
+from wakeline.policies.learners.bc import Cloning
+from wakeline.policies.learners.cql import CQL, DiscreteCQL, Noise
+from wakeline.policies.learners.iql import IQL
+from wakeline.policies.learners.rebrac import ReBRAC
+from wakeline.policies.learners.td3bc import TD3BC
 
 # Linear networks. The actor's mean is s / 2 and its deviation 1/e; Q1 = s + 2a and Q2 = 3s - a + 1.
 LINEAR = Weights(
     actor=[torch.tensor([[[0.5, 0.0]]]), torch.tensor([[[0.0, -1.0]]])],
     critics=[torch.tensor([[[1.0], [2.0]], [[3.0], [-1.0]]]), torch.tensor([[[0.0]], [[1.0]]])],
     log_temperature=torch.tensor([math.log(0.25)]),
+    architecture=None,
 )
 
 
 @pytest.mark.parametrize("terminal", [0.0, 1.0])
 def test_cql_losses_equal_values_worked_by_hand(terminal):
-    config = Config(states=1, actions=1, number_of_layers=0, sampled_actions=1, discount=0.9)
+    config = Config(states=1, actions=1, number_of_layers=0, settings={"sampled_actions": 1}, discount=0.9)
     learner = CQL(config, [Member(1e-3, 1e-3, conservative_weight=2.0)], 0, CPU, LINEAR)
     batch = Batch(*(torch.tensor(x) for x in ([[1.0]], [[0.3]], [0.7], [[-2.0]], [terminal], [[0.0]])))
     noise = Noise(*(torch.tensor(x).view(-1, 1, 1) for x in ([0.5, -1.0], [0.2, 1.5], [-0.6])))
@@ -101,8 +106,10 @@ def losses_of(kind, config, start, action, next_action=math.nan):
 def test_discrete_losses_equal_values_worked_by_hand(dueling):
     # Scores are (s, -s), so the choice in the next state is the second. The value network gives 3s.
     value = [torch.tensor([[[3.0]]]), torch.zeros(1, 1, 1)] if dueling else []
-    start = Weights([torch.tensor([[[1.0, -1.0]]]), torch.zeros(1, 1, 2)], value, torch.zeros(1))
-    learner, losses = losses_of(DiscreteCQL, Config(1, 2, discrete=True, dueling=dueling), start, [0.0, 1.0])
+    start = Weights([torch.tensor([[[1.0, -1.0]]]), torch.zeros(1, 1, 2)], value, torch.zeros(1), None)
+    learner, losses = losses_of(
+        DiscreteCQL, Config(1, 2, discrete=True, settings={"dueling": dueling}), start, [0.0, 1.0]
+    )
     learner.target_actor[1].copy_(torch.tensor([10.0, 0.0]))  # The target network prefers the first.
     q, next_q = (3 - 1, -6 + 2 - 5) if dueling else (-1, 2)
     assert losses()["td_mse"] == pytest.approx((q - 0.7 - 0.9 * next_q) ** 2)
@@ -110,8 +117,10 @@ def test_discrete_losses_equal_values_worked_by_hand(dueling):
 
 
 def test_without_double_q_the_target_network_also_chooses():
-    start = Weights([torch.tensor([[[1.0, -1.0]]]), torch.zeros(1, 1, 2)], [], torch.zeros(1))
-    learner, losses = losses_of(DiscreteCQL, Config(1, 2, discrete=True, double_q=False), start, [0.0, 1.0])
+    start = Weights([torch.tensor([[[1.0, -1.0]]]), torch.zeros(1, 1, 2)], [], torch.zeros(1), None)
+    learner, losses = losses_of(
+        DiscreteCQL, Config(1, 2, discrete=True, settings={"double_q": False}), start, [0.0, 1.0]
+    )
     learner.target_actor[1].copy_(torch.tensor([10.0, 0.0]))
     assert losses()["td_mse"] == pytest.approx((-1 - 0.7 - 0.9 * 8) ** 2)
 
@@ -129,7 +138,7 @@ def test_a_full_buffer_drops_its_oldest_rows_but_not_logs_that_have_a_share(shar
 
 def test_iql_and_cloning_losses_equal_values_worked_by_hand():
     # The value network starts as the first critic with no action: V = s. So the advantage is 1.6 - 1.
-    _, losses = losses_of(IQL, Config(1, 1, expectile=0.8), LINEAR, [0.3])
+    _, losses = losses_of(IQL, Config(1, 1, settings={"expectile": 0.8}), LINEAR, [0.3])
     td_mse, missed = ((1.6 + 1.1) ** 2 + (3.7 + 1.1) ** 2) / 2, math.hypot(math.tanh(0.5) - 0.3, 0.02)
     assert losses()["critic_loss"] == pytest.approx(td_mse + 0.8 * 0.6**2)
     assert losses()["actor_loss"] == pytest.approx(math.exp(0.6 / (0.3 * 2)) * missed, rel=1e-4)
@@ -149,7 +158,7 @@ def test_td3bc_losses_equal_values_worked_by_hand(logged_next):
 
 
 def test_rebrac_has_a_penalty_of_its_own_for_the_critics_and_works_in_the_logs_reward_units():
-    config = Config(1, 1, critic_penalty=0.5, reward_scale=2.0, value_shift=6.0)
+    config = Config(1, 1, settings={"critic_penalty": 0.5}, reward_scale=2.0, value_shift=6.0)
     _, losses = losses_of(ReBRAC, config, LINEAR, [0.3], 0.5)
     after = math.tanh(-1) + 0.2 * torch.randn(1, 1, generator=torch.Generator().manual_seed(0)).item()
     target = 0.7 + 0.9 * (-6 - after + 1 - 0.5 / 2 * (after - 0.5) ** 2)
@@ -170,7 +179,7 @@ def test_rebracs_actor_steps_at_every_second_update():
 @pytest.mark.parametrize(("gap", "direction"), [(-50.0, 1), (50.0, -1)])
 def test_the_lagrange_weight_rises_only_while_the_gap_is_above_its_target(gap, direction):
     learner, transitions = (
-        CQL(Config(**vars(SMALL) | {"lagrange_gap": gap}), [Member(1e-3, 1e-3, 1.0)], 0, CPU),
+        CQL(replace(SMALL, settings={"lagrange_gap": gap}), [Member(1e-3, 1e-3, 1.0)], 0, CPU),
         random_transitions(),
     )
     for _ in range(10):

@@ -9,13 +9,14 @@ import torch
 
 from support import refusal, tank_rows, wakeline
 from wakeline import Policy
+from wakeline.compute.encoder import Encoder
+from wakeline.compute.kernels import normalised_relu
 from wakeline.compute.networks import forward
 from wakeline.compute.scaling import Scaling
 from wakeline.exporting.policy_files import policy_onnx
-from wakeline.policies.learners import CQL, DiscreteCQL
-from wakeline.policies.learners.discrete_cql import q_values
-from wakeline.policies.learners.population import Config, act
-from wakeline.policies.learners.td3bc import normalised_relu
+from wakeline.policies.learner import Config
+from wakeline.policies.learners.cql import CQL, DiscreteCQL
+from wakeline.policies.learners.td3bc import TD3BC
 from wakeline_core.policy import PolicyInfo
 
 LOW, HIGH = np.array([-0.1, 1000.0]), np.array([0.1, 3000.0])
@@ -23,19 +24,21 @@ SCALING = Scaling(np.array([5.0, -300, 0]), np.array([2.0, 40, 1e-3]), LOW, HIGH
 WEIGHTS = CQL.initial_weights(Config(states=3, actions=2, number_of_layers=3), seed=0)
 
 
-def exported(algorithm="cql", weights=WEIGHTS, scaling=SCALING):
-    info = PolicyInfo(algorithm=algorithm, states=["x", "y", "z"], actions=["u", "v"], action_min=LOW, action_max=HIGH)
-    content = policy_onnx(weights, scaling, info)
+def exported(weights=WEIGHTS, scaling=SCALING):
+    info = PolicyInfo(algorithm="any", states=["x", "y", "z"], actions=["u", "v"], action_min=LOW, action_max=HIGH)
+    content = policy_onnx(info, None, (weights, scaling))
     onnx.checker.check_model(content, full_check=True)
     return onnxruntime.InferenceSession(content)
 
 
-@pytest.mark.parametrize(("algorithm", "activation"), [("cql", torch.relu), ("td3bc", normalised_relu)])
-def test_the_onnx_file_agrees_with_the_torch_networks(algorithm, activation):
+@pytest.mark.parametrize(("kind", "activation"), [(CQL, torch.relu), (TD3BC, normalised_relu)])
+def test_the_onnx_file_agrees_with_the_torch_networks(kind, activation):
     standard = torch.randn(1, 50, 3, generator=torch.Generator().manual_seed(0))
     states = (standard[0].numpy() * SCALING.state_scale + SCALING.state_mean).astype(np.float32)
-    action, value = exported(algorithm).run(["action", "value"], {"state": states})
-    unit = act(WEIGHTS.actor, standard)
+    action, value = exported(WEIGHTS._replace(architecture=kind.architecture_with(Encoder(), False))).run(
+        ["action", "value"], {"state": states}
+    )
+    unit = forward(WEIGHTS.actor, standard)[..., :2].tanh()
     q = forward(WEIGHTS.critics, torch.cat([standard, unit], dim=2).repeat(2, 1, 1), activation).amin(0)
     np.testing.assert_allclose(action, LOW + (unit[0].numpy() + 1) / 2 * (HIGH - LOW), rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(value, 3 * q.numpy() + 2 / (1 - 0.5), rtol=1e-4)
@@ -44,11 +47,15 @@ def test_the_onnx_file_agrees_with_the_torch_networks(algorithm, activation):
 @pytest.mark.parametrize("dueling", [False, True])
 def test_a_discrete_policy_gives_the_logged_values_of_its_best_choice(dueling):
     choices = np.array([[-0.1, 1000], [0.1, 1000], [0.1, 3000]])
-    weights = DiscreteCQL.initial_weights(Config(states=3, actions=3, discrete=True, dueling=dueling), seed=0)
+    weights = DiscreteCQL.initial_weights(
+        Config(states=3, actions=3, discrete=True, settings={"dueling": dueling}), seed=0
+    )
     standard = 9 * torch.randn(1, 50, 3, generator=torch.Generator().manual_seed(0))
     states = SCALING.logged_states(standard[0].numpy()).astype(np.float32)
-    action, value = exported("cql", weights, replace(SCALING, choices=choices)).run(None, {"state": states})
-    q = q_values(weights.actor, weights.critics, standard)[0].numpy()
+    action, value = exported(weights, replace(SCALING, choices=choices)).run(None, {"state": states})
+    q = forward(weights.actor, standard)[0].numpy()
+    if dueling:
+        q = forward(weights.critics, standard)[0].numpy() + q - q.mean(1, keepdims=True)
     np.testing.assert_allclose(action, choices[q.argmax(1)])
     np.testing.assert_allclose(value[:, 0], 3 * q.max(1) + 4, rtol=1e-4, atol=1e-4)
 

@@ -91,8 +91,8 @@ def test_refining_makes_a_good_policy_of_a_learner_that_has_hardly_trained(tmp_p
 def test_refining_can_be_turned_off(tmp_path, refine):
     job = load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"])
     inputs = read_inputs(job, tmp_path)
-    problem = SimpleNamespace(config=config_of(job.train, inputs.log), rates=True)
-    halving = SuccessiveHalving(job, Plan.of(job, problem, 60, 2, torch.device("cpu")))
+    problem = SimpleNamespace(config=config_of(inputs), rates=True)
+    halving = SuccessiveHalving(job, Plan.of(inputs, problem, 60, 2, torch.device("cpu")))
     while task := halving.next_task():
         for outcome in task.outcomes:
             outcome.policy, outcome.candidate.estimated_return = Network("trained"), 1
@@ -101,14 +101,16 @@ def test_refining_can_be_turned_off(tmp_path, refine):
     assert (len(refined), sum(refined)) == (8, refine == "true")
 
 
-@pytest.mark.parametrize("hurried", [False, True])
-def test_with_little_time_left_refining_does_not_wait_for_every_learner(tmp_path, hurried):
-    halving = SuccessiveHalving(load_job(tank_job(tmp_path)), Plan(population=4, refines=True))
+@pytest.mark.parametrize("seconds", [8, 160])
+def test_with_little_time_refining_does_not_wait_for_every_learner(tmp_path, seconds):
+    inputs = read_inputs(load_job(tank_job(tmp_path)), tmp_path)
+    problem = SimpleNamespace(config=config_of(inputs), rates=True)
+    halving = SuccessiveHalving(inputs.job, Plan.of(inputs, problem, seconds, 2, torch.device("cpu")))
     task = halving.next_task()
     for outcome in task.outcomes:
         outcome.policy, outcome.candidate.estimated_return = Network("trained"), 1
     halving.report(task, task.outcomes)
-    assert halving.next_task(hurried=hurried).refines == hurried
+    assert halving.next_task().refines == (seconds == 8)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from wakeline.commands.train import train
     from wakeline.commands.tune import tune
     from wakeline.commands.watch import watch
+    from wakeline.compute.transition_table import Batch
     from wakeline.drafting import draft_job
     from wakeline.logs import read_logs
     from wakeline.online.tasks.collecting import collect
+    from wakeline.policies.learner import Learner, setting
     from wakeline_core.errors import Refusal
     from wakeline_core.job.file import load_job
     from wakeline_core.policy import Policy
 
 __all__ = [
+    "Batch",
+    "Learner",
     "Policy",
     "Refusal",
     "__version__",
@@ -33,6 +37,7 @@ __all__ = [
     "load_job",
     "plan",
     "read_logs",
+    "setting",
     "survey",
     "train",
     "tune",
@@ -41,6 +46,9 @@ __all__ = [
 
 # Imported on first use, so that `wakeline --help` does not wait for torch.
 _HOMES = {
+    "Batch": "wakeline.compute.transition_table",
+    "Learner": "wakeline.policies.learner",
+    "setting": "wakeline.policies.learner",
     "Policy": "wakeline_core.policy",
     "Refusal": "wakeline_core.errors",
     "audit_logs": "wakeline.audit.summary",

@@ -256,6 +256,17 @@ def plan(
 
 
 @app.command()
+def learners(
+    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="Also list this job's own learners.")] = None,
+) -> None:
+    """List what [train] algorithm may be, with each learner's own settings."""
+    from wakeline import load_job
+    from wakeline.commands.learners import described_learners
+
+    print("\n".join(described_learners(load_job(job) if job else None)))
+
+
+@app.command()
 def export(
     run: RunFolder,
     to: Annotated[str, typer.Option(metavar="c|st", help="C99, or IEC 61131-3 Structured Text.")],

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wakeline.exporting.source.c import c_files
-from wakeline.exporting.source.program import commented, program_of
+from wakeline.exporting.source.lowering import program_of
+from wakeline.exporting.source.program import commented
 from wakeline.exporting.source.structured_text import structured_text
 from wakeline.exporting.source.vectors import vectors_csv
 from wakeline_core import __version__

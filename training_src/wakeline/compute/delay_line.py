@@ -22,7 +22,7 @@ def tap_rates(sharp: int, reach: int, growth: float) -> np.ndarray:
 
 def advanced(line: Any, signals: Any, rates: Any) -> Any:
     """`rates` has one entry for each element of the line."""
-    width = signals.shape[-1]
+    width = int(signals.shape[-1])
     if line.shape[-1] == width:
         return signals
     return torch.lerp(line, torch.cat([signals, line[..., :-width]], dim=-1), rates)

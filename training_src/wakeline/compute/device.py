@@ -1,5 +1,7 @@
 """Choosing where to compute, and preparing the process for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -20,6 +22,14 @@ def prepare_cpu(threads: int) -> None:
     # glibc keeps freed blocks up to the size of the largest it has freed. Without this one, it hands
     # the activations back to the kernel and faults them in again at every update.
     torch.empty(30 * 2**20, dtype=torch.uint8)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds torch's global generator on the CPU for a while. Only a user's code, such as dropout, draws from it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def on_device(value: T, device: torch.device) -> T:

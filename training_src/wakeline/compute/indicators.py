@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -30,6 +30,6 @@ class Indicators(NamedTuple):
     def width(self) -> int:
         return len(self.low)
 
-    def __call__(self, signals: Any) -> Any:
+    def __call__(self, signals: Tensor) -> Tensor:
         spread_out = signals @ self.picked
         return (spread_out > self.low).float() * (spread_out < self.high).float()

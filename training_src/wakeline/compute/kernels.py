@@ -13,7 +13,9 @@ LAYER_NORM_EPSILON = 1e-5
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """In the precision of `x`."""
+    """Applies a dense layer of each network, in the precision of `x`."""
+    if torch.jit.is_tracing():  # The fused form is exported with two needless products.
+        return x @ weight + bias
     weight, bias = weight.to(x.dtype), bias.to(x.dtype)
     if x.dtype == torch.bfloat16 and not has_bfloat16(x.device):
         # The same rounding. torch's own stand-in for the missing instructions is fifty times slower.
@@ -23,8 +25,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def narrow_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """For a layer that may have few outputs."""
-    if x.is_cuda or weight.shape[2] >= NARROW:
-        return torch.baddbmm(bias, x, weight)
+    if x.is_cuda or weight.shape[2] >= NARROW or torch.jit.is_tracing():
+        return linear(x, weight, bias)
     return _Transposed.apply(x, weight, bias)
 
 
@@ -53,7 +55,8 @@ def _rows(columns: Tensor) -> Tensor:
 
 
 def normalised_relu(x: Tensor) -> Tensor:
-    return (F.layer_norm(x, x.shape[-1:]) if x.is_cuda or x.dtype != torch.float32 else _LayerNorm.apply(x)).relu_()
+    is_plain = x.is_cuda or x.dtype != torch.float32 or torch.jit.is_tracing()
+    return (F.layer_norm(x, [int(x.shape[-1])]) if is_plain else _LayerNorm.apply(x)).relu_()
 
 
 class _LayerNorm(torch.autograd.Function):

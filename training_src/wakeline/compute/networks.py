@@ -9,10 +9,9 @@ from torch import Tensor
 
 from wakeline.compute.kernels import linear, narrow_linear
 from wakeline.compute.precision import hidden_dtype
-from wakeline.compute.recurrent import TENSORS, encode, has_encoder
 
-# Weight [networks, inputs, outputs] and bias [networks, 1, outputs] of each layer, in turn. An actor's may follow
-# the tensors of a recurrent encoder.
+# Weight [networks, inputs, outputs] and bias [networks, 1, outputs] of each layer, in turn. An encoder's tensors
+# may come before them.
 Layers = list[Tensor]
 Activation = Callable[[Tensor], Tensor]
 
@@ -28,22 +27,11 @@ def initial_layers(sizes: Sequence[int], networks: int, generator: torch.Generat
     ]
 
 
-def split_encoder(layers: Layers) -> tuple[Layers, Layers]:
-    return (layers[:TENSORS], layers[TENSORS:]) if has_encoder(layers) else ([], layers)
-
-
-def encoded(layers: Layers, x: Tensor) -> tuple[Layers, Tensor]:
-    """The plain layers, and what they take."""
-    encoder, plain = split_encoder(layers)
-    return plain, encode(encoder, x) if encoder else x
-
-
 def forward(layers: Layers, x: Tensor, activation: Activation = torch.relu_) -> Tensor:
-    """[networks, batch, inputs] to [networks, batch, outputs]."""
-    layers, x = encoded(layers, x)
+    """Maps [networks, batch, inputs] to [networks, batch, outputs]."""
     networks, rows, width = len(x), x.shape[1], layers[0].shape[2]
     block = BLOCK * torch.get_num_threads()
-    if x.is_cuda or networks * rows * width <= block:
+    if x.is_cuda or torch.jit.is_tracing() or networks * rows * width <= block:
         return _forward(layers, x, activation)
     if networks == 1:
         return torch.cat(
@@ -59,6 +47,14 @@ def _forward(layers: Layers, x: Tensor, activation: Activation) -> Tensor:
     for index in range(0, len(layers) - 2, 2):
         x = activation(linear(x.to(hidden_dtype.get()) if index else x, layers[index], layers[index + 1]))
     return narrow_linear(x.to(layers[-1].dtype), *layers[-2:])
+
+
+def with_rescaled_inputs(layers: Layers, gain: Tensor, shift: Tensor, inputs: slice) -> Layers:
+    """Returns layers that answer `x` as these answer `gain * x + shift`, where `x` is some of their `inputs`."""
+    weight, bias, *rest = layers
+    scaled = weight.clone()
+    scaled[:, inputs] = gain[:, None] * weight[:, inputs]
+    return [scaled, (bias + shift[None] @ weight[:, inputs].double()).float(), *rest]
 
 
 def views(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:

@@ -5,13 +5,16 @@ bars feeds one GRU, the agent's numbers feed another, and the two last hidden st
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-TENSORS = 12  # That the encoder puts before a network's layers.
-CHANNELS, WIDEST_KERNEL = 8, 3
+from wakeline.compute.encoder import Encoder
+from wakeline.compute.networks import Layers
+
+CHANNELS, WIDEST_KERNEL = 8, 3  # Of the convolution. Stored policies have these sizes.
 
 
 class History(NamedTuple):
@@ -21,64 +24,56 @@ class History(NamedTuple):
     own: int
 
 
-class Encoder(NamedTuple):
-    """Every tensor has the networks on its first axis. A GRU's gates are in ONNX's order: update, reset, new."""
+@dataclass(frozen=True)
+class RecurrentEncoder(Encoder):
+    """Its tensors are a gain and a shift of the state, the convolution's weight and bias, and four for each GRU."""
 
-    gain: Tensor  # [networks, steps, width]. With `shift`, it lets a warm start take up another scaling.
-    shift: Tensor
-    kernel: Tensor  # [networks, taps, features * channels]
-    kernel_bias: Tensor
-    series: Sequence[Tensor]  # Weight and bias for the input, then for the hidden state.
-    own: Sequence[Tensor]
+    tensors: ClassVar[int] = 12
 
-    @classmethod
-    def of(cls, layers: Sequence[Tensor]) -> "Encoder":
-        return cls(layers[0], layers[1], layers[2], layers[3], layers[4:8], layers[8:TENSORS])
+    history: History
+    units: int
 
     @property
-    def history(self) -> History:
-        (_, steps, width), own = self.gain.shape, self.own[0].shape[1]
-        features = self.kernel.shape[2] // self.kernel_bias.shape[2]
-        return History(steps, (width - own) // features, features, own)
+    def name(self) -> str:
+        return "recurrent"
 
+    def features(self, states: int) -> int:
+        return 2 * self.units
 
-def has_encoder(layers: Sequence[Tensor]) -> bool:
-    """A plain network's second tensor is a bias, which has one row."""
-    return len(layers) > TENSORS and layers[0].shape == layers[1].shape and layers[1].shape[1] > 1
+    def initial(self, networks: int, generator: torch.Generator) -> Layers:
+        def drawn(rows: int, columns: int, inputs: int) -> Tensor:
+            return (2 * torch.rand(networks, rows, columns, generator=generator) - 1) / inputs**0.5
 
+        (steps, bars, features, own), units = self.history, self.units
+        taps, gain = min(WIDEST_KERNEL, bars), torch.ones(networks, steps, bars * features + own)
+        convolution = [drawn(taps, features * CHANNELS, taps * features), drawn(1, CHANNELS, taps * features)]
+        widths = (bars - taps + 1) * CHANNELS, own
+        grus = [drawn(rows, 3 * units, units) for inputs in widths for rows in (inputs, 1, units, 1)]
+        return [gain, 0 * gain, *convolution, *grus]
 
-def initial_encoder(history: History, units: int, generator: torch.Generator) -> list[Tensor]:
-    def drawn(rows: int, columns: int, inputs: int) -> Tensor:
-        return (2 * torch.rand(1, rows, columns, generator=generator) - 1) / inputs**0.5
+    def __call__(self, layers: Layers, state: Tensor, training: bool = False) -> Tensor:
+        (steps, bars, features, own), (gain, shift, kernel, kernel_bias) = self.history, layers[:4]
+        networks, taps = len(gain), min(WIDEST_KERNEL, bars)
+        x = state.reshape(networks, -1, steps, bars * features + own) * gain[:, None] + shift[:, None]
+        series, numbers = x.transpose(1, 2).split([bars * features, own], dim=-1)  # [networks, steps, batch, ...]
+        places = bars - taps + 1
+        windows = torch.stack([series[..., at * features : (at + taps) * features] for at in range(places)], dim=3)
+        filtered = torch.baddbmm(kernel_bias, windows.flatten(1, 3), kernel.view(networks, taps * features, -1)).relu()
+        series = filtered.view(networks, steps, -1, places * CHANNELS)
+        return torch.cat([_last_hidden(layers[4:8], series), _last_hidden(layers[8:12], numbers)], dim=-1)
 
-    steps, bars, features, own = history
-    taps, gain = min(WIDEST_KERNEL, bars), torch.ones(1, steps, bars * features + own)
-    convolution = [drawn(taps, features * CHANNELS, taps * features), drawn(1, CHANNELS, taps * features)]
-    grus = [drawn(rows, 3 * units, units) for n in ((bars - taps + 1) * CHANNELS, own) for rows in (n, 1, units, 1)]
-    return [gain, 0 * gain, *convolution, *grus]
-
-
-def encode(layers: Sequence[Tensor], x: Tensor) -> Tensor:
-    """[networks, batch, states] to [networks, batch, 2 * units]."""
-    encoder = Encoder.of(layers)
-    (steps, bars, features, own), networks, taps = encoder.history, len(x), encoder.kernel.shape[1]
-    x = (x.unflatten(2, (steps, -1)) * encoder.gain[:, None] + encoder.shift[:, None]).transpose(1, 2)
-    series, numbers = x.split([bars * features, own], dim=-1)  # [networks, steps, batch, ...]
-    places = bars - taps + 1
-    windows = torch.stack([series[..., at * features : (at + taps) * features] for at in range(places)], dim=3)
-    filtered = torch.baddbmm(
-        encoder.kernel_bias, windows.flatten(1, 3), encoder.kernel.view(networks, taps * features, -1)
-    ).relu()
-    series = filtered.view(networks, steps, x.shape[2], -1)
-    return torch.cat([_last_hidden(encoder.series, series), _last_hidden(encoder.own, numbers)], dim=-1)
+    def rescaled(self, layers: Layers, gain: Tensor, shift: Tensor) -> Layers:
+        old_gain, old_shift, *rest = layers
+        new_shift = old_shift + old_gain * shift.view_as(old_shift)
+        return [(old_gain * gain.view_as(old_gain)).float(), new_shift.float(), *rest]
 
 
 def _last_hidden(gru: Sequence[Tensor], x: Tensor) -> Tensor:
-    """From [networks, steps, batch, inputs]."""
+    """Runs a GRU over [networks, steps, batch, inputs]. Its gates are in the order update, reset, new."""
     weight, bias, hidden_weight, hidden_bias = gru
-    units = hidden_weight.shape[1]
+    units, steps = int(hidden_weight.shape[1]), int(x.shape[1])
     hidden = x.new_zeros(len(x), x.shape[2], units)
-    for given in torch.baddbmm(bias, x.flatten(1, 2), weight).chunk(x.shape[1], dim=1):
+    for given in torch.baddbmm(bias, x.flatten(1, 2), weight).unflatten(1, (steps, -1)).unbind(1):
         given_gates, given_new = given.split([2 * units, units], dim=-1)
         kept_gates, kept_new = torch.baddbmm(hidden_bias, hidden, hidden_weight).split([2 * units, units], dim=-1)
         update, reset = (given_gates + kept_gates).sigmoid().chunk(2, dim=-1)

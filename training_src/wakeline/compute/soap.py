@@ -3,13 +3,13 @@
 Per second, it fits a regression network to about half of Adam's squared error. The models of the plant use it.
 """
 
-import time
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.networks import Layers
 from wakeline.compute.precision import computing_in, has_bfloat16
 
@@ -41,7 +41,12 @@ class Soap:
         return [part for value in self._values for part in (value[:, :-1], value[:, -1:])]
 
     def minimise(
-        self, loss: Callable[[Layers], Tensor], rate: float, updates: int, deadline: float, generator: torch.Generator
+        self,
+        loss: Callable[[Layers], Tensor],
+        rate: float,
+        updates: int,
+        deadline: Deadline,
+        generator: torch.Generator,
     ) -> None:
         """The rate falls to zero over `updates`, or by the `deadline` if that is at risk."""
 
@@ -49,15 +54,13 @@ class Soap:
             with computing_in("bfloat16" if self._dtype == torch.bfloat16 else "float32"):
                 self._apply(torch.autograd.grad(loss(self._views()), self._values))
 
-        captured, started, done, update = Captured(step, CPU, [generator]), time.monotonic(), 0.0, 0
-        while done < 1:
-            update, self.updates = update + 1, self.updates + 1
+        captured = Captured(step, CPU, [generator])
+        for done in shares_done(updates, deadline, slack=0.25):
+            self.updates += 1
             self._rate.fill_(rate * min(1, self.updates / WARM_UP_UPDATES) * (1 - done))
             captured()
             if self.updates in EARLY_REFRESHES or self.updates % REFRESH_EVERY == 0:
                 self._refresh()
-            spent = (time.monotonic() - started) / max(deadline - started, 1e-3)
-            done = max(update / updates, 1.25 * spent - 0.25)
 
     @torch.no_grad()
     def _apply(self, gradients: tuple[Tensor, ...]) -> None:

@@ -56,6 +56,8 @@ class Tape(TorchDispatchMode):
         result = func(*args, **kwargs)
         if READS_VALUES.intersection(func.tags) and not _indexes_by_position(func, args):
             self.obstacle = f"{func} reads a tensor's values"
+        elif func._opname == "mkldnn_rnn_layer":
+            self.obstacle = "an LSTM's kernel keeps nothing for its gradient in a replay"
         elif func._schema.is_mutable:
             if torch.Tag.inplace_view not in func.tags:
                 call = getattr(Tensor, func._opname) if func._opname in _METHODS else func._op

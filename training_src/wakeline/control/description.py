@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from wakeline.control.analysed_log import AnalysedLog
-from wakeline.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.control.forms import settings_of
+from wakeline.control.laws import Law, PidLaw
 from wakeline.control.sampling import is_coarse
 from wakeline.logs.findings import Findings, rows_are
 from wakeline_core.errors import quoted
-from wakeline_core.result import Loop, OnOffSettings, PidSettings
+from wakeline_core.result import Loop
 
 ROUGH, INEXACT = 0.5, 0.01  # Of the variance of an action's moves.
 
@@ -33,41 +34,6 @@ def loops_of(dataset: AnalysedLog, proposed: Mapping[int, Law] | None = None) ->
 def in_every_row(law: Law) -> Law:
     """As it was tuned and judged."""
     return replace(law, scan=1) if isinstance(law, PidLaw) else law
-
-
-def settings_of(law: Law, dataset: AnalysedLog) -> PidSettings | OnOffSettings:
-    period, target = dataset.control_period or 1.0, law.target if law.set_point is None else None
-    lowest, highest = (end if np.isfinite(end) else None for end in (law.lowest, law.highest))
-    if isinstance(law, OnOffLaw):
-        return OnOffSettings(
-            raising=law.raising,
-            lowering=law.lowering,
-            raise_below=law.upper,
-            lower_above=-law.lower,
-            look_ahead=law.look_ahead * period or None,
-            derivative_filter=law.derivative_filter * period or None if law.look_ahead else None,
-            fixed_set_point=target,
-            lowest_set_point=lowest,
-            highest_set_point=highest,
-        )
-    assert isinstance(law, PidLaw)
-    gain, stated = law.proportional, dataset.controllers.get(law.action)
-    return PidSettings(
-        gain=gain,
-        integral_time=gain / law.integral * period if law.integral else None,
-        derivative_time=law.derivative / gain * period or None,
-        feed_forward={dataset.state_names[column]: value for column, value in law.feed_forward.items()},
-        set_point_weight=law.set_point_weight,
-        derivative_weight=law.derivative_weight,
-        measurement_filter=law.measurement_filter * period or None,
-        derivative_filter=law.derivative_filter * period or None,
-        scan_time=stated.scan_time if stated and stated.scan_time and stated.scan_time < period else law.scan * period,
-        fixed_set_point=target,
-        lowest_set_point=lowest,
-        highest_set_point=highest,
-        bias=None if law.integral else law.bias,
-        at_a_limit=law.at_a_limit,
-    )
 
 
 def note_control(dataset: AnalysedLog, findings: Findings) -> None:

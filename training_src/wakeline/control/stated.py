@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wakeline.control.forms import with_faceplate
 from wakeline.control.laws import Law, PidLaw, Series
 from wakeline.control.pid import prompt_terms
 from wakeline.logs.dataset import Dataset
@@ -32,18 +33,14 @@ def stated_law(dataset: Dataset, series: Series, action: int, spec: ControllerSp
     error, move = found.error(series.state), series.changes(series.action[:, action])
     # The sum of an error drives the output one way, however seldom it is logged.
     answer = getattr(found, "integral", 0) or getattr(found, "proportional", 0) or move @ error
-    ideal = spec.ideal(float(dataset.action_max[action] - dataset.action_min[action]), -1.0 if answer < 0 else 1.0)
-    if not isinstance(found, PidLaw) or found.proportional * ideal.gain <= 0:
-        found = PidLaw(action=action, measurement=found.measurement, set_point=found.set_point, target=found.target)
-    law = replace(
-        found,
-        proportional=ideal.gain,
-        integral=ideal.integral_time and ideal.gain * period / ideal.integral_time,
-        derivative=ideal.gain * ideal.derivative_time / period,
-        derivative_filter=ideal.derivative_filter / period,
-        scan=scan,
-        unexplained=0.0,
+    sign, bare = (
+        -1.0 if answer < 0 else 1.0,
+        {name: getattr(found, name) for name in ("measurement", "set_point", "target")},
     )
+    law = with_faceplate(PidLaw(action=action, **bare), spec, dataset, sign)
+    if isinstance(found, PidLaw) and found.proportional * law.proportional > 0:
+        law = with_faceplate(found, spec, dataset, sign)
+    law = replace(law, scan=scan, unexplained=0.0)
     return replace(law, bias=float(np.median(series.action[:, action] - prompt_terms(law, series.state))))
 
 

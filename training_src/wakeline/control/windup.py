@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 
+from wakeline.control.antiwindup import AntiWindup
 from wakeline.control.laws import PidLaw, Series
 from wakeline.control.pid import ends_reached, prompt_terms, smoothed
 from wakeline_core.result import AtALimit
@@ -22,8 +23,8 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
     error, prompt, feedback = _terms(series, law)
     misses = []
     for rows in _spells((values <= low) | (values >= high), series.follows):
-        steps = np.column_stack([np.diff(prompt[rows]), law.integral * error[rows[1:]], feedback[rows[1:]]]).tolist()
-        outputs = np.array([_run(form, float(values[rows[0]]), steps, low, high) for form in forms])
+        steps = np.column_stack([np.diff(prompt[rows]), law.integral * error[rows[1:]], feedback[rows[1:]]])
+        outputs = _run(AntiWindup.of(forms), values[rows[0]], steps, low, high)
         if np.ptp(outputs, axis=0).max() > TELLING * (high - low):
             misses.append(np.abs(outputs - values[rows[1:]]).max(axis=1))
     if len(misses) < 2:
@@ -54,15 +55,11 @@ def _spells(limited: np.ndarray, follows: np.ndarray) -> list[np.ndarray]:
     return [np.arange(start - 1, end) for start, end in whole if follows[start:end].all()][-MOST_SPELLS:]
 
 
-def _run(form: AtALimit, asked: float, steps: list[list[float]], low: float, high: float) -> list[float]:
-    outputs = []
-    for move, creep, feedback in steps:
-        asked += move
-        if form == "stops":
-            creep = min(max(creep, min(0.0, low - asked)), max(0.0, high - asked))
-        asked += creep
-        if form == "clamped":
-            asked = feedback + min(max(asked - feedback, low), high)
-        outputs.append(min(max(asked, low), high))
-        asked = outputs[-1] if form == "tracks" else asked
-    return outputs
+def _run(forms: AntiWindup, first: float, steps: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Returns each form's outputs [forms, steps], from each step's other moves, integral step and P and D terms."""
+    held, outputs = np.full(len(forms.slack), first), []
+    for move, integral_step, feedback in steps:
+        asked = forms.integrated(held + move, integral_step, feedback, low, high)
+        outputs.append(asked.clip(low, high))
+        held = outputs[-1] + forms.keeps_excess * (asked - outputs[-1])
+    return np.transpose(outputs)

@@ -10,14 +10,14 @@ from typing import Protocol
 import onnx
 
 from wakeline.control.laws import Law
-from wakeline.exporting.controller_export import controller_onnx
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.policy_files import policy_onnx
 from wakeline.logs.fingerprints import FINGERPRINTS_KEY, encoded
 from wakeline.plant.replay import Driver
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.controller import Actor, Controller
-from wakeline.policies.learners.population import Weights
+from wakeline.policies.actor import Actor
+from wakeline.policies.architecture import Weights
+from wakeline.policies.controller import Controller
 from wakeline.policies.ports import Ports
 from wakeline_core.policy import POLICY_FILE, OnnxPolicy, PolicyInfo
 
@@ -37,12 +37,13 @@ class Network:
     weights: Weights
 
     def driver(self, log: ScaledLog) -> Controller:
-        return Controller.around(Actor.of(self.weights.actor, log.scaling), Ports.of(log.dataset))
+        return Controller.around(
+            Actor.of(self.weights.architecture, self.weights.actor, log.scaling), Ports.of(log.dataset)
+        )
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:
-        if not info.has_memory:
-            return policy_onnx(self.weights, log.scaling, info, log.fingerprints)
-        return controller_onnx(self.driver(log), info, log.fingerprints, (self.weights, log.scaling))
+        controller = self.driver(log) if info.has_memory else None
+        return policy_onnx(info, controller, (self.weights, log.scaling), log.fingerprints)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Laws:
         return self.controller
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:
-        return controller_onnx(self.controller, info, log.fingerprints)
+        return policy_onnx(info, self.controller, None, log.fingerprints)
 
 
 @dataclass(frozen=True)

@@ -1,104 +1,77 @@
-"""An ONNX graph, and stand-ins for tensors that write into it whatever is done with them."""
+"""The one way that a policy becomes ONNX: its own step in torch is traced."""
 
-from collections.abc import Callable
+import builtins
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
-import numpy as np
 import onnx
 import torch
-from numpy.typing import ArrayLike
-from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
 
-from wakeline.compute.networks import Layers
+from wakeline_core.user_code import OWN_PREFIX
 
+OPSET = 17  # Old enough for every onnxruntime since 1.13.
 
-class Graph:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[TensorProto] = []
-
-    def constant(self, name: str, value: ArrayLike) -> str:
-        self.initializers.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
-        return name
-
-    def op(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
-        output = name or f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
-        return output
-
-    def reshaped(self, x: str, *shape: int) -> str:
-        return self.op("Reshape", x, self.integers(*shape))
-
-    def integers(self, *values: int) -> str:
-        """As a node, so that every initializer is float32."""
-        return self.op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
-
-    def network(self, name: str, layers: Layers, which: int, x: str, normalised: bool = False) -> str:
-        for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
-            if depth and normalised:
-                x = self.op("LayerNormalization", x, self.constant(f"ones_{len(self.nodes)}", np.ones(weight.shape[1])))
-            x = self.op("Relu", x) if depth else x
-            weight_name = self.constant(f"{name}.{depth}.weight", weight[which].numpy())
-            x = self.op("Gemm", x, weight_name, self.constant(f"{name}.{depth}.bias", bias[which, 0].numpy()))
-        return x
+Named = Mapping[str, Tensor]
 
 
-def _binary(kind: str, swapped: bool = False) -> Callable[["Traced", Any], "Traced"]:
-    return lambda self, other: self.op(kind, *((other, self) if swapped else (self, other)))
+class _Step(torch.nn.Module):
+    def __init__(self, step: Callable[[Named], Named], names: list[str]) -> None:
+        super().__init__()
+        self.step, self.names = step, names
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.step(dict(zip(self.names, tensors, strict=True))).values())
 
 
-def _unary(kind: str, **attributes: Any) -> Callable[["Traced"], "Traced"]:
-    return lambda self: self.op(kind, self, **attributes)
+@torch.no_grad()
+def traced(step: Callable[[Named], Named], inputs: Mapping[str, int], stored: Named) -> onnx.ModelProto:
+    """Traces `step`, which takes the `inputs` and the `stored` tensors by name, and gives the outputs by name.
 
-
-class Traced:
-    """A [batch, width] value in a graph. Tensors that meet it are one policy's settings, and become constants."""
-
-    def __init__(self, graph: Graph, name: str, width: int) -> None:
-        self.graph, self.name, self.shape = graph, name, (-1, width)
-
-    def op(self, kind: str, *inputs: Any, width: int | None = None, **attributes: Any) -> "Traced":
-        widths = [np.shape(item)[-1] if not isinstance(item, Traced) and np.ndim(item) else 1 for item in inputs]
-        widths += [item.shape[-1] for item in inputs if isinstance(item, Traced)]
-        name = self.graph.op(kind, *map(self._named, inputs), **attributes)
-        return Traced(self.graph, name, max(widths) if width is None else width)
-
-    def _named(self, value: Any) -> str:
-        if isinstance(value, Traced):
-            return value.name
-        array = value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
-        return self.graph.constant(f"setting.{len(self.graph.initializers)}", array.reshape(array.shape[-2:]))
-
-    __add__ = __radd__ = _binary("Add")
-    __mul__ = __rmul__ = _binary("Mul")
-    __sub__, __rsub__, __truediv__ = _binary("Sub"), _binary("Sub", swapped=True), _binary("Div")
-    __gt__, __lt__ = _binary("Greater"), _binary("Less")
-    __neg__, abs, relu, tanh, exp, round = map(_unary, ("Neg", "Abs", "Relu", "Tanh", "Exp", "Round"))
-    float = _unary("Cast", to=TensorProto.FLOAT)
-
-    def __matmul__(self, matrix: torch.Tensor) -> "Traced":
-        return self.op("MatMul", self, matrix, width=matrix.shape[-1])
-
-    def __getitem__(self, index: tuple[Any, slice]) -> "Traced":
-        start, end, _ = index[1].indices(self.shape[-1])
-        name = self.graph.op("Slice", self.name, *map(self.graph.integers, (start, end, 1)))
-        return Traced(self.graph, name, end - start)
-
-    def best_of(self, choices: torch.Tensor) -> "Traced":
-        best = self.graph.op("ArgMax", self.name, axis=1, keepdims=0)
-        return Traced(self.graph, self.graph.op("Gather", self._named(choices), best), choices.shape[-1])
-
-    def clamp(self, low: Any, high: Any) -> "Traced":
-        return self.op("Min", self.op("Max", self, low), high)
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        parts = args[0] if function is torch.cat else args
-        traced = next(part for part in parts if isinstance(part, cls))
-        if function is torch.cat:
-            return traced.op("Concat", *parts, width=sum(part.shape[-1] for part in parts), axis=1)
-        if function is torch.lerp:
-            return (args[1] - args[0]) * args[2] + args[0]
-        return traced.op(
-            {"where": "Where", "add": "Add", "sub": "Sub", "mul": "Mul"}[function.__name__.strip("_")], *args
+    Inputs and outputs are [batch, width], and `inputs` has their widths. Each stored tensor that the step uses becomes
+    an initializer of that name.
+    """
+    given = {name: torch.zeros(3, width) for name, width in inputs.items()} | dict(stored)
+    widths, file = {**inputs, **{name: output.shape[1] for name, output in step(given).items()}}, io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), _traceable():
+        # The exporter that is built on torch.export takes seconds to import, and seconds more for each file.
+        torch.onnx.export(
+            _Step(step, list(given)),
+            tuple(given.values()),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=list(given),
+            output_names=[name for name in widths if name not in inputs],
+            dynamic_axes={name: {0: "batch"} for name in widths},
         )
+    model = onnx.load_model_from_string(file.getvalue())
+    graph, used = model.graph, {port.name for port in model.graph.input}
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(x.numpy(), name) for name, x in stored.items() if name in used
+    )
+    del graph.input[:], graph.output[:], graph.value_info[:]
+    for name, width in widths.items():
+        port = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", width])
+        (graph.input if name in inputs else graph.output).append(port)
+    return model
+
+
+@contextmanager
+def _traceable() -> Iterator[None]:
+    """Turns off torch's fused attention, which has no ONNX form; and in a user's file makes `len(x)` a traced size."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) else builtins.len(value)
+
+    with ExitStack() as stack:
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        for module in [module for name, module in sys.modules.items() if name.startswith(OWN_PREFIX)]:
+            stack.enter_context(mock.patch.dict(vars(module), len=length))
+        yield

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wakeline.control.description import settings_of
+from wakeline.control.forms import faceplate_of, faceplate_text, settings_of
 from wakeline.control.laws import Law, PidLaw
 from wakeline.control.pid import prompt_terms
 from wakeline.judge.causes import knows_the_plant
@@ -16,7 +16,6 @@ from wakeline.judge.verdict import judge
 from wakeline.plant.responses import step_responses
 from wakeline.policies.law_driver import LawDriver
 from wakeline_core.errors import rounded
-from wakeline_core.job.controller import ControllerSpec, Ideal
 from wakeline_core.result import Judgement, Loop, PidSettings, Tuning
 
 PEAKS = {"slow": 1.2, "medium": 1.4, "fast": 1.8}
@@ -39,24 +38,18 @@ def _plant(responses: np.ndarray, law: Law) -> np.ndarray:
 
 def add_tuning(loops: Sequence[Loop], evidence: Evidence, name: Any, laws: Sequence[Law], on: Judgement | None) -> None:
     dataset, is_sound = evidence.log.dataset, knows_the_plant(evidence)
-    second = "s" if dataset.steps_per_hour else "time unit" if dataset.control_period else "row"
     for loop in loops:
         law = next(law for law in laws if dataset.action_names[law.action] == loop.action)
         if not (isinstance(law, PidLaw) and isinstance(settings := settings_of(law, dataset), PidSettings)):
             continue
-        ideal = Ideal(
-            settings.gain,
-            *(t or 0.0 for t in (settings.integral_time, settings.derivative_time, settings.derivative_filter)),
-        )
-        span = float(dataset.action_max[law.action] - dataset.action_min[law.action])
-        typed = dataset.controllers.get(law.action, ControllerSpec()).typed(ideal, span)
+        typed = faceplate_of(law, dataset)
         # With no integral, the verdict holds only for this bias.
         beside = "" if settings.bias is None else f", with no integral and a bias of {rounded(settings.bias)}"
         tuning = Tuning(
             name=name,
             settings=settings,
             typed=typed and typed.model_dump(include={"p", "i", "d", "filter", "acting", "form"}),
-            text=typed.text(second) + beside if typed else f"In the ideal form only: {settings.text}",
+            text=faceplate_text(typed, dataset) + beside if typed else f"In the ideal form only: {settings.text}",
             margins=margins_of(law, _plant(evidence.responses, law), dataset.control_period or 1) if is_sound else None,
         )
         if on:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wakeline.compute.encoder import Encoder
 from wakeline.logs import Dataset
 from wakeline.online.tasks.collecting import with_demonstrations
 from wakeline.online.tasks.matching import matched, require_supported
 from wakeline.online.tasks.simulator import Simulator
 from wakeline.online.tasks.task import open_task
+from wakeline.policies.registry import encoder_for
 from wakeline.training.inputs import Described, Inputs, PathLike, inputs_from, ready_device
 from wakeline_core.job import Job
 from wakeline_core.job.checks import PPO_KEYS
@@ -35,6 +37,10 @@ class SimulatedInputs(Inputs):
     """`job` has the actions that the simulator declares. With no logs, `log` is a few episodes that set the scaling."""
 
     simulator: Simulator
+
+    @property
+    def encoder(self) -> Encoder:
+        return encoder_for(self.job.train, self.log.transitions.states, self.simulator.task.history)
 
     @property
     def lineage(self) -> Lineage:

@@ -10,7 +10,7 @@ from wakeline.online.problem import SimulatedProblem, greedy_actor
 from wakeline.online.progress import Progress
 from wakeline.online.tasks.runner import EpisodeRunner, Moves
 from wakeline.online.tasks.task import Purpose, seed_for
-from wakeline.policies.learners.population import Learner, State
+from wakeline.policies.learner import Learner, State
 from wakeline_core.job import Job
 
 # Where exploration starts. Acting at random would hide what a warm policy knows.

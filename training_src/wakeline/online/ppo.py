@@ -18,7 +18,7 @@ from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import Progress
 from wakeline.online.scaled_environment import ScaledEnvironment
 from wakeline.online.tasks.task import Purpose, seed_for
-from wakeline.policies.learners.population import Learner, State
+from wakeline.policies.learner import Learner, State
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
 
@@ -82,7 +82,7 @@ class Ppo:
         """Each of our layers, and a view of RLlib's in the same shape."""
         module = self._own.module[DEFAULT_MODULE_ID]
         plain = [*module.encoder.actor_encoder.parameters(), *module.pi.parameters()]
-        theirs = [*module.recurrent, *(torch.atleast_2d(own.t())[None] for own in plain)]
+        theirs = [*module.shared, *(torch.atleast_2d(own.t())[None] for own in plain)]
         return list(zip(self._learner.actor, theirs, strict=True))
 
     def state(self) -> State:
@@ -119,8 +119,7 @@ def _config(job: Job, problem: SimulatedProblem, workers: int, seed: int, device
     network = DefaultModelConfig(
         fcnet_hiddens=[train.hidden_units] * train.number_of_layers, fcnet_activation="relu", vf_share_layers=False
     )
-    shape = {name: getattr(problem.config, name) for name in ("states", "features")}
-    shape["history"] = problem.config.history and list(problem.config.history)
+    shape = {name: getattr(problem.config, name) for name in ("states", "features", "encoder")}
     module = RLModuleSpec(ppo_module.Module, model_config=asdict(network) | shape, catalog_class=ppo_module.Catalog)
     # A worker needs a long enough stretch from each of its copies to estimate advantages.
     copies = max(1, min(spec.copies, job.steps_per_round // (32 * max(1, workers))))

@@ -1,4 +1,4 @@
-"""RLlib's PPO networks and loss, with room for a recurrent encoder and a teacher."""
+"""RLlib's PPO networks and loss, with room for an encoder and a teacher."""
 
 from typing import Any
 
@@ -10,8 +10,6 @@ from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core.columns import Columns
-
-from wakeline.compute.recurrent import History, encode, initial_encoder
 
 Batch = dict[str, Any]
 
@@ -27,14 +25,11 @@ class Module(DefaultPPOTorchRLModule):
 
     def setup(self) -> None:
         super().setup()
-        history, units = self.model_config["history"], self.model_config["fcnet_hiddens"][0]
-        self.recurrent = torch.nn.ParameterList(
-            initial_encoder(History(*history), units, torch.Generator()) if history else []
-        )
+        self.shared = torch.nn.ParameterList(self.model_config["encoder"].initial(1, torch.Generator()))
 
     def _features(self, batch: Batch) -> Batch:
         state = batch[Columns.OBS][:, : self.model_config["states"]]
-        return {Columns.OBS: encode(list(self.recurrent), state[None])[0] if self.recurrent else state}
+        return {Columns.OBS: self.model_config["encoder"](list(self.shared), state[None])[0]}
 
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
         return super()._forward(self._features(batch), **kwargs)

@@ -1,21 +1,18 @@
 """What a run needs when there is a simulator to rate policies in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from wakeline.compute.capture import Captured
-from wakeline.compute.recurrent import History
-from wakeline.exporting.warm_start import SavedModel
+from wakeline.online.inputs import SimulatedInputs
 from wakeline.online.tasks.simulator import Simulator, scores_of
 from wakeline.online.tasks.task import Purpose
-from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.learners.population import Learner, Metrics, act
+from wakeline.policies.learner import Learner, Metrics
 from wakeline.training.problem import TrainingProblem, training_problem
 from wakeline_core.errors import Refusal
-from wakeline_core.job import Job
 from wakeline_core.policy import Actor
 
 
@@ -48,7 +45,7 @@ class SimulatedProblem(TrainingProblem):
 def greedy_actor(learner: Learner, most_rows: int) -> Actor:
     """The learner's present policy, captured, from and to its own units. The next call overwrites an answer."""
     asked = torch.zeros(1, most_rows, learner.config.states, device=learner.device)
-    answer = Captured(torch.no_grad()(lambda: act(learner.actor, asked, learner.config.discrete)), learner.device)
+    answer = Captured(torch.no_grad()(lambda: learner.act(learner.actor, asked)), learner.device)
 
     def actor(states: np.ndarray) -> np.ndarray:
         asked[0, : len(states)] = torch.from_numpy(states)
@@ -57,13 +54,11 @@ def greedy_actor(learner: Learner, most_rows: int) -> Actor:
     return actor
 
 
-def simulated_problem(job: Job, log: ScaledLog, model: SavedModel | None, simulator: Simulator) -> SimulatedProblem:
-    problem = training_problem(job.train, log, model)
+def simulated_problem(inputs: SimulatedInputs) -> SimulatedProblem:
+    job, problem = inputs.job, training_problem(inputs)
     least = max(job.train.batch_size, len(problem.transitions) * job.has_logs + 1)
     if job.online_rounds and job.train.algorithm != "ppo" and job.online.buffer_capacity < least:
         raise Refusal(
             f"[online] buffer_capacity must hold a batch, and more than the logs. Raise it to {least:,} or more."
         )
-    history = simulator.task.history if job.train.network == "recurrent" else None
-    problem = replace(problem, config=replace(problem.config, history=history and History(*history)))
-    return SimulatedProblem(**vars(problem), simulator=simulator)
+    return SimulatedProblem(**vars(problem), simulator=inputs.simulator)

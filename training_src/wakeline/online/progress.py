@@ -6,7 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 import torch
 
-from wakeline.policies.learners.population import State
+from wakeline.policies.learner import State
 from wakeline_core.result import OnlineRecord
 
 RECENT_EPISODES, MOST_RECORDED_EPISODES = 100, 5000

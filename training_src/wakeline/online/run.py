@@ -15,8 +15,8 @@ from wakeline.online.off_policy import OffPolicy
 from wakeline.online.problem import SimulatedProblem
 from wakeline.online.progress import OnlineAlgorithm, Progress
 from wakeline.online.scalars import Scalars
-from wakeline.policies.learners import DiscreteCQL
-from wakeline.policies.learners.population import State
+from wakeline.policies.learner import State
+from wakeline.policies.learners.cql import DiscreteCQL
 from wakeline.training.candidates import CandidateState
 from wakeline.training.run import Run
 from wakeline_core.job import Job

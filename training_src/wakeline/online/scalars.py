@@ -8,7 +8,7 @@ from tensorboardX import SummaryWriter
 from wakeline.compute.scaling import Scaling
 from wakeline.compute.transition_table import Batch
 from wakeline.online.progress import Progress
-from wakeline.policies.learners import DiscreteCQL
+from wakeline.policies.learners.cql import DiscreteCQL
 from wakeline_core.result import Measured
 
 

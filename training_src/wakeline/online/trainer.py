@@ -21,7 +21,7 @@ class OnlineTrainer:
             inputs = replace(inputs, log=replace(inputs.log, scaling=saved_scaling(inputs.log.scaling, saved)))
         self.inputs, job = inputs, inputs.job
         prepare_cpu(job.train.threads or 1)  # Between single steps, more threads only wait for each other.
-        problem = simulated_problem(job, inputs.log, inputs.model, inputs.simulator)
+        problem = simulated_problem(inputs)
         self.run = OnlineRun(job, on_device(problem, inputs.device), population, board)
 
     def conclude(self, out: Path) -> Result:

@@ -10,7 +10,8 @@ from wakeline.online.inputs import SimulatedInputs
 from wakeline.online.judging import tested
 from wakeline.online.problem import simulated_problem
 from wakeline.search.journal import with_its_journal
-from wakeline.search.tuning import deadline_of, pool_for, search
+from wakeline.search.plan import Timetable
+from wakeline.search.tuning import pool_for, search
 from wakeline.training.curves import TENSORBOARD_FOLDER, write_candidates
 from wakeline.training.inputs import announce
 from wakeline_core.result import Result
@@ -23,10 +24,10 @@ def tune_in_simulator(
 ) -> Result:
     announce(inputs)
     prepare_cpu(threads=1)
-    journal, deadline = with_its_journal(out / "checkpoints", inputs)[1], deadline_of(inputs, started)
-    problem = simulated_problem(inputs.job, inputs.log, inputs.model, inputs.simulator)
-    with contextlib.closing(pool_for(inputs, deadline - journal.seconds, ray)) as pool:
-        outcomes = search(inputs, problem, pool, journal, started, deadline, on_progress)
+    journal, timetable = with_its_journal(out / "checkpoints", inputs)[1], Timetable.of(inputs, started)
+    problem = simulated_problem(inputs)
+    with contextlib.closing(pool_for(inputs, ray)) as pool:
+        outcomes = search(inputs, problem, pool, journal, timetable, on_progress)
     logger.info("Testing the best policy in the simulator.")
     verdict, result = tested(inputs, outcomes)
     result = verdict.write(out, result)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from wakeline.compute.clock import part_way
+from wakeline.compute.clock import Deadline
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
 from wakeline.logs.splitting import ENOUGH_EPISODES
@@ -105,7 +105,7 @@ class Behaviour:
 
     @classmethod
     def fit(
-        cls, log: Excerpt, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: float
+        cls, log: Excerpt, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: Deadline
     ) -> Self:
         """To the rows `among`, and shown the `relevant` states."""
         dataset = log.dataset
@@ -138,7 +138,7 @@ class Behaviour:
             return nats.gather(1, head.index_select(0, batch)[:, None]).mean()
 
         updates = min(updates, max(200, MOST_EPOCHS * len(rows) // BATCH_SIZE))
-        optimiser.minimise(loss, RATE, updates // 3 + 1, part_way(deadline, 1 / 3), generator)
+        optimiser.minimise(loss, RATE, updates // 3 + 1, deadline.part_way(1 / 3), generator)
         if head.any():
             head.copy_(torch.from_numpy(replace(behaviour, layers=optimiser.layers).groups(log, among)[0][log.run]))
         optimiser.minimise(loss, RATE, updates - updates // 3, deadline, generator)

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wakeline.compute.clock import part_way
 from wakeline.compute.delay_line import along_log
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
@@ -199,7 +198,7 @@ def _fit(
     epoch = len(rows) / BATCH_SIZE
     most = min(budget.updates, max(100, round(MOST_EPOCHS * epoch)))
     first = min(max(1, most // 8), max(50, round(FIRST_EPOCHS * epoch)))
-    optimiser.minimise(loss, RATE / 2, first, part_way(budget.deadline, first / most), generator)
+    optimiser.minimise(loss, RATE / 2, first, budget.deadline.part_way(first / most), generator)
     best, done = optimiser.layers, first
     # Where most is noise, more training soon does harm, so it goes on in short rounds while they gain.
     rate, updates = (

@@ -1,7 +1,5 @@
 """The two families of model, and the backtest that chooses between them."""
 
-import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from wakeline.compute.clock import part_way
+from wakeline.compute.clock import NEVER, Deadline
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.plant import ensemble_fitting
 from wakeline.plant.backtest import LoggedLaws, backtest_with_clones, backtest_with_laws
@@ -50,11 +48,11 @@ class Modeller:
     families: tuple[str, ...]  # In the order in which they are tried.
     _behaviour: Behaviour | None = field(default=None, init=False)
 
-    def picking(self, deadline: float = math.inf, bad_days: float = 0.0) -> Simulation:
+    def picking(self, deadline: Deadline = NEVER, bad_days: float = 0.0) -> Simulation:
         """The model that candidates are ranked in. It knows nothing of the held-out rows."""
         return _first_to_pass(self._picking(family, deadline, bad_days) for family in self._while_there_is(deadline))
 
-    def verdicts_fit(self, family: str, held_out: bool, deadline: float = math.inf) -> Fit:
+    def verdicts_fit(self, family: str, held_out: bool, deadline: Deadline = NEVER) -> Fit:
         """To the held-out rows alone, or else to all."""
         use_one_blas_thread()
         budget = Budget(MEMBERS[family][1], self.updates, deadline)
@@ -69,16 +67,16 @@ class Modeller:
             return self._for_the_verdict(fit or self.verdicts_fit(picking.replay.family, True), True)
         return _first_to_pass(self._for_the_verdict(self.verdicts_fit(own, False), False) for own in self.families)
 
-    def _while_there_is(self, deadline: float) -> Iterator[str]:
+    def _while_there_is(self, deadline: Deadline) -> Iterator[str]:
         """A second family is not begun once the time is up."""
-        yield from (family for place, family in enumerate(self.families) if not place or time.monotonic() < deadline)
+        yield from (family for place, family in enumerate(self.families) if not place or not deadline.has_passed)
 
-    def _picking(self, family: str, deadline: float, bad_days: float) -> Simulation:
+    def _picking(self, family: str, deadline: Deadline, bad_days: float) -> Simulation:
         use_one_blas_thread()
         log, budget = self.log.excerpt, Budget(MEMBERS[family][0], self.updates, deadline)
         training = _training_rows(log)
         if family == Ensemble.family:
-            behaviour = self._cloned(True, part_way(deadline, 0.15))
+            behaviour = self._cloned(True, deadline.part_way(0.15))
             fit = fit_members(self._long, _training_rows(self._long), self.log.relevant, budget)
             replay: Replay = ensemble_of(log, training, self.log.relevant, fit, behaviour)
             longest = LONGEST_RUN
@@ -112,7 +110,7 @@ class Modeller:
             backtest = backtest_with_clones(log, simulation, self._cloned(held_out, remembers=remembers), among)
         return replace(simulation, backtest=backtest)
 
-    def _cloned(self, held_out: bool, deadline: float = math.inf, remembers: bool = False) -> Behaviour:
+    def _cloned(self, held_out: bool, deadline: Deadline = NEVER, remembers: bool = False) -> Behaviour:
         """Fitted once, and to no held-out row."""
         if not self._behaviour:
             log, dataset = self._long, self.log.dataset

@@ -1,6 +1,5 @@
 """Networks for what a linear fit leaves over. They are kept only where they predict unseen rows better."""
 
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
 
@@ -34,7 +34,7 @@ class Lessons(NamedTuple):
         return torch.cat([missed, ending * can_end], dim=-1)
 
 
-def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, deadline: float) -> Layers:
+def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, deadline: Deadline) -> Layers:
     """Empty if they do not help. Each network weighs blocks of the log at random, so their spread shows how much
     another log would have taught something else.
     """
@@ -58,27 +58,19 @@ def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, d
     step, best = Captured(learn, torch.device("cpu")), layers
     without = least = tested(layers)
     for share in PHASES:
-        _anneal(step, optimiser, max(1, round(share * updates)), deadline)
+        for update, done in enumerate(shares_done(max(1, round(share * updates)), deadline, slack=1), 1):
+            optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, update / 30) * (1 - done))
+            step()
         losses = tested(optimiser.parameters)
         if losses.sum() < least.sum():
             best, least = [layer.detach().clone() for layer in optimiser.parameters], losses
         elif share != PHASES[0] or not _clearly_less(losses, without).any():
             break
-        if time.monotonic() > deadline or not (can_end or _clearly_less(losses, without).any()):
+        if deadline.has_passed or not (can_end or _clearly_less(losses, without).any()):
             break
     helps = _clearly_less(least, without)
     helps[-1] = can_end
     return [*best[:-2], best[-2] * helps, best[-1] * helps] if helps.any() else []
-
-
-def _anneal(step: Captured[None], optimiser: FlatAdam, updates: int, deadline: float) -> None:
-    """A deadline shortens the schedule rather than cutting it off, but only once it is at risk."""
-    started, done, update = time.monotonic(), 0.0, 0
-    while done < 1:
-        optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, (update + 1) / 30) * (1 - done))
-        step()
-        update += 1
-        done = max(update / updates, 2 * (time.monotonic() - started) / max(deadline - started, 1e-3) - 1)
 
 
 def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from wakeline.compute.clock import Deadline
 from wakeline.compute.networks import Layers, forward
 from wakeline.plant.linear import Examples, Ridge, best_line, design
 from wakeline.plant.networks import NETWORKS, Lessons, fit_networks
@@ -21,7 +22,7 @@ _SEEN_LAGS = (1, 3, 8, 20, 50, 150)  # About where the networks look along a lin
 class Budget(NamedTuple):
     members: int  # A multiple of the networks.
     updates: int
-    deadline: float
+    deadline: Deadline
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ class ScaledLog:
     was_trained_on: bool  # Some segment has one.
     split: Split | None  # None where nothing is held out.
     screened: bool
-    relevant: np.ndarray  # For each present state: whether it matters. The learners and an ensemble see no other.
+    relevant: np.ndarray  # For each present state: whether it matters. An ensemble sees no other,
+    shows_every_state: bool  # and nor do the learners, but for a user's encoder, which may know their structure.
 
     @classmethod
     def of(
@@ -48,6 +49,7 @@ class ScaledLog:
         earlier_fingerprints: np.ndarray = NO_FINGERPRINTS,
         hold_out: bool = True,
         split: Split | None = None,
+        shows_every_state: bool = False,
     ) -> Self:
         audit = audit_logs(dataset)
         if dataset.is_in_order and (since := last_plant_change(dataset)) is not None:
@@ -74,7 +76,7 @@ class ScaledLog:
             # Without a clock that runs through them, the order of episodes says nothing, and must change nothing.
             in_order = dataset.is_dated or len(dataset.returns) == 1 or (dataset.is_timed and dataset.control.is_a_loop)
             split = "blocks" if in_order else "by_return"
-        return cls._prepared(dataset, audit, discount, earlier_fingerprints, split, screened=hold_out)
+        return cls._prepared(dataset, audit, discount, earlier_fingerprints, split, hold_out, shows_every_state)
 
     def as_trained(self, discount: float, split: Split, screened: bool) -> Self:
         """As an earlier run had it: what that has trained on must not now be held out."""
@@ -82,7 +84,13 @@ class ScaledLog:
         if (discount, own, screened and bool(own)) == (self.scaling.discount, self.split, self.screened):
             return self
         return self._prepared(
-            self.dataset, self.audit, discount, self.earlier_fingerprints, own, screened and bool(own)
+            self.dataset,
+            self.audit,
+            discount,
+            self.earlier_fingerprints,
+            own,
+            screened and bool(own),
+            self.shows_every_state,
         )
 
     @classmethod
@@ -94,6 +102,7 @@ class ScaledLog:
         earlier_fingerprints: np.ndarray,
         split: Split | None,
         screened: bool,
+        shows_every_state: bool,
     ) -> Self:
         data = dataset.transitions
         segment = segments(data.episode)
@@ -112,7 +121,7 @@ class ScaledLog:
             if not dataset.history
             else np.append(relevant, np.tile(step, dataset.history))
         )
-        scale = np.where(shown, scaling.state_scale, IGNORED)
+        scale = np.where(shown | shows_every_state, scaling.state_scale, IGNORED)
         scaling = replace(scaling, state_scale=scale, forbidding=dataset.forbidding(seen.shape[1]))
         state = scaling.states(seen).astype(np.float32)
         next_state = np.where(data.terminal[:, None], state, scaling.states(seen_next).astype(np.float32))
@@ -133,6 +142,7 @@ class ScaledLog:
             split,
             screened,
             relevant,
+            shows_every_state,
         )
 
     @cached_property

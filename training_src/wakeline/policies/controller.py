@@ -1,8 +1,7 @@
 """A policy as it runs: a law, a network, or a network that trims a law, with its memory and its limits."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,64 +10,18 @@ from torch import Tensor
 
 from wakeline.compute.device import on_device
 from wakeline.compute.indicators import Indicators
-from wakeline.compute.networks import Layers, forward, initial_layers
-from wakeline.compute.scaling import Scaling
+from wakeline.compute.networks import Layers, initial_layers
 from wakeline.control.laws import PidLaw
+from wakeline.policies.actor import Actor, best_of
 from wakeline.policies.laws.on_off import OnOff
 from wakeline.policies.laws.pid import HANDOVER_RATE, Pid
 from wakeline.policies.laws.wiring import Advice, Moment
-from wakeline.policies.learners.population import masked
 from wakeline.policies.ports import Ports
 
 OBEYED_WITHIN = 0.01  # Of an action's range. Valves and historians round.
 TRIM_UNITS = 32
 NEARNESS = 0.1  # What a choice's first score loses, for a squared deviation from the law's.
 FARTHEST_INPUT = 6.0  # In standard deviations. Further out a trim stays as it is, and the law goes on alone.
-
-
-class Actor(NamedTuple):
-    """Learners' networks, in the log's units. Their outputs are the continuous actions, then each choice's score."""
-
-    layers: Layers
-    mean: Tensor
-    scale: Tensor
-    to_units: Tensor  # [continuous, actions]
-    middle: Tensor
-    choices: Tensor  # [choices, actions]
-    mask: Tensor | None = None  # As `Scaling.mask`.
-
-    @classmethod
-    def of(cls, layers: Layers, scaling: Scaling) -> Self:
-        low, high, continuous = scaling.action_min, scaling.action_max, scaling.continuous
-        choices = scaling.mixed_choices if scaling.choices is None else scaling.choices
-        parts = [scaling.state_mean, scaling.state_scale, np.diag((high - low) / 2)[continuous]]
-        parts += [(high + low) / 2 * continuous, np.zeros((0, len(low))) if choices is None else np.nan_to_num(choices)]
-        parts += [] if scaling.mask is None else [scaling.mask]
-        return cls(layers, *(torch.tensor(part, dtype=torch.float32, device=layers[0].device) for part in parts))
-
-    def _head(self, features: Tensor) -> Tensor:
-        members, policies, lanes, width = features.shape
-        inputs = ((features - self.mean) / self.scale).transpose(0, 1).reshape(policies, -1, width)
-        return (
-            masked(forward(self.layers, inputs), inputs, self.mask).view(policies, members, lanes, -1).transpose(0, 1)
-        )
-
-    def scores(self, features: Tensor) -> Tensor:
-        return self._head(features).narrow(-1, len(self.to_units), len(self.choices))
-
-    def __call__(self, features: Tensor) -> Tensor:
-        head, continuous = self._head(features), len(self.to_units)
-        chosen = best_of(self.choices, head.narrow(-1, continuous, len(self.choices))) if len(self.choices) else None
-        if not continuous and chosen is not None:
-            return chosen
-        action = head[..., :continuous].tanh() @ self.to_units + self.middle
-        return action if chosen is None else action + chosen
-
-
-def best_of(choices: Tensor, scores: Any) -> Any:
-    if not isinstance(scores, Tensor):
-        return scores.best_of(choices)
-    return choices.index_select(0, scores.argmax(-1).flatten()).view(*scores.shape[:-1], -1)
 
 
 class Trim(NamedTuple):
@@ -99,21 +52,21 @@ class Trim(NamedTuple):
         favoured = F.pad(2 * NEARNESS * (law.by_category[0] / self.size) @ choices.T, (pushes, 0))
         return trim._replace(categories=law.categories._replace(picked=picked), by_category=favoured)
 
-    def _head(self, features: Any) -> Any:
+    def _head(self, features: Tensor) -> Tensor:
         x = (features @ self.view + self.offset).clamp(-FARTHEST_INPUT, FARTHEST_INPUT)
         if self.categories:
             x = torch.cat([x, named := self.categories(features)], dim=-1)
         for weight, bias in zip(self.layers[:-2:2], self.layers[1:-2:2], strict=True):
             x = (x @ weight + bias).tanh()
         x = x @ self.layers[-2] + self.layers[-1]
-        return x + named @ self.by_category if self.categories else x
+        return x + named @ self.by_category if self.by_category is not None else x
 
     def scores(self, features: Tensor) -> Tensor:
         assert self.choices is not None
         return self._head(features)[..., -len(self.choices) :]
 
-    def __call__(self, features: Any) -> Advice:
-        x, actions = self._head(features), self.size.shape[-1]
+    def __call__(self, features: Tensor) -> Advice:
+        x, actions = self._head(features), len(self.size)
         return Advice(
             x[..., :actions] * (self.size * self.free),
             (x[..., actions : 2 * actions].tanh() * (1.5 * self.free)).exp(),
@@ -129,12 +82,12 @@ class Controller:
     ports: Ports
     law: Pid | OnOff | None
     trim: Trim | None = None
-    actor: Actor | Callable[[Any], Any] | None = None
+    actor: Actor | None = None
 
     @classmethod
     def around(cls, actor: Actor, ports: Ports) -> Self:
         """With a memory, a continuous actor pushes a law that has no gains, and so gets its limits and its handover."""
-        if ports.rates is None or not len(actor.to_units):
+        if ports.rates is None or not actor.continuous:
             return cls(ports, None, actor=actor)
         idle = [PidLaw(action=action, measurement=0, set_point=None) for action in range(ports.actions)]
         law = Pid.of([idle], ports, HANDOVER_RATE if ports.in_a_loop else 1.0)
@@ -158,24 +111,24 @@ class Controller:
     def hold_width(self) -> int:
         return self.ports.switching.memory_width if self.ports.switching else 0
 
-    def holds(self, memory: Any) -> Any:
+    def holds(self, memory: Tensor) -> Tensor:
         return memory[..., self.memory_width - self.hold_width :]
 
     @property
     def memory_width(self) -> int:
         return sum(self._widths)
 
-    def given(self, memory: Any) -> Any:
+    def given(self, memory: Tensor) -> Tensor:
         """Its own last output."""
         return memory[..., 1 : 1 + self.ports.actions]
 
-    def line(self, memory: Any) -> Any:
+    def line(self, memory: Tensor) -> Tensor:
         return memory[..., sum(self._widths[:2]) : sum(self._widths[:3])]
 
-    def step(self, state: Any, last_action: Any, memory: Any) -> tuple[Any, Any]:
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         ports = self.ports
         if ports.rates is None:
-            return self._from_the_state_alone(state), memory
+            return self.from_the_state_alone(state), memory
         last_action = ports.possible(last_action)  # Or the excess would be wound up.
         ends = np.cumsum(self._widths).tolist()
         flag, given, line, *own, holds = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))
@@ -183,7 +136,7 @@ class Controller:
         if self.trim or self.actor:
             features, line = ports.remembered(state, last_action, line, started)
             lines, advice = [line], self._advice(features)
-        action: Any = advice.push
+        action = advice.push
         if self.law:
             obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (ports.high - ports.low)).float()
             now = Moment(state, last_action, started, obeyed, *ports.allowed(last_action))
@@ -192,16 +145,16 @@ class Controller:
         if ports.switching and self.hold_width:
             own.append(holds := ports.switching.watched(last_action, holds))
             action = ports.switching.held(action, holds)
-        return action, torch.cat([0 * flag + 1, action, *lines, *own], dim=-1)
+        return action, torch.cat([torch.ones_like(flag), action, *lines, *own], dim=-1)
 
-    def _advice(self, features: Any) -> Advice:
+    def _advice(self, features: Tensor) -> Advice:
         if self.trim:
             return self.trim(features)
         assert self.actor
         asked = self.actor(features)
         return Advice(push=asked, chosen=asked)
 
-    def _with_choices(self, action: Any, advice: Advice, state: Any) -> Any:
+    def _with_choices(self, action: Tensor, advice: Advice, state: Tensor) -> Tensor:
         """Without a network, a discrete action rests at one value for each category."""
         if not (switching := self.ports.switching) or not isinstance(self.law, Pid):
             return action
@@ -210,7 +163,7 @@ class Controller:
         )
         return switching.merged(chosen, action)
 
-    def _from_the_state_alone(self, state: Any) -> Any:
+    def from_the_state_alone(self, state: Tensor) -> Tensor:
         """A law builds its memory anew from any history that the state holds."""
         if not self.law:
             assert self.actor

@@ -1,7 +1,7 @@
 """What a job's policy is given, what it remembers, and what it may do."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,8 +12,16 @@ from wakeline.compute.indicators import Indicators
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.control.laws import PidLaw
 from wakeline.plant.history_features import memory_rates
-from wakeline.policies.limits import float32_inside
 from wakeline.policies.rules import Switching
+
+
+def float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round the limits inwards: the float32 nearest to 0.1 is above it."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32),
+        np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32),
+    )
 
 
 @dataclass(frozen=True)
@@ -49,25 +57,25 @@ class Ports:
 
     @property
     def actions(self) -> int:
-        return self.low.shape[-1]
+        return len(self.low)
 
-    def possible(self, action: Any) -> Any:
+    def possible(self, action: Tensor) -> Tensor:
         """The nearest that the job allows."""
         action = action.clamp(self.low, self.high)
         return self.switching.nearest(action) if self.switching else action
 
-    def allowed(self, last_action: Any) -> tuple[Any, Any]:
+    def allowed(self, last_action: Tensor) -> tuple[Tensor, Tensor]:
         """The lowest and the highest action for this step."""
         if self.max_change is None:
             return self.low, self.high
         low, high = (last_action - self.max_change, last_action + self.max_change)
         return low.clamp(self.low, self.high), high.clamp(self.low, self.high)
 
-    def remembered(self, state: Any, last_action: Any, line: Any, started: Any) -> tuple[Any, Any]:
+    def remembered(self, state: Tensor, last_action: Tensor, line: Tensor, started: Tensor) -> tuple[Tensor, Tensor]:
         """What a network is shown, and the next line."""
         assert self.rates is not None
         signals = torch.cat([state, last_action], dim=-1)
-        width = signals.shape[-1]
+        width = self.states + self.actions
         filled = torch.cat([signals] * (len(self.rates) // width), dim=-1)
         line = torch.where(started, advanced(line, signals, self.rates), filled)
         return in_differences(line, width), line

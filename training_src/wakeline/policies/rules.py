@@ -1,7 +1,7 @@
 """The hard rules of discrete actions: only their own values, and no switch within `min_hold`."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from wakeline.logs.dataset import Dataset
 
 @dataclass(frozen=True)
 class Switching:
-    """Each tensor has an element for each action. Its steps use only what `files/tracing.py` can write as ONNX."""
+    """Each tensor has an element for each action."""
 
     discrete: Tensor  # 1 or 0.
     values: Tensor  # [most, actions], rising. The last is repeated as needed.
@@ -33,27 +33,27 @@ class Switching:
 
     @property
     def memory_width(self) -> int:
-        return 0 if self.min_hold is None else 2 * self.discrete.shape[-1]
+        return 0 if self.min_hold is None else 2 * len(self.discrete)
 
-    def merged(self, chosen: Any, continuous: Any) -> Any:
-        return torch.where(0 * continuous + self.discrete > 0.5, chosen, continuous)
+    def merged(self, chosen: Tensor, continuous: Tensor) -> Tensor:
+        return torch.where(self.discrete > 0.5, chosen, continuous)
 
-    def nearest(self, action: Any) -> Any:
-        snapped = torch.where(0 * action + self.discrete > 0.5, self.values[0], action)
+    def nearest(self, action: Tensor) -> Tensor:
+        snapped = torch.where(self.discrete > 0.5, self.values[0], action)
         for lower, value in zip(self.values[:-1], self.values[1:], strict=True):
             snapped = torch.where((action - (lower + value) / 2) * self.discrete > 0, value, snapped)
         return snapped
 
-    def watched(self, applied: Any, memory: Any) -> Any:
+    def watched(self, applied: Tensor, memory: Tensor) -> Tensor:
         """The next memory: what was applied, and for how many steps it has stood. At the start, for 1."""
         assert self.min_hold is not None
-        before, age = memory[..., : self.discrete.shape[-1]], memory[..., self.discrete.shape[-1] :]
-        older = (age + 1).clamp(0 * self.min_hold + 1, self.min_hold + 1)
-        return torch.cat([applied, torch.where((applied - before).abs() > 0, 0 * older + 1, older)], dim=-1)
+        before, age = memory[..., : len(self.discrete)], memory[..., len(self.discrete) :]
+        older = (age + 1).clamp(min=1).minimum(self.min_hold + 1)
+        return torch.cat([applied, torch.where((applied - before).abs() > 0, 1.0, older)], dim=-1)
 
-    def held(self, action: Any, memory: Any) -> Any:
+    def held(self, action: Tensor, memory: Tensor) -> Tensor:
         """`memory` has watched the last action."""
         if self.min_hold is None:
             return action
-        applied, age = memory[..., : self.discrete.shape[-1]], memory[..., self.discrete.shape[-1] :]
+        applied, age = memory[..., : len(self.discrete)], memory[..., len(self.discrete) :]
         return torch.where(age < self.min_hold, applied, action)

@@ -28,6 +28,10 @@ def gain(interval: Gain, against: str) -> str:
 
 
 @styled
+def is_a_law(algorithm: str) -> bool:
+    return ":" not in algorithm and (algorithm.endswith("_law") or algorithm == "earlier")
+
+
 def curves(result: Result, names: Mapping[str, str]) -> str:
     figure = Figure((WIDTH_INCHES, 2.8))
     axes = figure.add_axes((0.09, 0.17, 0.72, 0.79), xlabel="training updates", ylabel="estimated return")
@@ -37,14 +41,14 @@ def curves(result: Result, names: Mapping[str, str]) -> str:
     labelled = set()
     for candidate in (candidate for candidate in result.candidates if candidate.curve):
         updates, returns = np.transpose(candidate.curve)
-        name = names[candidate.algorithm] if candidate.algorithm in LEARNER_COLOURS else "laws"
+        name = "laws" if is_a_law(candidate.algorithm) else names[candidate.algorithm]
         label = None if name in labelled else name
         labelled.add(name)
         axes.plot(
             updates,
             returns,
             ".-",
-            color=LEARNER_COLOURS.get(candidate.algorithm, "#333"),
+            color=LEARNER_COLOURS.get(candidate.algorithm, "#333" if name == "laws" else "#a06a00"),
             alpha=0.45,
             linewidth=1,
             label=label,

@@ -42,6 +42,11 @@ DOUBTS = {
 }
 
 
+def _names(result: Result) -> dict[str, str]:
+    """A user's own learner goes by the name that the job gives it."""
+    return {candidate.algorithm: candidate.algorithm for candidate in result.candidates} | LEARNERS
+
+
 def _render(template: str, result: Result, **values: object) -> str:
     against = result.yardstick.against
     return filled(
@@ -50,7 +55,7 @@ def _render(template: str, result: Result, **values: object) -> str:
         headline="Measured in the simulator"
         if result.cause == "no_logs"
         else HEADLINES[result.verdict].format(against),
-        learners=LEARNERS,
+        learners=_names(result),
         gain_chart=charts.gain(result.gain, against) if result.gain else None,
         **values,
     )
@@ -84,7 +89,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment) ->
         is_replay=is_replay,
         unit=unit,
         most_panels=MOST_PANELS if dataset.present_states > MOST_PANELS else None,
-        curves_chart=charts.curves(result, LEARNERS) if any(c.curve for c in result.candidates) else None,
+        curves_chart=charts.curves(result, _names(result)) if any(c.curve for c in result.candidates) else None,
         actions_chart=None if has_time else charts.actions(evidence, assessment),
         stretch_chart=plant_charts.stretch(evidence, assessment, unit) if has_time else None,
         travel=plant_charts.travel(evidence, assessment) if has_time else [],
@@ -99,5 +104,5 @@ def _network_adds(result: Result) -> float | None:
     """To the best law, in the picking model."""
     rated = [(c.algorithm, c.estimated_return) for c in result.candidates if c.estimated_return is not None]
     laws = [rating for kind, rating in rated if kind.endswith("_law") and kind != "trimmed_law"]
-    networks = [rating for kind, rating in rated if kind == "trimmed_law" or kind in charts.LEARNER_COLOURS]
+    networks = [rating for kind, rating in rated if kind == "trimmed_law" or not charts.is_a_law(kind)]
     return max(networks) - max(laws) if laws and networks else None

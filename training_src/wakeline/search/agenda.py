@@ -16,7 +16,7 @@ IN_REACH = 0.8  # Of the best law's gain. A learner that has less after its firs
 
 class Agenda:
     def __init__(self, job: Job, problem: TrainingProblem, plan: Plan) -> None:
-        self._job, self._problem, self._is_large = job, problem, bool(plan.cloned_shares)
+        self._job, self._problem, self._is_large = job, problem, plan.is_large
         laws = problem.tunable.laws if plan.searches_laws and isinstance(problem, Problem) and problem.tunable else ()
         # A controller with a memory of its own is seldom beaten by a learner, so each gets one turn to show otherwise.
         self._on_trial = not job.tune.candidates and any(
@@ -30,8 +30,8 @@ class Agenda:
     def outcomes(self) -> list[CandidateState]:
         return self.halving.outcomes
 
-    def next_task(self, closing: bool = False, hurried: bool = False) -> SearchTask | None:
-        return self._law_task() or self._learner_task(closing, hurried)
+    def next_task(self, closing: bool = False) -> SearchTask | None:
+        return self._law_task() or self._learner_task(closing)
 
     def report(self, task: SearchTask, outcomes: list[CandidateState]) -> None:
         self.halving.report(task, outcomes)
@@ -52,16 +52,15 @@ class Agenda:
             return SearchTask([CandidateState(self._entered(tier)) for tier in LAW_TIERS], kind="laws")
         if self._trim_due and (leader := self._best_law()):
             self._trim_due = False
-            return SearchTask(
-                [CandidateState(self._entered(TRIMMED_LAW, leader.candidate.id), leader.policy)], kind="trim"
-            )
+            state = CandidateState(self._entered(TRIMMED_LAW, leader.candidate.id), leader.policy)
+            return SearchTask([state], kind="trim", parents_rating=leader.score("estimated_return"))
         return None
 
     def _best_law(self) -> CandidateState | None:
         laws = [outcome for outcome in self.outcomes if outcome.laws]
         return max(laws, key=lambda outcome: outcome.score("estimated_return"), default=None)
 
-    def _learner_task(self, closing: bool, hurried: bool) -> SearchTask | None:
+    def _learner_task(self, closing: bool) -> SearchTask | None:
         if not self._problem.rates and self._job.tune.objective == "estimated_return":
             return None  # Nothing could tell one learner from another.
         if self._on_trial and self.halving.has_opened:
@@ -77,4 +76,4 @@ class Agenda:
         timed = not self._job.tune.candidates and self._job.tune.objective == "estimated_return"
         if timed and not self._is_large and self.halving.has_refined and self._idle_tasks >= PATIENCE:
             return None
-        return self.halving.next_task(closing, hurried)
+        return self.halving.next_task(closing)

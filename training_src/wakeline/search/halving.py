@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from wakeline.policies.learners.cloning import CLONING_RATE
+from wakeline.policies.clones import CLONING_RATE
 from wakeline.search.plan import Plan
 from wakeline.search.space import Space
 from wakeline.training.candidates import CandidateState
@@ -32,6 +32,8 @@ class SearchTask:
     iterations: int = 0  # To have trained in all, at its end.
     kind: Literal["train", "refine", "laws", "trim"] = "train"
     seconds: float = math.inf  # The most that it may take.
+    parents_rating: float = -math.inf  # For work in the model, which has to beat that;
+    pace: float = 1.0  # and the plan's `refining_pace`.
 
     @property
     def refines(self) -> bool:
@@ -51,7 +53,7 @@ class SuccessiveHalving:
         # The job's own algorithm leads, and cloning comes second, so that even a count of two has both.
         order = [name for name in (job.train.algorithm, "bc") if name in job.algorithms]
         self._spaces = {name: Space(job, name) for name in dict.fromkeys([*order, *job.algorithms])}
-        self._opening = list(self._spaces) * (1 if plan.cloned_shares else OPENING_ROUNDS)
+        self._opening = list(self._spaces) * (1 if plan.is_large else OPENING_ROUNDS)
         self._clones = list(plan.cloned_shares[: max(1, int(min(self._room - len(self._spaces) + 1, 99)))])
         if self._clones:  # They stand for cloning's own candidates.
             self._opening.remove("bc")
@@ -71,11 +73,8 @@ class SuccessiveHalving:
         """Or has no refining to do, and every learner has had its turns."""
         return not (self._to_refine or self._opening or self._clones)
 
-    def next_task(self, closing: bool = False, hurried: bool = False) -> SearchTask | None:
-        """When the time is `closing`, a new candidate could not catch up, so only leaders go on.
-
-        When `hurried`, refining does not wait for every learner's turn: it gains more in a second than they do.
-        """
+    def next_task(self, closing: bool = False) -> SearchTask | None:
+        """When the time is `closing`, a new candidate could not catch up, so only leaders go on."""
         if self._trials:
             task = self._new(self._trials.pop(0), most=1)
             return task and replace(task, iterations=math.ceil(task.iterations / 2))
@@ -83,23 +82,24 @@ class SuccessiveHalving:
             return self._clone(self._clones.pop(0))
         if any(number not in self._scores[0] for number in self._clone_ids[:2]):
             return None  # The others start from the clones.
-        if not (self._plan.cloned_shares and self._opening and not closing) and (
-            task := self._refinement(closing or hurried)
-        ):
+        if task := self._refinement(closing):
             return task
         if closing:
             return self._promotion(share=PROMOTED_SHARE) or self._promotion(share=1.0)
         while self._opening:
             if task := self._new(algorithm := self._opening.pop(0)):
-                # Even a rough clone is a start for refining.
-                return replace(task, iterations=1) if hurried and algorithm == "bc" and self._to_refine else task
+                # Where refining cannot wait for every learner, a rough clone gives it an early start.
+                is_rough = algorithm == "bc" and self._to_refine and self._plan.opening_turns < len(self._spaces)
+                return (
+                    replace(task, iterations=min(task.iterations, int(self._plan.opening_turns))) if is_rough else task
+                )
         return self._promotion(share=PROMOTED_SHARE) or self._exploration()
 
     def report(self, task: SearchTask, outcomes: list[CandidateState]) -> None:
         for outcome in outcomes:
             candidate, score = outcome.candidate, outcome.score(self._job.tune.objective)
             self.outcomes[candidate.id] = outcome
-            if task.refines and self._plan.cloned_shares and candidate.refined_from is not None:
+            if task.refines and self._plan.is_large and candidate.refined_from is not None:
                 # On a large log refining is dear: it goes on from its own best while it gains, and else stops.
                 gains = score > self.outcomes[candidate.refined_from].score("estimated_return")
                 self._to_refine = [0] * (gains and self._room == math.inf)
@@ -109,16 +109,21 @@ class SuccessiveHalving:
             if task.stage == 0 and candidate.algorithm in self._spaces:
                 self._spaces[candidate.algorithm].tell(candidate.id, score)
 
-    def _refinement(self, hurried: bool) -> SearchTask | None:
-        """Of the best that is not yet refined: once every learner has had a turn, then at each later stage."""
+    def _refinement(self, closing: bool) -> SearchTask | None:
+        """Refines the best that is not yet refined: after the plan's opening turns, and then at each later stage."""
         if not self._to_refine or not self._scores[stage := min(self._to_refine[0], len(self._scores) - 1)]:
             return None
         reported = {self.outcomes[number].candidate.algorithm for number in self._scores[0]}
-        if not (reported >= set(self._spaces) or hurried or self._plan.cloned_shares):
+        is_early = (
+            self._opening
+            if self._plan.is_large
+            else len(reported) + 1 <= min(len(self._spaces), self._plan.opening_turns)
+        )
+        if is_early and not closing:
             return None
         done = {outcome.candidate.refined_from for outcome in self.outcomes}
         fit = [self.outcomes[n] for n in self._scores[stage] if n not in done and self.outcomes[n].weights]
-        if self._plan.cloned_shares:
+        if self._plan.is_large:
             fit = [o for o in self.outcomes if o.is_rated and o.weights and o.candidate.id not in done]
         if not fit:
             return None
@@ -127,8 +132,9 @@ class SuccessiveHalving:
         kept = parent.candidate.model_dump(include={"algorithm", "settings", "status"})
         candidate = Candidate(**kept, id=len(self.outcomes), refined_from=parent.candidate.id, updates=0)
         self.outcomes.append(CandidateState(candidate))
-        seconds = REFINING_TURNS * self._plan.turn_seconds
-        return SearchTask([CandidateState(candidate, parent.policy)], stage, kind="refine", seconds=seconds)
+        seconds, rating = REFINING_TURNS * self._plan.turn_seconds, parent.score("estimated_return")
+        state, pace = CandidateState(candidate, parent.policy), self._plan.refining_pace
+        return SearchTask([state], stage, kind="refine", seconds=seconds, parents_rating=rating, pace=pace)
 
     def _clone(self, share: float) -> SearchTask:
         self._clone_ids.append(len(self.outcomes))
@@ -188,8 +194,8 @@ class SuccessiveHalving:
                 continue
             worthy = set(ranked[: math.ceil(share * len(ranked))])
             if (
-                stage == 0 and not self._plan.cloned_shares
-            ):  # Learners warm up at different speeds, so the best of each goes on.
+                stage == 0 and not self._plan.is_large
+            ):  # Learners warm up at their own speeds, so each one's best goes on.
                 worthy |= set({self.outcomes[n].candidate.algorithm: n for n in reversed(ranked)}.values())
             due = [self.outcomes[n] for n in ranked if n in worthy and n not in self._started[stage + 1]]
             # One that the clock cut short is out of step with the others.

@@ -1,20 +1,20 @@
 """The search's work in the picking model: the laws, a trim for the best of them, and refining a learner's leader."""
 
-import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.device import on_device
-from wakeline.compute.networks import Layers, forward
+from wakeline.compute.networks import Layers
 from wakeline.exporting.candidate import Network
 from wakeline.plant.ensemble import Ensemble
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import law_of
 from wakeline.policies.laws.pid import Pid
+from wakeline.search.halving import SearchTask
 from wakeline.search.refinement import Rehearsal
 from wakeline.search.retuning import retune
 from wakeline.training.candidates import CandidateState
@@ -26,29 +26,26 @@ SHORT_HORIZON = 24  # Where nothing answers late, or each choice needs a replay 
 FALLING_HORIZON = 80  # Where the process can end: a fall begins long before it shows.
 ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
 ENSEMBLE_RATE = 2e-4  # In a curved plant, an actor may move only by a part of the logged noise.
-HASTY_SECONDS = 10  # With less left, the few steps must be longer.
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
 TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
 
-Stop = Callable[[], bool]
-Clock = Callable[[], float]  # Seconds left.
 
-
-def tune_laws(problem: Problem, states: Sequence[CandidateState], should_stop: Stop) -> list[CandidateState]:
+def tune_laws(problem: Problem, states: Sequence[CandidateState], deadline: Deadline) -> list[CandidateState]:
     """The logged laws, retuned, and retuned with more terms. One with nothing to add comes back unrated."""
     assert problem.tunable
     made, laws = [problem.with_laws(states[0].candidate, problem.tunable.laws)], problem.tunable.laws
     for state, extended in zip(states[1:], (False, True), strict=True):
-        arguments = problem.simulation, problem.ports, problem.tunable, laws, extended, problem.resolution, should_stop
-        tuned = None if extended and should_stop() else retune(*arguments)
+        arguments = problem.simulation, problem.ports, problem.tunable, laws, extended, problem.resolution, deadline
+        tuned = None if extended and deadline.has_passed else retune(*arguments)
         made.append(problem.with_laws(state.candidate, tuned) if tuned else state)
         laws = tuned or laws
     return made
 
 
-def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock) -> CandidateState:
-    """`state` holds its parent's laws. The trim starts at rest, so training starts from their return."""
+def trim_law(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Deadline) -> CandidateState:
+    """The task's candidate holds its parent's laws. The trim starts at rest, so training starts from their return."""
+    (state,) = task.outcomes
     laws, ports, replay = state.laws, problem.ports, problem.simulation.replay
     assert laws and problem.tunable
     device, scaling = replay.table.device, problem.scaling
@@ -80,20 +77,16 @@ def trim_law(spec: TrainSpec, problem: Problem, state: CandidateState, seconds_l
     rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
     step = rehearsal.step(scaling.reward_scale)
     rate = TRIM_RATE * (3 if ports.switching else 1)  # Scores have far to go before a choice changes.
-    layers = _in_rounds(spec, problem, rehearsal, step, rate, state, seconds_left)
+    layers = _in_rounds(spec, problem, rehearsal, step, rate, task, deadline)
     return problem.with_laws(state.candidate, laws, build(layers).trim)
 
 
-def refine(
-    spec: TrainSpec, problem: Problem, state: CandidateState, seconds_left: Clock, young: bool
-) -> CandidateState:
-    """`state` holds its parent's weights. The critics stay as they are.
-
-    A `young` learner has yet to find the moves that pay late, and short replays would never show them.
-    """
+def refine(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Deadline) -> CandidateState:
+    """The task's candidate holds its parent's weights. Its actor is improved, and its critics stay as they are."""
+    (state,) = task.outcomes
     assert state.weights
     parent = [layer.to(problem.transitions.table.device) for layer in state.weights.actor]
-    replay = problem.simulation.replay
+    replay, head = problem.simulation.replay, state.weights.architecture.head
     if problem.config.discrete:
         steps = SHORT_HORIZON
     elif isinstance(replay, Ensemble):
@@ -101,21 +94,23 @@ def refine(
     elif replay.model.dynamics.reach:
         steps = HORIZON
     else:
-        steps = 2 * SHORT_HORIZON if young else SHORT_HORIZON
+        steps = (
+            SHORT_HORIZON if task.stage else 2 * SHORT_HORIZON
+        )  # At first it has yet to find the moves that pay late.
     rehearsal = Rehearsal(problem.simulation, problem.controller, parent, problem.horizon(steps), spec.seed)
 
     def drift() -> Tensor:
         """The log deviations earn nothing here, so they are held to the parent's."""
-        inputs = problem.transitions.sample(128, rehearsal.generator).state[None]
-        heads = forward(rehearsal.optimiser.parameters, inputs) - forward(parent, inputs)
+        inputs = problem.transitions.sample(128, rehearsal.generator).state
+        heads = head(rehearsal.optimiser.parameters, inputs) - head(parent, inputs)
         return 0.01 * heads.chunk(2, dim=-1)[1].square().mean()
 
     step = rehearsal.step(problem.scaling.reward_scale, *[drift] * (not problem.config.discrete))
     if isinstance(replay, Ensemble) and not problem.config.discrete:
         rate = ACTOR_RATE * (ENSEMBLE_RATE / ACTOR_RATE) ** replay.curvature
     else:
-        rate = ACTOR_RATE * (3 if seconds_left() < HASTY_SECONDS else 1)
-    actor = _in_rounds(spec, problem, rehearsal, step, rate, state, seconds_left)
+        rate = ACTOR_RATE * task.pace
+    actor = _in_rounds(spec, problem, rehearsal, step, rate, task, deadline)
     network = Network(state.weights._replace(actor=[layer.cpu() for layer in actor]))
     return problem.rated(CandidateState(state.candidate, network), problem.controller(actor))
 
@@ -126,39 +121,33 @@ def _in_rounds(
     rehearsal: Rehearsal,
     step: Captured[None],
     rate: float,
-    state: CandidateState,
-    seconds_left: Clock,
+    task: SearchTask,
+    deadline: Deadline,
 ) -> Layers:
     """Each round ends at rest, early if time is short. While they gain, another follows from the best so far."""
     updates = min(
         spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
     )
     optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
-    hasty = seconds_left() < HASTY_SECONDS  # There is time for one round, and the parent stays a candidate anyway.
-    best, best_rating = optimiser.values.clone(), -math.inf if hasty else rate_now()[0].item()
+    best, best_rating = optimiser.values.clone(), task.parents_rating
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
     much_to_find = rehearsal.settled.actor or problem.ports.switching or problem.simulation.constraints
     updates, expected = (updates, 1.0) if much_to_find else (updates // 2 + 1, 0.2)
     for turn in range(MOST_ROUNDS):
-        started, done, update = time.monotonic(), 0.0, 0
-        while done < 1:
-            optimiser.rates.fill_(rate * min(1, (update + 1) / 5) * (1 - done))
+        for update, done in enumerate(shares_done(updates, deadline), 1):
+            optimiser.rates.fill_(rate * min(1, update / 5) * (1 - done))
             step()
-            update += 1
-            spent = time.monotonic() - started
-            done = max(update / updates, spent / (spent + max(seconds_left(), 0)))
-        state.candidate.updates += update
-        if hasty and not turn and seconds_left() < 1:
-            best = optimiser.values.clone()
-            break
+            task.outcomes[0].candidate.updates += 1
+        if deadline.has_passed and not turn:  # It is rated afterwards, and its parent stays a candidate anyway.
+            return [layer.detach().clone() for layer in optimiser.parameters]
         rating = rate_now()[0].item()
         gained = rating - best_rating
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
         # A round rates badly, however much it has learned, if it ends too near a limit or halfway through a new choice.
-        if seconds_left() > 0 and (_too_often(problem, rehearsal) or (problem.config.mixed and turn < 2)):
+        if not deadline.has_passed and (_too_often(problem, rehearsal) or (problem.config.mixed and turn < 2)):
             continue
-        if seconds_left() <= 0 or not expected * gained > problem.worthwhile(best_rating):
+        if deadline.has_passed or not expected * gained > problem.worthwhile(best_rating):
             break
     optimiser.values.copy_(best)
     return [layer.detach().clone() for layer in optimiser.parameters]

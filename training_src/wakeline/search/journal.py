@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from wakeline.compute.indicators import Indicators
 from wakeline.control.laws import OnOffLaw, PidLaw
@@ -33,7 +33,16 @@ from wakeline_core.result import Candidate
 # That release named a journal for its own code, and for every key that it had.
 _CODE_OF_RELEASE_0_1 = "9a5be49c0eacf7df5ab016aa9d38234e928b3ede072ed9b2545086e7eae10e6c"
 _NOT_IN_RELEASE_0_1: dict[str, Any] = {
-    "train": {"preset", "schedule", "best_share", "start_from_clone", "critic_penalty"},
+    "train": {
+        "preset",
+        "schedule",
+        "best_share",
+        "start_from_clone",
+        "critic_penalty",
+        "encoder",
+        "settings",
+        "code_path",
+    },
     "tune": {"minutes"},
     "actions": {"__all__": {"mask"}},
 }
@@ -46,13 +55,19 @@ class _Entry(BaseModel):
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    format_version: Literal[1] = 1
-    asked: list[tuple[bool, bool]]  # Since the last entry, with whether the search was closing, and hurried.
+    format_version: Literal[2] = 2
+    asked: list[bool]  # For each task that was begun since the last entry, whether the search was closing.
     seconds: float  # Of search so far.
     population: int
     candidates: list[Candidate]
     pids: dict[int, list[PidLaw]] = {}  # By candidate.
     switches: dict[int, list[OnOffLaw]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        is_first = entry.get("format_version") == 1
+        return entry | {"format_version": 2, "asked": [closing for closing, _ in entry["asked"]]} if is_first else entry
 
 
 def with_its_journal(folder: Path, inputs: Inputs) -> tuple[Inputs, "Journal"]:
@@ -61,13 +76,16 @@ def with_its_journal(folder: Path, inputs: Inputs) -> tuple[Inputs, "Journal"]:
     searched = inputs.unsized.model_dump_json(include={"train", "tune", "actions"}, exclude=_NOT_IN_RELEASE_0_1)
     released = _named(folder, unsized, searched + _CODE_OF_RELEASE_0_1)
     if released.is_dir():
-        return inputs.as_trained(inputs.unsized, "blocks", screened=False), Journal(released)
+        inputs = inputs.as_trained(inputs.unsized, "blocks", screened=False)
+        return inputs, Journal(released, inputs)
     searched = inputs.unsized.model_dump_json(
-        include={"train", "tune", "actions"}, exclude={"tune": {"minutes"}}, exclude_defaults=True
+        include={"train", "tune", "actions"},
+        exclude={"tune": {"minutes"}, "train": {"code_path"}},
+        exclude_defaults=True,
     )
     # More minutes may size the networks otherwise. The search then begins anew.
     return inputs, Journal(
-        _named(folder, replace(inputs, job=inputs.job.with_train(updates_per_iteration=1)), searched)
+        _named(folder, replace(inputs, job=inputs.job.with_train(updates_per_iteration=1)), searched), inputs
     )
 
 
@@ -77,9 +95,9 @@ def _named(folder: Path, inputs: Inputs, searched: str) -> Path:
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._asked: list[tuple[bool, bool]] = []
+    def __init__(self, folder: Path, inputs: Inputs) -> None:
+        self._folder, self._inputs = folder, inputs
+        self._asked: list[bool] = []
         self._entries: list[_Entry] = []
         while (path := self._path(len(self._entries))).exists():
             if not (entry := _entry_in(path)):
@@ -92,16 +110,16 @@ class Journal:
     def _path(self, number: int) -> Path:
         return self._folder / f"task-{number}.npz"
 
-    def resume(self, agenda: Agenda, ports: Ports) -> list[SearchTask]:
+    def resume(self, agenda: Agenda) -> list[SearchTask]:
         """Gives the tasks that were under way."""
         pending: list[SearchTask] = []
         for entry in self._entries:
-            pending += filter(None, [agenda.next_task(*how) for how in entry.asked])
+            pending += filter(None, [agenda.next_task(closing) for closing in entry.asked])
             task = next(
                 (task for task in pending if _names(c.candidate for c in task.outcomes) == _names(entry.candidates)),
                 None,
             )
-            outcomes = task and _outcomes(self._path(self._count), entry, ports)
+            outcomes = task and _outcomes(self._path(self._count), entry, self._inputs)
             if not task or not outcomes:  # A model that was fitted in another time may lead elsewhere.
                 self._asked = entry.asked
                 break
@@ -117,16 +135,16 @@ class Journal:
     def _kept(self) -> list[Path]:
         return sorted(self._folder.glob("kept-*.npz"))
 
-    def left_over(self, ports: Ports) -> list[CandidateState]:
+    def left_over(self) -> list[CandidateState]:
         """The latest form of each candidate from the tasks that the agenda did not ask for again."""
         found = {}
         for path in self._kept():
-            for outcome in ((entry := _entry_in(path)) and _outcomes(path, entry, ports)) or ():
+            for outcome in ((entry := _entry_in(path)) and _outcomes(path, entry, self._inputs)) or ():
                 found[repr(_names([outcome.candidate]))] = outcome
         return [outcome for outcome in found.values() if outcome.policy]
 
-    def asked(self, closing: bool, hurried: bool) -> None:
-        self._asked.append((closing, hurried))
+    def asked(self, closing: bool) -> None:
+        self._asked.append(closing)
 
     def record(self, outcomes: Sequence[CandidateState], seconds: float, population: int) -> None:
         entry = _Entry(
@@ -161,7 +179,8 @@ def _entry_in(path: Path) -> _Entry | None:
         return None
 
 
-def _outcomes(path: Path, entry: _Entry, ports: Ports) -> list[CandidateState] | None:
+def _outcomes(path: Path, entry: _Entry, inputs: Inputs) -> list[CandidateState] | None:
+    ports = Ports.of(inputs.log.dataset)
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive if name != "record"}
@@ -175,7 +194,9 @@ def _outcomes(path: Path, entry: _Entry, ports: Ports) -> list[CandidateState] |
                 outcomes.append(CandidateState(candidate, Laws(laws, controller)))
             else:
                 learned = candidate.settings and candidate.kept_at_update is not None
-                outcomes.append(checkpoint.outcome_from(candidate, arrays) if learned else CandidateState(candidate))
+                outcomes.append(
+                    checkpoint.outcome_from(candidate, arrays, inputs) if learned else CandidateState(candidate)
+                )
     except checkpoint.DAMAGE:
         return None
     return outcomes

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from wakeline.compute.clock import NEVER
 from wakeline.control.description import in_every_row, loops_of
 from wakeline.judge.evidence import gather_evidence, modeller_for
 from wakeline.judge.interval import Assessment
@@ -27,10 +28,10 @@ def retune_only(inputs: Inputs) -> tuple[Result, str]:
         reason = warnings[0] if warnings else "No law was recovered. State the controller's settings in its job."
         return result_of(inputs, Judgement(verdict="cannot_tell", reason=reason), None, b""), ""
     modeller = modeller_for(log, job.judge.model_updates)
-    problem = modelled(training_problem(job.train, log, None), modeller)
+    problem = modelled(training_problem(inputs), modeller)
     if not (tunable := problem.tunable):
         raise Refusal("Its outputs are of different kinds. Run wakeline tune on its job.")
-    search = problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, lambda: False
+    search = problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, NEVER
     tuned = retune(*search) if problem.rates else None
     best = [in_every_row(law) for law in tuned or tunable.laws]
     # The last entry stands for leaving the loop as it is, which needs no verdict.

@@ -4,7 +4,6 @@ import functools
 import math
 import multiprocessing
 import tempfile
-import time
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -23,20 +22,19 @@ _DIED = (
     "A worker process died, most likely for lack of memory. Lower [train] threads. "
     'In a script, call tune() under `if __name__ == "__main__":`.'
 )
-_deadline: float  # In a worker.
 
 
 class ProcessPool:
     overtime = math.inf
 
-    def __init__(self, job: Job, device: torch.device, deadline: float) -> None:
+    def __init__(self, job: Job, device: torch.device) -> None:
         cores = 1 if device.type == "cuda" else job.train.threads or available_cores()
         self._job, self.device, self.count = job, device, min(cores, job.tune.candidates or cores)
         self.where = "the GPU" if device.type == "cuda" else f"{self.count} core{'s' * (self.count > 1)}"
         self._scratch = tempfile.TemporaryDirectory(prefix="wakeline-", ignore_cleanup_errors=True)
         self._path = Path(self._scratch.name, "problem.pt")
         context = multiprocessing.get_context("fork" if can_fork() else "spawn")
-        self._pool, others = ProcessPoolExecutor(self.count, context, _start, (deadline,)), context.active_children()
+        self._pool, others = ProcessPoolExecutor(self.count, context, _start), context.active_children()
         for _ in range(self.count):
             self._pool.submit(int)  # They import torch while the plant model is fitted.
         self._workers = set(context.active_children()) - set(others)
@@ -66,9 +64,7 @@ class ProcessPool:
         self._scratch.cleanup()
 
 
-def _start(deadline: float) -> None:
-    global _deadline
-    _deadline = deadline
+def _start() -> None:
     live_with_parent()
     prepare_cpu(threads=1)
 
@@ -80,4 +76,4 @@ def _shared_problem(path: Path, device: torch.device) -> TrainingProblem:
 
 
 def _perform(job: Job, path: Path, device: torch.device, task: bytes) -> bytes:
-    return perform(job, _shared_problem(path, device), task, lambda: _deadline - time.monotonic())
+    return perform(job, _shared_problem(path, device), task)

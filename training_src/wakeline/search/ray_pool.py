@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TypeVar
 
 import ray
@@ -29,10 +30,10 @@ T = TypeVar("T")
 class RayPool:
     overtime = 3.0  # Ray can take a minute to notice that a node is gone.
 
-    def __init__(self, job: Job, address: str, deadline: float) -> None:
-        self._job, self._deadline = job, time.time() + deadline - time.monotonic()  # Only the wall clock is shared.
+    def __init__(self, job: Job, address: str) -> None:
+        self._job = job
         with ExitStack() as stack:
-            stack.enter_context(connected(address, runtime_env={"py_modules": [wakeline, wakeline_core]}))
+            stack.enter_context(connected(address, runtime_env=_runtime_env(job)))
             resources = ray.cluster_resources()
             kind = "GPU" if job.train.device != "cpu" and resources.get("GPU") else "CPU"
             if not resources.get(kind) or (job.train.device == "cuda" and kind != "GPU"):
@@ -53,7 +54,7 @@ class RayPool:
         self._problem = [ray.put(buffer.getvalue())]  # In a list, Ray hands over the reference and not a copy.
 
     def submit(self, task: bytes) -> Future[bytes]:
-        started = self._remote.remote(self._job, self._problem, self.device, task, self._deadline)
+        started = self._remote.remote(self._job, self._problem, self.device, task)
         self._stack.callback(ray.cancel, started)
         return started.future()
 
@@ -78,19 +79,26 @@ class RayPool:
         self._stack.close()
 
 
+def _runtime_env(job: Job) -> dict[str, list[object]]:
+    """Every node gets Wakeline, and the modules or packages of the job's own code."""
+    own = {reference.replace(".", ":").partition(":")[0] for reference in job.own_code}
+    paths = [path for name in sorted(own) for path in Path(job.train.code_path or "").glob(name + "*")]
+    return {"py_modules": [wakeline, wakeline_core, *(str(p) for p in paths if p.name.removesuffix(".py") in own)]}
+
+
 @functools.lru_cache(1)
 def _problem(stored: ray.ObjectRef, device: torch.device) -> TrainingProblem:
     return on_device(torch.load(io.BytesIO(ray.get(stored)), weights_only=False), device)
 
 
-def _perform(job: Job, problem: list[ray.ObjectRef], device: torch.device, task: bytes, deadline: float) -> bytes:
+def _perform(job: Job, problem: list[ray.ObjectRef], device: torch.device, task: bytes) -> bytes:
     prepare_cpu(threads=1)
-    return perform(job, _problem(problem[0], device), task, lambda: deadline - time.time())
+    return perform(job, _problem(problem[0], device), task)
 
 
 def each_on_a_cluster(address: str, work: Callable[[Job], T], jobs: Sequence[Job]) -> Iterator[tuple[int, T]]:
     """Whole jobs, each with its place, as they end. Every node must reach their logs."""
-    with connected(address, runtime_env={"py_modules": [wakeline, wakeline_core]}):
+    with connected(address, runtime_env=_runtime_env(jobs[0])):
         remote = ray.remote(max_retries=RETRIES)(work)
         places = {remote.remote(job): place for place, job in enumerate(jobs)}
         while places:

@@ -20,7 +20,8 @@ from wakeline.plant.constraints import LEAST_SHARE, with_bad_days
 from wakeline.plant.ensemble import Ensemble
 from wakeline.plant.replay import Driver, Lanes
 from wakeline.plant.rollouts import Simulation
-from wakeline.policies.controller import Actor, Controller, Trim
+from wakeline.policies.actor import Actor
+from wakeline.policies.controller import Controller, Trim
 
 LANES = 32  # For each member of the model.
 MIXED_LANES = 8  # Of those, where choices are tried beside a gradient.

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+from wakeline.compute.clock import Deadline
 from wakeline.compute.device import on_device
 from wakeline.control.laws import Law, PidLaw
 from wakeline.control.pid import prompt_terms
@@ -33,7 +34,7 @@ def retune(
     start: Sequence[Law],
     extended: bool,
     resolution: float,
-    should_stop: Callable[[], bool],
+    deadline: Deadline,
 ) -> list[Law] | None:
     """The plain retuning keeps the logged form, so that its settings can be typed in. The `extended` one may also
     weigh the set point, filter, and answer other loops' states. None if there is nothing to turn.
@@ -84,10 +85,10 @@ def retune(
 
     best = chosen = _changed(rated, start, choices, 0.0)
     if knobs:
-        search = len(knobs), 0.5 if extended else 1.0, resolution / 4, should_stop
+        search = len(knobs), 0.5 if extended else 1.0, resolution / 4, deadline
         best = turned(_cross_entropy(lambda points: rated([*map(turned, points)]), *search))
     if extended:
-        return centred(best if should_stop() else _changed(rated, best, choices, 0.0))
+        return centred(best if deadline.has_passed else _changed(rated, best, choices, 0.0))
     # A feed-forward that earns nothing takes any value by chance, and would be typed in all the same.
     best = _changed(rated, best, list(old_feeds(best, start)), resolution)
     return [_without_idle_ends(law, tunable) for law in centred(best)]
@@ -145,7 +146,7 @@ def _without_idle_ends(law: Law, tunable: Tunable) -> Law:
 
 
 def _cross_entropy(
-    rated: Callable[[np.ndarray], np.ndarray], size: int, reach: float, enough: float, should_stop: Callable[[], bool]
+    rated: Callable[[np.ndarray], np.ndarray], size: int, reach: float, enough: float, deadline: Deadline
 ) -> np.ndarray:
     """The best point tried. The elite's spread is taken around the old mean, which keeps it wide along a slope."""
     random, mean, cover = np.random.default_rng(0), np.zeros(size), np.eye(size) * reach**2
@@ -161,6 +162,6 @@ def _cross_entropy(
         mean, cover = mean + weights @ apart, (1 - pace) * cover + pace * (apart.T * weights) @ apart
         history.append(scores[elite[0]])
         flat = scores[elite[0]] - scores[elite[-1]] < 4 * enough
-        if should_stop() or (len(history) > 3 and flat and history[-1] - history[-4] < enough):
+        if deadline.has_passed or (len(history) > 3 and flat and history[-1] - history[-4] < enough):
             break
     return best

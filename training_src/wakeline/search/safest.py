@@ -1,6 +1,5 @@
 """The end of a search: the shortlist is judged, one entry is exported, and settings are proposed."""
 
-import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from wakeline.compute.clock import NEVER, Deadline
 from wakeline.control.description import in_every_row, loops_of
 from wakeline.judge.selection import Standing, excess_share, level_of, select, standing_of
 from wakeline.judge.tunings import add_three_tunings, add_tuning, as_the_plant_runs
 from wakeline.judge.verdict import judge
 from wakeline.policies.laws.logged import is_faithful, winds_otherwise
-from wakeline.policies.learners.population import act
 from wakeline.search.shortlist import of_kind, shortlist
 from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW, CandidateState
 from wakeline.training.conclusion import Conclusion, JudgedCandidate
@@ -24,9 +23,9 @@ COMPARED_ROWS = 20_000
 _FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
 
 
-def write_the_safest(conclusion: Conclusion, out: Path, out_of_time: str = "", until: float = float("inf")) -> Result:
+def write_the_safest(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
     """`out_of_time` says how the search ran out of it, if it did. Further tunings are begun only `until` then."""
-    entries = shortlist(conclusion, with_tunings=time.monotonic() < until)
+    entries = shortlist(conclusion, with_tunings=not until.has_passed)
 
     @cache
     def judged(place: int) -> JudgedCandidate:
@@ -40,7 +39,7 @@ def write_the_safest(conclusion: Conclusion, out: Path, out_of_time: str = "", u
         _blame_the_clock(chosen.judgement, out_of_time)
     chosen.judgement.reason += _as_a_copy(conclusion, chosen)
     # The settings to propose are the export's own, or else the boldest that the log vouches for, or else the best.
-    tunings = (judged(place) for place, entry in enumerate(entries) if entry.is_a_tuning and time.monotonic() < until)
+    tunings = (judged(place) for place, entry in enumerate(entries) if entry.is_a_tuning and not until.has_passed)
     proven = chosen if chosen.outcome.candidate.algorithm == RETUNED_LAW else next(filter(_is_better, tunings), None)
     retuned = proven.outcome if proven else of_kind(conclusion.outcomes, RETUNED_LAW)
     result = conclusion.result(chosen)
@@ -75,7 +74,7 @@ def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
     rows = log.held_out & log.dataset.control.today
     batch = log.transitions.take(rows if rows.any() else log.dataset.control.today).some(COMPARED_ROWS)
     with torch.no_grad():
-        missed = (act(weights.actor, batch.state[None], log.dataset.choices is not None)[0] - batch.action).square()
+        missed = (weights.architecture.act(weights.actor, batch.state)[0] - batch.action).square()
     explained = 1 - float(missed.mean() / (batch.action.var(0, correction=0).mean() + 1e-12))
     if explained >= COPIED_SHARE:
         return " The exported policy is a copy of the logged controller, as far as its held-out actions show."
@@ -88,7 +87,7 @@ def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
 
 
 def _propose(
-    conclusion: Conclusion, retuned: CandidateState, verdict: Judgement | None, loops: Sequence[Loop], until: float
+    conclusion: Conclusion, retuned: CandidateState, verdict: Judgement | None, loops: Sequence[Loop], until: Deadline
 ) -> None:
     """`verdict` is the retuned law's, where it has one already."""
     inputs, evidence, tunable = conclusion.inputs, conclusion.evidence, conclusion.problem.tunable
@@ -105,5 +104,5 @@ def _propose(
             loop.proposed = proposal.proposed
             loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
         add_tuning(loops, evidence, "proposed", laws, verdict)
-    if verdict.gain and inputs.job.has_memory and time.monotonic() < until:
+    if verdict.gain and inputs.job.has_memory and not until.has_passed:
         add_three_tunings(loops, evidence, tunable.laws, retuned.laws)

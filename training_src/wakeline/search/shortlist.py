@@ -11,8 +11,8 @@ from wakeline.compute.device import on_device
 from wakeline.control.laws import Law, PidLaw
 from wakeline.exporting.candidate import Network
 from wakeline.plant.backtest import LAW_TOLERANCES
+from wakeline.policies.clones import CLONING_RATE, FEWEST_UPDATES, cloned
 from wakeline.policies.laws.logged import is_faithful
-from wakeline.policies.learners.cloning import CLONING_RATE, FEWEST_UPDATES, cloned
 from wakeline.search.retuning import gentler
 from wakeline.training.candidates import EXTENDED_LAW, LOGGED_LAW, RETUNED_LAW, CandidateState
 from wakeline.training.conclusion import Conclusion

@@ -6,7 +6,7 @@ import optuna
 from optuna.distributions import FloatDistribution
 from torch.quasirandom import SobolEngine
 
-from wakeline.policies.learners import learner_for
+from wakeline.policies.registry import learner_for
 from wakeline_core.job import Job
 
 SPREAD_OUT_CANDIDATES = 8
@@ -18,7 +18,7 @@ class Space:
     """For one algorithm."""
 
     def __init__(self, job: Job, algorithm: str) -> None:
-        used = learner_for(algorithm, job.discrete).settings
+        used = learner_for(algorithm, job.discrete, job.train.code_path).searched
         self._ranges = {name: span for name, span in job.tune.ranges.items() if name in used}
         self._first = {name: min(max(getattr(job.train, name), r.min), r.max) for name, r in self._ranges.items()}
         self._sobol = SobolEngine(max(1, len(self._ranges)), scramble=True, seed=job.train.seed)

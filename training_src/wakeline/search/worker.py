@@ -3,8 +3,8 @@
 import math
 import pickle
 import time
-from collections.abc import Callable
 
+from wakeline.compute.clock import Deadline
 from wakeline.search.halving import SearchTask
 from wakeline.search.improving import refine, trim_law, tune_laws
 from wakeline.training.candidates import CandidateState
@@ -15,26 +15,20 @@ from wakeline_core.job import Job
 ASSESSMENTS = 5  # In a full training. Judging costs about as much as thirty updates.
 
 
-def perform(job: Job, problem: TrainingProblem, pickled_task: bytes, seconds_left: Callable[[], float]) -> bytes:
-    """Tasks and outcomes travel as bytes: sent as tensors, each would hold a file descriptor open."""
-    task: SearchTask = pickle.loads(pickled_task)
+def perform(job: Job, problem: TrainingProblem, pickled: bytes) -> bytes:
+    """A task, its deadline and its outcomes travel as bytes: sent as tensors, each would hold a file descriptor."""
+    task, deadline = pickle.loads(pickled)
     rating_takes = problem.rating_seconds * (1 if problem.transitions.table.is_cuda else len(task.outcomes))
-    ends = time.monotonic() + task.seconds
-
-    def left() -> float:
-        return min(seconds_left() - rating_takes, ends - time.monotonic())
-
+    deadline = deadline.sooner_by(rating_takes).within(task.seconds)
     if task.kind == "train":
-        return pickle.dumps(_trained(job, problem, task, left))
+        return pickle.dumps(_trained(job, problem, task, deadline))
     assert isinstance(problem, Problem)
     if task.kind == "laws":
-        return pickle.dumps(tune_laws(problem, task.outcomes, lambda: left() < 0))
-    if task.refines:
-        return pickle.dumps([refine(job.train, problem, task.outcomes[0], left, young=not task.stage)])
-    return pickle.dumps([trim_law(job.train, problem, task.outcomes[0], left)])
+        return pickle.dumps(tune_laws(problem, task.outcomes, deadline))
+    return pickle.dumps([(refine if task.refines else trim_law)(job.train, problem, task, deadline)])
 
 
-def _trained(job: Job, problem: TrainingProblem, task: SearchTask, left: Callable[[], float]) -> list[CandidateState]:
+def _trained(job: Job, problem: TrainingProblem, task: SearchTask, deadline: Deadline) -> list[CandidateState]:
     """Under the cosine schedule the rates come to rest by the task's end, whether its count or the clock ends it."""
     train, run = job.train, Run(job.train, job.tune.objective, problem, task.outcomes)
     first, started, rating_took = run.updates, time.monotonic(), 0.0
@@ -42,10 +36,10 @@ def _trained(job: Job, problem: TrainingProblem, task: SearchTask, left: Callabl
 
     def progress(updates: int) -> float:
         spent = time.monotonic() - started
-        return max((updates - first) / max(1, last - first), spent / (spent + max(left(), 0) + 1e-9))
+        return max((updates - first) / max(1, last - first), spent / (spent + max(deadline.left, 0) + 1e-9))
 
     def out_of_time() -> bool:
-        return left() < rating_took
+        return deadline.left < rating_took
 
     run.share_done, run.actor_waits = progress, run.actor_waits * (not first)
     is_annealed = train.schedule == "cosine"  # Only its end is worth a rating.

@@ -8,8 +8,9 @@ from wakeline.control.laws import Law
 from wakeline.exporting.candidate import CandidatePolicy, Laws, Network
 from wakeline.logs import Dataset
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.learners import learner_for
-from wakeline.policies.learners.population import State, Weights
+from wakeline.policies.architecture import Weights
+from wakeline.policies.learner import State
+from wakeline.policies.registry import learner_for
 from wakeline_core.errors import WakelineError
 from wakeline_core.job import Job
 from wakeline_core.job.logs import LogsSpec
@@ -37,7 +38,7 @@ class CandidateState:
 
     @classmethod
     def untrained(cls, job: Job, number: int, algorithm: str, searched: dict[str, float]) -> "CandidateState":
-        used = learner_for(algorithm, job.discrete).settings
+        used = learner_for(algorithm, job.discrete, job.train.code_path).searched
         settings = {key: searched.get(key, getattr(job.train, key)) for key in used}
         settings |= {"best_share": share} if (share := searched.get("best_share", job.train.best_share)) < 1 else {}
         return cls(Candidate(id=number, algorithm=algorithm, settings=settings, status="trained", updates=0))

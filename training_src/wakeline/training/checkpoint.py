@@ -16,12 +16,13 @@ from pydantic import BaseModel
 from wakeline.exporting.candidate import Network
 from wakeline.logs.splitting import Split
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.learners.population import Weights
+from wakeline.policies.architecture import Weights
 from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.result import Candidate
+from wakeline_core.user_code import source_digest
 
 FORMAT_VERSION = 4
 DAMAGE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
@@ -101,6 +102,8 @@ def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[Candidate
         ).items(),
         *inputs.unsized.train.model_dump(include={"schedule"}, exclude_defaults=True).items(),
         *sorted(dataset.masks.items()),
+        *([name, source_digest(name, job.train.code_path)] for name in job.own_code),
+        *sorted(job.train.settings.items()),
         *inputs.identity,
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -122,7 +125,7 @@ def save(path: Path, outcomes: Sequence[CandidateState], metrics: dict[str, floa
 def arrays_of(outcome: CandidateState) -> dict[str, np.ndarray]:
     if not outcome.weights:  # It has diverged, or is no learner.
         return {}
-    actor, critics, log_temperature = outcome.weights
+    actor, critics, log_temperature, _ = outcome.weights
     tensors = {f"state.{name}": tensor for name, tensor in (outcome.state or {}).items()}
     tensors["log_temperature"] = log_temperature
     for name, layers in (("actor", actor), ("critics", critics)):
@@ -136,7 +139,7 @@ def write_archive(path: Path, record: BaseModel, arrays: dict[str, np.ndarray]) 
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path) -> Saved | None:
+def load(path: Path, inputs: Inputs) -> Saved | None:
     """None if there is none to use."""
     if not path.exists():
         return None
@@ -148,7 +151,7 @@ def load(path: Path) -> Saved | None:
             raise Refusal(f"{path} was written by a later Wakeline. Upgrade, or train into another folder.")
         record = _Record.model_validate(_migrated(written))
         return Saved(
-            [outcome_from(candidate, arrays) for candidate in (record.candidate, *record.neighbours)],
+            [outcome_from(candidate, arrays, inputs) for candidate in (record.candidate, *record.neighbours)],
             record.metrics,
             record.split,
             record.screened,
@@ -158,7 +161,7 @@ def load(path: Path) -> Saved | None:
         return None
 
 
-def outcome_from(candidate: Candidate, arrays: dict[str, np.ndarray]) -> CandidateState:
+def outcome_from(candidate: Candidate, arrays: dict[str, np.ndarray], inputs: Inputs) -> CandidateState:
     prefix = _prefix(candidate)
     if candidate.status == "diverged":
         return CandidateState(candidate)
@@ -167,4 +170,7 @@ def outcome_from(candidate: Candidate, arrays: dict[str, np.ndarray]) -> Candida
         for part in (f"{prefix}actor.", f"{prefix}critics.", f"{prefix}state.")
     )
     log_temperature = torch.from_numpy(arrays[f"{prefix}log_temperature"])
-    return CandidateState(candidate, Network(Weights([*actor.values()], [*critics.values()], log_temperature)), state)
+    weights = Weights(
+        [*actor.values()], [*critics.values()], log_temperature, inputs.architecture_of(candidate.algorithm)
+    )
+    return CandidateState(candidate, Network(weights), state)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.device import freest_gpu
+from wakeline.compute.encoder import Encoder
 from wakeline.compute.precision import chosen_precision
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.control.analysis import analyse_loops
@@ -20,6 +21,9 @@ from wakeline.logs import Dataset, read_logs
 from wakeline.logs.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, decoded
 from wakeline.logs.splitting import Split
 from wakeline.plant.scaled_log import ScaledLog
+from wakeline.policies.architecture import Architecture
+from wakeline.policies.registry import encoder_for, learner_for, settings_of
+from wakeline.training.own_code import require_working_code
 from wakeline.training.sizing import sized
 from wakeline_core.aws.bundle import code_digest
 from wakeline_core.errors import Refusal
@@ -28,10 +32,15 @@ from wakeline_core.job import Job
 from wakeline_core.job.checks import require_trainable
 from wakeline_core.policy import Lineage, Policy
 from wakeline_core.result import Candidate, Finding, Provenance
+from wakeline_core.user_code import own_module
 
 PathLike = str | os.PathLike[str]
 TRANSITIONS_PER_MINUTE = 500_000  # More than a candidate of a search draws in that time.
-_PATHS = {"logs": {"path", "more_paths"}, "simulator": {"path", "data"}}  # Kept out of a result.
+_PATHS = {
+    "logs": {"path", "more_paths"},
+    "simulator": {"path", "data"},
+    "train": {"code_path"},
+}  # Kept out of a result.
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +60,14 @@ class Inputs:
     def as_trained(self, job: Job, split: Split, screened: bool) -> Self:
         """As they were for a stored run."""
         return replace(self, job=job, log=self.log.as_trained(job.train.discount, split, screened))
+
+    @property
+    def encoder(self) -> Encoder:
+        return encoder_for(self.job.train, self.log.transitions.states)
+
+    def architecture_of(self, algorithm: str) -> Architecture:
+        discrete = self.log.dataset.choices is not None
+        return learner_for(algorithm, discrete, self.job.train.code_path).architecture_with(self.encoder, discrete)
 
     @property
     def lineage(self) -> Lineage | None:
@@ -82,10 +99,20 @@ def read_inputs(
     return inputs_from(job, job, device, dataset, start_from, rivals, cold_if_unfit, searches)
 
 
+def try_own_code(job: Job) -> None:
+    """Refuses faults in a job's own code: all that a first update shows, or with no logs at hand, those of loading."""
+    settings_of(job)
+    if job.has_logs and not (job.simulator or "://" in job.logs.path):
+        inputs_from(job, job, torch.device("cpu"), None, None, (), False, False)
+    elif job.train.encoder:
+        own_module(job.train.encoder, job.train.code_path, "[train] encoder")
+
+
 def ready_device(job: Job, out: Path) -> torch.device:
     """Refuses what can be refused before anything is read."""
     require_trainable(job)
     require_writable_folder(out)
+    settings_of(job)
     if job.train.device == "cuda" and not torch.cuda.is_available():
         raise Refusal('[train] device is "cuda", but PyTorch finds no GPU. Set it to "auto".')
     return freest_gpu() if job.train.device != "cpu" and torch.cuda.is_available() else torch.device("cpu")
@@ -119,7 +146,10 @@ def inputs_from(
         TRANSITIONS_PER_MINUTE * max(1, minutes or math.inf),
         np.concatenate([NO_FINGERPRINTS, *fingerprints]),
         hold_out=not job.simulator,
+        shows_every_state=bool(job.train.encoder),
     )
+    if job.own_code:
+        require_working_code(job, log.transitions, dataset.choices is not None)
     provenance = Provenance(
         logs=dataset.sources,
         job=declared.model_dump(mode="json", exclude_unset=True, exclude=_PATHS),
@@ -158,7 +188,7 @@ def announce(inputs: Inputs) -> None:
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     if filled := sorted(train.model_fields_set - inputs.unsized.train.model_fields_set):
         logger.info("Sized for this log: %s.", ", ".join(f"{key} = {getattr(train, key)}" for key in filled))
-    if ignored := np.count_nonzero(~inputs.log.relevant):
+    if (ignored := np.count_nonzero(~inputs.log.relevant)) and not train.encoder:
         logger.info("%d of the %d states are not seen to matter, and are ignored.", ignored, len(inputs.log.relevant))
     logger.info("Computing on %s, in %s.", where, chosen_precision(train.precision, train.hidden_units, device))
     if inputs.model:

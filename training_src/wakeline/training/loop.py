@@ -108,7 +108,7 @@ def _resumed(inputs: Inputs, folder: Path) -> tuple[Inputs, Path, list[Candidate
     """With its checkpoint's path, population and last metrics. A run that was begun with no sizing goes on so."""
     for job in (inputs.job, inputs.unsized):
         path = checkpoint.checkpoint_path(folder, replace(inputs, job=job), population_around(job))
-        if saved := checkpoint.load(path):
+        if saved := checkpoint.load(path, replace(inputs, job=job)):
             return inputs.as_trained(job, saved.split, saved.screened), path, saved.population, saved.metrics
         if inputs.job.train == inputs.unsized.train:
             break
@@ -136,7 +136,7 @@ class Trainer(Protocol):
 class OfflineTrainer:
     def __init__(self, inputs: Inputs, population: list[CandidateState], board: Path) -> None:
         job, log = inputs.job, inputs.log
-        self.inputs, self._problem = inputs, training_problem(job.train, log, inputs.model)
+        self.inputs, self._problem = inputs, training_problem(inputs)
         self._modeller, self._stack = modeller_for(log, job.judge.model_updates), ExitStack()
         self._fit: Callable[[], Fit | None] = lambda: None
         with ExitStack() as stack:

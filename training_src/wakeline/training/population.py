@@ -2,7 +2,8 @@
 
 import torch
 
-from wakeline.policies.learners.population import Config
+from wakeline.policies.learner import Config
+from wakeline.policies.learners.cql import CQL
 
 # For each kind of device: the most members, and the most activations between them. Past those a core gains
 # nothing from batching, and a card is full.
@@ -11,6 +12,6 @@ _POPULATION_LIMITS = {"cpu": (4, 2**22), "cuda": (64, 2**25)}
 
 def population_size(config: Config, device: torch.device) -> int:
     """Sized for continuous CQL, whose critics see the most rows."""
-    rows = config.batch_size * (1 if config.discrete else 2 * (1 + 3 * config.sampled_actions))
+    rows = config.batch_size * (1 if config.discrete else 2 * (1 + 3 * CQL.settings_in(config).sampled_actions))
     members, activations = _POPULATION_LIMITS[device.type]
     return max(1, min(members, activations // (rows * config.hidden_units * config.number_of_layers)))

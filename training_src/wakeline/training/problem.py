@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.clock import NEVER, Deadline
 from wakeline.compute.device import on_device, prepare_cpu
 from wakeline.compute.networks import Layers
 from wakeline.compute.processes import in_the_background
@@ -17,7 +18,7 @@ from wakeline.compute.scaling import Scaling, spread
 from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.control.laws import Law
 from wakeline.exporting.candidate import Laws
-from wakeline.exporting.warm_start import SavedModel, Start
+from wakeline.exporting.warm_start import Start
 from wakeline.judge.identifiability import Identification, identify
 from wakeline.plant.excerpt import positions_in_runs, with_starts
 from wakeline.plant.families import Fit, Modeller
@@ -26,12 +27,15 @@ from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.plant.step_figures import answer_time
-from wakeline.policies.controller import Actor, Controller, Trim
+from wakeline.policies.actor import Actor
+from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import copied_laws, law_of
-from wakeline.policies.learners.population import Config, Learner, Metrics
+from wakeline.policies.learner import Config, Learner, Metrics
+from wakeline.policies.learners.bc import Cloning
 from wakeline.policies.ports import Ports
+from wakeline.policies.registry import settings_of
 from wakeline.training.candidates import CandidateState
-from wakeline_core.job.spec import TrainSpec
+from wakeline.training.inputs import Inputs
 from wakeline_core.result import Candidate
 
 VALIDATION_ROWS = 2048
@@ -110,7 +114,8 @@ class Problem(TrainingProblem):
         return len(self.simulation.scenarios.rows) * SECONDS_PER_ROLLOUT_STEP * self.rates
 
     def controller(self, actor: Layers) -> Controller:
-        return Controller.around(Actor.of(actor, self.scaling), self.ports)
+        architecture = Cloning.architecture_with(self.config.encoder, self.config.discrete)  # Actors are all alike.
+        return Controller.around(Actor.of(architecture, actor, self.scaling), self.ports)
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         losses = super().rater(learner)
@@ -143,12 +148,15 @@ class Problem(TrainingProblem):
         return max(self.resolution / 4, WORTHWHILE_SHARE * abs(rating - self.simulation.logged_return))
 
 
-def config_of(train: TrainSpec, log: ScaledLog) -> Config:
-    shared, scaling = train.model_dump(include=set(Config.__annotations__)), log.scaling
+def config_of(inputs: Inputs) -> Config:
+    log, scaling = inputs.log, inputs.log.scaling
+    shared = inputs.job.train.model_dump(include=set(Config.__annotations__) - {"encoder", "settings"})
     return Config(
         log.transitions.states,
         log.transitions.actions,
         log.dataset.choices is not None,
+        encoder=inputs.encoder,
+        settings=settings_of(inputs.job),
         mixed=scaling.mixed_count,
         reward_scale=scaling.reward_scale,
         value_shift=float(scaling.value_shift),
@@ -157,23 +165,24 @@ def config_of(train: TrainSpec, log: ScaledLog) -> Config:
     )
 
 
-def training_problem(train: TrainSpec, log: ScaledLog, model: SavedModel | None) -> TrainingProblem:
+def training_problem(inputs: Inputs) -> TrainingProblem:
+    train, log, model = inputs.job.train, inputs.log, inputs.model
     rows = np.flatnonzero(~log.held_out)
     if train.schedule != "inverse":  # Small logs, and online buffers, take their rows as they are.
         position = positions_in_runs(np.diff(log.dataset.transitions.episode, prepend=-1) == 0)
         rows = with_starts(rows, position, int(np.median(log.dataset.steps[log.dataset.transitions.episode])))
     transitions = log.for_learners(rows)
     return TrainingProblem(
-        config_of(train, log),
+        config_of(inputs),
         log.scaling,
         transitions,
         torch.from_numpy(log.rank[rows]).float(),
         log.for_learners(log.held_out).some(VALIDATION_ROWS) if log.held_out.any() else None,
-        model.in_units_of(log.scaling, transitions) if model else None,
+        model.in_units_of(log.scaling, transitions, inputs.encoder) if model else None,
     )
 
 
-def modelled(problem: TrainingProblem, modeller: Modeller, deadline: float = math.inf, bad_days: float = 0) -> Problem:
+def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = NEVER, bad_days: float = 0) -> Problem:
     """On one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
     log, simulation = modeller.log, modeller.picking(deadline, bad_days)
@@ -194,14 +203,14 @@ def modelled(problem: TrainingProblem, modeller: Modeller, deadline: float = mat
 
 
 def verdicts_model(
-    modeller: Modeller, family: str, deadline: float = math.inf
+    modeller: Modeller, family: str, deadline: Deadline = NEVER
 ) -> AbstractContextManager[Callable[[], Fit]]:
     """Gives a function that waits for the verdict's model, which another process fits meanwhile."""
     return in_the_background(partial(modeller.verdicts_fit, family, True, deadline))
 
 
 def of_the_same_family(
-    modeller: Modeller, problem: Problem, begun: Callable[[], Fit], deadline: float = math.inf
+    modeller: Modeller, problem: Problem, begun: Callable[[], Fit], deadline: Deadline = NEVER
 ) -> AbstractContextManager[Callable[[], Fit]]:
     """The verdict's model that was `begun`, unless the backtest has since chosen the other family."""
     family = problem.simulation.replay.family

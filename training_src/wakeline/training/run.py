@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import torch
 
+from wakeline.compute.device import seeded
 from wakeline.exporting.candidate import Network
-from wakeline.policies.learners import learner_for
-from wakeline.policies.learners.cloning import Cloning, as_a_start, cloned
-from wakeline.policies.learners.population import Member, Metrics
+from wakeline.policies.clones import as_a_start, cloned
+from wakeline.policies.learner import Member, Metrics
+from wakeline.policies.learners.bc import Cloning
+from wakeline.policies.registry import learner_for
 from wakeline.training.candidates import CandidateState
 from wakeline.training.problem import TrainingProblem
 from wakeline_core.job.spec import TrainSpec
@@ -34,9 +36,9 @@ class Run:
         defaults = train.model_dump(include=keys)
         members = [Member(**{key: o.candidate.settings.get(key, defaults[key]) for key in keys}) for o in outcomes]
         transitions = problem.best_episodes(first.candidate.settings.get("best_share", 1))
-        learner, device = learner_for(algorithm, problem.config.discrete), transitions.table.device
-        start = warm = problem.start and problem.start.weights_for(algorithm, problem.config)
-        self.starts_from_a_clone = train.start_from_clone and not warm and learner is not Cloning
+        learner, device = learner_for(algorithm, problem.config.discrete, train.code_path), transitions.table.device
+        start = warm = problem.start and problem.start.weights_for(algorithm, learner, problem.config)
+        self.starts_from_a_clone = train.start_from_clone and not warm and not issubclass(learner, Cloning)
         if self.starts_from_a_clone and not resumes:
             start = as_a_start(first.weights or cloned(problem.config, transitions, train.seed)[0], problem.config)
             for outcome in outcomes:
@@ -62,11 +64,12 @@ class Run:
         """At least one update, and at most `updates_per_iteration`."""
         total, done = torch.zeros((), device=self.learner.device), 0
         is_paced = self.actor_waits or self.train.schedule == "cosine"
-        while done == 0 or (done < self.train.updates_per_iteration and not should_stop()):
-            if is_paced and done % PACED_EVERY == 0:
-                self.learner.pace(self.share_done(self.updates + done), self.actor_waits)
-            names, metrics = self._update()
-            total, done = total + metrics, done + 1
+        with seeded(self.train.seed + self.updates):
+            while done == 0 or (done < self.train.updates_per_iteration and not should_stop()):
+                if is_paced and done % PACED_EVERY == 0:
+                    self.learner.pace(self.share_done(self.updates + done), self.actor_waits)
+                names, metrics = self._update()
+                total, done = total + metrics, done + 1
         self.updates += done
         self._training = dict(zip(names, total / done, strict=True))
 

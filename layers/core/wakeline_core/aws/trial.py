@@ -15,6 +15,7 @@ RUN_CHANNEL, SERVING_CHANNEL, CANDIDATE_CHANNEL = "run", "serving", "candidate"
 WINNER_CHANNELS = (CANDIDATE_CHANNEL, "second", "third")
 WATCHED_CHANNEL = "watched"  # A model whose plant the fresh logs are held against.
 SIMULATOR_CHANNEL = "simulator"  # The code of a user's own environment.
+CODE_CHANNEL = "own_code"  # A user's own encoder and learners.
 JOB_FILE = "job.toml"
 
 

@@ -20,6 +20,7 @@ from wakeline_core.aws.s3 import S3Uri, Selection
 from wakeline_core.aws.settings import Settings
 from wakeline_core.aws.tokens import parameter_name
 from wakeline_core.aws.trial import (
+    CODE_CHANNEL,
     JOB_CHANNEL,
     JOB_FILE,
     MODEL_CHANNEL,
@@ -50,7 +51,7 @@ class Submission:
     job_file: bytes
     selections: dict[str, Selection]  # By channel.
     files: dict[S3Uri, Path]
-    code: dict[str, bytes]  # The simulator's files, by relative path.
+    code: dict[str, dict[str, bytes]]  # The user's own Python: by channel, and then by relative path.
 
     def upload(self, s3: Any) -> None:
         for uri, path in self.files.items():
@@ -136,18 +137,23 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
     channels |= {data_channel(name): str(selection.prefix) for name, selection in data.items()}
-    if submission and submission.code:
-        digests = {name: hashlib.sha256(content).hexdigest() for name, content in submission.code.items()}
+    code = dict(submission.code) if submission else {}
+    if job.own_code and not (submission or job.train.code_path):
+        code[CODE_CHANNEL] = _modules_beside(s3, str(job_uri), job)
+    for channel, files in code.items():
+        digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         folder = _staged(settings, json.dumps(digests).encode(), "")
-        uploads |= {S3Uri(folder.bucket, folder.key + name): content for name, content in submission.code.items()}
-        channels[SIMULATOR_CHANNEL] = str(folder)
-    elif job.simulator and job.simulator.path:
-        if "://" not in job.simulator.path:
+        uploads |= {S3Uri(folder.bucket, folder.key + name): content for name, content in files.items()}
+        channels[channel] = str(folder)
+    for channel, key, given in (
+        (SIMULATOR_CHANNEL, "[simulator] path", job.simulator.path if job.simulator else None),
+        (CODE_CHANNEL, "[train] code_path", job.train.code_path),
+    ):
+        if given and "://" not in given:
             raise Refusal(
-                f"{job_uri}: [simulator] path is a folder that no trial has. Give an s3:// prefix, "
-                "or use wakeline submit."
+                f"{job_uri}: {key} is a folder that no trial has. Give an s3:// prefix, or use wakeline submit."
             )
-        channels[SIMULATOR_CHANNEL] = str(storage.select(s3, S3Uri.parse(job.simulator.path)).prefix)
+        channels |= {channel: str(storage.select(s3, S3Uri.parse(given)).prefix)} if given else {}
     _, serving, problems = deployment.registry.serving() if deployment.registry else (None, None, [])
     idle = {"minutes", "refine"} & job.tune.model_fields_set
     idle |= {"candidates"} if (job.tune.candidates or 0) > settings.max_tuning_jobs else set()
@@ -192,7 +198,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         exclude={"group", "topic", "approval", "refresh_seconds", "price", "launch_function"}
     )
     contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
-    contents += [channels[SIMULATOR_CHANNEL]] if SIMULATOR_CHANNEL in channels else []
+    contents += [channels[name] for name in (SIMULATOR_CHANNEL, CODE_CHANNEL) if name in channels]
     contents += [repr(data)] if data else []
     run = Run(
         name=_name(iterations, [settings.bucket, event.id] if event.id else contents, settings.stack_tag),
@@ -238,6 +244,12 @@ def _job_from_settings(settings: Settings) -> Job:
             f"The launcher's settings: {missing} is missing. Set it to names with commas between, or give a job file."
         )
     return job_from_names(settings.data_location, settings.states, settings.actions)
+
+
+def _modules_beside(s3: Any, job_uri: str, job: Job) -> dict[str, bytes]:
+    """Fetches the files of a job's own encoder and learners, for a job file on S3 that has no `code_path`."""
+    files = {f"{reference.partition(':')[0].replace('.', '/')}.py" for reference in job.own_code}
+    return {file: _job_file(s3, S3Uri.parse(_beside(job_uri, file))) for file in sorted(files)}
 
 
 def _require_in_the_image(job: Job, settings: Settings, origin: str) -> None:

@@ -35,6 +35,8 @@ def _conflicts(job: Job) -> Iterator[str]:
         yield f"[tune] searches {listed(sorted(keys))} only for ppo. Set one value in [train] instead."
     if algorithm != "dqn" and "dqn" in job.algorithms:
         yield 'DQN has defaults of its own, so [tune] algorithms can list it only if [train] algorithm is "dqn".'
+    if job.train.code_path and not job.own_code:
+        yield '[train] code_path is for an encoder or an algorithm that is named "module:Class". Remove it.'
     if job.simulator:
         yield from _with_a_simulator(job)
     elif "ppo" in (algorithm, *job.algorithms) or _changed(job.online):

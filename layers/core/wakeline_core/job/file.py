@@ -29,6 +29,8 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
 
     if job.simulator and (job.simulator.path or ":" in job.simulator.environment):
         job = job.with_simulator(path=resolved(job.simulator.path or "."))
+    if job.own_code:
+        job = job.with_train(code_path=resolved(job.train.code_path or "."))
     if job.simulator and job.simulator.data:
         job = job.with_simulator(data={name: resolved(path) for name, path in job.simulator.data.items()})
     if job.logs.more_paths:

@@ -1,9 +1,12 @@
 """The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
 
+import functools
+import importlib.util
+import pkgutil
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from wakeline_core.errors import listed, quoted, suggestion
 from wakeline_core.job.logs import ActionSpec, LimitSpec, LogsSpec
@@ -13,13 +16,37 @@ from wakeline_core.job.strict import Name, StrictModel, as_list, lower_case
 
 
 def _algorithm_name(value: Any) -> Any:
-    return "".join(filter(str.isalnum, value.lower())) if isinstance(value, str) else value
+    is_built_in = isinstance(value, str) and ":" not in value
+    return "".join(filter(str.isalnum, value.lower())) if is_built_in else value
 
 
-AlgorithmName = Literal["cql", "td3bc", "rebrac", "iql", "bc", "dqn", "ppo"]
+def _reference(text: str) -> str:
+    module, _, name = (part.strip() for part in text.rpartition(":"))
+    module = module.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise ValueError(f'found {quoted(text)}, but it should be "module:Class", for a file module.py beside the job.')
+    return f"{module}:{name}"
+
+
+def _known_algorithm(name: str) -> str:
+    if ":" in name:
+        return _reference(name)
+    if (known := built_in_algorithms()) and name not in known:
+        raise ValueError(f'found {quoted(name)}, but it should be one of {listed(known)}, or your own "module:Class".')
+    return name
+
+
+@functools.cache
+def built_in_algorithms() -> list[str]:
+    """Lists the trainer's learners by their files, which needs no torch. A function without the trainer has none."""
+    package = importlib.util.find_spec("wakeline")
+    folders = [f"{folder}/policies/learners" for folder in (package and package.submodule_search_locations) or ()]
+    return [module.name for module in pkgutil.iter_modules(folders)]
+
+
 # What `tune` searches.
 CONTINUOUS_ALGORITHMS, DISCRETE_ALGORITHMS = ("cql", "td3bc", "iql", "rebrac", "bc"), ("cql", "iql", "bc")
-Algorithm = Annotated[AlgorithmName, BeforeValidator(_algorithm_name)]
+Algorithm = Annotated[str, BeforeValidator(_algorithm_name), AfterValidator(_known_algorithm)]
 Objective = Literal["estimated_return", "td_mse", "validation_actor_loss"]
 
 
@@ -61,6 +88,9 @@ class TrainSpec(StrictModel):
     best_share: float = Field(1.0, gt=0, le=1)  # Of the transitions: those of the best episodes are learned from.
     start_from_clone: bool = False
     critic_penalty: float = Field(0.01, ge=0)
+    encoder: Annotated[str, AfterValidator(_reference)] | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)  # Of a user's own learner.
+    code_path: str | None = Field(None, min_length=1)  # Where the user's own modules are.
 
     @property
     def length(self) -> int:
@@ -76,9 +106,13 @@ class TrainSpec(StrictModel):
         )
 
     @model_validator(mode="after")
-    def _lagrange_has_a_start(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.lagrange_gap is not None and self.conservative_weight == 0:
             raise ValueError("with lagrange_gap, conservative_weight is a starting value and must be above 0.")
+        if self.encoder and self.network != "dense":
+            raise ValueError("an encoder takes the place of the recurrent network. Remove network, or encoder.")
+        if keys := sorted(set(self.settings) & set(TrainSpec.model_fields)):
+            raise ValueError(f"settings has {listed(keys)}, which is a key of [train] itself. Set it there.")
         return self
 
 
@@ -272,11 +306,21 @@ class Job(StrictModel):
         if self.tune.objective == "validation_actor_loss":
             return ("bc",)
         usual = DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS
-        chosen = self.tune.algorithms or (("dqn",) if self.train.algorithm == "dqn" else usual)
+        chosen = self.tune.algorithms or ((self.train.algorithm,) if self._trains_one_learner else usual)
         return tuple(dict.fromkeys([*chosen, "bc"]))
 
     @property
     def searches_laws(self) -> bool:
-        """A job that names its learners, or picks by a loss, has asked for a learner. A law keeps no mask."""
-        asks_for_a_learner = self.tune.algorithms or self.tune.objective != "estimated_return"
-        return not (asks_for_a_learner or self.has_masks or self.train.algorithm == "dqn")
+        """A job that names its learners or an encoder, or picks by a loss, has asked for a learner."""
+        asks_for_a_learner = self.tune.algorithms or self.train.encoder or self.tune.objective != "estimated_return"
+        return not (asks_for_a_learner or self._trains_one_learner or self.has_masks)  # A law keeps no mask.
+
+    @property
+    def _trains_one_learner(self) -> bool:
+        return self.train.algorithm == "dqn" or ":" in self.train.algorithm
+
+    @property
+    def own_code(self) -> list[str]:
+        """Lists the user's own encoder and learners, each as "module:Class"."""
+        named = [self.train.encoder or "", self.train.algorithm, *(self.tune.algorithms or ())]
+        return [name for name in dict.fromkeys(named) if ":" in name]

@@ -16,6 +16,7 @@ from wakeline_core.aws.records import RUN_FILE, Run
 from wakeline_core.aws.s3 import S3Uri, relative_key
 from wakeline_core.aws.trial import (
     CANDIDATE_CHANNEL,
+    CODE_CHANNEL,
     JOB_CHANNEL,
     JOB_FILE,
     RUN_CHANNEL,
@@ -119,6 +120,8 @@ def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
     if given.search_minutes and channel_folder(environment, CANDIDATE_CHANNEL) and not job.simulator:
         tune["minutes"] = given.search_minutes
         train.pop("training_iterations", None)  # The trials' length. The search has the job's own.
+    if own_code := channel_folder(environment, CODE_CHANNEL):
+        train["code_path"] = str(own_code)
     if "target_update_rate" in train:
         document.get("train", {}).pop("target_every", None)
     overrides = {

@@ -74,7 +74,7 @@ def work(
         return
     if inputs.device.type == "cuda" and not job.train.population and not job.simulator:
         # One small learner leaves nearly all of a paid card idle.
-        size = population_size(config_of(inputs.job.train, inputs.log), inputs.device)
+        size = population_size(config_of(inputs), inputs.device)
         inputs = replace(inputs, job=inputs.job.with_train(population=size), unsized=job.with_train(population=size))
     # A trial with no objective counts as failed. With no model to rate them, all tie, and the closing job says why.
     unrated = {"estimated_return": inputs.log.audit.mean_return} if job.objective == "estimated_return" else {}

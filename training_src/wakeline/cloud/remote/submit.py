@@ -15,7 +15,7 @@ from wakeline_core.aws.budget import cost_text
 from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
-from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel, further_logs
+from wakeline_core.aws.trial import CODE_CHANNEL, SIMULATOR_CHANNEL, TRAIN_CHANNEL, data_channel, further_logs
 from wakeline_core.aws.tuning_request import Submission
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
@@ -57,6 +57,10 @@ def _submission(job: Job, bucket: str) -> Submission:
         return str(prefix)
 
     # A fault is cheaper to find here than in every trial. Only a simulator's trial knows its actions.
+    if (job.own_code or job.train.settings) and "://" not in (job.train.code_path or ""):
+        from wakeline.training.inputs import try_own_code
+
+        try_own_code(job)
     if job.has_logs:
         if "://" not in job.logs.path and (job.actions or not job.simulator):
             read_logs(job).require_usable()
@@ -68,8 +72,10 @@ def _submission(job: Job, bucket: str) -> Submission:
         job = job.with_simulator(data={name: on_s3(data_channel(name), path) for name, path in data.items()})
     document = job.document()
     code = {}
-    if job.simulator and job.simulator.path and "://" not in job.simulator.path:
-        code = _python_in(Path(document["simulator"].pop("path")))
+    for channel, section, key in ((SIMULATOR_CHANNEL, "simulator", "path"), (CODE_CHANNEL, "train", "code_path")):
+        if "://" not in document.get(section, {}).get(key, "://"):
+            code[channel] = _python_in(Path(document[section].pop(key)))
+    code = {channel: files for channel, files in code.items() if files}
     return Submission(tomlkit.dumps(document).encode(), selections, files, code)
 
 
@@ -79,7 +85,9 @@ def _python_in(folder: Path) -> dict[str, bytes]:
     paths = [*folder.glob("*.py"), *(path for package in packages for path in package.rglob("[!.]*"))]
     paths = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
     if sum(path.stat().st_size for path in paths) > LARGEST_CODE_BYTES:
-        raise Refusal(f"The Python in {folder} is over {LARGEST_CODE_BYTES >> 20} MiB. Give an s3:// [simulator] path.")
+        raise Refusal(
+            f"The Python in {folder} is over {LARGEST_CODE_BYTES >> 20} MiB. Put it on S3, and name that prefix."
+        )
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 

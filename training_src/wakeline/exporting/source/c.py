@@ -21,6 +21,7 @@ _FORMS = {
     "Copy": "{0}",
     "Exp": "(float)exponential({0})",
     "Tanh": "(float)(1.0 - 2.0 / (exponential(2.0 * {0}) + 1.0))",
+    "Sigmoid": "(float)(1.0 / (1.0 + exponential(-{0})))",
     "Round": "{0} > -0.5f && {0} < 1e4f ? (float)(int)({0} + 0.5f) : {0}",
 }
 _EXPONENTIAL = """static double exponential(double x)
@@ -55,7 +56,7 @@ def c_files(program: Program, notes: Sequence[str]) -> dict[str, str]:
     source = [
         *declared,
         f"static const float {CONSTANTS}[{len(program.constants)}] = {{\n{constants}\n}};\n",
-        *[_EXPONENTIAL] * any(statement.kind in ("Exp", "Tanh") for statement in program.statements),
+        *[_EXPONENTIAL] * any(statement.kind in ("Exp", "Tanh", "Sigmoid") for statement in program.statements),
         _CHECKED + "\n{\n" + "".join(f"    {line}\n" for line in body) + "}\n",
         _PLAIN + "\n{\n    (void)policy_step_checked(state, last_action, memory, action);\n}\n",
     ]

@@ -22,6 +22,7 @@ _FORMS = {
     "Copy": "{0}",
     "Exp": "EXP(LIMIT(-60.0, {0}, 60.0))",
     "Tanh": "1.0 - 2.0 / (EXP(2.0 * LIMIT(-20.0, {0}, 20.0)) + 1.0)",
+    "Sigmoid": "1.0 / (1.0 + EXP(LIMIT(-60.0, -{0}, 60.0)))",
     "Round": "DINT_TO_REAL(REAL_TO_DINT(LIMIT(-1.0E4, {0}, 1.0E4)))",
 }
 

@@ -1,8 +1,6 @@
 """One copy of a user's Gymnasium environment. Whatever it does wrong becomes one message."""
 
-import importlib
 import math
-import sys
 import traceback
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from wakeline_core.errors import Refusal, quoted, suggestion
 from wakeline_core.job.online import SimulatorSpec
+from wakeline_core.user_code import own_module
 
 UNLIMITED_EPISODE_STEPS = 10_000  # Where an episode is cut if neither the job nor the registration says.
 
@@ -98,17 +97,7 @@ class _Misbehaviour(Exception):
 
 def _make(spec: SimulatorSpec) -> gym.Env:
     module_name, _, name = spec.environment.rpartition(":")
-    if spec.path and "://" in spec.path:
-        raise Refusal(f"[simulator] path is {spec.path}, which only SageMaker fetches. Here, give a folder.")
-    if spec.path and spec.path not in sys.path:
-        sys.path.append(spec.path)  # Last, so that no file there hides an installed package.
-    try:
-        module = importlib.import_module(module_name) if module_name else None
-    except ModuleNotFoundError as error:
-        raise Refusal(
-            f"[simulator] environment is {quoted(spec.environment)}, but there is no module {quoted(error.name)}. "
-            "Install it, or put it beside the job file or in [simulator] path."
-        ) from None
+    module = own_module(spec.environment, spec.path, "[simulator] environment") if module_name else None
     if module and hasattr(module, name):
         return getattr(module, name)(**spec.arguments)
     if name not in gym.registry and not any(known.rpartition("-v")[0] == name for known in gym.registry):

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
+from wakeline.control.antiwindup import AntiWindup
 from wakeline.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.control.pid import prompt_terms
 from wakeline.plant.excerpt import Excerpt
 from wakeline.policies.laws.on_off import OnOff
-from wakeline.policies.laws.pid import Pid, Windup
+from wakeline.policies.laws.pid import Pid
 from wakeline.policies.ports import Ports
 
 
@@ -25,7 +27,10 @@ def winds_otherwise(laws: Sequence[Law]) -> bool:
 def typed_law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
     """As these settings would run in the plant's own controller."""
     law = law_of(tunings, ports)
-    return replace(law, windup=Windup.of(tunings, ports)) if winds_otherwise(tunings[0]) else law  # type: ignore[arg-type]
+    if not (isinstance(law, Pid) and winds_otherwise(tunings[0])):
+        return law
+    forms = [[[own.at_a_limit for own in laws if isinstance(own, PidLaw)]] for laws in tunings]
+    return replace(law, antiwindup=AntiWindup(*map(torch.from_numpy, AntiWindup.of(forms))))
 
 
 def copied_laws(log: Excerpt) -> list[Law]:

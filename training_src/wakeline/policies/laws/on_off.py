@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -35,7 +35,7 @@ class OnOff:
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
         )
 
-    def step(self, now: Moment, memory: Sequence[Any], advice: Advice) -> tuple[Any, list[Any]]:
+    def step(self, now: Moment, memory: Sequence[Tensor], advice: Advice) -> tuple[Tensor, list[Tensor]]:
         measured, wanted = self.wiring.read(now.state)
         trend, slope = smoothed(measured, memory[0], self.derivative_rate, now.started)
         was_raising = (now.last_action - self.raising).abs() < (now.last_action - self.lowering).abs()

@@ -2,47 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wakeline.compute.indicators import Indicators
+from wakeline.control.antiwindup import AntiWindup, conditionally_integrated
 from wakeline.control.laws import PidLaw
 from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoothed
 from wakeline.policies.ports import Ports
 
 HANDOVER_RATE = 0.25  # With no integral, a law closes this share of the gap to its own output at each step.
-
-
-def _stopping(asked: Any, creep: Any, low: Any, high: Any) -> Any:
-    """With a step of the integral, which stops at a limit."""
-    room = (asked + creep).clamp(low, high) - asked
-    return asked + room.clamp(-(-creep).relu(), creep.relu())
-
-
-class Windup(NamedTuple):
-    """What the integral of the plant's own controller does at a limit. Settings are judged so, and no policy has it."""
-
-    owes: Tensor  # 0 where it forgets what the limit cut off.
-    clamped: Tensor  # 1 where it is the integral alone, and not the output, that is kept within these:
-    low: Tensor
-    high: Tensor
-
-    @classmethod
-    def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports) -> Self:
-        slack = setting(tunings, lambda law: 1e30 * (law.at_a_limit in ("tracks", "winds_up")))
-        return cls(
-            setting(tunings, lambda law: law.at_a_limit != "tracks"),
-            setting(tunings, lambda law: law.at_a_limit == "clamped"),
-            ports.low.cpu() - slack,
-            ports.high.cpu() + slack,
-        )
-
-    def integrated(self, asked: Tensor, creep: Tensor, feedback: Tensor) -> Tensor:
-        within = feedback + (asked - feedback + creep).clamp(self.low, self.high)
-        return torch.where(self.clamped > 0, within, _stopping(asked, creep, self.low, self.high))
 
 
 @dataclass(frozen=True)
@@ -67,7 +39,7 @@ class Pid:
     by_category: Tensor  # [policies, names, actions]
     bias: Tensor
     handover_rate: Tensor
-    windup: Windup | None = None
+    antiwindup: AntiWindup | None = None  # The plant's own controller's. A policy always integrates conditionally.
 
     @classmethod
     def of(cls, tunings: Sequence[Sequence[PidLaw]], ports: Ports, handover_rate: float = HANDOVER_RATE) -> Self:
@@ -93,10 +65,10 @@ class Pid:
             handover_rate=setting(tunings, lambda law: 0.0 if law.integral else rate),
         )
 
-    def with_recipe(self, action: Any, state: Any) -> Any:
+    def with_recipe(self, action: Tensor, state: Tensor) -> Tensor:
         return action + self.categories(state) @ self.by_category if self.categories else action
 
-    def step(self, now: Moment, memory: Sequence[Any], advice: Advice) -> tuple[Any, list[Any]]:
+    def step(self, now: Moment, memory: Sequence[Tensor], advice: Advice) -> tuple[Tensor, list[Tensor]]:
         push, pace, (measured, wanted) = advice.push, advice.pace, self.wiring.read(now.state, advice.shift)
         was_measured, was_trend, was_prompt, owed = memory
         measured, _ = smoothed(measured, was_measured, self.measurement_rate, now.started)
@@ -111,13 +83,13 @@ class Pid:
         if pace is not None:
             move, creep = move * pace, creep * pace
         # What a limit cut off the last step is still owed, unless someone else has set the action since.
-        held = now.last_action + (owed * self.windup.owes if self.windup else owed) * now.obeyed
+        held = now.last_action + (owed * self.antiwindup.keeps_excess if self.antiwindup else owed) * now.obeyed
         asked = held + move + self.handover_rate * (self.bias + was_prompt - held)
-        if self.windup:
+        if self.antiwindup:
             feedback = self.proportional * (wanted - measured) + self.derivative * slope
             # A replay's first action is the logged one, which already holds that row's step of the integral.
-            asked = self.windup.integrated(asked, creep * now.started, feedback)
+            asked = self.antiwindup.integrated(asked, creep * now.started, feedback, now.low, now.high)
         else:
-            asked = _stopping(asked, creep, now.low, now.high)
+            asked = conditionally_integrated(asked, creep, now.low, now.high)
         action = asked.clamp(now.low, now.high)
         return action, [measured, trend, prompt, asked - action]

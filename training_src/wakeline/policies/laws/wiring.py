@@ -1,4 +1,4 @@
-"""What the laws share. Their steps use only what `files/tracing.py` can also write as ONNX."""
+"""What the laws share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar

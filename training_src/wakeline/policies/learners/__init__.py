@@ -1,20 +1,12 @@
-"""The mathematics of learning. torch and numpy only, so it runs on a bare GPU machine."""
+"""The built-in learners, each in a module that is named for its `algorithm`. They need only torch and numpy."""
 
-from wakeline.policies.learners.cloning import Cloning
-from wakeline.policies.learners.cql import CQL
-from wakeline.policies.learners.discrete_cql import DiscreteCQL
-from wakeline.policies.learners.iql import IQL
-from wakeline.policies.learners.population import Learner
-from wakeline.policies.learners.rebrac import ReBRAC
-from wakeline.policies.learners.td3bc import TD3BC
+import importlib
 
-# PPO learns from logs by cloning, and that learner then holds the actor that RLlib trains.
-CONTINUOUS: dict[str, type[Learner]] = {"cql": CQL, "td3bc": TD3BC, "rebrac": ReBRAC, "iql": IQL}
-CONTINUOUS |= {"bc": Cloning, "ppo": Cloning}
-DISCRETE: dict[str, type[Learner]] = {"cql": DiscreteCQL, "dqn": DiscreteCQL, "iql": IQL}
-DISCRETE |= {"bc": Cloning, "ppo": Cloning}
-NORMALISED_CRITICS = ("td3bc", "rebrac")
+from wakeline.policies.learner import Learner
 
 
-def learner_for(algorithm: str, discrete: bool) -> type[Learner]:
-    return (DISCRETE if discrete else CONTINUOUS)[algorithm]
+def built_in(algorithm: str) -> list[type[Learner]]:
+    """Returns the learners that the module of this name defines. Some have one for each kind of action."""
+    module = importlib.import_module(f"{__name__}.{algorithm}")
+    classes = (own for own in vars(module).values() if isinstance(own, type) and own.__module__ == module.__name__)
+    return [own for own in classes if issubclass(own, Learner)]

@@ -3,41 +3,48 @@
 A continuous actor is deterministic. A discrete one gives the log odds of each choice, and the critics see it one-hot.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from wakeline.compute.networks import Layers, forward
+from wakeline.compute.networks import Layers
 from wakeline.compute.transition_table import Batch
-from wakeline.policies.learners.population import Learner, Metrics, critic_metrics
+from wakeline.policies.learner import Learner, Metrics, critic_metrics, setting
 
 TEMPERATURE_PER_WEIGHT = 0.3  # So that one range of conservative_weight suits every learner.
-LARGEST_LOG_WEIGHT = 4.6
+LARGEST_LOG_WEIGHT = 4.6  # The paper clips the advantage's weight at 100.
 
 
 class IQL(Learner):
-    """The state value is a third critic that is shown no action, so all three are one batched product."""
+    """IQL clones the logged actions, each weighted by its advantage over an upper expectile of the state's value."""
+
+    action_kinds = ("continuous", "discrete")
+
+    @dataclass(frozen=True)
+    class Settings:
+        expectile: float = setting(0.8, "Nearer to 1, a state is valued more by its best logged actions.")
 
     def _trained_critics(self, critics: Layers) -> Layers:
+        """The state value is a third critic that is shown no action, so all three are one batched product."""
         return [torch.cat([layer, layer[:1]]) for layer in critics]
 
-    def _q_and_v(self, critics: Layers, q_input: Tensor, v_state: Tensor) -> tuple[Tensor, Tensor]:
-        v_input = torch.cat([v_state, v_state.new_zeros(len(v_state), self.config.actions)], dim=1)
-        values = forward(critics, torch.stack([q_input, q_input, v_input]).repeat(self.size, 1, 1)).view(
-            self.size, 3, -1
-        )
+    def _q_and_v(self, critics: Layers, batch: Batch, v_state: Tensor) -> tuple[Tensor, Tensor]:
+        state = torch.stack([batch.state, batch.state, v_state] * self.size)
+        action = torch.stack([batch.action, batch.action, torch.zeros_like(batch.action)] * self.size)
+        values = self.architecture.q(critics, state, action, torch.is_grad_enabled()).view(self.size, 3, -1)
         return values[:, :2], values[:, 2]
 
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
-        logged = torch.cat([batch.state, batch.action], dim=1)
         with torch.no_grad():
-            target_q, _ = self._q_and_v(self.target_critics, logged, batch.state)
-            _, next_v = self._q_and_v(self.critics, logged, batch.next_state)
+            target_q, _ = self._q_and_v(self.target_critics, batch, batch.state)
+            _, next_v = self._q_and_v(self.critics, batch, batch.next_state)
             target = batch.reward + self.config.discount * (1 - batch.terminal) * next_v
 
-        q, v = self._q_and_v(self.critics, logged, batch.state)
+        q, v = self._q_and_v(self.critics, batch, batch.state)
         metrics = critic_metrics(q, q - target[:, None])
         advantage = target_q.amin(1) - v
-        expectile = torch.where(advantage > 0, self.config.expectile, 1 - self.config.expectile)
+        expectile = torch.where(advantage > 0, self.settings.expectile, 1 - self.settings.expectile)
         critic_loss = metrics["td_mse"] + (expectile * advantage.square()).mean(1)
 
         temperature = TEMPERATURE_PER_WEIGHT * self.weight[:, None] + 1e-6

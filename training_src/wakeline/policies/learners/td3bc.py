@@ -7,15 +7,19 @@ critics' target as well as in the actor's loss. The actor steps at every update,
 import torch
 from torch import Tensor
 
-from wakeline.compute.kernels import normalised_relu
 from wakeline.compute.transition_table import Batch
-from wakeline.policies.learners.population import Learner, Metrics, act, critic_metrics, twin_q
+from wakeline.policies.architecture import decided
+from wakeline.policies.learner import Learner, Metrics, critic_metrics
 
 PENALTY_PER_WEIGHT = 0.1  # So that one range of conservative_weight suits every learner.
-SMOOTHING_NOISE, SMOOTHING_CLIP = 0.2, 0.5
+SMOOTHING_NOISE, SMOOTHING_CLIP = 0.2, 0.5  # TD3's own, for the target's action.
 
 
 class TD3BC(Learner):
+    """TD3+BC climbs its critics, and pays for the squared distance from the logged action."""
+
+    normalised_critics = True
+
     def _penalties(self) -> tuple[Tensor, Tensor | float, float]:
         """The actor's and the critics', and what is added to a value before the actor's loss is divided by its size."""
         penalty = PENALTY_PER_WEIGHT * self.weight[:, None]
@@ -23,25 +27,25 @@ class TD3BC(Learner):
 
     def _anchor(self, batch: Batch) -> Tensor:
         """What the actor is held near. A clone's action has none of the log's noise, whose mean a limit may bias."""
-        return batch.action if self.clone is None else act(self.clone, batch.state[None])
+        return batch.action if self.clone is None else self.act(self.clone, batch.state)
 
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
-        members, (actor_penalty, critic_penalty, offset) = self.size, self._penalties()
+        actor_penalty, critic_penalty, offset = self._penalties()
         with torch.no_grad():
             noise = SMOOTHING_NOISE * torch.randn(batch.action.shape, generator=generator, device=self.device)
-            next_action = act(self.target_actor, batch.next_state.expand(members, -1, -1))
-            next_action = self.decided((next_action + noise.clamp(-SMOOTHING_CLIP, SMOOTHING_CLIP)).clamp(-1, 1))
-            next_q = twin_q(self.target_critics, batch.next_state, next_action[:, None], normalised_relu).amin(1)[:, 0]
+            next_action = self.act(self.target_actor, batch.next_state)
+            next_action = (next_action + noise.clamp(-SMOOTHING_CLIP, SMOOTHING_CLIP)).clamp(-1, 1)
+            next_q = self.q(self.target_critics, batch.next_state, next_action).amin(1)
             # After an episode's last transition there is no logged action to stray from.
-            strayed = (next_action - batch.next_action).square().sum(-1).nan_to_num(0)
+            strayed = (decided(next_action, self.config.mixed) - batch.next_action).square().sum(-1).nan_to_num(0)
             target = batch.reward + self.config.discount * (1 - batch.terminal) * (next_q - critic_penalty * strayed)
 
-        q = twin_q(self.critics, batch.state, batch.action.expand(members, 1, -1, -1), normalised_relu)[:, :, 0]
+        q = self.q(self.critics, batch.state, batch.action)
         metrics = critic_metrics(q, q - target[:, None])
 
-        action = act(self.actor, batch.state.expand(members, -1, -1))
-        q_own = twin_q(self.frozen_critics, batch.state, self.decided(action)[:, None], normalised_relu).amin(1)[:, 0]
+        action = self.act(self.actor, batch.state)
+        q_own = self.q(self.frozen_critics, batch.state, action).amin(1)
         q_size = (q_own.detach() + offset).abs().mean(1, keepdim=True) + 1e-6
         actor_loss = (actor_penalty * (action - self._anchor(batch)).square().sum(-1) - q_own / q_size).mean(1)
-        actor_loss = actor_loss + self.choice_loss(batch, normalised_relu) if self.config.mixed else actor_loss
+        actor_loss = actor_loss + self.choice_loss(batch) if self.config.mixed else actor_loss
         return metrics["td_mse"] + actor_loss, metrics | {"actor_loss": actor_loss, "critic_loss": metrics["td_mse"]}

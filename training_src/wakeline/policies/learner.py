@@ -6,20 +6,21 @@ between them, so each learns exactly what it would learn alone from the same see
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
-from wakeline.compute.networks import Layers, flatten, forward, initial_layers, views
+from wakeline.compute.encoder import Encoder
+from wakeline.compute.networks import Layers, flatten, initial_layers, views
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.compute.precision import chosen_precision, computing_in
-from wakeline.compute.recurrent import History, initial_encoder
 from wakeline.compute.transition_table import Batch, TransitionTable
+from wakeline.policies.architecture import Architecture, Weights, decided, masked
 
 INITIAL_TEMPERATURE = 0.2
 CHOICE_TEMPERATURE = 0.2  # In deviations of the reward.
@@ -27,7 +28,6 @@ MULTIPLIER_LEARNING_RATE = 1e-3
 ACTOR_HALF_RATE_UPDATES = 2000  # Under the inverse schedule.
 ACTOR_WARM_UP = 0.05  # Of its run, after a wait: the share over which its rate rises.
 CLONING_SMOOTHING = 0.02  # Of half an action's range. Within this, the absolute error is rounded off into a square.
-FORBIDDEN_SCORE = -1e9
 
 # For the log. Each is [members], in standardised reward units, and averaged over twin critics.
 Metrics = dict[str, Tensor]
@@ -44,31 +44,24 @@ class Config:
     number_of_layers: int = 2
     hidden_units: int = 64
     batch_size: int = 128
-    sampled_actions: int = 2
     discount: float = 0.97
     target_update_rate: float = 0.02
-    lagrange_gap: float | None = None
-    expectile: float = 0.8
-    dueling: bool = False
-    double_q: bool = True
     target_every: int | None = None  # Updates between hard copies, in place of `target_update_rate`.
     precision: str = "float32"  # Or "bfloat16"; or "auto", for the fastest that the device has.
-    history: History | None = None  # For a recurrent network, which only discrete learners have.
-    teacher_weight: float = 0.0
+    encoder: Encoder = field(default_factory=Encoder)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # Each learner takes those that its `Settings` names.
     mixed: int = 0  # How many of a continuous learner's last actions stand for one discrete choice.
     # How the rates fall. "inverse" slows the actor by the count of updates, so a run that is cut short or extended is
     # the same run. "cosine" takes every rate to zero over the run's length.
     schedule: str = "inverse"
     start_from_clone: bool = False
-    critic_penalty: float = 0.01  # ReBRAC's, in the log's reward units.
-    reward_scale: float = 1.0  # A value in those units is `Q * reward_scale + value_shift`.
+    reward_scale: float = 1.0  # A value in the log's reward units is `Q * reward_scale + value_shift`.
     value_shift: float = 0.0
     mask: Tensor | None = None  # [states + 1, choices]: from a state and a 1 to a number above 0.5 where forbidden.
 
     @property
     def features(self) -> int:
-        """What the plain layers take."""
-        return 2 * self.hidden_units if self.history else self.states
+        return self.encoder.features(self.states)
 
 
 @dataclass(frozen=True)
@@ -80,37 +73,9 @@ class Member:
     conservative_weight: float
 
 
-class Weights(NamedTuple):
-    """One member. A continuous actor gives means and log deviations; a discrete one, a score for each choice."""
-
-    actor: Layers
-    critics: Layers  # Empty, or stacked as high as the learner has critics.
-    log_temperature: Tensor  # [1]
-
-
-def masked(scores: Any, state: Any, mask: Tensor | None) -> Any:
-    """The lowest score for each choice that a state forbids. It can be traced."""
-    if mask is None:
-        return scores
-    return torch.where(state @ mask[:-1] + mask[-1] > 0.5, 0 * scores + FORBIDDEN_SCORE, scores)
-
-
-def act(actor: Layers, state: Tensor, discrete: bool = False) -> Tensor:
-    """The deployed action, without exploration: [members, batch, states] to -1..1, or to one-hot."""
-    head = forward(actor, state)
-    if discrete:
-        return torch.zeros_like(head).scatter_(-1, head.argmax(-1, keepdim=True), 1.0)
-    return head.chunk(2, dim=-1)[0].tanh()
-
-
-def twin_q(
-    critics: Layers, state: Tensor, actions: Tensor, activation: Callable[[Tensor], Tensor] = torch.relu_
-) -> Tensor:
-    """[batch, states] and [members, samples, batch, actions] to [members, 2, samples, batch]."""
-    members, samples, batch, _ = actions.shape
-    twice = actions[:, None].expand(-1, 2, -1, -1, -1)
-    inputs = torch.cat([state.expand(members, 2, samples, -1, -1), twice], dim=-1)
-    return forward(critics, inputs.view(2 * members, samples * batch, -1), activation).view(members, 2, samples, batch)
+def setting(default: Any, description: str) -> Any:
+    """Declares a field of a learner's `Settings`. `wakeline learners` prints its description."""
+    return field(default=default, metadata={"description": description})
 
 
 def critic_metrics(q_logged: Tensor, error: Tensor) -> Metrics:
@@ -120,18 +85,36 @@ def critic_metrics(q_logged: Tensor, error: Tensor) -> Metrics:
     return {"td_mse": error.square().mean(1), "td_error": error.detach().abs().mean(1), **spread}
 
 
+def _is_training(layers: Layers) -> bool:
+    """Says whether an encoder's dropout and batch normalisation are on, which is only where its gradient is wanted."""
+    return torch.is_grad_enabled() and layers[0].requires_grad
+
+
 class Learner(ABC):
-    # The keys of Member that it uses.
-    settings: ClassVar[tuple[str, ...]] = ("actor_learning_rate", "critic_learning_rate", "conservative_weight")
+    """A subclass writes `losses`, and may change the class attributes below."""
+
+    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)  # Or "discrete", or both.
+    # The keys of `Member` that it uses. The first is its actor's rate.
+    searched: ClassVar[tuple[str, ...]] = ("actor_learning_rate", "critic_learning_rate", "conservative_weight")
+    normalised_critics: ClassVar[bool] = False  # They have layer normalisation.
+    is_stochastic: ClassVar[bool] = False  # It learns its actions' deviations, and the policy gives `action_std`.
+    scores_are_values: ClassVar[bool] = False  # Its discrete actor is a Q network.
+    gives_q_values: ClassVar[bool] = False  # The policy gives each choice's value.
+
+    @dataclass(frozen=True)
+    class Settings:
+        """A learner's own settings are the fields of such a class, each made by `setting`."""
 
     def __init__(
         self, config: Config, members: Sequence[Member], seed: int, device: torch.device, start: Weights | None = None
     ) -> None:
         """A `start` with no critics gets new ones."""
         self.config, self.size, self.device = config, len(members), device
+        self.settings: Any = self.settings_in(config)
         self.precision = chosen_precision(config.precision, config.hidden_units, device)
         self.generator = torch.Generator(device).manual_seed(seed)
         fresh = self.initial_weights(config, seed)
+        self.architecture = fresh.architecture
         start = start._replace(critics=start.critics or fresh.critics) if start else fresh
         self.weight = torch.tensor([member.conservative_weight for member in members], device=device)
         # Columns: the log temperature, and the log of the factor by which a Lagrange form scales the weight.
@@ -155,7 +138,7 @@ class Learner(ABC):
         actor_end = flatten(self.actor).numel()
         actor_rates, critic_rates = (
             torch.tensor([getattr(member, key) for member in members], device=device)[self._owner]
-            for key in (self.settings[0], "critic_learning_rate")
+            for key in (self.searched[0], "critic_learning_rate")
         )
         self.optimiser.rates.copy_(critic_rates)[-multipliers.numel() :] = MULTIPLIER_LEARNING_RATE
         self._first_actor_rates, self._actor_rates = actor_rates[:actor_end], self.optimiser.rates[:actor_end]
@@ -167,19 +150,32 @@ class Learner(ABC):
         self._paces = torch.ones(2, device=device)  # Of the actor and the critics, as shares of their first rates.
 
     @classmethod
+    def settings_in(cls, config: Config) -> Any:
+        names = {own.name for own in fields(cls.Settings)}
+        return cls.Settings(**{name: value for name, value in config.settings.items() if name in names})
+
+    @classmethod
+    def architecture_with(cls, encoder: Encoder, discrete: bool) -> Architecture:
+        traits = cls.normalised_critics, cls.is_stochastic, cls.scores_are_values, cls.gives_q_values
+        return Architecture(encoder, discrete, *traits)
+
+    @classmethod
     def initial_weights(cls, config: Config, seed: int) -> Weights:
         generator, hidden = torch.Generator().manual_seed(seed), [config.hidden_units] * config.number_of_layers
         actor = initial_layers([config.features, *hidden, config.actions * (1 if config.discrete else 2)], 1, generator)
-        if config.history:
-            actor = initial_encoder(config.history, config.hidden_units, generator) + actor
-        inputs, count = cls._critic_shape(config)
-        critics = initial_layers([inputs, *hidden, 1], count, generator) if count else []
-        return Weights(actor, critics, torch.tensor([math.log(INITIAL_TEMPERATURE)]))
+        actor, architecture = (
+            config.encoder.initial(1, generator) + actor,
+            cls.architecture_with(config.encoder, config.discrete),
+        )
+        critics, encoder = [], architecture.critic_encoder
+        if count := cls.critic_count(config):
+            inputs = config.features if cls.scores_are_values else encoder.features(config.states) + config.actions
+            critics = encoder.initial(count, generator) + initial_layers([inputs, *hidden, 1], count, generator)
+        return Weights(actor, critics, torch.tensor([math.log(INITIAL_TEMPERATURE)]), architecture)
 
-    @staticmethod
-    def _critic_shape(config: Config) -> tuple[int, int]:
-        """The inputs of a critic, and how many critics there are."""
-        return config.states + config.actions, 2
+    @classmethod
+    def critic_count(cls, config: Config) -> int:
+        return 2
 
     def _trained_critics(self, critics: Layers) -> Layers:
         """The saved critics, and behind them any that only training needs."""
@@ -189,25 +185,30 @@ class Learner(ABC):
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
         """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
 
-    def decided(self, actions: Tensor) -> Tensor:
-        """For a critic: of mixed actions, the highest choice is taken."""
-        if not (count := self.config.mixed):
-            return actions
-        scores = actions[..., -count:].detach()
-        chosen = torch.full_like(scores, -1.0).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
-        return torch.cat([actions[..., :-count], chosen], dim=-1)
+    def head(self, actor: Layers, state: Tensor) -> Tensor:
+        """Gives the actor's raw outputs for states [batch, states], as `Architecture.head` does."""
+        return self.architecture.head(actor, state, _is_training(actor))
 
-    def choice_loss(self, batch: Batch, activation: Callable[[Tensor], Tensor] = torch.relu_) -> Tensor:
+    def act(self, actor: Layers, state: Tensor) -> Tensor:
+        """Gives each member's action for states [batch, states]: [members, batch, actions]."""
+        return self.architecture.act(actor, state, _is_training(actor))
+
+    def q(self, critics: Layers, state: Tensor, action: Tensor) -> Tensor:
+        """Values an action, [batch, actions] or [members, batch, actions], by both critics: [members, 2, batch]."""
+        return self.q_of_samples(critics, state, action.expand(self.size, -1, -1)[:, None])[:, :, 0]
+
+    def q_of_samples(self, critics: Layers, state: Tensor, actions: Tensor) -> Tensor:
+        """Values actions [members, samples, batch, actions] by both critics: [members, 2, samples, batch]."""
+        return self.architecture.twin_q(critics, state, decided(actions, self.config.mixed), _is_training(critics))
+
+    def choice_loss(self, batch: Batch) -> Tensor:
         """No gradient passes through a choice. So its scores follow the logged ones, each weighed by what it adds."""
         count = self.config.mixed
-        means, logged = (
-            forward(self.actor, batch.state.expand(self.size, -1, -1)).chunk(2, dim=-1)[0],
-            batch.action[:, -count:],
-        )
+        means, logged = self.head(self.actor, batch.state).chunk(2, dim=-1)[0], batch.action[:, -count:]
         with torch.no_grad():
-            own = self.decided(means.tanh())
+            own = means.tanh()
             other = torch.cat([own[..., :-count], logged.expand(self.size, -1, -1)], dim=-1)
-            q = twin_q(self.frozen_critics, batch.state, torch.stack([other, own], dim=1), activation).amin(1)
+            q = self.q_of_samples(self.frozen_critics, batch.state, torch.stack([other, own], dim=1)).amin(1)
             weight = ((q[:, 0] - q[:, 1]) / CHOICE_TEMPERATURE).clamp(max=3).exp()
         return -(weight * (means[..., -count:].log_softmax(-1) * (logged > 0)).sum(-1)).mean(1)
 
@@ -217,11 +218,10 @@ class Learner(ABC):
         The distance is absolute, so the clone takes the median. Where noise was clipped or squashed at the limits, or
         some actions were random, that is the controller's own action, and the mean is not.
         """
-        state = batch.state.expand(self.size, -1, -1)
         if self.config.discrete:
-            scores = masked(forward(self.actor, state), batch.state, self.config.mask)
+            scores = masked(self.head(self.actor, batch.state), batch.state, self.config.mask)
             return -(scores.log_softmax(-1) * batch.action).sum(-1)
-        squares = (act(self.actor, state) - batch.action).square()
+        squares = (self.act(self.actor, batch.state) - batch.action).square()
         own, choice = squares.split([self.config.actions - self.config.mixed, self.config.mixed], dim=-1)
         # The median of a choice's scores would be "no" for every value that has under half of the rows.
         return (own + CLONING_SMOOTHING**2).sqrt().sum(-1) + choice.sum(-1)
@@ -285,8 +285,8 @@ class Learner(ABC):
         def copy(stacked: Tensor) -> Tensor:
             return stacked.detach().chunk(self.size)[member].to("cpu", copy=True)
 
-        critics = [copy(layer)[: self._critic_shape(self.config)[1]] for layer in self.critics]
-        return Weights([*map(copy, self.actor)], critics, copy(self.multipliers[:, 0]))
+        critics = [copy(layer)[: self.critic_count(self.config)] for layer in self.critics]
+        return Weights([*map(copy, self.actor)], critics, copy(self.multipliers[:, 0]), self.architecture)
 
     def _vectors(self) -> State:
         optimiser = self.optimiser
