@@ -14,7 +14,7 @@ from wakeline_core.names import spelling
 
 POLICY_FILE = "policy.onnx"
 METADATA_KEY = "wakeline"
-WIDEST_MEMORY = 16_384
+WIDEST_MEMORY = 16_384  # Far above any of ours. A replay keeps one for each of its lanes.
 
 # States [rows, states] to actions [rows, actions].
 Actor = Callable[[np.ndarray], np.ndarray]

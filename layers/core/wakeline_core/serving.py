@@ -12,8 +12,8 @@ import numpy as np
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.policy import Policy
 
-LARGEST_REQUEST_BYTES, MOST_ROWS = 2**20, 1000
-LONGEST_ID = 200
+LARGEST_REQUEST_BYTES, MOST_ROWS = 2**20, 1000  # So that a reply stays within a Lambda's own limit.
+LONGEST_ID = 200  # It is written to every logged decision.
 # What a caller may say of each row, for the record. `reward` and `done` tell the outcome of the step before.
 _CONTEXT: dict[str, tuple[type, ...]] = {
     "episode_id": (str, int),

@@ -14,9 +14,9 @@ from wakeline.logs.tables.missing import is_sentinel
 from wakeline_core.errors import listed, quoted
 from wakeline_core.result import Finding
 
-SHORTEST_STUCK_RUN = 20
+SHORTEST_STUCK_RUN = 20  # Rows. A rounded reading repeats for fewer by chance.
 FAR_OUT = 20  # Times the span of the middle 98% of a column.
-MOST_OF_A_KIND = 10
+MOST_OF_A_KIND = 10  # Findings. A wide log would otherwise bury the others.
 
 
 def check_columns(dataset: AnalysedLog) -> list[Finding]:

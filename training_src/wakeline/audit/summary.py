@@ -11,7 +11,7 @@ from wakeline.control.description import loops_of
 from wakeline.logs.dataset import Dataset
 from wakeline_core.result import Finding, Health, Loop
 
-PREVIEWED = 3
+PREVIEWED = 3  # Transitions, which is enough to see a column in the wrong role.
 
 
 class Preview(BaseModel):

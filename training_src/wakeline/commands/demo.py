@@ -7,8 +7,8 @@ from wakeline_core.files import require_writable_folder
 from wakeline_core.policy import Policy
 
 PROCESS, LOGGED = LOOPS["heat-exchanger"]
-RUNS, STEPS, SEED = 40, 480, 0
-MINUTES = 2
+RUNS, STEPS, SEED = 40, 480, 0  # As in the loops' benchmark, so that its figures hold for the demo.
+MINUTES = 2  # A ceiling. The search stops by itself before it.
 
 
 def write_demo_job(folder: Path) -> Path:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FAR = 1e30
+_FAR = 1e30  # Finite, so that source code can spell it.
 
 
 class Indicators(NamedTuple):

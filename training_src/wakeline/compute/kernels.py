@@ -8,8 +8,8 @@ from torch import Tensor
 
 from wakeline.compute.precision import has_bfloat16
 
-NARROW = 8
-LAYER_NORM_EPSILON = 1e-5
+NARROW = 8  # Outputs. With fewer, the transposed product is the faster.
+LAYER_NORM_EPSILON = 1e-5  # torch's own.
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

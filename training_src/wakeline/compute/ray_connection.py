@@ -14,7 +14,7 @@ from wakeline.compute.cores import available_cores
 from wakeline_core.errors import Refusal, quoted
 
 TOKEN_VARIABLES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
-PROBE_SECONDS = 5
+PROBE_SECONDS = 5  # A live head answers at once.
 
 
 def require_ray(purpose: str, alone: bool = False) -> None:

@@ -13,9 +13,9 @@ from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.networks import Layers
 from wakeline.compute.precision import computing_in, has_bfloat16
 
-MOMENTUM, SQUARE_DECAY, BASIS_DECAY = 0.95, 0.98, 0.98
+MOMENTUM, SQUARE_DECAY, BASIS_DECAY = 0.95, 0.98, 0.98  # Short memories, for fits of a few thousand updates.
 EARLY_REFRESHES, REFRESH_EVERY = (2, 6, 15), 50  # Updates. An eigendecomposition costs about as much as one.
-WARM_UP_UPDATES = 30
+WARM_UP_UPDATES = 30  # The first bases rest on very few gradients.
 CPU = torch.device("cpu")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from wakeline.control.laws import Law, PidLaw, Series
 from wakeline.control.oscillation import is_steady, likeness
 
-FEWEST_STEPS = 3
+FEWEST_STEPS = 3  # Of the set point, for a mean answer and its standard error.
 
 
 class StepAnswer(NamedTuple):

@@ -5,9 +5,9 @@ import numpy as np
 from wakeline.control.laws import Series
 from wakeline.control.pairing import MOST_PAIRED_STATES
 
-MOST_BLOCKS, FEWEST_BLOCK_ROWS = 40, 60
+MOST_BLOCKS, FEWEST_BLOCK_ROWS = 40, 60  # A change is placed to one block, and each block needs a fit of its own.
 NOTICEABLE = 0.05  # Of the variance of the action's moves.
-SHUFFLES = 199
+SHUFFLES = 199  # A permutation test at the level 0.005.
 
 
 def last_change(series: Series, limits: np.ndarray) -> int:

@@ -15,8 +15,8 @@ from wakeline.logs.findings import Findings
 from wakeline_core.errors import listed, quoted
 from wakeline_core.result import Health
 
-STUDIED_ROWS = 100_000
-OFTEN_SATURATED = 0.3
+STUDIED_ROWS = 100_000  # The latest, which bounds the audit's time.
+OFTEN_SATURATED = 0.3  # Of the rows. The limit then decides the error, and the tuning does not.
 MOST_OVERLAP = 0.2  # Of the rows in which the rarer of two outputs moves.
 
 

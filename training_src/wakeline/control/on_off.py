@@ -8,7 +8,7 @@ import numpy as np
 from wakeline.control.laws import OnOffLaw, Series
 from wakeline.control.pairing import Pair
 
-FEWEST_SWITCHES = 10
+FEWEST_SWITCHES = 10  # So that each edge of the band is seen five times.
 
 
 def recover_on_off(series: Series, action: int, pairs: Sequence[Pair]) -> OnOffLaw | None:

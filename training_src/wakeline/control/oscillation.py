@@ -1,12 +1,13 @@
 """Whether an error swings regularly. Hunting comes and goes, so it is looked for in windows of every size."""
 
 import numpy as np
+from scipy import fft
 
 from wakeline_core.result import Oscillation
 
 CYCLES, SHORTEST_WINDOW = 5, 40  # In a window; and in rows.
 LIKENESS = 0.4  # Of a cycle to the next, and of its halves upside down.
-LEAST_SHARE = 0.1
+LEAST_SHARE = 0.1  # Of the rows and of the error. A smaller swing is not worth a finding.
 DAMPED_LIKENESS = 0.3  # Of the halves, where each cycle is about a quarter of the last.
 STEADY = 0.25  # The scatter of the cycles' sizes. Noise that rings a loop gives 0.5.
 
@@ -19,7 +20,8 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
     while size <= lengths.max():
         firsts = [np.arange(at, at + n - size + 1, size) for at, n in zip(starts, lengths, strict=True) if n >= size]
         rows, size = np.concatenate(firsts)[:, None] + np.arange(size), int(size * 1.6)
-        alike, driven = _autocorrelation(error[rows]), _autocorrelation(set_point[rows])
+        centred = (own[rows] - own[rows].mean(axis=1, keepdims=True) for own in (error, set_point))
+        alike, driven = (_autocorrelation(windows, rows.shape[1] // CYCLES + 2) for windows in centred)
         dipped = np.minimum.accumulate(alike, axis=1) < -LIKENESS
         period, every = np.where(dipped, alike, -1).argmax(axis=1), np.arange(len(rows))
         swings = dipped[:, -1] & (alike[every, period] > LIKENESS) & (period < alike.shape[1] - 1)
@@ -45,8 +47,7 @@ def likeness(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
     runs = np.split(values, np.flatnonzero(~follows)[1:])
     lags = max(map(len, runs)) // 3 + 3
     padded = np.concatenate([np.pad(run, (0, lags)) for run in runs if len(run) >= lags - 3])
-    sums = np.fft.irfft(np.abs(np.fft.rfft(padded, 1 << len(padded).bit_length())) ** 2)[:lags]
-    sums /= sums[0] + 1e-30
+    sums = _autocorrelation(padded, lags)
     own = 2 * sums[1] - sums[2]
     return np.append(1, sums[1:] / (own if 0.2 < own < 1 else 1))
 
@@ -86,8 +87,8 @@ def _in_cycles(values: np.ndarray, rows: int) -> np.ndarray:
     return values[: len(values) // rows * rows].reshape(-1, rows)
 
 
-def _autocorrelation(windows: np.ndarray) -> np.ndarray:
-    size = windows.shape[1]
-    power = np.abs(np.fft.rfft(windows - windows.mean(axis=1, keepdims=True), 2 * size)) ** 2
-    sums = np.fft.irfft(power)[:, : size // CYCLES + 2]
-    return sums / (sums[:, :1] + 1e-18)
+def _autocorrelation(values: np.ndarray, lags: int) -> np.ndarray:
+    """Gives it about zero, along the last axis, as the inverse transform of the power spectrum."""
+    size = fft.next_fast_len(values.shape[-1] + lags, real=True)
+    sums = fft.irfft(np.abs(fft.rfft(values, size)) ** 2, size)[..., :lags]
+    return sums / (sums[..., :1] + 1e-18)

@@ -11,8 +11,8 @@ from wakeline.logs.regression import correlation
 
 Pair = tuple[int, int | None]  # A measurement and its set point.
 
-MOST_PAIRED_STATES = 24
-_HORIZONS = (1, 4, 16)
+MOST_PAIRED_STATES = 24  # The pairs to try grow with its square.
+_HORIZONS = (1, 4, 16)  # Steps ahead, for quick loops and slow ones.
 
 
 def possible_pairs(series: Series, external: np.ndarray, declared: bool) -> list[Pair]:

@@ -13,14 +13,14 @@ from wakeline.control.laws import PidLaw, Series
 from wakeline.control.pairing import MOST_PAIRED_STATES, Pair
 from wakeline.control.sampling import is_coarse
 
-FEWEST_ROWS = 30
-MOST_FEED_FORWARDS = 3
-LONGEST_FILTER = 30
-RESTING_ROWS = 20
+FEWEST_ROWS = 30  # In which the action moves: about five for each term.
+MOST_FEED_FORWARDS = 3  # With more, it is a general linear policy and no PID.
+LONGEST_FILTER = 30  # Steps. A longer one cannot be told from the integral.
+RESTING_ROWS = 20  # A controller in automatic seldom leaves its output alone for so long.
 OLDEST_READING = 2  # In rows.
-CLEAR = 36  # A term is real if it explains this many times one row's noise: six standard errors.
+F_TO_ENTER = 36  # An F test of one term at six standard errors, since many are tried on errors that have a past.
 NEGLIGIBLE = 1e-4  # Of the moves' variance.
-_PAIRS_WITH_LOADS = 10
+_PAIRS_WITH_LOADS = 10  # The best pairs that are also fitted with every load, which is slow.
 _SEGMENT_ROWS = 500  # An offset that drifts is taken up this often.
 
 Terms = dict[str | int, np.ndarray]  # What each coefficient multiplies. A number is a state fed forward.
@@ -107,7 +107,7 @@ class _Regression:
         return _Fit(dict(zip(terms, weights / scale, strict=False)), float(np.mean(missed[kept] ** 2)), kept)
 
     def helps(self, fuller: _Fit, plainer: _Fit) -> bool:
-        by_chance = CLEAR * fuller.noise / np.count_nonzero(fuller.kept)
+        by_chance = F_TO_ENTER * fuller.noise / np.count_nonzero(fuller.kept)
         # A level's errors are not independent, and a trace of a term is no reason to report it.
         least = max(by_chance, 0.02 * fuller.noise * (self.form != "moves"), self.floor)
         return plainer.noise - fuller.noise > least
@@ -342,4 +342,4 @@ def _adds_to_the_past(regression: _Regression, pair: Pair) -> bool:
     seen: Terms = {f"error {age}": smoothed(error, age) for age in (0, 3, 10, 30)}
     static = replace(regression, form="static")
     fuller, plainer = static.fit(past | seen), static.fit(past)
-    return plainer.noise - fuller.noise > CLEAR * fuller.noise / len(fuller.kept)
+    return plainer.noise - fuller.noise > F_TO_ENTER * fuller.noise / len(fuller.kept)

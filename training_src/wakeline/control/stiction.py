@@ -5,8 +5,9 @@ import numpy as np
 from wakeline.control.sampling import is_coarse
 
 _AGES = np.array([0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 28, 40, 60])  # The past is taken as the means between these.
-FEWEST_ROWS, TESTED_ROWS = 300, 4000
-LEAST_GAIN, CLEAR = 0.02, 40  # In the log of the misfit; and in that times the rows.
+FEWEST_ROWS, TESTED_ROWS = 300, 4000  # For some thirty weights; and to bound a search that steps in Python.
+LEAST_GAIN = 0.02  # In the log of the misfit. In a long log, any small flaw of the linear fit would be significant.
+LIKELIHOOD_RATIO = 40  # Twice its log. The level is 2e-9 for two parameters, of which a hundred pairs are tried.
 
 
 def behind_a_sticking_valve(commands: np.ndarray, band: float, slip: float) -> np.ndarray:
@@ -52,7 +53,7 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
         return None
     # A curved valve must not pass for one that sticks.
     smooth = misfit(commands, np.square(commands - commands.mean()))
-    if smooth - with_valve((band, slip)) < CLEAR / len(rows) / 4:
+    if smooth - with_valve((band, slip)) < LIKELIHOOD_RATIO / len(rows) / 4:
         return None
     # One that jumps fits only at nearly its exact band.
     band, slip = min([(band, slip), *((band * by, 1.0) for by in np.geomspace(0.7, 3.5, 70))], key=with_valve)
@@ -60,7 +61,9 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
     # Behind such a valve, the commands tell little that its position does not.
     both = misfit(commands, position := behind_a_sticking_valve(commands, band, slip))
     # A historian's dead band is a little like a valve's.
-    if smooth - sticks <= max(LEAST_GAIN * (3 if is_coarse(measured) else 1), CLEAR / len(rows), sticks - both):
+    if smooth - sticks <= max(
+        LEAST_GAIN * (3 if is_coarse(measured) else 1), LIKELIHOOD_RATIO / len(rows), sticks - both
+    ):
         return None
     # Play also tells a sudden load from noise, but so does the same play in the measurement.
     sifted = behind_a_sticking_valve(measured, band * _usual_move(measured) / _usual_move(commands), slip)

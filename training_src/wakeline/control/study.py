@@ -23,8 +23,8 @@ from wakeline.control.windup import with_windup
 from wakeline.logs.dataset import Dataset
 
 STUDIED_ROWS, FITTED_ROWS = 200_000, 20_000  # The latest.
-MOST_ACTIONS, MOST_VALUES = 8, 4_000_000
-FEWEST_ROWS = 50
+MOST_ACTIONS, MOST_VALUES = 8, 4_000_000  # They bound the audit's time on a wide log.
+FEWEST_ROWS = 50  # Fewer cannot show a law.
 MOST_EXTRA_MISFIT = 1.1  # The other states may explain this much more of an action, by chance or through a curve.
 
 

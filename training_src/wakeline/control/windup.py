@@ -10,6 +10,7 @@ from wakeline.control.laws import PidLaw, Series
 from wakeline.control.pid import ends_reached, prompt_terms, smoothed
 from wakeline_core.result import AtALimit
 
+# The first two bound the time. The forms part once a limit is left.
 MOST_SPELLS, LONGEST_SPELL, ROWS_AFTER = 40, 300, 2
 TELLING = 0.03  # Of the output's range: the forms must part by this much for a spell to show which it is.
 

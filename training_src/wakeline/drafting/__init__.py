@@ -19,7 +19,7 @@ from wakeline_core.files import write_atomically
 from wakeline_core.job.file import job_from, minari_folder, parse_job
 from wakeline_core.job.logs import LogsSpec
 
-MOST_LOOPS_IN_A_JOB = 3
+MOST_LOOPS_IN_A_JOB = 3  # More are a site, which is for `survey`.
 # Findings that one key answers.
 _ANSWERS = {
     "time_limit": ("time_limit", True, "many episodes end at one step, and none runs longer."),

@@ -7,7 +7,7 @@ import numpy as np
 from wakeline.drafting.trends import Trends
 
 MOST_WEIGHED = 20_000  # Rows.
-STRIDE = 8
+STRIDE = 8  # Rows. A compressed trend shows its law only over several.
 
 
 class ErrorFit:

@@ -16,8 +16,8 @@ from wakeline_core.errors import Refusal, listed
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import called, loosely, spelling
 
-MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3
-FEWEST_ROWS_A_DAY = 12
+MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3  # Guesses, which the draft states for its user to check.
+FEWEST_ROWS_A_DAY = 12  # With fewer, a day is too short to be an episode.
 # Patterns for a name's words, the surest first.
 _EPISODE = (r"(episode|eps|run|batch|lot|trial|session|cycle|charge|experiment|trajectory)( (id|no|number|nr))?",)
 _TIME = (

@@ -23,10 +23,10 @@ from wakeline.drafting.tag_names import (
 )
 from wakeline.drafting.trends import Trends
 
-FEWEST_MOVES = 12
+FEWEST_MOVES = 12  # Of an output, for a fit of a law to mean anything.
 SURE, SURE_ALONE = 0.3, 0.6  # Of an output's moves, that an error must explain; or a measurement with no set point.
-EXACT, SLIGHT = 0.9, 0.03
-NEAREST, MOST_LOADS = 4, 3
+EXACT, SLIGHT = 0.9, 0.03  # Shares of an output's moves: a fit that needs no other sign, and one that needs all.
+NEAREST, MOST_LOADS = 4, 3  # The set points that are tried for a measurement, and the loads of a draft.
 
 
 @dataclass

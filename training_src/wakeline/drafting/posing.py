@@ -16,7 +16,7 @@ from wakeline_core.job.file import job_from
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
-_USUAL_PERIODS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
+_USUAL_PERIODS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)  # Seconds, as historians offer them.
 MOVE_COST = 0.1  # Of the error that a move of the output would in the end make.
 
 

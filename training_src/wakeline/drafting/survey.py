@@ -20,8 +20,8 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import called, loosely
 
-ENOUGH_ROWS, MOST_TAGS = 200_000, 4000
-MOST_NAMES = 20
+ENOUGH_ROWS, MOST_TAGS = 200_000, 4000  # A draft needs only a sample, and these bound its memory.
+MOST_NAMES = 20  # A text column with more is a label, and no category.
 FEWEST_SHEET_ROWS = 10  # A shorter one holds notes.
 
 

@@ -12,7 +12,7 @@ from wakeline.policies.rules import Switching
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.policy import OnnxPolicy
 
-_CHECKED_ROWS = 4096
+_CHECKED_ROWS = 4096  # A policy in the wrong units shows in a sample.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from wakeline_core.errors import Refusal, listed
 from wakeline_core.files import require_inside
 from wakeline_core.policy import POLICY_FILE, PolicyInfo
 
-LARGEST_MODEL_BYTES = 2**30
+LARGEST_MODEL_BYTES = 2**30  # Above the largest networks that a job may ask for.
 _UNNAMED = re.compile(r"(obs|actions)(\[\d+\])?")
 
 

@@ -17,7 +17,7 @@ from wakeline_core.errors import listed, quoted
 
 FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
 MOST_MISREAD = 0.01  # Of a variance, so a tenth of the response.
-LEAST_SKILL = 0.02
+LEAST_SKILL = 0.02  # Of the reward's variance. A model that explains less has fitted only noise.
 _TEST_SIGNAL = (
     "Run wakeline plan for a small test that settles it: a signal added to the controller's output, or steps of its "
     "set point."

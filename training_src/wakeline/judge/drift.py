@@ -19,16 +19,17 @@ from wakeline.plant.excerpt import Excerpt, positions_in_runs
 from wakeline.plant.stored import Reference, StoredPlant
 from wakeline_core.errors import quoted
 
-FEWEST_ROWS, MOST_ROWS = 300, 20_000
-# Twice the log of a likelihood ratio: over the plant as it was, and over what the model's own error can account for.
-CLEAR, BEYOND_ERROR = 11.0, 3.0
+FEWEST_ROWS, MOST_ROWS = 300, 20_000  # Fewer show no change, and more only take longer.
+# Likelihood-ratio tests, as twice the log: against the plant as it was at the level 0.001, and against what the
+# model's own error can account for at 0.08.
+LIKELIHOOD_RATIO, BEYOND_ERROR = 11.0, 3.0
 # What is tried, and how much of it a model's own error can account for.
 GAINS, SAME_GAIN = (0.1, 0.3, 0.5, 0.62, 0.72, 0.8, 0.9, 1.11, 1.25, 1.4, 1.65, 2.0, 3.0), 0.12
-DELAYS, SAME_DELAY = (-8, -5, -3, -2, -1, 1, 2, 3, 4, 5, 7, 10, 14, 20, 30, 50), 1
+DELAYS, SAME_DELAY = (-8, -5, -3, -2, -1, 1, 2, 3, 4, 5, 7, 10, 14, 20, 30, 50), 1  # Steps.
 BANDS, SAME_BAND = (0.05, 0.1, 0.2, 0.35, 0.6, 1.0, 1.6), 0.1  # In deviations of the action.
 ONSETS = (0.0, 0.3, 0.55, 0.75, 0.9)  # Shares of the log.
 MATERIAL = 0.002  # Of the surprises' variance. In a long log, any model's own error would be clear.
-NOISIER, MOST_OUTSIDE = 1.5, 0.1
+NOISIER, MOST_OUTSIDE = 1.5, 0.1  # A ratio of deviations, and a share of the rows, beyond what weather does.
 
 Kind = Literal["gain", "dead_time", "sticking_valve", "stuck_sensor", "noisy_sensor", "unexplained", "operating_region"]
 
@@ -189,7 +190,7 @@ def _altered_action(fresh: Fresh, action: int) -> tuple[Change | None, bool]:
     missed = {way: fresh.missed(action, altered) for way, altered in ways.items()}
     same = [(kind, size) for kind, size in ways if abs(size - (kind == "gain")) <= _tolerance(kind, reference)]
 
-    best, usual = (CLEAR, None, 0), np.maximum(reference.surprise, 1e-3)
+    best, usual = (LIKELIHOOD_RATIO, None, 0), np.maximum(reference.surprise, 1e-3)
     for start in (int(share * len(rows)) for share in ONSETS if (1 - share) * len(rows) >= FEWEST_ROWS or not share):
         count = fresh.warm[start:].sum()
         squares = {
@@ -197,12 +198,12 @@ def _altered_action(fresh: Fresh, action: int) -> tuple[Change | None, bool]:
         }
         losses = {way: count * np.log(own + (usual / 4) ** 2).sum() for way, own in squares.items()}
         way = min(losses, key=losses.__getitem__)
-        lead = losses[same[0]] - losses[way] - CLEAR * bool(start)  # Each further try could be lucky.
+        lead = losses[same[0]] - losses[way] - LIKELIHOOD_RATIO * bool(start)  # Each further try could be lucky.
         if lead > best[0] and min(losses[own] for own in same) - losses[way] > max(BEYOND_ERROR, MATERIAL * count):
             best = lead, way, start  # type: ignore[assignment]
         if not start:
             tells = (
-                max(losses["gain", 0.5], losses["gain", 1.4]) - losses[way] > CLEAR / 2
+                max(losses["gain", 0.5], losses["gain", 1.4]) - losses[way] > LIKELIHOOD_RATIO / 2
                 or np.ptp(list(losses.values())) < 1
             )
     if not best[1]:

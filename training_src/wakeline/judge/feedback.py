@@ -10,7 +10,7 @@ import numpy as np
 
 from wakeline.plant.excerpt import Excerpt
 
-CLEAR_Z = 5.0  # Far beyond chance, since a log's errors are neither alike in size nor quite independent.
+WALD_Z = 5.0  # A Wald test at the level 6e-7, since a log's errors are neither alike in size nor quite independent.
 
 
 class Feedback(NamedTuple):
@@ -34,7 +34,7 @@ def unsteered_feedback(log: Excerpt, moved: np.ndarray) -> Feedback | None:
     inverse = np.linalg.pinv(inputs.T @ inputs, hermitian=True)
     weights = inverse @ inputs.T @ move[rows]
     left, pull, scale = move[rows] - inputs @ weights, np.zeros((action.shape[1], states)), log.units[1]
-    clear = np.square(weights) > CLEAR_Z**2 * inverse.diagonal()[:, None] * left.var(axis=0)
+    clear = np.square(weights) > WALD_Z**2 * inverse.diagonal()[:, None] * left.var(axis=0)
     pull[:, moved] = (weights * clear)[: moved.sum()].T * scale[states:, None] / scale[:states][moved]
     steady = np.median(np.abs(left), axis=0) > 0.4 * left.std(axis=0)
     lasting = (left[1:] * left[:-1]).mean(axis=0) > -0.15 * left.var(axis=0)

@@ -8,7 +8,7 @@ from wakeline.judge.interval import Assessment
 from wakeline_core.result import Figures, LoopFigures
 
 SETTLED, MOST_DOUBT = 0.1, 0.06  # Of a step. Where loads leave more doubt, there is no figure.
-FEWEST_STEPS, SHORTEST_HOLD = 3, 10
+FEWEST_STEPS, SHORTEST_HOLD = 3, 10  # Of the set point, and the rows after one, for a mean answer.
 
 
 def loop_figures(evidence: Evidence, assessment: Assessment | None) -> list[LoopFigures]:

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
-from wakeline.judge.feedback import CLEAR_Z, Feedback, unsteered_feedback
+from wakeline.judge.feedback import WALD_Z, Feedback, unsteered_feedback
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
 from wakeline.plant.replay import Replay
 
 ROUNDING = 0.002  # Of the variance of an action's moves. A part this small may be only how the log was written.
 NEARLY_FIXED = 0.2  # Of the same. A fixed law has about this much from its limits and its set point's steps alone.
-MOST_ROWS, MOST_INPUTS, MOST_NEIGHBOURS = 30_000, 250, 10_000
+MOST_ROWS, MOST_INPUTS, MOST_NEIGHBOURS = 30_000, 250, 10_000  # They bound the tests' time.
 
 
 class Identification(NamedTuple):
@@ -72,7 +72,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
         terms = remembered(own), odd, bends(np.column_stack([state, own]))
         tests = [(past, terms[0], change), (past, terms[1], change)]
         tests += [(past_with_state, term, outcomes) for term in terms[::2]]
-        effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > CLEAR_Z for test in tests))
+        effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > WALD_Z for test in tests))
 
     misread = 0.0
     if set_points or log.test is not None:
@@ -86,7 +86,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
             given = np.column_stack([past, remembered(action), bends(np.column_stack([felt, action]))])
             clear, missed = _explained(given[rows], wanted[rows], change[rows])
             answered = _explained(past[rows], wanted[rows], change[rows])[1]
-            misread = float(np.max((clear > CLEAR_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
+            misread = float(np.max((clear > WALD_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))
     paid_for = state[:, model.outcomes.weights[0, :states, :-1].any(1).numpy()] if model.outcomes else state[:, :0]
     unpriced = np.array([_follows_from(own[rows], paid_for[rows]) for own in action.T])
     # A network finds stand-ins for the reward's real cause, and only another way of acting would show them up.

@@ -6,9 +6,9 @@ import numpy as np
 
 from wakeline_core.result import Gain
 
-FEWEST_EFFECTIVE_EPISODES = 30
+FEWEST_EFFECTIVE_EPISODES = 30  # For the normal interval to hold.
 MEAN_WEIGHTS = (0.6, 1.6)  # True propensities give weights whose mean is 1.
-_Z = 1.645
+_Z = 1.645  # Two-sided, at 90%.
 
 
 class Weighted(NamedTuple):

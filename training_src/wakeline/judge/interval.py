@@ -16,7 +16,7 @@ from wakeline_core.result import Gain
 
 SPREAD_FACTOR = 2.0  # Times the members' deviation. That is a 90% interval if five of them differ by luck alone.
 SHARED_ERROR_SHARE = 0.1  # Of the gain, for what all members get wrong alike, such as a valve's curve.
-USUAL_LEVEL = 0.9
+USUAL_LEVEL = 0.9  # Two-sided, so a false `better` has a chance of 5%.
 
 
 class Returns(NamedTuple):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from wakeline.plant.excerpt import Excerpt
 
-HINGES, MOST_ROWS = 256, 30_000
+HINGES, MOST_ROWS = 256, 30_000  # They bound the fit's time.
 USUAL_QUANTILE = 0.99  # Of the logged pairs' own leverage, up to which a pair is usual.
 FAR_FACTOR = 10.0  # Times that, from which on nothing is known.
 LOST_STEPS = 25  # So many far steps in a row, or a quarter of a short episode, and a rollout is lost for good.

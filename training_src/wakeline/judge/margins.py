@@ -11,7 +11,7 @@ from wakeline.control.laws import PidLaw
 from wakeline.plant.step_figures import settles
 from wakeline_core.result import Margins
 
-FREQUENCIES = np.geomspace(1e-5, np.pi, 1200)
+FREQUENCIES = np.geomspace(1e-5, np.pi, 1200)  # Radians a step, 1% apart, up to the Nyquist frequency.
 _BACK = np.exp(-1j * FREQUENCIES)
 
 
@@ -44,24 +44,21 @@ def _is_stable(loop: np.ndarray) -> np.ndarray:
 
 
 def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
+    """`plant` is a `frequency_response`, and `period` is one step in the unit of the log's time."""
+    import control  # It takes most of a second, and only a loop's tunings need it.
+
     loop = plant * _controller(law)
-
-    def where_zero(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at = np.flatnonzero(values[:-1] * values[1:] < 0)
-        share = values[at] / (values[at] - values[at + 1])
-        return tuple(own[at] + share * (own[at + 1] - own[at]) for own in (loop, FREQUENCIES))
-
-    real = np.append(where_zero(loop.imag)[0].real, loop[-1].real)
-    real, (crossing, frequency) = real[(real < 0) & (real > -1)], where_zero(np.abs(loop) - 1)
-    phase, stable = np.angle(-crossing) % (2 * np.pi), bool(_is_stable(loop))
+    factors, phases, _, _, crossovers, _ = control.stability_margins(control.frd(loop, FREQUENCIES), returnall=True)
+    # A sampled loop also crosses the real axis at the Nyquist frequency, where its data end.
+    factors, stable = np.append(factors, -1 / loop[-1].real), bool(_is_stable(loop))
     # With two integrators, the wrong sign starts the curve half a turn from the right one, which the test cannot see.
     at_rest = plant[0].real - plant[0].imag
     stable &= bool(abs(loop[0]) < 1 or at_rest * (law.integral or law.proportional) > 0)
     return Margins(
         stable=stable,
-        gain=-1 / real.min() if stable and len(real) else None,
-        phase=np.degrees(np.abs(np.angle(-crossing)).min()) if stable and len(phase) else None,
-        delay=(phase / frequency).min() * period if stable and len(phase) else None,
+        gain=factors[factors > 1].min() if stable and (factors > 1).any() else None,
+        phase=np.abs(phases).min() if stable and len(phases) else None,
+        delay=(np.radians(phases % 360) / crossovers).min() * period if stable and len(phases) else None,
         peak_sensitivity=1 / np.abs(1 + loop).min(),
     )
 

@@ -15,9 +15,9 @@ from wakeline_core.errors import Refusal, quoted
 
 SMALLEST, LARGEST = 0.02, 0.03  # Of an action's range. A valve may not follow less, and more upsets for little gain.
 HOLDS, FEWEST_HOLDS = 700, 120  # In a test; and at least, where that would pass the usual length.
-SHORTEST, USUAL_LONGEST = 3000, 6000
+SHORTEST, USUAL_LONGEST = 3000, 6000  # Steps of a test: enough for a verdict, and still a few days.
 ASSUMED_LOOP_GAIN = 0.6  # Of a PI in a plant whose own gain is not known.
-DRAWS = 40
+DRAWS = 40  # Of the waves, of which the least correlated is taken.
 
 
 @dataclass(frozen=True)

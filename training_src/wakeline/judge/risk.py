@@ -14,7 +14,7 @@ from wakeline.plant.constraints import WORST_SHARE
 from wakeline_core.errors import quoted
 from wakeline_core.result import Gain, Part
 
-FEWEST_DAYS, FEWEST_STEPS, MOST_STATES = 5, 50, 4
+FEWEST_DAYS, FEWEST_STEPS, MOST_STATES = 5, 50, 4  # For a part to have an interval; and to fit a page.
 
 _Situation = tuple[Literal["worst_tenth", "bad_days", "category", "region"], str, np.ndarray]
 

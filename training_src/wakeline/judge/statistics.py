@@ -10,7 +10,7 @@ from scipy.special import betaincinv, stdtrit
 
 from wakeline_core.result import Gain
 
-RESAMPLES = 4000
+RESAMPLES = 4000  # Enough to place a 5% quantile to a few percent.
 
 
 def t_quantile(freedom: int, level: float = 0.9) -> float:

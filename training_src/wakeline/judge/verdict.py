@@ -15,11 +15,11 @@ from wakeline.judge.risk import parts_of_the_gain
 from wakeline.plant.replay import Driver, Replay
 from wakeline_core.result import Gain, Judgement, Yardstick
 
-LONE_OPINION_HALF_WIDTHS = 2.2
-MOST_OUTSIDE_SHARE = 0.5
+LONE_OPINION_HALF_WIDTHS = 2.2  # That is 3.6 standard errors, a one-sided level of 0.00015.
+MOST_OUTSIDE_SHARE = 0.5  # Of the steps. With more, most of the figure is extrapolation.
 # An interval around zero that is wider than twice an episode's worth of the reward's deviation holds any policy.
 WIDEST_IN_TOLERANCES = 4
-CLOSE_IN_RESOLUTIONS = 3
+CLOSE_IN_RESOLUTIONS = 3  # An interval within so many of zero says that two policies are alike.
 
 
 def judge(

@@ -17,8 +17,8 @@ from wakeline_core.errors import quoted
 from wakeline_core.job import Job
 from wakeline_core.names import loosely
 
-FEWEST_TRANSITIONS, FEW_TRANSITIONS = 10, 500
-SAMPLED_ROWS, FEWEST_ROWS_TO_FIT, MOST_STATES_TO_FIT = 4000, 300, 100
+FEWEST_TRANSITIONS, FEW_TRANSITIONS = 10, 500  # To train at all, and for a verdict.
+SAMPLED_ROWS, FEWEST_ROWS_TO_FIT, MOST_STATES_TO_FIT = 4000, 300, 100  # They bound the checks that fit a model.
 
 
 def check_dataset(dataset: Dataset, job: Job, schema: Schema, findings: Findings) -> None:

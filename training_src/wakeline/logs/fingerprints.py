@@ -8,8 +8,8 @@ from wakeline.logs.episodes.transitions import Transitions
 
 FINGERPRINTS_KEY = "wakeline.trained_on"  # In the ONNX file's metadata.
 NO_FINGERPRINTS = np.zeros(0, np.uint64)
-_EVERY = 25
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_EVERY = 25  # Rows between two fingerprints, so that any stretch that is reused holds one.
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # The golden ratio's multiplier, which mixes bits well.
 
 
 def _hashes(data: Transitions) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-_MOST_PAIRED, _RANDOM_FEATURES = 16, 64
+_MOST_PAIRED, _RANDOM_FEATURES = 16, 64  # They keep the fit to some hundreds of features.
 
 
 def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from wakeline.logs.dataset import Dataset, Origins
 
-VERDICT_SHARE, BLOCKS = 0.3, 10
-ENOUGH_EPISODES = 20
-LONG_EPISODE_STEPS, SEGMENT_STEPS = 500, 200
+VERDICT_SHARE, BLOCKS = 0.3, 10  # Enough for a model of its own, from three separate times.
+ENOUGH_EPISODES = 20  # So that six are held out.
+LONG_EPISODE_STEPS, SEGMENT_STEPS = 500, 200  # A few long episodes are cut, to have parts to hold out.
 
 Split = Literal["blocks", "by_return", "random"]
 AnyDataset = TypeVar("AnyDataset", bound=Dataset)

@@ -9,7 +9,7 @@ import torch
 from wakeline.policies.learner import State
 from wakeline_core.result import OnlineRecord
 
-RECENT_EPISODES, MOST_RECORDED_EPISODES = 100, 5000
+RECENT_EPISODES, MOST_RECORDED_EPISODES = 100, 5000  # RLlib's own window; and a bound on a result's size.
 
 
 @dataclass

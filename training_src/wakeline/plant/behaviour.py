@@ -21,15 +21,15 @@ from wakeline.logs.splitting import ENOUGH_EPISODES
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.predictor import as_tensor
 
-HEADS = 4
-RATE, BATCH_SIZE, MOST_EPOCHS = 1e-2, 512, 12
+HEADS = 4  # A log seldom holds more policies than this that differ clearly.
+RATE, BATCH_SIZE, MOST_EPOCHS = 1e-2, 512, 12  # More epochs would learn the noise.
 LEAST_SCALE = 0.004  # Of half an action's range. A clone of a law with no noise is no more exact than this.
 LOGISTIC_VARIANCE = math.pi**2 / 3
 FARTHEST = 4.0  # The most that one step's departure counts: two deviations, squared.
 RARE_CHOICE = 0.1  # Of an even share. A choice that was made less often than this is a departure.
 DISTINCT = 0.3  # Nats for each action of a step, by which a head must explain its own episodes better than another.
 WORST_NATS = 10.0  # So that a few odd rows do not decide an episode's head.
-MOST_ASSIGNED_ROWS = 40_000
+MOST_ASSIGNED_ROWS = 40_000  # A sample places each episode as well as all its rows do.
 
 
 class Heads(NamedTuple):

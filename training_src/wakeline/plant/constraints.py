@@ -13,7 +13,7 @@ from wakeline.plant.replay import with_torch
 # Of the share that may pass. The rest is room for the model's error, and for the verdict's interval.
 AIMED_SHARE = 0.5
 LEAST_SHARE = 0.001  # A replay is too short to tell smaller shares apart.
-WORST_SHARE = 0.1
+WORST_SHARE = 0.1  # The bad days are the worst tenth, as the docs promise.
 
 
 @dataclass(frozen=True)

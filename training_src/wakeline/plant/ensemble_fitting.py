@@ -23,13 +23,13 @@ from wakeline.plant.model import PlantModel, piles_up
 from wakeline.plant.predictor import Budget, Predictor, as_tensor
 from wakeline.plant.replay import Replay
 
-MEMBERS = 3
-HIDDEN, RATE, BATCH_SIZE = (128,) * 4, 2e-2, 512
+MEMBERS = 3  # The fewest with a median and a spread. Each costs a third of the fit.
+HIDDEN, RATE, BATCH_SIZE = (128,) * 4, 2e-2, 512  # What a core fits in under a minute.
 FIRST_EPOCHS = 3  # A short first fit shows whether the log is so noisy that a long one would learn its noise.
 MOSTLY_NOISE = 0.7  # Of what the linear part leaves, that the first fit leaves too.
-MOST_EPOCHS = 100
-MOST_RIDGE_ROWS, MOST_TEST_ROWS = 50_000, 8192
-_BLOCKS, _TESTED_EVERY = 200, 20
+MOST_EPOCHS = 100  # A small log stops before its count of updates.
+MOST_RIDGE_ROWS, MOST_TEST_ROWS = 50_000, 8192  # They bound the time and memory.
+_BLOCKS, _TESTED_EVERY = 200, 20  # A twentieth of the rows, in blocks, says when to stop.
 CURVED_SHARE = 0.02  # Of the changes' variance. Where the networks explain this much, departures count in full.
 # Of a change's variance. Where even the median step is missed by more, that is the plant's noise. Less is the model's
 # own error at contacts, and to draw it would trip up a policy that the real plant never trips.

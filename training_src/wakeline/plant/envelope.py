@@ -14,7 +14,7 @@ from torch import Tensor
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.model import piles_up
 
-RARE_SHARE = 0.001
+RARE_SHARE = 0.001  # Of the rows. So few say too little of what lies there.
 OVERSHOOT = 0.2  # Of the set point's span: good control may pass the set point by this much.
 # In standard deviations. Where the outer hundredth of the rows is thinner than WALL, they pile up against a natural
 # bound, such as an empty tank. That needs no envelope.

@@ -12,10 +12,10 @@ from wakeline.logs.episodes.reward import RewardFormula
 from wakeline.logs.episodes.transitions import Transitions
 from wakeline.logs.splitting import ENOUGH_EPISODES, in_pieces
 
-MOST_ROWS, MOST_VALUES = 100_000, 10_000_000
-WARM_UP_ROWS, START_STEPS = 20, 30
+MOST_ROWS, MOST_VALUES = 100_000, 10_000_000  # They bound a replay's time and memory.
+WARM_UP_ROWS, START_STEPS = 20, 30  # Until a memory is filled; and how long an episode's start lasts.
 LARGE_LOG = 50_000  # Transitions.
-MOST_NARROW_SIGNALS = 12
+MOST_NARROW_SIGNALS = 12  # Lags and products of more would outnumber a log's rows.
 LONGEST_RUN = 2000  # Steps that are replayed at a stretch.
 
 

@@ -30,10 +30,10 @@ from wakeline.plant.scenarios import logged_scenarios, stock_of
 # an ensemble has its own luck, where a replay shares the log's, so it takes more of them.
 MEMBERS = {Replay.family: (NETWORKS, 3 * NETWORKS), Ensemble.family: (ensemble_fitting.MEMBERS,) * 2}
 SCENARIO_STEPS = {Replay.family: (10_000, 24_000), Ensemble.family: (20_000, 40_000)}
-SHORTEST_SCENARIO = 500
+SHORTEST_SCENARIO = 500  # Steps, so that a slow drift has time to show.
 GAIN_DOUBT_BEYOND = 0.15  # A span beyond the log, a curve that it never showed may have changed the gain this much.
 FITTED_EXCERPTS = 10  # An ensemble learns from this many times the rows that it is rolled out in.
-LEAST_CLONING_UPDATES = 300
+LEAST_CLONING_UPDATES = 300  # A rougher clone would fail a good model's backtest.
 
 Fit = Replay | FittedNetworks  # The slow part of making a model, which another process can do.
 

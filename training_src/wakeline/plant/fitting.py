@@ -12,7 +12,7 @@ from wakeline.plant import transfer
 from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import LONGEST_REACH, Examples, Ridge
 from wakeline.plant.model import Logged, PlantModel, piles_up
-from wakeline.plant.networks import CLEAR_Z
+from wakeline.plant.networks import PAIRED_Z
 from wakeline.plant.predictor import Budget, Predictor, as_tensor, fit_predictor
 from wakeline.plant.replay import Replay
 from wakeline.plant.responses import unmoved_states
@@ -21,7 +21,7 @@ from wakeline.plant.whitening import Record
 FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
 UNEXPLAINED_REWARD = 0.05  # Of its variance. Where a fit leaves more, one with more inputs is tried,
 CLEARLY_LESS = 0.7  # and is kept if it leaves this share of that.
-_BLOCKS, _TESTED_EVERY = 48, 6
+_BLOCKS, _TESTED_EVERY = 48, 6  # A sixth of the rows, in blocks, chooses between the forms.
 
 _Rows = tuple[np.ndarray, np.ndarray]  # To learn from: as `rows` and `cold` of the examples.
 
@@ -172,7 +172,7 @@ def _as_transfer_functions(
     ours, free = np.square(found.innovations[test]), np.square(surprises[test])
     lost = (ours - free) / (free.mean(axis=0) + 1e-30)
     luck = 2 * len(record.noise_rates) / len(record.rows)  # What fitting the noise filter alone can cost.
-    if (lost.mean(axis=0) > luck + CLEAR_Z * lost.std(axis=0) / len(test) ** 0.5).any():
+    if (lost.mean(axis=0) > luck + PAIRED_Z * lost.std(axis=0) / len(test) ** 0.5).any():
         return None
     placed, curves = torch.eye(len(model.external))[moved], found.curves if len(found.curves.knots) else None
     return replace(model, dynamics=found.predictor, placed=placed, curves=curves, feels_values=False), found.inputs

@@ -8,10 +8,10 @@ from wakeline.control.analysed_log import AnalysedLog
 from wakeline.plant.excerpt import MOST_ROWS, WARM_UP_ROWS, positions_in_runs
 from wakeline.plant.linear import GROWTH
 
-BLOCKS, FEWEST_ROWS, MOST_SIGNALS = 40, 500, 12
-SHARP, REACH = 10, 150
-DELAYS = (2, 6)
-CLEAR = 25  # Times one row's noise: five standard errors.
+BLOCKS, FEWEST_ROWS, MOST_SIGNALS = 40, 500, 12  # Where a change may lie; and what a fit on each side needs.
+SHARP, REACH = 10, 150  # Steps of the fit's memory: exact, and in all.
+DELAYS = (2, 6)  # Steps by which a dead time is tried longer.
+SCORE_TEST = 25  # Chi-squared with three degrees of freedom: a level of 0.0006 over all the blocks.
 NOTICEABLE = 0.2  # Of the action's effect. The search's own margin covers less.
 
 
@@ -63,7 +63,7 @@ def _split(line: np.ndarray, own: np.ndarray, signals: np.ndarray, change: np.nd
     steps = np.linalg.pinv(free, 1e-6, hermitian=True) @ score
     clear = (steps * score).sum(axis=(1, 2)) / (np.mean((effect * left) ** 2) + 1e-30)
     best = int(np.argmax(clear * (np.minimum(starts, len(line) - starts) >= FEWEST_ROWS)))
-    is_real = best and clear[best] > CLEAR and (ways @ steps[best]).std() > NOTICEABLE * size
+    is_real = best and clear[best] > SCORE_TEST and (ways @ steps[best]).std() > NOTICEABLE * size
     return int(starts[best] + starts[1] // 2) if is_real else 0  # The change may lie within the block.
 
 

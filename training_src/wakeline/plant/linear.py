@@ -14,12 +14,12 @@ from threadpoolctl import threadpool_limits
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 
-BLOCKS, FOLDS = 40, 4
+BLOCKS, FOLDS = 40, 4  # Cross-validation by blocks of time, since neighbouring rows are alike.
 PENALTIES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # For each row, on standardised inputs.
-GROWTH, LONGEST_REACH = 1.4, 400
-MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5
-BEYOND_CHANCE = 5.0  # In standard errors.
-_BENDS, _MOST_MULTIPLIED = 96, 8
+GROWTH, LONGEST_REACH = 1.4, 400  # Of a memory's taps; and in steps. That takes under twenty taps.
+MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5  # So that a fit is quick, and is not noise.
+WALD_Z = 5.0  # A Wald test of a group of inputs, in standard errors. Many groups are tried.
+_BENDS, _MOST_MULTIPLIED = 96, 8  # They keep a curved fit to about 130 features.
 
 
 def use_one_blas_thread() -> None:
@@ -91,7 +91,7 @@ class Ridge:
                 )
                 sizes = np.array([len(group) for group in groups])
                 clear = (explained / (self.error[output] + 1e-30) - sizes) / np.sqrt(2 * sizes)
-                if clear.min() > BEYOND_CHANCE:
+                if clear.min() > WALD_Z:
                     break
                 group = groups.pop(weakest := int(clear.argmin()))
                 along = cover[:, group] @ inverses[weakest]

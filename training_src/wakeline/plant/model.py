@@ -10,7 +10,7 @@ from torch import Tensor
 from wakeline.compute.indicators import Indicators
 from wakeline.plant.predictor import Predictor
 
-MOST_PRODUCTS = 64
+MOST_PRODUCTS = 64  # Of categories and actions. More would have too few rows each.
 
 
 class Logged(NamedTuple):

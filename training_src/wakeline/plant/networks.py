@@ -12,13 +12,13 @@ from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
 
-NETWORKS = 5
-HIDDEN = (96, 96)
-BATCH_SIZE = 160
-PEAK_LEARNING_RATE = 6e-3
+NETWORKS = 5  # Enough for a spread, and a core fits them together in seconds.
+HIDDEN = (96, 96)  # They need only learn what a linear fit leaves.
+BATCH_SIZE = 160  # So that all the networks' activations stay in the cache.
+PEAK_LEARNING_RATE = 6e-3  # High, for a fit of a few hundred updates.
 PHASES = (0.1, 0.25, 0.65)  # Of the updates. Each ends at rest, and another follows only if it helped.
-CLEAR_Z = 2.0
-_BLOCKS = 100
+PAIRED_Z = 2.0  # A paired test on unseen rows, one-sided at the level 0.025.
+_BLOCKS = 100  # Of a block bootstrap.
 
 
 class Lessons(NamedTuple):
@@ -75,7 +75,7 @@ def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, d
 
 def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:
     saved = than - losses
-    return saved.mean(0) > CLEAR_Z * saved.std(0, correction=0) / len(saved) ** 0.5
+    return saved.mean(0) > PAIRED_Z * saved.std(0, correction=0) / len(saved) ** 0.5
 
 
 def _pools(lessons: Lessons) -> Tensor:

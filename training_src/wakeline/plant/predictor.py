@@ -14,8 +14,8 @@ from wakeline.compute.networks import Layers, forward
 from wakeline.plant.linear import Examples, Ridge, best_line, design
 from wakeline.plant.networks import NETWORKS, Lessons, fit_networks
 
-MOST_CHOOSING_ROWS, MOST_TEST_ROWS = 20_000, 8192
-MOST_PRUNED = 24
+MOST_CHOOSING_ROWS, MOST_TEST_ROWS = 20_000, 8192  # They bound the time to choose a form.
+MOST_PRUNED = 24  # States. Pruning takes time with the cube of them.
 _SEEN_LAGS = (1, 3, 8, 20, 50, 150)  # About where the networks look along a line. All its taps would only distract.
 
 

@@ -12,9 +12,9 @@ from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import Ridge
 from wakeline.plant.replay import Replay
 
-LONGEST_RESPONSE = 800
-_STARTS = 32
-_MOST_TESTED = 32
+LONGEST_RESPONSE = 800  # Steps: twice the longest memory.
+_STARTS = 32  # The logged moments that a response is averaged over.
+_MOST_TESTED = 32  # States, each of which takes a fit.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from wakeline.logs.splitting import in_pieces
 from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
 
 WATCHED_STEPS = 120  # In which a policy sees the logged controller at work, before it takes over.
-FEWEST_SCENARIOS = 8
+FEWEST_SCENARIOS = 8  # For a spread between them, however long each is.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from wakeline.plant.excerpt import Excerpt
 
 MOST_UNSCREENED = 32  # States. A network sorts out fewer by itself.
 SIGNIFICANT_Z = 3.5  # One chance in 2,000 for each pair, so a few idle states slip through and no more.
-MOST_ROWS, MOST_INTERACTING = 50_000, 8
+MOST_ROWS, MOST_INTERACTING = 50_000, 8  # They bound the screening's time.
 
 
 def relevant_states(dataset: AnalysedLog, held_out: np.ndarray) -> np.ndarray:

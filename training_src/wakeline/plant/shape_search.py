@@ -8,9 +8,9 @@ from wakeline.compute.delay_line import along_log
 from wakeline.plant.shapes import Shape, line_for, on_line, shapes_within
 from wakeline.plant.whitening import Record, solved
 
-CLEAR = 5  # A term is real if it explains this many times what it would by chance.
-_MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000)
-_POLISHED, _ROUNDS = 2, 2
+F_TO_ENTER = 5  # Of stepwise regression, for each parameter: a level of 0.025.
+_MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000)  # Steps. The last stands for a level.
+_POLISHED, _ROUNDS = 2, 2  # The best starts, and the turns that each then gets.
 
 
 class Found(NamedTuple):
@@ -70,7 +70,7 @@ class ShapeSearch:
             rest, taps = products - along @ solved((fixed.T @ along)[None], along).T, np.arange(place, width, count)
             chosen[place], explained = self._shape(rest[np.ix_(taps, taps)], rest[taps, -1], rest[-1, -1])
             # An action always has a path, so that the doubt about its effect is kept.
-            if explained < 4 * CLEAR and place < count - record.actions:
+            if explained < 4 * F_TO_ENTER and place < count - record.actions:
                 del chosen[place]
         fixed = terms(list(chosen))
         weights = fixed @ solved(fixed.T @ products @ fixed, fixed.T @ products[:, -1])
@@ -78,7 +78,7 @@ class ShapeSearch:
         noise, innovation = record.filtered(left, self.change)
         shapes = {self.sources[place]: self.shapes[shape] for place, (shape, _) in chosen.items()}
         bent = {self.sources[place] for place, (_, bends) in chosen.items() if bends}
-        charge = 1 + (4 * len(bent) + 4 * len(shapes)) * CLEAR / len(record.rows)
+        charge = 1 + (4 * len(bent) + 4 * len(shapes)) * F_TO_ENTER / len(record.rows)
         return Found(shapes, bent, noise, float(innovation[record.rows].var()) * charge, chosen)
 
     def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
@@ -86,6 +86,6 @@ class ShapeSearch:
         gram, along = self.bases.swapaxes(1, 2) @ products @ self.bases, cross @ self.bases
         plain, bent = along[:, 0] ** 2 / (gram[:, 0, 0] + 1e-12), (along * solved(gram, along)).sum(axis=1)
         noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.record.rows)
-        explained = np.array([plain / noise, bent / noise - 4 * CLEAR])
+        explained = np.array([plain / noise, bent / noise - 4 * F_TO_ENTER])
         bends, shape = np.unravel_index(explained.argmax(), explained.shape)
         return (int(shape), bool(bends)), float(explained.max())

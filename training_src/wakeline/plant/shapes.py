@@ -8,9 +8,9 @@ import numpy as np
 from wakeline.compute.delay_line import along_log, tap_rates
 from wakeline.compute.lag import lagged
 
-_LAGS = (0, 0.7, 1.4, 2.5, 4, 6.5, 10, 16, 26, 42, 70)
-_GROWTH = 1.3
-MOST_SHARP_TAPS = 32
+_LAGS = (0, 0.7, 1.4, 2.5, 4, 6.5, 10, 16, 26, 42, 70)  # Steps. A shape is bent to lie between them.
+_GROWTH = 1.3  # Of the taps, fine enough to hold any of these shapes.
+MOST_SHARP_TAPS = 32  # A longer dead time is blurred.
 
 
 class Shape(NamedTuple):

@@ -18,15 +18,15 @@ from wakeline.compute.delay_line import along_log
 from wakeline.plant.linear import Ridge
 from wakeline.plant.model import Curves
 from wakeline.plant.predictor import Predictor, as_tensor
-from wakeline.plant.shape_search import CLEAR, Found, ShapeSearch
+from wakeline.plant.shape_search import F_TO_ENTER, Found, ShapeSearch
 from wakeline.plant.shapes import Shape, line_for, on_line
 from wakeline.plant.whitening import Record, misfit, solved
 
-MOST_SIGNALS, MOST_OUTPUTS, MOST_ROWS = 8, 3, 16_000
+MOST_SIGNALS, MOST_OUTPUTS, MOST_ROWS = 8, 3, 16_000  # They bound the search over shapes.
 KNOTS = (0.15, 0.5, 0.85)  # The quantiles at which an action's curve may bend.
-MOST_VALUES = 12
+MOST_VALUES = 12  # A signal with no more is a grade or a speed.
 GAIN_DOUBT = 0.04  # No plant is quite of this form.
-_ROUNDS, _STEPS = 4, (1.0, 0.5, 0.2)
+_ROUNDS, _STEPS = 4, (1.0, 0.5, 0.2)  # Of the alternating fit, and the lengths of its line search.
 
 
 class Transfer(NamedTuple):
@@ -180,7 +180,7 @@ def _fitted(
         while whitened:
             before = misfit(record.products(white, target))
             worth = [(before / misfit(record.products(white, o, target)) - 1) / o.shape[1] for o in whitened]
-            if max(worth) * len(record.rows) < CLEAR:
+            if max(worth) * len(record.rows) < F_TO_ENTER:
                 break
             best = int(np.argmax(worth))
             terms = terms + groups.pop(best)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 
-_GROWTH = 1.7
+_GROWTH = 1.7  # Of the noise filter's taps. Loads are smooth, so few will do.
 
 
 @dataclass(frozen=True)

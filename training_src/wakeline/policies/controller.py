@@ -19,7 +19,7 @@ from wakeline.policies.laws.wiring import Advice, Moment
 from wakeline.policies.ports import Ports
 
 OBEYED_WITHIN = 0.01  # Of an action's range. Valves and historians round.
-TRIM_UNITS = 32
+TRIM_UNITS = 32  # Small enough for a PLC.
 NEARNESS = 0.1  # What a choice's first score loses, for a squared deviation from the law's.
 FARTHEST_INPUT = 6.0  # In standard deviations. Further out a trim stays as it is, and the law goes on alone.
 

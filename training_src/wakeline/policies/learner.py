@@ -22,9 +22,9 @@ from wakeline.compute.precision import chosen_precision, computing_in
 from wakeline.compute.transition_table import Batch, TransitionTable
 from wakeline.policies.architecture import Architecture, Weights, decided, masked
 
-INITIAL_TEMPERATURE = 0.2
+INITIAL_TEMPERATURE = 0.2  # Soft actor-critic's usual one.
 CHOICE_TEMPERATURE = 0.2  # In deviations of the reward.
-MULTIPLIER_LEARNING_RATE = 1e-3
+MULTIPLIER_LEARNING_RATE = 1e-3  # So that a temperature can settle within a short run.
 ACTOR_HALF_RATE_UPDATES = 2000  # Under the inverse schedule.
 ACTOR_WARM_UP = 0.05  # Of its run, after a wait: the share over which its rate rises.
 CLONING_SMOOTHING = 0.02  # Of half an action's range. Within this, the absolute error is rounded off into a square.

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 LOGGED, POLICY, MODEL = "#8a94a0", "#0b66c3", "#c2570c"
-MOST_PANELS, COLUMNS = 12, 3
-WIDTH_INCHES = 9
+MOST_PANELS, COLUMNS = 12, 3  # What can be read on one page.
+WIDTH_INCHES = 9  # The page's own.
 _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,

@@ -9,7 +9,7 @@ from wakeline.report.drawing import MOST_PANELS
 from wakeline.report.templates import filled
 from wakeline_core.result import STOP_REASONS, Result
 
-MOST_CANDIDATES = 10
+MOST_CANDIDATES = 10  # In the table. result.json has them all.
 
 HEADLINES = {
     "better": "Better than {}",

@@ -7,7 +7,7 @@ from wakeline.judge.planning import Signal
 from wakeline.report.drawing import MODEL, POLICY, image, strips_for, styled
 from wakeline.report.templates import filled
 
-SHOWN_HOLDS, MOST_SIGNALS = 30, 4
+SHOWN_HOLDS, MOST_SIGNALS = 30, 4  # What can be read in one chart.
 
 
 @styled

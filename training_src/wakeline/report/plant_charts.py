@@ -11,9 +11,9 @@ from wakeline.plant.responses import logged_actions, open_loop, windows
 from wakeline.plant.step_figures import settles, step_figures
 from wakeline.report.drawing import LOGGED, MODEL, POLICY, image, panels_for, strips_for, styled
 
-MOST_RESPONSES, MOST_STRIPS = 6, 4
-FORECASTS, STRETCH_STEPS = 4, 480
-_SPREAD = (0.5, 0.05, 0.95)
+MOST_RESPONSES, MOST_STRIPS = 6, 4  # What can be read on one page.
+FORECASTS, STRETCH_STEPS = 4, 480  # Few and short enough to tell the lines apart.
+_SPREAD = (0.5, 0.05, 0.95)  # The median, and a 90% interval.
 
 
 class Response(NamedTuple):

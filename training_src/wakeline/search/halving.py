@@ -17,9 +17,9 @@ from wakeline_core.job import Job
 from wakeline_core.result import Candidate
 
 STAGES = (0.4, 1.0, 2.5)  # Times `training_iterations`.
-PROMOTED_SHARE = 1 / 3
-OPENING_ROUNDS = 2
-FEWEST_CANDIDATES_TO_REFINE = 8
+PROMOTED_SHARE = 1 / 3  # Successive halving's usual one (Li et al. 2018).
+OPENING_ROUNDS = 2  # So that one unlucky setting does not rule a learner out.
+FEWEST_CANDIDATES_TO_REFINE = 8  # With fewer, the learners need every place.
 # In turns of a large log: a clone's, and then each stage's. A clone has no critics, and needs a third of the time.
 CLONE_TURNS, STAGE_TURNS, REFINING_TURNS = 0.4, (1.0, 1.5, 3.0), 1.5
 LEAST_LEARNED_SHARE = 0.25  # Critics need more episodes than a clone does.

@@ -21,14 +21,14 @@ from wakeline.training.candidates import CandidateState
 from wakeline.training.problem import Problem
 from wakeline_core.job.spec import TrainSpec
 
-HORIZON = 40
+HORIZON = 40  # Steps of a rollout. A slow plant gets up to four times as many.
 SHORT_HORIZON = 24  # Where nothing answers late, or each choice needs a replay of its own, more updates gain more.
 FALLING_HORIZON = 80  # Where the process can end: a fall begins long before it shows.
-ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3
+ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3  # High, since a round has only about a hundred updates.
 ENSEMBLE_RATE = 2e-4  # In a curved plant, an actor may move only by a part of the logged noise.
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
-TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)
+TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Factors on the plant's gain, for a margin.
 
 
 def tune_laws(problem: Problem, states: Sequence[CandidateState], deadline: Deadline) -> list[CandidateState]:

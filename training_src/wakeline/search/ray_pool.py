@@ -21,7 +21,7 @@ from wakeline.training.problem import TrainingProblem
 from wakeline_core.errors import Refusal, WakelineError, quoted
 from wakeline_core.job import Job
 
-RETRIES = 3
+RETRIES = 3  # Ray's own default.
 EMPTY_CLUSTER_SECONDS = 60  # An autoscaler may still bring a node.
 
 T = TypeVar("T")

@@ -25,7 +25,7 @@ from wakeline.policies.controller import Controller, Trim
 
 LANES = 32  # For each member of the model.
 MIXED_LANES = 8  # Of those, where choices are tried beside a gradient.
-RESTARTED_SHARE = 0.4
+RESTARTED_SHARE = 0.4  # At each update, so that a rollout lasts two or three horizons.
 MOST_BRANCHES = 8  # Discrete choices that are tried from one state.
 # The scores are read sharply, as the export takes the highest; a little entropy keeps them from freezing early.
 SHARPNESS, SOFTNESS = 3.0, 0.02

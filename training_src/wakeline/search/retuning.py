@@ -19,12 +19,12 @@ from wakeline.policies.ports import Ports
 from wakeline.search.knobs import Change, Knob, knobs_of, old_feeds, other_values, steerable
 from wakeline.training.problem import Tunable
 
-POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30
-SCENARIO_STEPS = 6000
+POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30  # A population costs little more than one tuning.
+SCENARIO_STEPS = 6000  # Enough to rank tunings, since all meet the same loads.
 # The margin against the model's error: a tuning is rated on plants whose gain is this many times the model's.
 STRAINS = (1.0, 1.15, 1 / 1.15)
 LIMIT_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
-GENTLER = (0.55, 0.3)
+GENTLER = (0.55, 0.3)  # Shares of the way from the logged tuning, on a logarithmic scale.
 
 
 def retune(

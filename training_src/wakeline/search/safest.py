@@ -19,7 +19,7 @@ from wakeline.training.conclusion import Conclusion, JudgedCandidate
 from wakeline_core.result import Judgement, Loop, Result
 
 COPIED_SHARE = 0.95  # Of the held-out actions' variance, that a clone must explain to be called a copy.
-COMPARED_ROWS = 20_000
+COMPARED_ROWS = 20_000  # A sample gives the explained share to a percent.
 _FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
 
 

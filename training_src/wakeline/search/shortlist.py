@@ -18,7 +18,7 @@ from wakeline.training.candidates import EXTENDED_LAW, LOGGED_LAW, RETUNED_LAW, 
 from wakeline.training.conclusion import Conclusion
 
 BACKED_OFF = (0.05, 0.15, 0.4)  # Of the way from a set point near a limit back to the logged one.
-FILTERED_SHARE = 0.25
+FILTERED_SHARE = 0.25  # Of the transitions. The best quarter is usually one policy's.
 
 
 @dataclass

@@ -9,7 +9,7 @@ from torch.quasirandom import SobolEngine
 from wakeline.policies.registry import learner_for
 from wakeline_core.job import Job
 
-SPREAD_OUT_CANDIDATES = 8
+SPREAD_OUT_CANDIDATES = 8  # Before them, the sampler has too little to go by.
 
 Settings = dict[str, float]
 

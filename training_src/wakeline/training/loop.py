@@ -28,7 +28,7 @@ from wakeline_core.job.checks import idle_keys
 from wakeline_core.policy import POLICY_FILE
 from wakeline_core.result import RESULT_FILE, Result
 
-MOST_SAVING_SHARE = 0.05
+MOST_SAVING_SHARE = 0.05  # Of the time. A large population skips checkpoints to keep to it.
 
 logger = logging.getLogger(__name__)
 

@@ -38,8 +38,8 @@ from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
 from wakeline_core.result import Candidate
 
-VALIDATION_ROWS = 2048
-SECONDS_PER_ROLLOUT_STEP = 5e-4
+VALIDATION_ROWS = 2048  # They are only reported, so a sample will do.
+SECONDS_PER_ROLLOUT_STEP = 5e-4  # As timed on one core.
 WORTHWHILE_SHARE = 0.01  # Of the gain so far.
 
 

@@ -21,7 +21,7 @@ TURNS = 20  # That the learners share in a search.
 UPDATES_A_SECOND = {"cpu": 1000, "cuda": 2500}  # More than a learner makes, so that the clock ends its turn.
 # The least seconds of a search, on all cores together; and the layers, the width and the batch that these can train.
 SIZES = ((0, 2, 64, 256), (60, 2, 128, 256), (1200, 2, 256, 256), (7200, 3, 256, 256), (72_000, 3, 256, 1024))
-CORES_IN_A_GPU = 20
+CORES_IN_A_GPU = 20  # A guess, which no run has checked.
 FIRST_WEIGHT, WEIGHTS = 5.0, Range(min=1, max=30)  # With many actions, a critic is soon beyond the data.
 
 

@@ -21,7 +21,7 @@ ARTIFACT_FILES = (
     PLANT_FILE,
     *(n for task in TASKS.values() for n in task.files),
 )
-LARGEST_ARTIFACT_BYTES = 2**28
+LARGEST_ARTIFACT_BYTES = 2**28  # Unpacked. It has to fit in a Lambda's memory.
 
 
 class DamagedArtifact(WakelineError):

@@ -10,7 +10,7 @@ from wakeline_core.job import Job
 
 STOPPING_MINUTES = 2  # That a stopped job gets to save.
 OVERHEAD_MINUTES = 20  # For the closing job to install, read the logs and write.
-LEAST_TUNING_MINUTES = 10
+LEAST_TUNING_MINUTES = 10  # Starting an instance takes a good part of this.
 
 
 @dataclass(frozen=True)

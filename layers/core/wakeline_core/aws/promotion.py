@@ -20,7 +20,7 @@ from wakeline_core.aws.trial import WINNER_CHANNELS
 from wakeline_core.errors import Refusal
 from wakeline_core.result import REPORT_FILE, Result
 
-MOST_ARTIFACTS_TRIED = 10
+MOST_ARTIFACTS_TRIED = 10  # So that a run of damaged ones cannot outlast the Lambda.
 _CONTENT_TYPES = {"json": "application/json", "html": "text/html; charset=utf-8"}
 _STATUS_WORDS = {APPROVED: "is approved", PENDING: "waits for approval", REJECTED: "is rejected"}
 

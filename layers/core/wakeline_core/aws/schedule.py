@@ -12,12 +12,12 @@ from wakeline_core.aws.tuning_request import Plan
 from wakeline_core.errors import WakelineError
 
 REMEMBERED_RUNS = 20  # Routine ones, and as many others.
-TRIES_ON_THE_SAME_LOGS = 2
+TRIES_ON_THE_SAME_LOGS = 2  # One failure may be chance, and more would only cost money.
 COMPARED_RUNS = 3  # The latest routine ones, for whether any log is new.
 LAUNCHING = timedelta(minutes=3)  # Longer than the launcher may run.
 # After this, a run that was never reported holds up no other.
 LONGEST_WAIT_FOR_OUTCOME = timedelta(days=2)
-_ATTEMPTS = 5
+_ATTEMPTS = 5  # At a conditional write, which another launch may win.
 
 
 class Skip(NamedTuple):

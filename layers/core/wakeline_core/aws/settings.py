@@ -21,8 +21,8 @@ LOCAL_SETTINGS = {
     "TRAINING_ITERATIONS": "10",
     "MAX_TUNING_JOBS": "2",
 }
-MOST_TRIALS = 750
-THIRTY_DAYS_IN_MINUTES = 43_200
+MOST_TRIALS = 750  # SageMaker's limit for a tuning job.
+THIRTY_DAYS_IN_MINUTES = 43_200  # SageMaker's limit for a tuning job.
 
 
 def _s3_address(text: str) -> str:

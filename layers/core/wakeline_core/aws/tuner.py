@@ -26,7 +26,7 @@ from wakeline_core.metrics import OBJECTIVE_DIRECTIONS, metric_definitions
 
 IMAGE_FRAMEWORK, IMAGE_VERSION = "pytorch-amzn2023", "2.13"
 LOCAL_INSTANCE_TYPE = "ml.m5.xlarge"  # The request needs a real type; the stand-in ignores it.
-SPOT_WAIT_FACTOR = 2
+SPOT_WAIT_FACTOR = 2  # The wait includes the run, so this allows as long again for capacity.
 
 
 def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> HyperparameterTuner:

@@ -39,9 +39,9 @@ from wakeline_core.job.file import parse_job
 from wakeline_core.job.spec import Range
 from wakeline_core.metrics import BUFFER_METRICS, METRICS, PPO_METRICS
 
-LONGEST_NAME = 32
-SHORTEST_DIGEST = 8
-LARGEST_JOB_FILE_BYTES = 16 * 2**20
+LONGEST_NAME = 32  # SageMaker's limit for a tuning job.
+SHORTEST_DIGEST = 8  # Characters of base 32, so that two events do not share a name by chance.
+LARGEST_JOB_FILE_BYTES = 16 * 2**20  # A larger file is a log that was named by mistake.
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from wakeline_core.aws.trial import MODEL_CHANNEL, SERVING_CHANNEL, WATCHED_CHAN
 from wakeline_core.result import PLANT_FILE, WATCH_FILE, Watched
 
 SUFFIX = "-watch"
-LONGEST_SECONDS = 1800
+LONGEST_SECONDS = 1800  # A watch trains nothing, so this only stops one that hangs.
 
 
 def start_watching(deployment: Deployment, registry: Registry) -> str:

@@ -16,7 +16,7 @@ def _as_items(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-MOST_CATEGORIES = 100
+MOST_CATEGORIES = 100  # Each name is an input of its own to every model.
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
 _SECONDS |= {"day": 86_400, "week": 604_800}
 

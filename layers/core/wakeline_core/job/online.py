@@ -9,7 +9,7 @@ from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.strict import Name, StrictModel
 from wakeline_core.job.tasks import TASKS, TaskArguments, TaskSpec
 
-MOST_EPISODE_STEPS, MOST_HOSTS = 1_000_000, 100
+MOST_EPISODE_STEPS, MOST_HOSTS = 1_000_000, 100  # Far above real use, so they only catch a typing error.
 
 
 class SimulatorSpec(StrictModel):

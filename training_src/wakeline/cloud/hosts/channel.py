@@ -15,7 +15,7 @@ from typing import Any
 
 from wakeline_core.errors import WakelineError
 
-RETRY_SECONDS, LONGEST_MESSAGE = 0.25, 2**16
+RETRY_SECONDS, LONGEST_MESSAGE = 0.25, 2**16  # Hosts start at different times, and send only short notes.
 
 
 class Line:

@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-STOP_SECONDS = 10
+STOP_SECONDS = 10  # For Ray to stop by itself, before it is killed.
 
 
 class Node:

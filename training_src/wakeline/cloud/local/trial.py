@@ -24,6 +24,7 @@ from wakeline_core.aws import s3 as storage
 from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.errors import Refusal
 
+# Between two looks at a trial; and for other hosts to end, once one has failed.
 SYNC_SECONDS, FAILING_SECONDS = 1.0, 30.0
 # What the toolkit's `train` command runs.
 _TOOLKIT = "from sagemaker_training import trainer; trainer.train()"

@@ -14,7 +14,7 @@ from wakeline_core.errors import Refusal, quoted
 from wakeline_core.files import require_writable_folder, write_atomically
 from wakeline_core.result import REPORT_FILE
 
-SHOWN_TRIALS = 10
+SHOWN_TRIALS = 10  # What fits on a terminal.
 
 
 def status(name: str | None, environment: Mapping[str, str], out: Path | None) -> Iterator[str]:

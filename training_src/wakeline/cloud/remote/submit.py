@@ -21,7 +21,7 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.job.checks import require_trainable
 
-LARGEST_CODE_BYTES = 2**28
+LARGEST_CODE_BYTES = 2**28  # More is data or an environment, which every trial would have to fetch.
 
 
 def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:

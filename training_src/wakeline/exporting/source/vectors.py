@@ -7,7 +7,7 @@ import numpy as np
 
 from wakeline_core.policy import Policy
 
-STEPS, WATCHED_STEPS, BAD_STEP = 300, 40, 200
+STEPS, WATCHED_STEPS, BAD_STEP = 300, 40, 200  # So that one run has a handover, control and a bad reading.
 
 
 def vectors_csv(policy: Policy) -> str:

@@ -15,7 +15,7 @@ from wakeline_core.job.logs import ActionSpec
 from wakeline_core.names import spelling
 
 _ROUNDING = 1e-6  # A limit of 0.1 is logged as 0.10000000149 in float32.
-MOST_CHOICES = 1024
+MOST_CHOICES = 1024  # A network has an output for each combination.
 
 
 def action_limits(job: Job, rows: Steps, schema: Schema, findings: Findings) -> tuple[np.ndarray, np.ndarray]:

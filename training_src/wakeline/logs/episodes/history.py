@@ -10,7 +10,7 @@ from wakeline.logs.formats.memory import require_memory
 from wakeline.logs.formats.table import MOST_ELEMENTS, require_few_enough_values
 from wakeline_core.errors import Refusal
 
-MOST_STACKED_AT_ONCE = 2**23
+MOST_STACKED_AT_ONCE = 2**23  # Values. A larger history stays a view of the rows.
 
 
 def history_names(states: Sequence[str], actions: Sequence[str], history: int) -> list[str]:

@@ -12,7 +12,7 @@ from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.tables.expression import Compute, Expression, with_numpy
 from wakeline.logs.tables.rows import Schema
 
-STILL_SHARE = 0.95
+STILL_SHARE = 0.95  # Of the rows. A column that rests so often is a setting, such as a price.
 
 
 @dataclass(frozen=True)

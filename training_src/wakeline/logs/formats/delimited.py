@@ -19,8 +19,8 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
-MOST_TITLE_LINES, MOST_STACKED = 100, 6
-_SNIFFED_LINES, _SURELY_DATA = 30, 4
+MOST_TITLE_LINES, MOST_STACKED = 100, 6  # Above any export's preamble, and its rows of headers.
+_SNIFFED_LINES, _SURELY_DATA = 30, 4  # Lines that show the usual width; and so many of data end the header.
 _SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
 _MATRIX = re.compile(r"(double|float) +\w+ *\(\d+, *\d+\)")  # Stands before the rows of a Modelica table.

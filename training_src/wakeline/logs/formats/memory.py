@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wakeline_core.errors import Refusal
 
-ALWAYS_FITS = 2**27
+ALWAYS_FITS = 2**27  # Bytes, for which the free memory is not asked.
 
 
 def require_memory(needed: int, what: str, advice: str) -> None:

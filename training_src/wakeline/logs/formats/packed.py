@@ -9,7 +9,7 @@ import numpy as np
 from wakeline.logs.formats.safe_pickle import DAMAGE, ArrayUnpickler, Forbidden, PickledArray
 from wakeline.logs.formats.table import MOST_ELEMENTS, flattened
 
-MOST_PACKED_BYTES = 2**28
+MOST_PACKED_BYTES = 2**28  # Of one column, unpacked, so that a small file cannot fill the memory.
 _BEST_RATIO = 255  # LZ4's. The decompressor allocates all that it is allowed to give.
 
 

@@ -7,7 +7,7 @@ from wakeline.logs.formats.numerals import FALSE_WORDS, TRUE_WORDS
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.names import called, loosely, unnumbered, words_of
 
-MOST_CODES = 64
+MOST_CODES = 64  # A column with more different values is no quality.
 _GOOD, _BAD = "(is ?)?(good|valid|gültig)", "(is ?)?(bad|invalid|questionable)"
 _QUALITY = "quality|qualit[äa]e?t|qualit[éeà]|calidad|kwaliteit|güte|qual|integrity"
 _WORD = f"(opc ?|data ?)?({_QUALITY}|validity|status)( ?(code|flag|string|detail|text|name|status))?|qc?|{_GOOD}|{_BAD}"

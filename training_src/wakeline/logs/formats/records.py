@@ -14,8 +14,8 @@ from wakeline.logs.formats.text import Text
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 
-LONGEST_FIRST_LINE = 2**28
-_RECORDS_FOR_KEYS = 200
+LONGEST_FIRST_LINE = 2**28  # One line may hold a whole batch of episodes.
+_RECORDS_FOR_KEYS = 200  # The first ones, which name the columns.
 
 
 def is_json(head: str) -> bool:

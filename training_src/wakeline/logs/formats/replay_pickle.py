@@ -11,7 +11,7 @@ from wakeline.logs.formats.table import MOST_ELEMENTS, label_of, require_few_eno
 from wakeline_core.errors import Refusal, listed, quoted
 
 STARTS = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
-LARGEST_FILE_BYTES = 2**30
+LARGEST_FILE_BYTES = 2**30  # It is read whole, into several times its size.
 # The names that RLlib's batches use for them, which need no declaring.
 _KEYS = {"obs": "obs", "action": "actions", "reward": "rewards", "next_obs": "new_obs", "done": "dones"}
 

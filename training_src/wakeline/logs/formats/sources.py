@@ -18,11 +18,11 @@ from wakeline_core.errors import Refusal
 from wakeline_core.files import require_inside
 from wakeline_core.result import LogFileDigest
 
-MOST_UNPACKED_BYTES = 8 * 2**30
+MOST_UNPACKED_BYTES = 8 * 2**30  # So that an archive cannot fill the disk,
 LARGEST_WORKBOOK_BYTES = 2**30  # Unpacked. A full sheet of twenty columns takes less.
 # Real logs shrink some 5 to 50 times. Small files may shrink more.
 MOST_COMPRESSION, ALWAYS_UNPACKED_BYTES = 200, 2**28
-MOST_NESTED_ARCHIVES = 2
+MOST_NESTED_ARCHIVES = 2  # or hold itself without end.
 # Logs often have no extension, so a folder is read except for what is known to be something else.
 _NOT_LOGS = re.compile(
     r"(readme|license)(\.txt)?|(result|(namespace_)?metadata)\.json"

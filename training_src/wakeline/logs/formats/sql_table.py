@@ -28,8 +28,8 @@ from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely, loosely_sql, spelling
 
-SAMPLE_ROWS = 500
-DEEPEST_LIST = 8
+SAMPLE_ROWS = 500  # The first ones, which say what kind each column is.
+DEEPEST_LIST = 8  # Above any observation's nesting.
 # What a row is.
 WHOLE, DAMAGED, BLANK, RUNS_ON = range(4)
 _NUMBER_TYPES = ("DOUBLE", "FLOAT", "BIGINT", "INTEGER", "BOOLEAN")

@@ -15,7 +15,7 @@ from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.names import loosely, spelling
 
 LARGEST_VALUE = 1e30  # Squares and sums of squares stay finite; historians write 3.4e38 for "no value".
-MOST_COLUMNS = MOST_ELEMENTS = 4096
+MOST_COLUMNS = MOST_ELEMENTS = 4096  # Above any table of signals. More is a transposed one, or images.
 MOST_VALUES = 10**9  # Rows times the elements that are read: 8 GB.
 BYTES_PER_VALUE = 20  # At the height of reading.
 

@@ -15,8 +15,8 @@ from wakeline_core.errors import Refusal
 
 # A log has too few letters to tell one legacy code page from another, so others must be declared.
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-HEAD = 2**18
-LONGEST_LINE = 2**21
+HEAD = 2**18  # Characters, which hold any preamble and header.
+LONGEST_LINE = 2**21  # A longer one is a binary file, or has lost its line ends.
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _STEP_NAMES = (
     r"|step|epoch|tick|seconds|sekunden|elapsed.*|sample( n[or])?|scan",
 )
 _UNIT_NAMES = (r"(.* )?(id|unit|line|tank|zone|machine|device|asset|site|room|plant|reactor|no|nr)",)
-FEWEST_ROUNDINGS, HOUR = 4, 3600
+FEWEST_ROUNDINGS, HOUR = 4, 3600  # Fewer odd steps may be real gaps.
 
 
 def count_turns(table: Table, cells: Cells, name: str) -> None:

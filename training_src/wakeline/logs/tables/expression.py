@@ -13,7 +13,7 @@ from wakeline.logs.formats.table import Column, Kind
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.names import spelling
 
-_LONGEST = 2000
+_LONGEST = 2000  # Characters, so that parsing cannot exhaust the stack.
 # What a word processor makes of spaces and signs.
 _PASTED = str.maketrans(
     dict.fromkeys("\u00a0\u2009\u202f\u200b\ufeff", " ")

@@ -12,6 +12,7 @@ from wakeline_core.errors import quoted
 from wakeline_core.job.logs import ActionSpec, LogsSpec
 
 _NINES = [float("9" * digits + tail) for digits in range(3, 9) for tail in ("", ".9", ".99", ".999")]
+# What displays and integer registers show on a fault.
 _FULL_SCALE = [888.8, 888.88, 8888, 8888.8, 32767, 32768, 3276.7, 3276.8, 65535, 6553.5, 2**31 - 1, 2**31, 2**32 - 1]
 # What loggers write for a sensor that is unplugged, shorted or out of range.
 SENTINELS = np.array(

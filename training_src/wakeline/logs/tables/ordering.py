@@ -11,7 +11,7 @@ from wakeline.logs.tables.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 
-MOST_CLASHING_SHARE = 0.25
+MOST_CLASHING_SHARE = 0.25  # Of the rows. More that share a time are several units, and no repeats.
 
 
 def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> tuple[Rows, np.ndarray]:

@@ -9,7 +9,7 @@ from wakeline.logs.tables.rows import Rows, Schema, alike
 from wakeline.logs.tables.timing import MISSED_STEP
 from wakeline_core.errors import Refusal, quoted
 
-SHORTEST_BLOCK, MOST_COMPARED = 5, 2000
+SHORTEST_BLOCK, MOST_COMPARED = 5, 2000  # Rows in order that make an export; and a bound on the time.
 MOST_REVISED_SHARE = 0.1  # Of the rows that two exports of one run share.
 _CAUSES = "as at a clock change, where a counter starts again, or where another unit's rows begin"
 

@@ -8,9 +8,9 @@ import numpy as np
 from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.tables.rows import Rows, Schema
 
-FEWEST_SUMMED, LONGEST_BATCH, MOST_BELOW = 4, 20_000, 5
+FEWEST_SUMMED, LONGEST_BATCH, MOST_BELOW = 4, 20_000, 5  # Fewer rows add up by chance. The others bound the search.
 CHANCE = 1e-3  # At most, that a row of the plant is taken for a summary.
-BATCHES_TRIED = 3
+BATCHES_TRIED = 3  # With no summary in so many, the rest have none.
 
 
 def without_summaries(rows: Rows, schema: Schema, findings: Findings) -> Rows:

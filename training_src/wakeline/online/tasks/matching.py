@@ -18,7 +18,7 @@ from wakeline_core.job.checks import require_trainable
 from wakeline_core.job.logs import ActionSpec
 from wakeline_core.job.online import SimulatorSpec
 
-MOST_OUTSIDE_SHARE = 0.05
+MOST_OUTSIDE_SHARE = 0.05  # Of the logged rows. With more outside its space, they are another plant's.
 
 
 def matched(job: Job, dataset: Dataset | None = None, task: Task | None = None) -> tuple[Job, Dataset, Simulator]:

@@ -9,8 +9,8 @@ from wakeline.online.tasks.task import Purpose, TestResult
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Measured
 
-FEWEST_EPISODES = 5
-LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1
+FEWEST_EPISODES = 5  # Of the log, for an interval.
+LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1  # Shares of a length, and of the episodes, by which logs may differ.
 _TRY_IT = "The simulator is not the plant: try the policy on the plant under supervision, with the usual interlocks on."
 
 

@@ -13,7 +13,7 @@ from wakeline.online.tasks.simulator import Runners, Simulator
 from wakeline.online.tasks.task import Purpose
 from wakeline_core.policy import Actor
 
-FEWEST_PROBE_EPISODES = 4
+FEWEST_PROBE_EPISODES = 4  # So that the scaling sees more than one start.
 
 
 def recorded(

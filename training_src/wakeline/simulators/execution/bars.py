@@ -11,8 +11,8 @@ from wakeline.simulators.execution.tables import Files, Records
 from wakeline_core.errors import Refusal, quoted
 
 _PRICES = ("open", "high", "low", "close")
-RANGE_SLACK, MOST_ODD_SHARE, MOST_USUAL_MOVES = 5e-4, 0.1, 4
-LEAST_PRICE, MOST_PRICE_FACTOR = 1e-30, 3
+RANGE_SLACK, MOST_ODD_SHARE, MOST_USUAL_MOVES = 5e-4, 0.1, 4  # For rounding; for stray bars; and a bar with no range.
+LEAST_PRICE, MOST_PRICE_FACTOR = 1e-30, 3  # A price beyond that factor of its neighbours is a bad tick.
 
 
 def read_bars(files: Files) -> Bars:

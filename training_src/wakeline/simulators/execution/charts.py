@@ -11,7 +11,7 @@ from wakeline.simulators.execution.orders import SELL, Orders
 from wakeline.simulators.execution.trading import DUST
 from wakeline_core.job.tasks import ExecutionArguments
 
-SHOWN_ORDERS = 6
+SHOWN_ORDERS = 6  # What can be read on one page.
 
 
 @styled

@@ -10,7 +10,7 @@ from wakeline.simulators.execution.tables import Files, Records
 from wakeline_core.errors import Refusal
 
 AUCTION_MINUTES = 5  # How long after a session its closing fills are reported.
-MOST_STRAY_SHARE, ROUNDING = 0.1, 0.01
+MOST_STRAY_SHARE, ROUNDING = 0.1, 0.01  # Of the fills that may lie outside the bars; and of an order.
 
 
 def with_fills(orders: Orders, files: Files, market: Market) -> Orders:

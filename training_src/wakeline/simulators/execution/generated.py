@@ -6,7 +6,7 @@ from wakeline.simulators.execution.market import Bars, require_small_enough
 from wakeline_core.job.tasks import GeneratedMarket
 
 MINUTES, FIRST_MINUTE, FIRST_DAY = 237, 9 * 60 + 30, np.datetime64("2020-01-02")
-MOMENTUM_MINUTES = 30
+MOMENTUM_MINUTES = 30  # Of the planted signal.
 SHARED_VARIANCE = 0.3  # Symbols move together, so the orders of one day share their luck.
 
 

@@ -15,7 +15,7 @@ from wakeline.simulators.execution.session import on_the_clock
 from wakeline.simulators.execution.trading import BASIS_POINTS, DUST, Interval, trade
 from wakeline_core.job.tasks import ExecutionArguments
 
-MOST_LISTED_MINUTES = 4_000_000
+MOST_LISTED_MINUTES = 4_000_000  # It bounds the size of the tables.
 
 
 def replayed(market: Market, rules: ExecutionArguments, orders: Orders, shares: np.ndarray) -> Interval:

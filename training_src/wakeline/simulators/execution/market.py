@@ -8,7 +8,7 @@ import numpy as np
 from wakeline_core.errors import Refusal
 from wakeline_core.job.tasks import MOST_MARKET_MINUTES
 
-TRAILING_DAYS = 20
+TRAILING_DAYS = 20  # A month of trading, for the usual volume and volatility.
 BAR_FEATURES = 6  # Open, high, low, close, VWAP, volume.
 LARGEST_MOVE_PERCENT = 25  # That an observation shows. A share split would otherwise swamp it.
 _TRADED = ("open", "close", "price", "volume")

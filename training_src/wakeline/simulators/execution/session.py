@@ -6,7 +6,7 @@ from wakeline.logs.findings import Findings
 from wakeline_core.errors import Refusal
 from wakeline_core.job.tasks import session_minutes
 
-SHORTEST_BREAK_MINUTES = 30
+SHORTEST_BREAK_MINUTES = 30  # A shorter gap is a lull, and no break in the session.
 LEAST_VOLUME_SHARE = 0.1  # Of the mean minute's. Out of hours there is far less.
 
 

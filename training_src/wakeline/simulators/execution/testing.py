@@ -16,7 +16,7 @@ from wakeline_core.job.tasks import ExecutionArguments
 from wakeline_core.policy import Actor
 from wakeline_core.result import Gain, Judgement, Yardstick
 
-FEWEST_TEST_DAYS, MOST_FILL_SHORTFALL = 20, 0.01
+FEWEST_TEST_DAYS, MOST_FILL_SHORTFALL = 20, 0.01  # For a bootstrap over days; and of an order left unfilled.
 YARDSTICK = Yardstick(against="TWAP", unit="basis points", level=0.95)
 NO_IMPACT = "Fills move no prices here, so a real order would do worse."
 RIVALS = {

@@ -10,9 +10,9 @@ from wakeline.simulators.execution.market import BAR_FEATURES, Market
 from wakeline.simulators.execution.orders import Orders
 from wakeline_core.job.tasks import ExecutionArguments
 
-SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # Of an order, that one decision may trade.
 OWN_FEATURES = 3  # The fraction left, the time gone, the side.
-BASIS_POINTS, REWARD_UNIT = 1e4, 100
+BASIS_POINTS, REWARD_UNIT = 1e4, 100  # The second keeps rewards near 1.
 DUST = 1e-9  # What rounding leaves of an order.
 
 # For some orders: from the decision, the lanes and what each has left, to their shares.

@@ -17,7 +17,7 @@ from wakeline_core.job.tasks import RailwayArguments
 
 DO_NOTHING, LEFT, FORWARD, RIGHT, STOP = ACTIONS = range(5)
 HEADINGS = ((-1, 0), (0, 1), (1, 0), (0, -1))  # North, east, south and west, as rows and columns.
-MOST_TRIES = 20
+MOST_TRIES = 20  # Flatland fails to lay out some maps.
 
 
 class Journeys(NamedTuple):

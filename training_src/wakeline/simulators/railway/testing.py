@@ -14,7 +14,7 @@ from wakeline.simulators.railway.dispatching import Dispatching
 from wakeline.simulators.railway.network import DO_NOTHING, STOP, Journeys
 from wakeline_core.result import Gain, Judgement, Yardstick
 
-FEWEST_MAPS = 10
+FEWEST_MAPS = 10  # For an interval.
 YARDSTICK = Yardstick(against="the expert dispatcher", unit="percentage points of arrivals", level=0.95)
 DRIVERS = {"": "The policy", "expert_": "The expert", "forward_": "Always forward", "random_": "Random"}
 

@@ -11,8 +11,8 @@ from flatland.envs.rail_trainrun_data_structures import Waypoint
 from flatland.envs.step_utils.states import TrainState
 
 FEATURES, BRANCHES = 12, "LFRB"
-HALF_NEAR_CELLS = 10
-_TO_BRANCH, _TO_TARGET = 5, 6
+HALF_NEAR_CELLS = 10  # The distance whose feature is a half.
+_TO_BRANCH, _TO_TARGET = 5, 6  # Places among a node's features.
 
 Cell = tuple[int, int]
 
