@@ -21,8 +21,8 @@ from wakeline.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.judge.evidence import gather_evidence, modeller_for
 from wakeline.judge.verdict import compare_policies, judge
 from wakeline.policies.controller import Controller
+from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import law_of
-from wakeline.policies.ports import Ports
 from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid, Thermostat
 from wakeline.training.inputs import read_inputs
@@ -71,7 +71,9 @@ def pairs_of(name: str, kind: str, seed: int) -> list[Pair]:
         log = read_inputs(job, Path(folder)).log
     point, pairs = usual.point * (steps - 1) / (truth.steps - 1), []
     drivers = [
-        Controller(Ports.of(log.dataset), law_of([list(laws_of(one, usual))], Ports.of(log.dataset)))
+        Controller(
+            PolicyInterface.of(log.dataset), law_of([list(laws_of(one, usual))], PolicyInterface.of(log.dataset))
+        )
         for one in controllers(usual)
     ]
     scores = [(truth.mean_return(one) - truth.logged_return) / usual.point for one in controllers(usual)]

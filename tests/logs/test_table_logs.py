@@ -149,7 +149,7 @@ def test_a_sample_of_a_large_log_keeps_whole_segments_and_the_scale_of_a_return(
     data = log.dataset.transitions
     assert 2000 <= len(data) <= 3000 and (np.diff(data.state[:, 0])[np.diff(data.episode) == 0] == 1).all()
     assert log.audit.mean_return == 8000 / episodes
-    assert log.excerpt.steps_per_episode == pytest.approx(8000 / episodes)
+    assert log.log_sample.steps_per_episode == pytest.approx(8000 / episodes)
 
 
 def test_a_lone_episode_holds_out_its_end(tmp_path):

@@ -17,7 +17,7 @@ class Finding(BaseModel):
     kind: str | None = None  # For programs. docs/logs.md lists them.
 
 
-class Gain(BaseModel):
+class Interval(BaseModel):
     estimate: float
     low: float
     high: float
@@ -146,7 +146,7 @@ class Tuning(BaseModel):
     text: str
     margins: Margins | None
     verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the loops' tunings of this name.
-    gain: Gain | None = None
+    gain: Interval | None = None
     figures: Figures | None = None
 
 
@@ -199,7 +199,7 @@ class Loop(BaseModel):
     logged: PidSettings | OnOffSettings
     proposed: PidSettings | OnOffSettings | None = None
     proposed_verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the proposed settings together.
-    proposed_gain: Gain | None = None
+    proposed_gain: Interval | None = None
     tunings: list[Tuning] = []
 
     @property
@@ -250,8 +250,8 @@ class LimitShares(BaseModel):
     min: float | None
     max: float | None
     allowed: float
-    logged: Gain
-    policy: Gain | None  # None where the log gives no basis.
+    logged: Interval
+    policy: Interval | None  # None where the log gives no basis.
     kept: bool | None
 
     @property
@@ -275,7 +275,7 @@ class Part(BaseModel):
     kind: Literal["worst_tenth", "bad_days", "category", "region"]
     name: str
     share: float  # Of the steps.
-    gain: Gain
+    gain: Interval
 
 
 class BacktestGroup(BaseModel):
@@ -306,15 +306,15 @@ class Backtest(BaseModel):
 
 class Judgement(BaseModel):
     verdict: Literal["better", "worse", "cannot_tell"]
-    gain: Gain | None = None
+    gain: Interval | None = None
     reason: str
     cause: str | None = None
     next_step: str = ""
     doubts: dict[str, float] = {}
     outside_share: float | None = None
-    second_opinion: Gain | None = None
+    second_opinion: Interval | None = None
     yardstick: Yardstick = Yardstick()
-    gain_per_hour: Gain | None = None
+    gain_per_hour: Interval | None = None
     baseline_return: float | None = None  # Of the controller that runs now, which `gain` is over.
     limits: list[LimitShares] = []
     parts: list[Part] = []
@@ -462,5 +462,5 @@ class Watched(BaseModel):
     rows: int
     changes: list[PlantChange] = []
     policy_share: float = 0.0  # Of the rows, in which the run's policy was in charge.
-    promised_gain: Gain | None = None
-    realised_gain: Gain | None = None
+    promised_gain: Interval | None = None
+    realised_gain: Interval | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from wakeline.commands.choosing import inputs_for, judged
+from wakeline.commands.dispatch import inputs_for, judged
 from wakeline.commands.what_if import Settings, evaluate_settings
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.reading import read_policy, require_same_columns

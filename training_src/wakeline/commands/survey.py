@@ -12,7 +12,7 @@ from wakeline.compute.cores import available_cores
 from wakeline.compute.processes import can_fork, live_with_parent
 from wakeline.compute.ray_connection import require_reachable
 from wakeline.drafting import point_at
-from wakeline.drafting.posing import loops_in, posed
+from wakeline.drafting.loop_job import loop_job, loops_in
 from wakeline.drafting.survey import survey as columns_of
 from wakeline.report.templates import filled
 from wakeline.search.laws_only import retune_only
@@ -53,7 +53,7 @@ def survey(
     entries, jobs = [], []
     for number, loop in enumerate(loops, 1):
         file = out / "loops" / f"{number:03}-{re.sub(r'[^A-Za-z0-9]+', '-', loop.measurement)[:40]}" / "job.toml"
-        draft = posed(places, found, trends, [loop], remembers=True)
+        draft = loop_job(places, found, trends, [loop], remembers=True)
         for limits, _ in draft.actions.values():  # The settings are for the plant's own controller.
             limits.pop("max_change", None)
         point_at(draft, str(logs), file)

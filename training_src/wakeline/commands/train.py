@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from wakeline.commands.choosing import inputs_for, trainer_for
+from wakeline.commands.dispatch import inputs_for, trainer_for
 from wakeline.compute.ray_connection import require_ray
 from wakeline.logs import Dataset
 from wakeline.training.inputs import Inputs, PathLike

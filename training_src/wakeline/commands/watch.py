@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from wakeline.compute.device import prepare_cpu
-from wakeline.judge.drift import FEWEST_ROWS, MOST_ROWS, Fresh, changes_in
+from wakeline.judge.drift import FEWEST_ROWS, MOST_ROWS, FreshLog, changes_in
 from wakeline.judge.statistics import group_means, mean_interval
 from wakeline.logs import Dataset, read_logs
 from wakeline.logs.tables.timing import MISSED_STEP
@@ -16,7 +16,7 @@ from wakeline.training.inputs import PathLike
 from wakeline_core.errors import Refusal, listed
 from wakeline_core.job import Job
 from wakeline_core.policy import POLICY_FILE, Policy
-from wakeline_core.result import PLANT_FILE, Gain, PlantChange, Watched
+from wakeline_core.result import PLANT_FILE, Interval, PlantChange, Watched
 from wakeline_core.runs import StoredRun
 
 BLOCK = 50  # Rows that are taken together, to tell who was in charge.
@@ -43,7 +43,7 @@ def watch(job: Job, run: PathLike) -> Watched:
     follows = (np.diff(rows, prepend=-2) == 1) & (np.diff(data.episode, prepend=-1) == 0)
     signals = (np.column_stack([data.state[:, :states], data.action]) - mean) / scale
     found, telling = changes_in(
-        Fresh(plant, signals, (data.next_state - data.state)[:, :states] / scale[:states], follows)
+        FreshLog(plant, signals, (data.next_state - data.state)[:, :states] / scale[:states], follows)
     )
     changes = [
         PlantChange(
@@ -98,7 +98,7 @@ def _add_the_gain(
         reward = mean_interval(group_means(data.reward[in_charge], np.arange(in_charge.sum()) * 8 // in_charge.sum()))
         half = reference.steps_per_episode * math.hypot(reward.high - reward.estimate, reference.reward_doubt)
         gain = reward.estimate * reference.steps_per_episode - run.result.baseline_return
-        watched.realised_gain = Gain(estimate=gain, low=gain - half, high=gain + half)
+        watched.realised_gain = Interval(estimate=gain, low=gain - half, high=gain + half)
 
 
 def _advised(policy: Policy, state: np.ndarray, last_action: np.ndarray, follows: np.ndarray) -> np.ndarray:

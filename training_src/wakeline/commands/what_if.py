@@ -12,7 +12,7 @@ from wakeline.control.laws import PidLaw, Series
 from wakeline.control.stated import stated_law
 from wakeline.judge.tunings import add_tuning, as_the_plant_runs
 from wakeline.logs.dataset import Dataset
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 from wakeline.policies.laws.logged import copied_laws
 from wakeline.training.inputs import announce, read_inputs
 from wakeline.training.judging import evidence_in, judged_on
@@ -44,7 +44,7 @@ def evaluate_settings(job: Job, settings: Settings, out: Path) -> Result:
     if job.simulator:
         raise Refusal("PID settings are judged by the logs. Remove [simulator].")
     inputs = read_inputs(job, out)
-    log, dataset = inputs.log.excerpt, inputs.log.dataset
+    log, dataset = inputs.log.log_sample, inputs.log.dataset
     typed = {law.action: law for law in (_law(log, *entry) for entry in settings.items())}
     kept = {law.action: law for law in dataset.control.laws if isinstance(law, PidLaw)}
     resting = {law.action: law for law in copied_laws(log) if not log.data.action[:, law.action].std()}
@@ -61,7 +61,7 @@ def evaluate_settings(job: Job, settings: Settings, out: Path) -> Result:
     return verdict.write(out, result, with_policy=False)
 
 
-def _law(log: Excerpt, name: str, values: Mapping[str, float | str]) -> PidLaw:
+def _law(log: LogSample, name: str, values: Mapping[str, float | str]) -> PidLaw:
     dataset = log.dataset
     action = _place(dataset, name)
     form = dataset.controllers.get(action, ControllerSpec()).model_dump(exclude={"p", "i", "d"})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from wakeline.compute.lag import lagged
+from wakeline.compute.lag import first_order_lag
 
 
 def tap_rates(sharp: int, reach: int, growth: float) -> np.ndarray:
@@ -40,7 +40,7 @@ def along_log(signals: np.ndarray, follows: np.ndarray, rates: np.ndarray) -> np
         tap[:, 1:] = earlier[:, :-1]
         tap[:, starts] = first
         if rate < 1:
-            tap[:] = lagged(tap, rate)
+            tap[:] = first_order_lag(tap, rate)
             fading = np.exp(np.maximum(np.log1p(-rate) * np.arange(lengths.max(initial=0)), -50))
             tap += (first - tap[:, starts]).repeat(lengths, axis=1) * fading[position]
     return taps.reshape(len(rates) * signals.shape[1], len(follows)).T

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.control.laws import Law, PidLaw, Series
-from wakeline.control.oscillation import is_steady, likeness
+from wakeline.control.oscillation import autocorrelation, is_steady
 
 FEWEST_STEPS = 3  # Of the set point, for a mean answer and its standard error.
 
@@ -77,10 +77,10 @@ def against_lingering(law: PidLaw, error: np.ndarray, follows: np.ndarray, answe
         if waits or (answer.left + 3 * answer.doubt).min() < -0.1:
             return ""
     # A well tuned loop has forgotten an error after about one integral time.
-    alike = likeness(error, follows)
+    correlation = autocorrelation(error, follows)
     lag = int(max(1.5 * law.proportional / law.integral, 15)) if law.integral else len(error) // 20
-    lag = min(lag, len(alike) * 3 // 4)
-    if alike[lag] <= 0.4 or alike[: 4 * lag].min() < -0.3:  # Or it comes back from the other side.
+    lag = min(lag, len(correlation) * 3 // 4)
+    if correlation[lag] <= 0.4 or correlation[: 4 * lag].min() < -0.3:  # Or it comes back from the other side.
         return ""
     if not law.integral:
         return f"Errors linger. {add}, {stop}"

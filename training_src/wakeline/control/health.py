@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wakeline.compute.lag import lagged
+from wakeline.compute.lag import first_order_lag
 from wakeline.control.advice import against_lingering, against_swings, step_answer
 from wakeline.control.analysed_log import AnalysedLog, Control
 from wakeline.control.laws import Law, OnOffLaw, PidLaw, Series
@@ -61,7 +61,7 @@ def _health(dataset: AnalysedLog, loop: Law, series: Series, split: list[int], m
     measured, output = series.state[:, loop.measurement], series.action[:, loop.action]
     error, period = loop.error(series.state), dataset.control_period or 1.0
     if type(loop) is Law and loop.set_point is None:  # Its own trend stands in.
-        error = lagged(measured - measured[0], 1 / 60) + measured[0] - measured
+        error = first_order_lag(measured - measured[0], 1 / 60) + measured[0] - measured
     moves, per = series.changes(output), (dataset.steps_per_hour or 1) / max(1, series.follows.sum())
     switches = isinstance(loop, OnOffLaw) or loop.action in dataset.action_values
     # In a split range, one output is shut while the other works.
@@ -118,7 +118,7 @@ def _is_too_slow(control: Control, loop: Law) -> bool:
     return any(measured == loop.measurement for measured, _ in control.too_slow)
 
 
-def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
+def alternate(one: np.ndarray, other: np.ndarray) -> bool:
     """From whether each of two outputs moves in each row."""
     rarer = min(one.sum(), other.sum())
     return bool(
@@ -130,7 +130,7 @@ def take_turns(one: np.ndarray, other: np.ndarray) -> bool:
 def _split_range(dataset: AnalysedLog, loops: list[Law], series: Series) -> list[int]:
     moving, actions = series.changes(series.action).T != 0, len(dataset.action_names)
     pairs = itertools.combinations([a for a in range(min(actions, 8)) if a not in dataset.action_values], 2)
-    split = {action for pair in pairs if take_turns(*moving[list(pair)]) for action in pair}
+    split = {action for pair in pairs if alternate(*moving[list(pair)]) for action in pair}
     return sorted(split) if len({loop.measurement for loop in loops}) < actions else []
 
 

@@ -6,9 +6,9 @@ from scipy import fft
 from wakeline_core.result import Oscillation
 
 CYCLES, SHORTEST_WINDOW = 5, 40  # In a window; and in rows.
-LIKENESS = 0.4  # Of a cycle to the next, and of its halves upside down.
+CYCLE_CORRELATION = 0.4  # Of a cycle to the next, and of its halves upside down.
 LEAST_SHARE = 0.1  # Of the rows and of the error. A smaller swing is not worth a finding.
-DAMPED_LIKENESS = 0.3  # Of the halves, where each cycle is about a quarter of the last.
+DAMPED_CORRELATION = 0.3  # Of the halves, where each cycle is about a quarter of the last.
 STEADY = 0.25  # The scatter of the cycles' sizes. Noise that rings a loop gives 0.5.
 
 
@@ -21,11 +21,11 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
         firsts = [np.arange(at, at + n - size + 1, size) for at, n in zip(starts, lengths, strict=True) if n >= size]
         rows, size = np.concatenate(firsts)[:, None] + np.arange(size), int(size * 1.6)
         centred = (own[rows] - own[rows].mean(axis=1, keepdims=True) for own in (error, set_point))
-        alike, driven = (_autocorrelation(windows, rows.shape[1] // CYCLES + 2) for windows in centred)
-        dipped = np.minimum.accumulate(alike, axis=1) < -LIKENESS
-        period, every = np.where(dipped, alike, -1).argmax(axis=1), np.arange(len(rows))
-        swings = dipped[:, -1] & (alike[every, period] > LIKENESS) & (period < alike.shape[1] - 1)
-        swings &= (driven[every, period] < LIKENESS) | (driven[every, period // 2] > 0)
+        correlation, driven = (_by_spectrum(windows, rows.shape[1] // CYCLES + 2) for windows in centred)
+        dipped = np.minimum.accumulate(correlation, axis=1) < -CYCLE_CORRELATION
+        period, every = np.where(dipped, correlation, -1).argmax(axis=1), np.arange(len(rows))
+        swings = dipped[:, -1] & (correlation[every, period] > CYCLE_CORRELATION) & (period < correlation.shape[1] - 1)
+        swings &= (driven[every, period] < CYCLE_CORRELATION) | (driven[every, period // 2] > 0)
         if swings.mean() >= LEAST_SHARE and swings.sum() >= min(3, len(rows)):
             spread = error[rows].std(axis=1)
             main = np.flatnonzero(swings)[np.argsort(spread[swings])[swings.sum() * 3 // 4 :]]
@@ -42,36 +42,40 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
     return best if best and best.error_share >= LEAST_SHARE else None
 
 
-def likeness(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
+def autocorrelation(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
     """The autocorrelation about zero in the longer runs, as it would be without the sensor's noise."""
     runs = np.split(values, np.flatnonzero(~follows)[1:])
     lags = max(map(len, runs)) // 3 + 3
     padded = np.concatenate([np.pad(run, (0, lags)) for run in runs if len(run) >= lags - 3])
-    sums = _autocorrelation(padded, lags)
+    sums = _by_spectrum(padded, lags)
     own = 2 * sums[1] - sums[2]
     return np.append(1, sums[1:] / (own if 0.2 < own < 1 else 1))
 
 
 def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> list[Oscillation]:
     """A swing that dies away in two or three cycles fills no window, but shows when all upsets are taken together."""
-    alike = likeness(error - error.mean(), follows)
-    if not (dip := int(np.argmax(alike < -DAMPED_LIKENESS))):
+    correlation = autocorrelation(error - error.mean(), follows)
+    if not (dip := int(np.argmax(correlation < -DAMPED_CORRELATION))):
         return []
-    half = int(alike[: 2 * dip].argmin())
-    if half < 2 or 3 * half > len(alike) or len(error) < 6 * CYCLES * half:
+    half = int(correlation[: 2 * dip].argmin())
+    if half < 2 or 3 * half > len(correlation) or len(error) < 6 * CYCLES * half:
         return []
-    period = 3 * half // 2 + int(alike[3 * half // 2 : 3 * half].argmax())
-    chance = np.sqrt(2 * np.square(alike[:half]).sum() / len(error))  # Bartlett's.
-    driven = likeness(set_point - set_point.mean(), follows)
-    if alike[period] < max(DAMPED_LIKENESS / 2, 2 * chance) or alike[half] > -4 * chance or period >= 3 * half - 1:
+    period = 3 * half // 2 + int(correlation[3 * half // 2 : 3 * half].argmax())
+    chance = np.sqrt(2 * np.square(correlation[:half]).sum() / len(error))  # Bartlett's.
+    driven = autocorrelation(set_point - set_point.mean(), follows)
+    if (
+        correlation[period] < max(DAMPED_CORRELATION / 2, 2 * chance)
+        or correlation[half] > -4 * chance
+        or period >= 3 * half - 1
+    ):
         return []
-    if driven[period] - driven[half] > DAMPED_LIKENESS:
+    if driven[period] - driven[half] > DAMPED_CORRELATION:
         return []
     cycles = _in_cycles(error - error.mean(), 2 * period)
     spread, swings = cycles.std(axis=1), (cycles[:, half:] * cycles[:, :-half]).sum(axis=1) < 0
     amplitude = 2**0.5 * np.quantile(spread, 0.875)
     # Not all of such an error is the swing's: the upset that starts it would be there under any tuning.
-    share = -alike[half] * (spread * swings).mean() / error.std()
+    share = -correlation[half] * (spread * swings).mean() / error.std()
     return [Oscillation(period=period, amplitude=amplitude, share=swings.mean(), error_share=min(1, share))]
 
 
@@ -87,7 +91,7 @@ def _in_cycles(values: np.ndarray, rows: int) -> np.ndarray:
     return values[: len(values) // rows * rows].reshape(-1, rows)
 
 
-def _autocorrelation(values: np.ndarray, lags: int) -> np.ndarray:
+def _by_spectrum(values: np.ndarray, lags: int) -> np.ndarray:
     """Gives it about zero, along the last axis, as the inverse transform of the power spectrum."""
     size = fft.next_fast_len(values.shape[-1] + lags, real=True)
     sums = fft.irfft(np.abs(fft.rfft(values, size)) ** 2, size)[..., :lags]

@@ -66,7 +66,7 @@ def lacks_a_set_point(series: Series, measurements: Sequence[int]) -> list[tuple
     return found
 
 
-def hides_its_steps(series: Series, law: PidLaw) -> bool:
+def has_unlogged_setpoint(series: Series, law: PidLaw) -> bool:
     """The action is a PI's in each short window, but for another set point in each."""
     measured = series.state[:, law.measurement]
     rise, move = series.changes(measured), series.changes(series.action[:, law.action])

@@ -6,7 +6,7 @@ import numpy as np
 
 from wakeline.control.forms import with_faceplate
 from wakeline.control.laws import Law, PidLaw, Series
-from wakeline.control.pid import prompt_terms
+from wakeline.control.pid_recovery import static_terms
 from wakeline.logs.dataset import Dataset
 from wakeline_core.errors import Refusal, quoted, suggestion
 from wakeline_core.job.controller import ControllerSpec
@@ -41,10 +41,10 @@ def stated_law(dataset: Dataset, series: Series, action: int, spec: ControllerSp
     if isinstance(found, PidLaw) and found.proportional * law.proportional > 0:
         law = with_faceplate(found, spec, dataset, sign)
     law = replace(law, scan=scan, unexplained=0.0)
-    return replace(law, bias=float(np.median(series.action[:, action] - prompt_terms(law, series.state))))
+    return replace(law, bias=float(np.median(series.action[:, action] - static_terms(law, series.state))))
 
 
-def outruns_the_log(law: PidLaw, spec: ControllerSpec | None, period: float | None) -> bool:
+def is_faster_than_the_log(law: PidLaw, spec: ControllerSpec | None, period: float | None) -> bool:
     """It acts several times between two rows, and its integral adds more in that time than its gain does."""
     scans_faster = spec and spec.scan_time and period and spec.scan_time < period / 2
     return bool(scans_faster and abs(law.integral) > abs(law.proportional))

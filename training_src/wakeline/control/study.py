@@ -10,15 +10,15 @@ from wakeline.control.changes import last_change
 from wakeline.control.laws import Law, OnOffLaw, PidLaw, Series
 from wakeline.control.on_off import recover_on_off
 from wakeline.control.pairing import Pair, compared_in_the_reward, possible_pairs
-from wakeline.control.pid import RESTING_ROWS, ends_reached, long_rests, prompt_terms, recover_pid
+from wakeline.control.pid_recovery import RESTING_ROWS, ends_reached, long_rests, recover_pid, static_terms
 from wakeline.control.sampling import (
     contradicts_itself,
-    hides_its_steps,
+    has_unlogged_setpoint,
     is_too_slow,
     lacks_a_set_point,
     settles_between_rows,
 )
-from wakeline.control.stated import outruns_the_log, stated_law
+from wakeline.control.stated import is_faster_than_the_log, stated_law
 from wakeline.control.windup import with_windup
 from wakeline.logs.dataset import Dataset
 
@@ -90,7 +90,7 @@ def _studied(dataset: Dataset, has_no_loop: bool) -> Control:
             isinstance(law, PidLaw)
             and law.set_point is None
             and law.measurement in unpaired
-            and hides_its_steps(latest, law)
+            and has_unlogged_setpoint(latest, law)
         ):
             without_set_point.append((action, law.measurement))
             continue
@@ -99,7 +99,7 @@ def _studied(dataset: Dataset, has_no_loop: bool) -> Control:
             compared = Law(action=action, measurement=known[0][0], set_point=known[0][1]) if len(known) == 1 else None
             law = law if is_known else compared
         law = stated_law(dataset, latest, action, spec, law) if spec else law
-        if isinstance(law, PidLaw) and outruns_the_log(law, spec, dataset.control_period):
+        if isinstance(law, PidLaw) and is_faster_than_the_log(law, spec, dataset.control_period):
             too_slow += [(law.measurement, law.set_point)] if law.set_point is not None else []
         if (law and spec and spec.p) or (
             law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow)
@@ -172,7 +172,7 @@ def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
     values = series.action[:, law.action]
     move = series.changes(values)
     spell = np.cumsum((move != 0) | ~series.follows) - 1
-    asked = np.cumsum(series.changes(prompt_terms(law, series.state)) + law.integral * law.error(series.state))
+    asked = np.cumsum(series.changes(static_terms(law, series.state)) + law.integral * law.error(series.state))
     starts = np.flatnonzero(np.diff(spell, prepend=-1))
     wanted = np.maximum.reduceat(asked, starts) - np.minimum.reduceat(asked, starts)
     resting = (np.bincount(spell) >= RESTING_ROWS) & (wanted > 3 * np.median(np.abs(move[move != 0])))

@@ -7,7 +7,7 @@ import numpy as np
 
 from wakeline.control.antiwindup import AntiWindup
 from wakeline.control.laws import PidLaw, Series
-from wakeline.control.pid import ends_reached, prompt_terms, smoothed
+from wakeline.control.pid_recovery import ends_reached, smoothed, static_terms
 from wakeline_core.result import AtALimit
 
 # The first two bound the time. The forms part once a limit is left.
@@ -21,10 +21,10 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
         return law
     values, forms = series.action[:, law.action], get_args(AtALimit)
     low, high = ends_reached(values, limits)
-    error, prompt, feedback = _terms(series, law)
+    error, static, feedback = _terms(series, law)
     misses = []
     for rows in _spells((values <= low) | (values >= high), series.follows):
-        steps = np.column_stack([np.diff(prompt[rows]), law.integral * error[rows[1:]], feedback[rows[1:]]])
+        steps = np.column_stack([np.diff(static[rows]), law.integral * error[rows[1:]], feedback[rows[1:]]])
         outputs = _run(AntiWindup.of(forms), values[rows[0]], steps, low, high)
         if np.ptp(outputs, axis=0).max() > TELLING * (high - low):
             misses.append(np.abs(outputs - values[rows[1:]]).max(axis=1))
@@ -44,8 +44,8 @@ def _terms(series: Series, law: PidLaw) -> tuple[np.ndarray, np.ndarray, np.ndar
     behind = law.measurement_filter * rise
     trend = law.derivative_weight * series.changes(error + measured) - rise
     damping = law.derivative * smoothed(trend, law.derivative_filter)
-    prompt = prompt_terms(law, series.state) + law.proportional * behind + damping
-    return error + behind, prompt, law.proportional * (error + behind) + damping
+    static = static_terms(law, series.state) + law.proportional * behind + damping
+    return error + behind, static, law.proportional * (error + behind) + damping
 
 
 def _spells(limited: np.ndarray, follows: np.ndarray) -> list[np.ndarray]:

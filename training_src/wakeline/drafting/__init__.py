@@ -10,7 +10,7 @@ from wakeline.control.analysis import analyse_loops
 from wakeline.drafting.draft import Draft
 from wakeline.drafting.guesses import guess, states_its_aim, useless
 from wakeline.drafting.loop_finding import drives
-from wakeline.drafting.posing import guess_period, loops_in, posed
+from wakeline.drafting.loop_job import guess_period, loop_job, loops_in
 from wakeline.drafting.survey import Survey, survey
 from wakeline.logs import read_logs
 from wakeline.logs.tables.long_format import NeedsPeriod
@@ -81,7 +81,7 @@ def _of_loops(found: Survey, given: LogsSpec, remembers: bool) -> Draft | None:
     ] or loops[:1]
     chosen = [loop for loop in inner if loop.set_point and (loop is inner[0] or loop.explained > 0.5)] or inner[:1]
     chosen = chosen if len(chosen) <= MOST_LOOPS_IN_A_JOB else chosen[:1]
-    draft = posed(places, found, trends, chosen, remembers)
+    draft = loop_job(places, found, trends, chosen, remembers)
     if others := [loop.measurement for loop in loops if loop not in chosen]:
         draft.notes.append(f"There seem to be loops for {listed(others)} too. wakeline survey writes a job for each.")
     if not remembers:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wakeline.control.health import take_turns
-from wakeline.control.pid import RESTING_ROWS
+from wakeline.control.health import alternate
+from wakeline.control.pid_recovery import RESTING_ROWS
 from wakeline.drafting.error_fit import ErrorFit
 from wakeline.drafting.guesses import only_counts
 from wakeline.drafting.tag_names import (
@@ -250,7 +250,7 @@ class _Tags:
             if name in held or name in loop.tags or is_others or (loop.where and name == loop.where[0]):
                 continue
             twins = (abs(_correlation(self.moves[:, place], self.moves[:, other])) > 0.8 for other in found)
-            if any(take_turns(self.moving[:, place], self.moving[:, other]) for other in found) and not any(twins):
+            if any(alternate(self.moving[:, place], self.moving[:, other]) for other in found) and not any(twins):
                 found.append(place)
         return [self.names[place] for place in found[1:]]
 

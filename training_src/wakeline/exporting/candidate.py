@@ -18,7 +18,7 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.policies.actor import Actor
 from wakeline.policies.architecture import Weights
 from wakeline.policies.controller import Controller
-from wakeline.policies.ports import Ports
+from wakeline.policies.interface import PolicyInterface
 from wakeline_core.policy import POLICY_FILE, OnnxPolicy, PolicyInfo
 
 
@@ -38,7 +38,7 @@ class Network:
 
     def driver(self, log: ScaledLog) -> Controller:
         return Controller.around(
-            Actor.of(self.weights.architecture, self.weights.actor, log.scaling), Ports.of(log.dataset)
+            Actor.of(self.weights.architecture, self.weights.actor, log.scaling), PolicyInterface.of(log.dataset)
         )
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:

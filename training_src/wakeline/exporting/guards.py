@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from wakeline.policies.controller import Controller
-from wakeline.policies.laws.pid import Pid
+from wakeline.policies.laws.pid import BatchedPid
 from wakeline_core.policy import PolicyInfo
 
 TRUSTED_SPANS = 5  # A reading further than this beyond its logged range is taken for a fault.
@@ -19,12 +19,12 @@ def guarded(
 
     The hard rules come last, so that they hold whatever is given. Every comparison with NaN is false.
     """
-    ports, (low, high) = controller.ports, torch.tensor(np.array(_trusted_range(controller, info))).float()
+    interface, (low, high) = controller.interface, torch.tensor(np.array(_trusted_range(controller, info))).float()
     whole = _all((memory.abs() < _ANY_READING).float())
     memory = torch.where(whole, memory, 0.0)
-    known, middle = last_action.abs() < _ANY_READING, (ports.low + ports.high) / 2
+    known, middle = last_action.abs() < _ANY_READING, (interface.low + interface.high) / 2
     applied = torch.where(known, last_action, torch.where(memory[..., :1] > 0.5, controller.given(memory), middle))
-    applied, sound = ports.possible(applied), (state > low).float() * (state < high).float()
+    applied, sound = interface.possible(applied), (state > low).float() * (state < high).float()
     if info.categories:
         is_category = torch.from_numpy(np.isin(info.states, list(info.categories))).float()
         sound = sound * ((state - state.round()).abs() * is_category < 1e-3).float()
@@ -34,7 +34,7 @@ def guarded(
     if controller.hold_width:  # Someone else may switch while a reading is bad.
         kept = torch.cat([memory[..., : -controller.hold_width], controller.holds(next_memory)], dim=-1)
     action = torch.where(in_range, action, applied)
-    action = action if ports.max_change is None else action.clamp(*ports.allowed(applied))
+    action = action if interface.max_change is None else action.clamp(*interface.allowed(applied))
     return {"action": action, "next_memory": torch.where(in_range, next_memory, kept), "in_range": in_range.float()}
 
 
@@ -51,8 +51,8 @@ def _trusted_range(controller: Controller, info: PolicyInfo) -> tuple[np.ndarray
     room = np.where(high > low, TRUSTED_SPANS * (high - low), _ANY_READING)
     if controller.law and not controller.actor:
         room = np.maximum(room, 2 * np.maximum(-low, high))
-    if isinstance(law := controller.law, Pid) and not controller.actor:
-        gain, span = law.proportional.abs().flatten(), controller.ports.high - controller.ports.low
+    if isinstance(law := controller.law, BatchedPid) and not controller.actor:
+        gain, span = law.proportional.abs().flatten(), controller.interface.high - controller.interface.low
         band = torch.where(gain > 0, span / gain, 0) * (law.wiring.measurement + law.wiring.set_point)
         room = np.maximum(room, band.amax(1).numpy())
     low, high = low - room, high + room

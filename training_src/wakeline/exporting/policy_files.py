@@ -17,7 +17,7 @@ from wakeline.logs.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encode
 from wakeline.policies.actor import Actor, units_of
 from wakeline.policies.architecture import LOG_STD_MAX, LOG_STD_MIN, Weights, decided, masked
 from wakeline.policies.controller import Controller
-from wakeline.policies.ports import float32_inside
+from wakeline.policies.interface import float32_inside
 from wakeline_core import __version__
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.policy import METADATA_KEY, POLICY_FILE, OnnxPolicy, PolicyInfo

@@ -24,12 +24,12 @@ def baseline(evidence: Evidence) -> Baseline:
 
 def _as_logged(evidence: Evidence) -> Baseline:
     logged, scenarios = evidence.sampling.logged, evidence.simulation.scenarios
-    rewards = evidence.excerpt.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()
+    rewards = evidence.log_sample.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()
     return Baseline(Returns(logged[None], logged, 0 * logged, 0 * logged), rewards[:, None])
 
 
 def _without_the_test(evidence: Evidence) -> Baseline | None:
-    log = evidence.excerpt
+    log = evidence.log_sample
     if log.test is None or not log.test[log.today].any():
         return None
     laws = copied_laws(replace(log, dataset=replace(log.dataset, memory="auto")))

@@ -11,7 +11,7 @@ from wakeline.judge.identifiability import ROUNDING
 from wakeline.judge.interval import Assessment
 from wakeline.logs.checks import FEW_TRANSITIONS
 from wakeline.logs.splitting import ENOUGH_EPISODES
-from wakeline.plant.excerpt import LONGEST_RUN
+from wakeline.plant.log_sample import LONGEST_RUN
 from wakeline.policies.laws.logged import copied_laws, is_faithful
 from wakeline_core.errors import listed, quoted
 
@@ -73,19 +73,19 @@ def _of_the_export(evidence: Evidence) -> Cause | None:
 
 
 def _of_the_amount(evidence: Evidence) -> Cause | None:
-    log, excerpt, dataset = evidence.log, evidence.excerpt, evidence.log.dataset
-    small = len(excerpt) < FEW_TRANSITIONS and log.segment[-1] + 1 < ENOUGH_EPISODES
-    if small or len(evidence.sampling.logged) < FEWEST_PARTS or not (evidence.judged & excerpt.today).any():
+    log, log_sample, dataset = evidence.log, evidence.log_sample, evidence.log.dataset
+    small = len(log_sample) < FEW_TRANSITIONS and log.segment[-1] + 1 < ENOUGH_EPISODES
+    if small or len(evidence.sampling.logged) < FEWEST_PARTS or not (evidence.judged & log_sample.today).any():
         return Cause(
             "too_few_episodes",
-            f"The log has too few episodes ({len(dataset.returns)}) and steps ({excerpt.today.sum():,}) under today's "
+            f"The log has too few episodes ({len(dataset.returns)}) and steps ({log_sample.today.sum():,}) under today's "
             "controller to tell a real gain from luck.",
             f"Log at least {ENOUGH_EPISODES} episodes, or some thousands of steps of one run.",
         )
     if (
-        excerpt.test is not None
-        and excerpt.test[excerpt.today].any()
-        and not is_faithful(excerpt, copied_laws(excerpt))
+        log_sample.test is not None
+        and log_sample.test[log_sample.today].any()
+        and not is_faithful(log_sample, copied_laws(log_sample))
     ):
         return Cause(
             "no_baseline",
@@ -99,8 +99,10 @@ def _of_the_amount(evidence: Evidence) -> Cause | None:
             f"Only {log.unseen_segments} episodes are left that no policy in question was trained on.",
             "Log more episodes, or start cold.",
         )
-    cut = (excerpt.follows & (excerpt.held_out != excerpt.held_out[excerpt.before])).any() and evidence.rival
-    if excerpt.can_end and (cut or dataset.steps.max() > LONGEST_RUN):
+    cut = (
+        log_sample.follows & (log_sample.held_out != log_sample.held_out[log_sample.before])
+    ).any() and evidence.rival
+    if log_sample.can_end and (cut or dataset.steps.max() > LONGEST_RUN):
         return Cause(
             "episodes_too_long",
             "The process can end, and its episodes are too long or too few to count what an early end forfeits.",
@@ -213,7 +215,7 @@ def _gains_by_member(evidence: Evidence) -> np.ndarray:
 
 
 def _reward_is_noise(evidence: Evidence) -> bool:
-    replay, log = evidence.simulation.replay, evidence.excerpt
+    replay, log = evidence.simulation.replay, evidence.log_sample
     if log.reward.text is not None or np.ptp(log.data.reward) == 0 or (log.can_end and not log.data.terminal.all()):
         return False
-    return bool(replay.logged.surprise[..., -1].mean(0).square().mean() > 1 - LEAST_SKILL)
+    return bool(replay.logged.residual[..., -1].mean(0).square().mean() > 1 - LEAST_SKILL)

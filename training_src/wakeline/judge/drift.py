@@ -15,7 +15,7 @@ from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.control.stiction import behind_a_sticking_valve
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.statistics import group_means, mean_interval
-from wakeline.plant.excerpt import Excerpt, positions_in_runs
+from wakeline.plant.log_sample import LogSample, positions_in_runs
 from wakeline.plant.stored import Reference, StoredPlant
 from wakeline_core.errors import quoted
 
@@ -28,7 +28,7 @@ GAINS, SAME_GAIN = (0.1, 0.3, 0.5, 0.62, 0.72, 0.8, 0.9, 1.11, 1.25, 1.4, 1.65, 
 DELAYS, SAME_DELAY = (-8, -5, -3, -2, -1, 1, 2, 3, 4, 5, 7, 10, 14, 20, 30, 50), 1  # Steps.
 BANDS, SAME_BAND = (0.05, 0.1, 0.2, 0.35, 0.6, 1.0, 1.6), 0.1  # In deviations of the action.
 ONSETS = (0.0, 0.3, 0.55, 0.75, 0.9)  # Shares of the log.
-MATERIAL = 0.002  # Of the surprises' variance. In a long log, any model's own error would be clear.
+MATERIAL = 0.002  # Of the residuals' variance. In a long log, any model's own error would be clear.
 NOISIER, MOST_OUTSIDE = 1.5, 0.1  # A ratio of deviations, and a share of the rows, beyond what weather does.
 
 Kind = Literal["gain", "dead_time", "sticking_valve", "stuck_sensor", "noisy_sensor", "unexplained", "operating_region"]
@@ -43,7 +43,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fresh:
+class FreshLog:
     """Rows in the order that they happened, in the stored model's units."""
 
     plant: StoredPlant
@@ -66,7 +66,7 @@ class Fresh:
         signals[:, column] = altered(signals[:, column])
         return (self.changes - self.plant.changes(signals, self.follows))[:, self.moved]
 
-    def surprises(self, missed: np.ndarray, start: int = 0) -> np.ndarray:
+    def residuals(self, missed: np.ndarray, start: int = 0) -> np.ndarray:
         """What its own past does not foretell either, by a fit to the rows from `start`. Loads are free to change."""
         left, rows = np.zeros_like(missed), start + np.flatnonzero(self.warm[start:])
         rates = tap_rates(3, 60, 1.8)[: 1 + len(rows) // 25]
@@ -79,7 +79,7 @@ class Fresh:
 
 
 def stored_plant(evidence: Evidence, is_sound: bool) -> StoredPlant:
-    log, envelope = evidence.excerpt, evidence.simulation.envelope
+    log, envelope = evidence.log_sample, evidence.simulation.envelope
     model, states = (evidence.rival or evidence.simulation).replay.model, log.state.shape[1]
     edge = (envelope.trusted + 0.5 / envelope.fading.clamp(min=1e-9))[:, :states].numpy()
     span = np.ptp(log.signals[:, :states], axis=0)
@@ -93,24 +93,24 @@ def stored_plant(evidence: Evidence, is_sound: bool) -> StoredPlant:
         units=(log.units[0].tolist(), log.units[1].tolist()),
         trusted=((-edge[0]).tolist(), edge[1].tolist()),
         longest_rest=[_longest_rest(own, log.follows)[1] for own in log.state.T],
-        surprise=[],
+        residual=[],
         is_sound=is_sound,
         steps_per_episode=log.steps_per_episode,
         reward_doubt=mean_interval(blocks).high - blocks.mean() if len(blocks) > 1 else 0,
         reach=model.dynamics.reach,
-        feels_values=model.feels_values,
+        takes_indicators=model.takes_indicators,
     )
     fresh = _own(StoredPlant(reference, model), log)
-    reference.surprise = fresh.surprises(fresh.missed())[fresh.warm].std(axis=0).tolist()
+    reference.residual = fresh.residuals(fresh.missed())[fresh.warm].std(axis=0).tolist()
     return fresh.plant
 
 
-def _own(plant: StoredPlant, log: Excerpt) -> Fresh:
+def _own(plant: StoredPlant, log: LogSample) -> FreshLog:
     rows = slice(MOST_ROWS)
-    return Fresh(plant, log.signals[rows], log.changes[rows], log.follows[rows])
+    return FreshLog(plant, log.signals[rows], log.changes[rows], log.follows[rows])
 
 
-def changes_in(fresh: Fresh) -> tuple[list[Change], bool]:
+def changes_in(fresh: FreshLog) -> tuple[list[Change], bool]:
     """Also whether half of each gain would have shown, had it been lost."""
     if stuck := list(_stuck_sensors(fresh)):
         return stuck, True
@@ -131,7 +131,7 @@ def _longest_rest(values: np.ndarray, follows: np.ndarray) -> tuple[int, int]:
     return int(np.searchsorted(spell, longest)), int(np.sum(spell == longest))
 
 
-def _stuck_sensors(fresh: Fresh) -> Iterator[Change]:
+def _stuck_sensors(fresh: FreshLog) -> Iterator[Change]:
     reference = fresh.plant.reference
     for column, (name, usual) in enumerate(zip(reference.states, reference.longest_rest, strict=True)):
         row, length = _longest_rest(fresh.signals[:, column], fresh.follows)
@@ -140,7 +140,7 @@ def _stuck_sensors(fresh: Fresh) -> Iterator[Change]:
             yield Change("stuck_sensor", name, row, length, what)
 
 
-def _new_regions(fresh: Fresh) -> Iterator[Change]:
+def _new_regions(fresh: FreshLog) -> Iterator[Change]:
     reference = fresh.plant.reference
     state = fresh.signals[:, : len(reference.states)]
     for name, outside in zip(
@@ -156,9 +156,9 @@ def _onset(evidence: np.ndarray) -> int:
     return int(np.cumsum(evidence[::-1])[::-1].argmax())
 
 
-def _noisier(fresh: Fresh) -> Iterator[Change]:
-    surprises, reference = fresh.surprises(fresh.missed()), fresh.plant.reference
-    for state, left, usual in zip(fresh.moved, surprises.T, reference.surprise, strict=True):
+def _noisier(fresh: FreshLog) -> Iterator[Change]:
+    residuals, reference = fresh.residuals(fresh.missed()), fresh.plant.reference
+    for state, left, usual in zip(fresh.moved, residuals.T, reference.residual, strict=True):
         squares, name = np.square(left / max(usual, 1e-3)).clip(max=100), reference.states[state]
         row = _onset((squares - NOISIER**2 / 1.3) * fresh.warm)
         rows = row + np.flatnonzero(fresh.warm[row:])
@@ -170,7 +170,7 @@ def _noisier(fresh: Fresh) -> Iterator[Change]:
             yield Change("noisy_sensor" if flickers else "unexplained", name, row, ratio, f"{quoted(name)} {what}")
 
 
-def _altered_action(fresh: Fresh, action: int) -> tuple[Change | None, bool]:
+def _altered_action(fresh: FreshLog, action: int) -> tuple[Change | None, bool]:
     reference, run, rows = fresh.plant.reference, np.cumsum(~fresh.follows), np.arange(len(fresh.follows))
 
     def delayed(values: np.ndarray, steps: int) -> np.ndarray:
@@ -190,11 +190,11 @@ def _altered_action(fresh: Fresh, action: int) -> tuple[Change | None, bool]:
     missed = {way: fresh.missed(action, altered) for way, altered in ways.items()}
     same = [(kind, size) for kind, size in ways if abs(size - (kind == "gain")) <= _tolerance(kind, reference)]
 
-    best, usual = (LIKELIHOOD_RATIO, None, 0), np.maximum(reference.surprise, 1e-3)
+    best, usual = (LIKELIHOOD_RATIO, None, 0), np.maximum(reference.residual, 1e-3)
     for start in (int(share * len(rows)) for share in ONSETS if (1 - share) * len(rows) >= FEWEST_ROWS or not share):
         count = fresh.warm[start:].sum()
         squares = {
-            way: np.square(fresh.surprises(own, start)[start:]).sum(axis=0) / count for way, own in missed.items()
+            way: np.square(fresh.residuals(own, start)[start:]).sum(axis=0) / count for way, own in missed.items()
         }
         losses = {way: count * np.log(own + (usual / 4) ** 2).sum() for way, own in squares.items()}
         way = min(losses, key=losses.__getitem__)
@@ -209,7 +209,7 @@ def _altered_action(fresh: Fresh, action: int) -> tuple[Change | None, bool]:
     if not best[1]:
         return None, bool(tells)
     (kind, size), name = best[1], reference.actions[action]
-    before, after = (np.square(fresh.surprises(missed[way], best[2]) / usual).sum(axis=1) for way in (same[0], best[1]))
+    before, after = (np.square(fresh.residuals(missed[way], best[2]) / usual).sum(axis=1) for way in (same[0], best[1]))
     size *= reference.units[1][fresh.changes.shape[1] + action] if kind == "sticking_valve" else 1
     way_off = "longer" if size > 0 else "shorter"
     what = {
@@ -224,7 +224,7 @@ def _tolerance(kind: Kind, reference: Reference) -> float:
     return {"gain": SAME_GAIN, "dead_time": max(SAME_DELAY, reference.reach / 100)}.get(kind, SAME_BAND + 0.01)
 
 
-def _dead_time(fresh: Fresh, action: int) -> int:
+def _dead_time(fresh: FreshLog, action: int) -> int:
     """In the model."""
     signals = np.zeros((2, 2 * max(DELAYS), fresh.signals.shape[1]))
     signals[1, 1:, fresh.changes.shape[1] + action] = 0.5

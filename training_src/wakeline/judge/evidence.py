@@ -17,8 +17,8 @@ from wakeline.judge.leverage import Leverage
 from wakeline.judge.statistics import Sampling
 from wakeline.plant.backtest import LoggedLaws
 from wakeline.plant.ensemble import Ensemble
-from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
 from wakeline.plant.families import Fit, Modeller, families_for, judged_rows, scenario_rows
+from wakeline.plant.log_sample import LONGEST_RUN, LogSample
 from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
@@ -35,15 +35,15 @@ class Evidence:
     log: ScaledLog
     simulation: Simulation
     rival: Simulation | None  # The picking model, in the same scenarios.
-    judged: np.ndarray  # The rows of the excerpt that the model was fitted to.
+    judged: np.ndarray  # The rows of the log sample that the model was fitted to.
     unit: np.ndarray  # [steps, scenarios]: the independent part of the log that each step belongs to.
     sampling: Sampling
     identification: Identification
     kept: dict[str, Any] = field(default_factory=dict)  # What is worked out from these once.
 
     @property
-    def excerpt(self) -> Excerpt:
-        return self.log.excerpt
+    def log_sample(self) -> LogSample:
+        return self.log.log_sample
 
     @property
     def backtest(self) -> Backtest:
@@ -56,21 +56,21 @@ class Evidence:
     @cached_property
     def responses(self) -> np.ndarray:
         """As `step_responses`."""
-        return step_responses(self.excerpt, self.simulation.replay)
+        return step_responses(self.log_sample, self.simulation.replay)
 
     @cached_property
     def leverage(self) -> Leverage | None:
         """None for a replay with an exact reward, where the ranges and the members' spread have proved enough."""
         replay = self.simulation.replay
         if replay.family == Ensemble.family or (replay.model.outcomes and replay.model.outcomes.networks):
-            return Leverage.of(self.excerpt, self.log.relevant)
+            return Leverage.of(self.log_sample, self.log.relevant)
         return None
 
 
 def modeller_for(log: ScaledLog, updates: int) -> Modeller:
-    excerpt = log.excerpt
-    laws = copied_laws(replace(excerpt, dataset=replace(excerpt.dataset, memory="auto")))
-    covered = torch.tensor([is_faithful(excerpt, [law]) for law in laws])
+    log_sample = log.log_sample
+    laws = copied_laws(replace(log_sample, dataset=replace(log_sample.dataset, memory="auto")))
+    covered = torch.tensor([is_faithful(log_sample, [law]) for law in laws])
     logged = LoggedLaws(LawDriver.of(log.dataset, laws), covered) if laws else None
     return Modeller(log, updates, logged, families_for(log.dataset))
 
@@ -79,19 +79,19 @@ def gather_evidence(
     modeller: Modeller, picking: Simulation | None, identification: Identification | None = None, fit: Fit | None = None
 ) -> Evidence:
     """Without the `picking` simulation, nothing is held out. The last two save work that is already done."""
-    excerpt, simulation = modeller.log.excerpt, modeller.for_the_verdict(picking, fit)
-    judged = judged_rows(excerpt, bool(picking))
+    log_sample, simulation = modeller.log.log_sample, modeller.for_the_verdict(picking, fit)
+    judged = judged_rows(log_sample, bool(picking))
     return Evidence(
         modeller.log,
         simulation,
         picking and replace(simulation, replay=picking.replay, backtest=picking.backtest),
         judged,
-        *_units(excerpt, simulation, scenario_rows(excerpt, judged)),
-        identification or identify(excerpt, (picking or simulation).replay),
+        *_units(log_sample, simulation, scenario_rows(log_sample, judged)),
+        identification or identify(log_sample, (picking or simulation).replay),
     )
 
 
-def _units(log: Excerpt, simulation: Simulation, judged: np.ndarray) -> tuple[np.ndarray, Sampling]:
+def _units(log: LogSample, simulation: Simulation, judged: np.ndarray) -> tuple[np.ndarray, Sampling]:
     rows, own = simulation.scenarios.rows.numpy(), simulation.scenarios.own.numpy() > 0
     whole = log.can_end or rows.shape[1] >= UNITS
     longest = LONGEST_RUN if whole else max(20, math.ceil(own.sum() / UNITS))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 
 WALD_Z = 5.0  # A Wald test at the level 6e-7, since a log's errors are neither alike in size nor quite independent.
 
@@ -19,7 +19,7 @@ class Feedback(NamedTuple):
     drifts: bool
 
 
-def unsteered_feedback(log: Excerpt, moved: np.ndarray) -> Feedback | None:
+def unsteered_feedback(log: LogSample, moved: np.ndarray) -> Feedback | None:
     """Only for a measurement to each action, as in process control. `moved` are the states that the actions move."""
     states, dataset = len(moved), log.dataset
     state, action = log.signals[:, :states], log.signals[:, states:]

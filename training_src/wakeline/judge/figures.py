@@ -12,7 +12,7 @@ FEWEST_STEPS, SHORTEST_HOLD = 3, 10  # Of the set point, and the rows after one,
 
 
 def loop_figures(evidence: Evidence, assessment: Assessment | None) -> list[LoopFigures]:
-    log, scenarios, found = evidence.excerpt, evidence.simulation.scenarios, []
+    log, scenarios, found = evidence.log_sample, evidence.simulation.scenarios, []
     rows, own, dataset = scenarios.rows.numpy(), scenarios.own.numpy() > 0, log.dataset
     for loop in loops_in(dataset) if len(rows) > 1 else ():
         if loop.set_point is None and loop not in dataset.control.laws:

@@ -12,8 +12,8 @@ from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.judge.feedback import WALD_Z, Feedback, unsteered_feedback
-from wakeline.plant.excerpt import Excerpt
-from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, bends
+from wakeline.plant.linear import FEWEST_ROWS_PER_INPUT, GROWTH, LONGEST_REACH, Ridge, random_features
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.replay import Replay
 
 ROUNDING = 0.002  # Of the variance of an action's moves. A part this small may be only how the log was written.
@@ -36,7 +36,7 @@ class Identification(NamedTuple):
         return (self.free > ROUNDING) & (self.effective | (self.free > 0.5)) & ~self.unpriced
 
 
-def identify(log: Excerpt, replay: Replay) -> Identification:
+def identify(log: LogSample, replay: Replay) -> Identification:
     """Among a wide log's many signals these tests have no power. There, departures and leverage are counted instead."""
     model, states = replay.model, replay.states
     if log.is_wide:
@@ -52,24 +52,24 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
 
     state, action = log.signals[:, :states], log.signals[:, states:]
     set_points = list(log.dataset.control.set_points)
-    felt, last_action = np.delete(state, set_points, axis=1), action[log.before] * log.follows[:, None]
+    measured, last_action = np.delete(state, set_points, axis=1), action[log.before] * log.follows[:, None]
     # A curved law explains its actions as fully as a straight one. That matters where the plant is curved too.
-    curves = [bends(felt)] if model.dynamics.networks else []
-    past = np.column_stack([remembered(felt), *curves])
+    curves = [random_features(measured)] if model.dynamics.networks else []
+    past = np.column_stack([remembered(measured), *curves])
     past_with_actions = np.column_stack([past, remembered(last_action)])
     free = _left_over(past_with_actions, action, rows)
     moves = np.minimum((action - last_action)[rows].var(axis=0), action[rows].var(axis=0))
     share = np.where(moves > 1e-12, free[rows].var(axis=0) / (moves + 1e-30), 0)
     if not model.dynamics.reach:
-        share *= ~_is_a_function(free[rows], felt[rows], jumps=bool(log.dataset.action_values))
+        share *= ~_is_a_function(free[rows], measured[rows], jumps=bool(log.dataset.action_values))
 
     moved = ~model.external.numpy()
     change = log.changes[:, moved]
     outcomes = np.column_stack([replay.others.numpy()[:, ~log.reward.replayed], log.data.terminal])
-    effective, past_with_state = [], np.column_stack([past, state, bends(state)])
+    effective, past_with_state = [], np.column_stack([past, state, random_features(state)])
     for own in free.T[:, :, None]:
-        odd = bends(np.column_stack([felt, own])) - bends(np.column_stack([felt, -own]))
-        terms = remembered(own), odd, bends(np.column_stack([state, own]))
+        odd = random_features(np.column_stack([measured, own])) - random_features(np.column_stack([measured, -own]))
+        terms = remembered(own), odd, random_features(np.column_stack([state, own]))
         tests = [(past, terms[0], change), (past, terms[1], change)]
         tests += [(past_with_state, term, outcomes) for term in terms[::2]]
         effective.append(any(_explained(*(part[rows] for part in test))[0].max(initial=0) > WALD_Z for test in tests))
@@ -83,7 +83,7 @@ def identify(log: Excerpt, replay: Replay) -> Identification:
         unlogged = _left_over(np.column_stack([past_with_actions, state, wanted]), action, rows)
         # An action that follows from the log's own columns cannot be answering anything that was not logged.
         if (unlogged[rows].var(axis=0) > 10 * ROUNDING * moves).any():
-            given = np.column_stack([past, remembered(action), bends(np.column_stack([felt, action]))])
+            given = np.column_stack([past, remembered(action), random_features(np.column_stack([measured, action]))])
             clear, missed = _explained(given[rows], wanted[rows], change[rows])
             answered = _explained(past[rows], wanted[rows], change[rows])[1]
             misread = float(np.max((clear > WALD_Z) * missed / np.maximum(answered, missed + 1e-30), initial=0))

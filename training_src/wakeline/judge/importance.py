@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline_core.result import Gain
+from wakeline_core.result import Interval
 
 FEWEST_EFFECTIVE_EPISODES = 30  # For the normal interval to hold.
 MEAN_WEIGHTS = (0.6, 1.6)  # True propensities give weights whose mean is 1.
@@ -13,7 +13,7 @@ _Z = 1.645  # Two-sided, at 90%.
 
 class Weighted(NamedTuple):
     value: float
-    gain: Gain
+    gain: Interval
     effective_episodes: float
 
 
@@ -33,4 +33,4 @@ def importance_sampling(ratio: np.ndarray, episode: np.ndarray, returns: np.ndar
     # With rare rewards the matching episodes may hold none, and look certain. The log's spread bounds that.
     variance = max(influence.var() / len(weight), returns.var() * (1 / effective - 1 / len(weight)))
     gain, half = float(value - returns.mean()), _Z * variance**0.5
-    return Weighted(float(value), Gain(estimate=gain, low=gain - half, high=gain + half), float(effective))
+    return Weighted(float(value), Interval(estimate=gain, low=gain - half, high=gain + half), float(effective))

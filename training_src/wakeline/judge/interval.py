@@ -12,7 +12,7 @@ from wakeline.judge.propensities import doubly_robust, step_ratios
 from wakeline.plant.ensemble import Ensemble
 from wakeline.plant.replay import Driver
 from wakeline.plant.rollouts import Trace
-from wakeline_core.result import Gain
+from wakeline_core.result import Interval
 
 SPREAD_FACTOR = 2.0  # Times the members' deviation. That is a 90% interval if five of them differ by luck alone.
 SHARED_ERROR_SHARE = 0.1  # Of the gain, for what all members get wrong alike, such as a valve's curve.
@@ -59,7 +59,7 @@ def assess(evidence: Evidence, driver: Driver) -> Assessment:
     outside = (
         torch.stack([outside, _never_chosen(evidence, trace.action), trace.distrust, lost]).amax(0) * trace.running
     )
-    worst, best = np.quantile(evidence.excerpt.data.reward, [0.01, 0.99]).tolist()
+    worst, best = np.quantile(evidence.log_sample.data.reward, [0.01, 0.99]).tolist()
     at_risk = by_part(outside * (trace.reward - min(worst, 0.0)).relu()).mean(0)
     # A gait that the model has never seen falls there, however well it would run. So that fall proves no loss.
     unknown = lost.maximum((trace.distrust * (trace.running > 0.5)).cummax(0).values)
@@ -80,7 +80,7 @@ def _lost(evidence: Evidence, trace: Trace, action: torch.Tensor) -> torch.Tenso
     """A rollout that has ended stays as lost as it was then."""
     if not evidence.leverage:
         return torch.zeros_like(trace.reward)
-    log, first = evidence.excerpt, evidence.simulation.scenarios.rows[0].numpy()
+    log, first = evidence.log_sample, evidence.simulation.scenarios.rows[0].numpy()
     start = torch.from_numpy(log.signals[first, : log.state.shape[1]]).float().expand_as(trace.state[:1])
     lost = evidence.leverage.lost(torch.cat([torch.cat([start, trace.state[:-1]]), action], dim=-1))
     return (lost * (trace.running > 0.5)).cummax(0).values
@@ -88,7 +88,7 @@ def _lost(evidence: Evidence, trace: Trace, action: torch.Tensor) -> torch.Tenso
 
 def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
     """1 where a discrete action has a value that the log does not hold."""
-    log, unknown = evidence.excerpt, np.zeros(action.shape[:-1], bool)
+    log, unknown = evidence.log_sample, np.zeros(action.shape[:-1], bool)
     for column, values in log.dataset.action_values.items():
         for value in values:
             if not np.isclose(log.data.action[evidence.judged, column], value).any():
@@ -99,7 +99,7 @@ def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
 @torch.no_grad()
 def _departs(evidence: Evidence, driver: Driver) -> np.ndarray:
     """Asked only where it matters: of actions whose effect the log does not show."""
-    replay, scenarios, log = evidence.simulation.replay, evidence.simulation.scenarios, evidence.excerpt
+    replay, scenarios, log = evidence.simulation.replay, evidence.simulation.scenarios, evidence.log_sample
     if evidence.identification.known.all():
         return np.zeros(log.data.action.shape[1], bool)
     memory, apart = replay.watch(driver, scenarios.watched, 1), []
@@ -113,12 +113,12 @@ def _departs(evidence: Evidence, driver: Driver) -> np.ndarray:
 
 def gain_over(
     evidence: Evidence, ours: Returns, theirs: Returns, level: float = USUAL_LEVEL
-) -> tuple[Gain, dict[str, float]]:
+) -> tuple[Interval, dict[str, float]]:
     """Also gives the size of each doubt. They add as squares, each on the side where it lies."""
     weights, gains = evidence.sampling.weights, ours.by_member - theirs.by_member
     by_member = gains @ weights
     estimate = float(np.median(by_member))
-    apart, log = by_member - estimate, evidence.excerpt
+    apart, log = by_member - estimate, evidence.log_sample
     # With a history, an episode's first rows are not replayed, and a start is where controllers differ most.
     unreplayed = log.dataset.history / log.steps_per_episode
     in_rival = 0.0 if ours.in_rival is None else (ours.in_rival - theirs.in_rival) @ weights - estimate
@@ -134,6 +134,6 @@ def gain_over(
     if isinstance(evidence.simulation.replay, Ensemble):  # A replay gives back the log, so its level has no error.
         doubts["backtest_error"] = [evidence.backtest.error(sign) for sign in (1, -1)]
     below, above = np.linalg.norm(list(doubts.values()), axis=0)
-    gain = Gain(estimate=estimate, low=estimate - below, high=estimate + above)
+    gain = Interval(estimate=estimate, low=estimate - below, high=estimate + above)
     # The side that faces zero decides the verdict.
     return gain, {name: float(sides[estimate < 0]) for name, sides in doubts.items()}

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 
 HINGES, MOST_ROWS = 256, 30_000  # They bound the fit's time.
 USUAL_QUANTILE = 0.99  # Of the logged pairs' own leverage, up to which a pair is usual.
@@ -30,7 +30,7 @@ class Leverage:
     rate: float  # Of the running mean.
 
     @classmethod
-    def of(cls, log: Excerpt, relevant: np.ndarray) -> Self:
+    def of(cls, log: LogSample, relevant: np.ndarray) -> Self:
         columns = torch.from_numpy(np.flatnonzero(np.append(relevant, log.data.action.shape[1] * [True])))
         generator, rows = torch.Generator().manual_seed(0), log.with_starts(np.ones(len(log), bool))
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])

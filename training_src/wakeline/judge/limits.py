@@ -8,13 +8,13 @@ from wakeline.judge.interval import Assessment
 from wakeline.judge.statistics import share_interval
 from wakeline.plant.constraints import LEAST_SHARE
 from wakeline.plant.rollouts import Trace
-from wakeline_core.result import Gain, LimitShares
+from wakeline_core.result import Interval, LimitShares
 
 KNOWN_WITHIN = 2  # A share of rare steps is never known better than to this factor.
 
 
 def limit_shares(evidence: Evidence, assessment: Assessment | None) -> list[LimitShares]:
-    log, found = evidence.excerpt, []
+    log, found = evidence.log_sample, []
     blocks = np.arange(log.today.sum()) * 40 // log.today.sum()
     for place, limit in enumerate(log.dataset.limits):
         logged = share_interval(np.bincount(blocks, log.excess[log.today, place] > 0), np.bincount(blocks))
@@ -29,7 +29,7 @@ def limit_shares(evidence: Evidence, assessment: Assessment | None) -> list[Limi
     return found
 
 
-def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> Gain:
+def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> Interval:
     """The same doubts as the gain's: the sample, the members, and the picking model."""
 
     def by_member(trace: Trace) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,7 @@ def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> Ga
         np.linalg.norm((sign * (np.array([end, member, other]) - sample.estimate)).clip(min=0))
         for sign, end, member in sides
     )
-    return Gain(estimate=sample.estimate, low=max(0, sample.estimate - below), high=min(1, sample.estimate + above))
+    return Interval(estimate=sample.estimate, low=max(0, sample.estimate - below), high=min(1, sample.estimate + above))
 
 
 def passed_limit(shares: list[LimitShares]) -> Cause | None:

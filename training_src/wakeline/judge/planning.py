@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wakeline.compute.lag import lagged
+from wakeline.compute.lag import first_order_lag
 from wakeline.control.laws import Law, PidLaw
 from wakeline.judge.causes import knows_the_plant
 from wakeline.judge.evidence import Evidence
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.step_figures import settles, step_figures
 from wakeline_core.errors import Refusal, quoted
 
@@ -45,7 +45,7 @@ class Signal:
 
 
 def design_test(evidence: Evidence, on_set_points: bool) -> list[Signal]:
-    log, dataset = evidence.excerpt, evidence.log.dataset
+    log, dataset = evidence.log_sample, evidence.log.dataset
     paths = [_path(evidence, action) for action in range(len(dataset.action_names))]
     paths = [p for p in paths if p.law or not (on_set_points or p.action in dataset.action_values)]
     if not paths:
@@ -59,7 +59,7 @@ def design_test(evidence: Evidence, on_set_points: bool) -> list[Signal]:
     steps = max(
         np.clip(HOLDS * max(holds), SHORTEST, USUAL_LONGEST), FEWEST_HOLDS * max(holds) / (3 if any(stepped) else 1)
     )
-    waves = min((_waves(holds, 100 * math.ceil(steps / 100), seed) for seed in range(DRAWS)), key=_likeness)
+    waves = min((_waves(holds, 100 * math.ceil(steps / 100), seed) for seed in range(DRAWS)), key=_cross_correlation)
     for share in 0.5 ** np.arange(4):
         signals = [_signal(log, *parts, share) for parts in zip(paths, stepped, holds, waves, strict=True)]
         if not (passed := _passed_limit(log, signals)):
@@ -70,7 +70,7 @@ def design_test(evidence: Evidence, on_set_points: bool) -> list[Signal]:
 
 
 def _path(evidence: Evidence, action: int) -> Path:
-    log, moved = evidence.excerpt, ~evidence.simulation.replay.model.external.numpy()
+    log, moved = evidence.log_sample, ~evidence.simulation.replay.model.external.numpy()
     law = next((law for law in log.dataset.control.laws if law.action == action), None)
     responses = np.median(evidence.responses[:, :, action], axis=1)
     state = (
@@ -104,13 +104,13 @@ def _waves(holds: list[float], steps: int, seed: int) -> np.ndarray:
     return np.array(waves)
 
 
-def _likeness(waves: np.ndarray) -> float:
+def _cross_correlation(waves: np.ndarray) -> float:
     """To each other, also some steps apart, and to a constant."""
     both, others = np.vstack([waves, np.ones(waves.shape[1])]), 1 - np.eye(len(waves) + 1)
     return max(np.abs(both @ np.roll(both, shift, axis=1).T * others).max() for shift in (0, 2, 5, 10, 20))
 
 
-def _signal(log: Excerpt, path: Path, on_set_point: bool, hold: float, wave: np.ndarray, share: float) -> Signal:
+def _signal(log: LogSample, path: Path, on_set_point: bool, hold: float, wave: np.ndarray, share: float) -> Signal:
     dataset, state, action = log.dataset, log.state[:, path.state], log.data.action[:, path.action]
     noise = float(np.median(np.abs(np.diff(state, 2))) / 0.675 / 6**0.5)
     span, most = (dataset.action_max - dataset.action_min)[path.action], dataset.max_change[path.action] / 2
@@ -135,7 +135,7 @@ def _answer(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
     """Of the state and the action, in a first-order plant under the logged PI."""
     path, offsets = signal.path, signal.offsets
     if not isinstance(path.law, PidLaw):
-        follows = lagged(np.append(np.zeros(path.dead_time), offsets)[: len(offsets)], 1 / (1 + path.lag))
+        follows = first_order_lag(np.append(np.zeros(path.dead_time), offsets)[: len(offsets)], 1 / (1 + path.lag))
         return (follows, 0 * offsets) if signal.on_set_point else (path.gain * follows, offsets)
     upset, moves, integral = np.zeros(len(offsets) + 1), np.zeros(len(offsets)), 0.0
     for step, offset in enumerate(offsets):
@@ -143,12 +143,12 @@ def _answer(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
         integral += path.law.integral * error
         asked = path.law.proportional * error + integral + offset * (not signal.on_set_point)
         moves[step] = np.clip(asked, -1e6, 1e6)
-        felt = moves[step - path.dead_time] if step >= path.dead_time else 0.0
-        upset[step + 1] = upset[step] + (path.gain * felt - upset[step]) / (1 + path.lag)
+        delayed = moves[step - path.dead_time] if step >= path.dead_time else 0.0
+        upset[step + 1] = upset[step] + (path.gain * delayed - upset[step]) / (1 + path.lag)
     return upset[1:], moves
 
 
-def _passed_limit(log: Excerpt, signals: list[Signal]) -> str | None:
+def _passed_limit(log: LogSample, signals: list[Signal]) -> str | None:
     """One that the log keeps, and would not with the test on top. An assumed gain may be half the real one."""
     rows = np.column_stack([log.state, log.data.action])
     for signal in signals:

@@ -8,15 +8,15 @@ from wakeline.judge.importance import MEAN_WEIGHTS, importance_sampling
 from wakeline.plant.ensemble import Ensemble
 from wakeline.plant.replay import Driver
 from wakeline.plant.rollouts import Simulation, Trace
-from wakeline_core.result import Gain
+from wakeline_core.result import Interval
 
 
 def step_ratios(evidence: Evidence, driver: Driver) -> np.ndarray | None:
-    """For each row of the excerpt: 1 over its propensity where the policy would have acted as logged, and else 0.
+    """For each row of the log sample: 1 over its propensity where the policy would have acted as logged, and else 0.
 
     None unless the actions are discrete, every judged row has a propensity, and the policy has no memory.
     """
-    log, scaling = evidence.excerpt, evidence.log.scaling
+    log, scaling = evidence.log_sample, evidence.log.scaling
     rows = np.flatnonzero(evidence.judged & log.today)
     if scaling.choices is None or driver.memory_width or not (len(rows) and (log.data.propensity[rows] > 0).all()):
         return None
@@ -35,14 +35,14 @@ def doubly_robust(simulation: Simulation, trace: Trace, ratio: np.ndarray | None
     replay, scenarios = simulation.replay, simulation.scenarios
     if ratio is None or replay.formula.text is not None:
         return trace
-    residual = (replay.logged.surprise[..., -1] * replay.model.other_units[1, -1])[:, scenarios.rows].transpose(0, 1)
+    residual = (replay.logged.residual[..., -1] * replay.model.other_units[1, -1])[:, scenarios.rows].transpose(0, 1)
     # A replay has already added each residual once.
     weight = (torch.from_numpy(ratio).float()[scenarios.rows] - float(not isinstance(replay, Ensemble))) * scenarios.own
     return trace._replace(reward=trace.reward + weight[:, None] * residual)
 
 
-def second_opinion(evidence: Evidence, driver: Driver) -> Gain | None:
-    log, ratio = evidence.excerpt, step_ratios(evidence, driver)
+def second_opinion(evidence: Evidence, driver: Driver) -> Interval | None:
+    log, ratio = evidence.log_sample, step_ratios(evidence, driver)
     rows = evidence.judged & log.today
     if ratio is None or np.isin(log.data.episode[rows], log.data.episode[~rows]).any():  # It takes whole episodes.
         return None

@@ -12,7 +12,7 @@ from wakeline.judge.interval import SHARED_ERROR_SHARE, SPREAD_FACTOR, Assessmen
 from wakeline.judge.statistics import t_quantile
 from wakeline.plant.constraints import WORST_SHARE
 from wakeline_core.errors import quoted
-from wakeline_core.result import Gain, Part
+from wakeline_core.result import Interval, Part
 
 FEWEST_DAYS, FEWEST_STEPS, MOST_STATES = 5, 50, 4  # For a part to have an interval; and to fit a page.
 
@@ -20,7 +20,7 @@ _Situation = tuple[Literal["worst_tenth", "bad_days", "category", "region"], str
 
 
 def parts_of_the_gain(evidence: Evidence, assessment: Assessment) -> list[Part]:
-    log, scenarios, trace = evidence.excerpt, evidence.simulation.scenarios, assessment.trace
+    log, scenarios, trace = evidence.log_sample, evidence.simulation.scenarios, assessment.trace
     rows, counts = scenarios.rows.numpy(), scenarios.counts.numpy() > 0
     before = baseline(evidence).rewards.swapaxes(0, 1)[:, counts]
     logged, gains = before[0], (trace.reward * trace.running).numpy().swapaxes(0, 1)[:, counts] - before
@@ -36,7 +36,7 @@ def parts_of_the_gain(evidence: Evidence, assessment: Assessment) -> list[Part]:
 def _tenths(
     evidence: Evidence, rows: np.ndarray, unit: np.ndarray, logged: np.ndarray, gains: np.ndarray
 ) -> Iterator[_Situation]:
-    log, hourly = evidence.excerpt, evidence.log.dataset.steps_per_hour
+    log, hourly = evidence.log_sample, evidence.log.dataset.steps_per_hour
     noun = "episodes" if len(rows) / (unit.max() + 1) > 0.7 * log.steps_per_episode else "stretches"
     if hourly and min(len(rows) / FEWEST_DAYS, log.steps_per_episode / 2) >= 24 * hourly:
         noun, unit = "days", np.unique(rows // max(1, round(24 * hourly)), return_inverse=True)[1]
@@ -48,7 +48,7 @@ def _tenths(
 
 def _conditions(evidence: Evidence, rows: np.ndarray, unit: np.ndarray) -> Iterator[_Situation]:
     """By what the policy does not move. Where the log's own state was good by chance, any policy would look worse."""
-    dataset, state = evidence.log.dataset, evidence.excerpt.state[rows]
+    dataset, state = evidence.log.dataset, evidence.log_sample.state[rows]
     for column, names in dataset.categories.items():
         for place, name in enumerate(names):
             yield (
@@ -68,7 +68,7 @@ def _conditions(evidence: Evidence, rows: np.ndarray, unit: np.ndarray) -> Itera
             yield "region", f"where {name} is {low if low == high else f'from {low} to {high}'}", among
 
 
-def _gain(gains: np.ndarray, unit: np.ndarray, resolution: float, chosen: bool) -> Gain:
+def _gain(gains: np.ndarray, unit: np.ndarray, resolution: float, chosen: bool) -> Interval:
     """From [members, steps]. Parts that were `chosen` for their gains are no sample, so only the model is in doubt."""
     by_member = gains.mean(axis=1, dtype=float)
     estimate, place = float(np.median(by_member)), np.unique(unit, return_inverse=True)[1]
@@ -78,4 +78,4 @@ def _gain(gains: np.ndarray, unit: np.ndarray, resolution: float, chosen: bool) 
     )
     doubts = [sampling * (not chosen), SPREAD_FACTOR * by_member.std(), SHARED_ERROR_SHARE * abs(estimate) + resolution]
     half = float(np.linalg.norm(doubts))
-    return Gain(estimate=estimate, low=estimate - half, high=estimate + half)
+    return Interval(estimate=estimate, low=estimate - half, high=estimate + half)

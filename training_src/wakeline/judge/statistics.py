@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from wakeline_core.result import Gain
+from wakeline_core.result import Interval
 
 RESAMPLES = 4000  # Enough to place a 5% quantile to a few percent.
 
@@ -18,21 +18,21 @@ def t_quantile(freedom: int, level: float = 0.9) -> float:
     return float(stdtrit(freedom, (1 + level) / 2))
 
 
-def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: float = 0.9) -> Gain:
+def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: float = 0.9) -> Interval:
     """For a mean or a difference of means, by Student's t with the smaller sample's degrees of freedom."""
     samples = [sample] if less is None else [sample, -less]
     mean, error = sum(x.mean() for x in samples), math.sqrt(sum(x.var(ddof=1) / len(x) for x in samples))
     reach = error * t_quantile(min(map(len, samples)) - 1, level)
-    return Gain(estimate=mean, low=mean - reach, high=mean + reach)
+    return Interval(estimate=mean, low=mean - reach, high=mean + reach)
 
 
-def share_interval(passed: np.ndarray, steps: np.ndarray) -> Gain:
+def share_interval(passed: np.ndarray, steps: np.ndarray) -> Interval:
     """At 90%, from counts in independent parts. Passes come in runs, so the parts' spread says what a step is worth."""
     share, total = passed.sum() / steps.sum(), steps.sum()
     variance = np.square(passed - share * steps).sum() * len(steps) / max(1, len(steps) - 1) / total**2
     worth = min(total, share * (1 - share) / variance) if variance else total
     low, high = betaincinv(share * worth + 0.5, (1 - share) * worth + 0.5, [0.05, 0.95])
-    return Gain(estimate=share, low=min(low, share), high=max(high, share))
+    return Interval(estimate=share, low=min(low, share), high=max(high, share))
 
 
 def group_means(sample: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def group_means(sample: np.ndarray, group: np.ndarray) -> np.ndarray:
     return np.bincount(place, sample) / np.bincount(place)
 
 
-def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Gain:
+def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Interval:
     """For a mean, by resampling whole groups, of which there must be two.
 
     A bootstrap of few groups is too narrow, so it is widened as Student's t widens the normal.
@@ -53,7 +53,7 @@ def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Gai
     low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2]) - mean
     widening = t_quantile(groups - 1, level) / t_quantile(10**6, level) * math.sqrt(groups / (groups - 1))
     least = t_quantile(groups - 1, level) * means.std() * math.sqrt(groups / (groups - 1)) * (groups < 10)
-    return Gain(estimate=mean, low=mean + min(widening * low, -least), high=mean + max(widening * high, least))
+    return Interval(estimate=mean, low=mean + min(widening * low, -least), high=mean + max(widening * high, least))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from wakeline.control.forms import faceplate_of, faceplate_text, settings_of
 from wakeline.control.laws import Law, PidLaw
-from wakeline.control.pid import prompt_terms
+from wakeline.control.pid_recovery import static_terms
 from wakeline.judge.causes import knows_the_plant
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.margins import frequency_response, margins_of, robust_pi
@@ -62,7 +62,7 @@ def add_three_tunings(
     loops: Sequence[Loop], evidence: Evidence, logged: Sequence[Law], proposed: Sequence[Law]
 ) -> None:
     """Each keeps its margins in both models of the plant, which may well differ by a fifth in gain."""
-    log = evidence.excerpt
+    log = evidence.log_sample
     if not knows_the_plant(evidence) or not all(isinstance(law, PidLaw) for law in proposed):
         return
     models = [evidence.responses, *([step_responses(log, evidence.rival.replay)] if evidence.rival else [])]
@@ -76,7 +76,7 @@ def add_three_tunings(
                 if not (new := robust_pi(replace(law, scan=old.scan), plants, peak, most)):
                     break
                 law = replace(
-                    new, bias=law.bias + float(np.mean(prompt_terms(law, log.state) - prompt_terms(new, log.state)))
+                    new, bias=law.bias + float(np.mean(static_terms(law, log.state) - static_terms(new, log.state)))
                 )
             laws.append(law)
         else:

@@ -13,7 +13,7 @@ from wakeline.judge.limits import limit_shares, mended_limit, passed_limit
 from wakeline.judge.propensities import second_opinion
 from wakeline.judge.risk import parts_of_the_gain
 from wakeline.plant.replay import Driver, Replay
-from wakeline_core.result import Gain, Judgement, Yardstick
+from wakeline_core.result import Interval, Judgement, Yardstick
 
 LONE_OPINION_HALF_WIDTHS = 2.2  # That is 3.6 standard errors, a one-sided level of 0.00015.
 MOST_OUTSIDE_SHARE = 0.5  # Of the steps. With more, most of the figure is extrapolation.
@@ -26,7 +26,7 @@ def judge(
     evidence: Evidence, driver: Driver, level: float = USUAL_LEVEL, assessment: Assessment | None = None
 ) -> tuple[Judgement, Assessment]:
     """The verdict over the logged controller, by an interval at this `level`."""
-    assessment, log = assessment or assess(evidence, driver), evidence.excerpt
+    assessment, log = assessment or assess(evidence, driver), evidence.log_sample
     modelled, doubts = gain_over(evidence, assessment.returns, baseline(evidence).returns, level)
     second, cause = second_opinion(evidence, driver), no_basis(evidence, assessment)
     gain = None if cause else modelled
@@ -36,7 +36,7 @@ def judge(
         decisive &= not log.dataset.limits  # Only a model could vouch for those.
         cause, gain = None if decisive else cause, second
     elif second and gain and (second.high < gain.low or gain.high < second.low):
-        gain = Gain(estimate=gain.estimate, low=min(gain.low, second.low), high=max(gain.high, second.high))
+        gain = Interval(estimate=gain.estimate, low=min(gain.low, second.low), high=max(gain.high, second.high))
     strays = assessment.outside_share > MOST_OUTSIDE_SHARE
     if (strays and gain and gain.low > 0) or (gain == modelled and _means_nothing(evidence, assessment, modelled)):
         gain = None
@@ -50,7 +50,7 @@ def judge(
         parts=parts,
         figures=loop_figures(evidence, assessment if gain == modelled else None),
         gain=gain,
-        gain_per_hour=Gain(**{end: value / hours for end, value in gain}) if gain and hours else None,
+        gain_per_hour=Interval(**{end: value / hours for end, value in gain}) if gain and hours else None,
         baseline_return=_baseline(evidence),
         second_opinion=second,
         yardstick=Yardstick(level=level),
@@ -78,7 +78,7 @@ def judge(
     return judgement(verdict="cannot_tell", cause=name, reason=reason, next_step=next_step), assessment
 
 
-def _means_nothing(evidence: Evidence, assessment: Assessment, gain: Gain) -> bool:
+def _means_nothing(evidence: Evidence, assessment: Assessment, gain: Interval) -> bool:
     """Whether a figure would mislead: it decides on what the model cannot know, or is lost in its own interval."""
     if assessment.lost_share > MOST_OUTSIDE_SHARE:
         return True
@@ -103,7 +103,7 @@ def compare_policies(evidence: Evidence, challenger: Assessment, incumbent: Driv
         return judgement(verdict="better", reason=f"{judged} earns more.")
     if gain.high < 0 and held.outside_share <= MOST_OUTSIDE_SHARE:
         return judgement(verdict="worse", reason=f"{judged} earns less.")
-    if max(-gain.low, gain.high) <= CLOSE_IN_RESOLUTIONS * evidence.excerpt.resolution:
+    if max(-gain.low, gain.high) <= CLOSE_IN_RESOLUTIONS * evidence.log_sample.resolution:
         return judgement(verdict="cannot_tell", cause="too_close", reason=f"{judged} does as well as the other.")
     largest = max(doubts, key=lambda name: doubts[name])
     name = {"sampling": "too_few_episodes", "outside_the_data": "policy_leaves_the_data"}.get(largest)
@@ -118,14 +118,14 @@ def _baseline(evidence: Evidence) -> float:
 
 
 def _logged_return(evidence: Evidence) -> float:
-    dataset, log = evidence.log.dataset, evidence.excerpt
+    dataset, log = evidence.log.dataset, evidence.log_sample
     if dataset.control.today.all() and np.all(np.bincount(dataset.transitions.episode, minlength=len(dataset.steps))):
         return evidence.log.audit.mean_return
     return float(log.data.reward[log.today].mean() * log.steps_per_episode)
 
 
-def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubts: dict[str, float]) -> Cause:
-    dataset, resolution = evidence.log.dataset, evidence.excerpt.resolution
+def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Interval, doubts: dict[str, float]) -> Cause:
+    dataset, resolution = evidence.log.dataset, evidence.log_sample.resolution
     largest = max(doubts, key=lambda name: doubts[name])
     if max(assessment.outside_share, assessment.lost_share) > MOST_OUTSIDE_SHARE or (
         largest == "outside_the_data" and doubts[largest]
@@ -138,8 +138,8 @@ def _why_undecided(evidence: Evidence, assessment: Assessment, gain: Gain, doubt
         )
     if cause := unsure_of_a_loop(evidence):
         return cause
-    steps = evidence.excerpt.steps_per_episode
-    steps = dataset.steps.max() * dataset.pieces_per_episode if evidence.excerpt.can_end else steps
+    steps = evidence.log_sample.steps_per_episode
+    steps = dataset.steps.max() * dataset.pieces_per_episode if evidence.log_sample.can_end else steps
     room = dataset.transitions.reward.max() * steps - _baseline(evidence)
     if room <= max(doubts["sampling"], CLOSE_IN_RESOLUTIONS * resolution):
         return Cause(

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from wakeline.plant.behaviour import HEADS, Behaviour, NoisyClone
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.replay import Driver
 from wakeline.plant.rollouts import Simulation
 from wakeline_core.result import Backtest, BacktestGroup
@@ -47,7 +47,7 @@ class _LawsBesideAClone:
 
 
 def backtest_with_clones(
-    log: Excerpt, simulation: Simulation, behaviour: Behaviour, among: np.ndarray, laws: LoggedLaws | None = None
+    log: LogSample, simulation: Simulation, behaviour: Behaviour, among: np.ndarray, laws: LoggedLaws | None = None
 ) -> Backtest:
     """Each scenario is driven by a noisy clone of the policy that wrote it, and each policy is compared on its own."""
     heads, policies = behaviour.groups(log, among)
@@ -60,7 +60,7 @@ def backtest_with_clones(
 
 
 def backtest_with_laws(
-    log: Excerpt, simulation: Simulation, laws: Driver, among: np.ndarray, generators: Sequence[torch.Generator] = ()
+    log: LogSample, simulation: Simulation, laws: Driver, among: np.ndarray, generators: Sequence[torch.Generator] = ()
 ) -> Backtest:
     """The logged laws must be stable in the model, and hold the loop as well as they did.
 
@@ -72,7 +72,7 @@ def backtest_with_laws(
 
 
 def _compared(
-    log: Excerpt,
+    log: LogSample,
     simulation: Simulation,
     driver: Driver,
     among: np.ndarray,
@@ -85,10 +85,10 @@ def _compared(
     With its own residuals a replay would only give back the log, so it gets those of other rows.
     """
     replay, scenarios = simulation.replay, simulation.scenarios
-    shuffled = replace(replay.with_other_residuals(torch.from_numpy(np.flatnonzero(among))), strain=None)
-    luckless = replace(scenarios, own=0 * scenarios.own)
+    shuffled = replace(replay.shuffle_residuals(torch.from_numpy(np.flatnonzero(among))), gain_factor=None)
+    shuffled_ends = replace(scenarios, own=0 * scenarios.own)
     earned = (
-        replace(simulation, replay=shuffled, scenarios=luckless).earnings(driver, generators).numpy()
+        replace(simulation, replay=shuffled, scenarios=shuffled_ends).earnings(driver, generators).numpy()
     )  # [members, scenarios]
     rewards = log.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()
     logged, lanes = rewards.sum(axis=0), policy[scenarios.rows[0].numpy()]

@@ -18,7 +18,7 @@ from wakeline.compute.clock import Deadline
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
 from wakeline.logs.splitting import ENOUGH_EPISODES
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.predictor import as_tensor
 
 HEADS = 4  # A log seldom holds more policies than this that differ clearly.
@@ -45,7 +45,7 @@ class Behaviour:
     layers: Layers
     seen: Tensor  # The places of the states that it is shown.
     remembers: bool  # It is also shown the last step, from which a PI's next move follows.
-    units: Tensor  # [2, states + actions], as the excerpt's.
+    units: Tensor  # [2, states + actions], as the log sample's.
     middle: Tensor  # [actions]
     to_unit: Tensor  # [actions, continuous]: to -1..1,
     from_unit: Tensor  # and back.
@@ -96,8 +96,8 @@ class Behaviour:
     def drawn(self, heads: Heads, head: Tensor, generator: torch.Generator) -> Tensor:
         """Actions in the log's units, from each lane's own head. `head` is [lanes, heads, 1], one-hot."""
         centre, log_scale, log_chances = ((part * head).sum(-2) for part in heads)
-        luck = torch.rand(centre.shape, generator=generator).clamp(1e-6, 1 - 1e-6)
-        action = (centre + log_scale.exp() * (luck / (1 - luck)).log()).clamp(-1, 1) @ self.from_unit + self.middle
+        noise = torch.rand(centre.shape, generator=generator).clamp(1e-6, 1 - 1e-6)
+        action = (centre + log_scale.exp() * (noise / (1 - noise)).log()).clamp(-1, 1) @ self.from_unit + self.middle
         if not len(self.choices):
             return action
         gumbel = -(-torch.rand(log_chances.shape, generator=generator).clamp(min=1e-9).log()).log()
@@ -105,7 +105,7 @@ class Behaviour:
 
     @classmethod
     def fit(
-        cls, log: Excerpt, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: Deadline
+        cls, log: LogSample, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: Deadline
     ) -> Self:
         """To the rows `among`, and shown the `relevant` states."""
         dataset = log.dataset
@@ -144,13 +144,13 @@ class Behaviour:
         optimiser.minimise(loss, RATE, updates - updates // 3, deadline, generator)
         return replace(behaviour, layers=optimiser.layers)
 
-    def _examples(self, log: Excerpt) -> tuple[Tensor, Tensor]:
+    def _examples(self, log: LogSample) -> tuple[Tensor, Tensor]:
         state, action = as_tensor(log.signals).tensor_split([log.state.shape[1]], dim=1)
         targets = torch.cat([self.encoded(part) for part in as_tensor(log.data.action).split(4096)])
         return self.inputs(state, state[log.before], action[log.before]), targets
 
     @torch.no_grad()
-    def groups(self, log: Excerpt, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def groups(self, log: LogSample, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each run, the head that explains its rows `among` best; and for each head, the policy that it stands for.
 
         One policy's lucky episodes can get a head of their own, so heads that act alike count as one policy.
@@ -169,7 +169,7 @@ class Behaviour:
         return head, connected_components(alike, directed=False)[1]
 
 
-def _by_return(log: Excerpt, among: np.ndarray) -> np.ndarray:
+def _by_return(log: LogSample, among: np.ndarray) -> np.ndarray:
     """For each row, which quarter of the rows its run's return puts it in. A few runs all get the first head."""
     returns = np.bincount(log.run, log.data.reward)[log.run]
     if len(np.unique(log.run[among])) < ENOUGH_EPISODES:

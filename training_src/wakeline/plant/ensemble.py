@@ -15,7 +15,7 @@ from torch import Tensor
 from wakeline.compute.delay_line import advanced
 from wakeline.compute.networks import Layers, forward
 from wakeline.plant.behaviour import FARTHEST, HEADS, Behaviour
-from wakeline.plant.replay import Lanes, LoggedRow, Outcome, Replay
+from wakeline.plant.replay import LoggedRow, Outcome, Replay, RolloutState
 
 # Of the departure's peak, in squared deviations of the logged noise: where trust starts to fade, and where it is gone.
 # On locomotion logs, estimates held below the first, and policies beyond the second fell where the model had them run.
@@ -53,18 +53,18 @@ class Ensemble(Replay):
             super().first(count), networks=[layer[:count] for layer in self.networks], noise=self.noise[:count]
         )
 
-    def with_other_residuals(self, rows: Tensor) -> Self:
+    def shuffle_residuals(self, rows: Tensor) -> Self:
         return self
 
-    def distrust(self, lanes: Lanes) -> Tensor:
+    def distrust(self, lanes: RolloutState) -> Tensor:
         peak = lanes.support[..., HEADS : 2 * HEADS].amin(-1)
         return ((self.curvature * peak - TRUSTED_DEPARTURE) / (UNTRUSTED_DEPARTURE - TRUSTED_DEPARTURE)).clamp(0, 1)
 
-    def step_departure(self, lanes: Lanes) -> Tensor:
+    def step_departure(self, lanes: RolloutState) -> Tensor:
         """How far the last action was from the nearest logging policy's, weighted by the plant's curvature."""
         return self.curvature * lanes.support[..., -2]
 
-    def step_uncertainty(self, lanes: Lanes) -> Tensor:
+    def step_uncertainty(self, lanes: RolloutState) -> Tensor:
         """The deviation that was predicted for the last step, in the spread of what a linear model misses."""
         return lanes.support[..., -1]
 
@@ -72,7 +72,13 @@ class Ensemble(Replay):
         return self.table.new_zeros(len(rows), 2 * HEADS + 2)
 
     def _outcome(
-        self, lanes: Lanes, rows: Tensor, row: LoggedRow, applied: Tensor, own: Tensor | float, surprised: bool
+        self,
+        lanes: RolloutState,
+        rows: Tensor,
+        row: LoggedRow,
+        applied: Tensor,
+        own: Tensor | float,
+        with_residuals: bool,
     ) -> Outcome:
         model, moved = self.model, len(self.model.placed)
         line = advanced(lanes.line, torch.cat([lanes.state, applied], dim=-1), model.dynamics.rates)
@@ -84,7 +90,7 @@ class Ensemble(Replay):
             log_deviation(raw).clamp(max=MOST_LOG_DEVIATION).exp(),
         )
         state = lanes.state + mean[..., :moved] @ model.placed
-        if surprised:
+        if with_residuals:
             draws = self.noise.index_select(1, rows % self.noise.shape[1])[:, None]
             state = torch.addcmul(state, (deviation * self.sizes)[..., :moved] @ model.placed, draws)
         state = torch.where(self.held, lanes.state, torch.where(model.external, row.next_state, state))
@@ -98,7 +104,7 @@ class Ensemble(Replay):
         support = self._support(lanes, deviation.square().mean(-1, keepdim=True).sqrt())
         return Outcome(state, others, line, lanes.outcome_line, goes_on, support)
 
-    def _support(self, lanes: Lanes, uncertainty: Tensor) -> Tensor:
+    def _support(self, lanes: RolloutState, uncertainty: Tensor) -> Tensor:
         inputs = self.behaviour.inputs(lanes.state, lanes.line[..., : self.states], lanes.last_action)
         departure = self.behaviour.departure(self.behaviour.heads(inputs), lanes.action)
         recent = torch.lerp(lanes.support[..., :HEADS], departure.detach().clamp(max=FARTHEST), self.memory_rate)

@@ -15,11 +15,11 @@ from wakeline.compute.soap import Soap
 from wakeline.plant.behaviour import Behaviour
 from wakeline.plant.ensemble import Ensemble, log_deviation
 from wakeline.plant.envelope import TRUSTED_STATES
-from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.fitting import as_logged, replayed_states, unfitted
 from wakeline.plant.history_features import memory_rates
 from wakeline.plant.linear import Ridge
-from wakeline.plant.model import PlantModel, piles_up
+from wakeline.plant.log_sample import LogSample
+from wakeline.plant.model import PlantModel, is_saturated
 from wakeline.plant.predictor import Budget, Predictor, as_tensor
 from wakeline.plant.replay import Replay
 
@@ -48,7 +48,7 @@ class FittedNetworks(NamedTuple):
     noisy: Tensor  # For each state: 1 where its steps are drawn from the predicted Gaussian, and 0 for the mean.
 
 
-def fit_members(log: Excerpt, among: np.ndarray, relevant: np.ndarray, budget: Budget) -> FittedNetworks:
+def fit_members(log: LogSample, among: np.ndarray, relevant: np.ndarray, budget: Budget) -> FittedNetworks:
     """To the rows `among` of a log that may be longer than the one that is rolled out, but has the same units."""
     model = _frame(log, relevant)
     inputs, shown = _inputs(log, model), _shown(log, model, relevant)
@@ -85,7 +85,7 @@ def _variance(values: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def ensemble_of(
-    log: Excerpt, fitted: np.ndarray, relevant: np.ndarray, members: FittedNetworks, behaviour: Behaviour
+    log: LogSample, fitted: np.ndarray, relevant: np.ndarray, members: FittedNetworks, behaviour: Behaviour
 ) -> Ensemble:
     """`fitted` marks the rows that the members learned from."""
     model = _frame(log, relevant)
@@ -93,7 +93,7 @@ def ensemble_of(
     model = replace(model, dynamics=_means(members, model.dynamics, slice(moved)))
     logged = as_logged(log, model, inputs)
     others = _means(members, model.dynamics, slice(moved, None)).on_rows(inputs)[..., :-1]
-    logged.surprise[..., log.state.shape[1] :] -= others * model.other_units[2]
+    logged.residual[..., log.state.shape[1] :] -= others * model.other_units[2]
     replay = Replay.of(log, fitted, model, logged)
     low, high = _within(log, TRUSTED_STATES[0])
     # Where an end spares a cost, as reaching a goal does, a policy would only profit by leaving the log.
@@ -114,7 +114,7 @@ def ensemble_of(
     )
 
 
-def _frame(log: Excerpt, relevant: np.ndarray) -> PlantModel:
+def _frame(log: LogSample, relevant: np.ndarray) -> PlantModel:
     """All but the fit. States that do not matter are taken from the log."""
     dataset, signals = log.dataset, log.signals.shape[1]
     rates = memory_rates(dataset)
@@ -123,27 +123,27 @@ def _frame(log: Excerpt, relevant: np.ndarray) -> PlantModel:
     return replace(
         model,
         dynamics=Predictor(as_tensor(rates.repeat(signals)), nothing, nothing, [], float(np.sum(1 / rates) - 1)),
-        felt=torch.arange(signals),
+        input_indices=torch.arange(signals),
         bounds=as_tensor(_within(log, TRUSTED_STATES[1])),
         can_end=bool(log.ends.any()),
     )
 
 
-def _within(log: Excerpt, spans: float) -> np.ndarray:
+def _within(log: LogSample, spans: float) -> np.ndarray:
     """[2, states]: the logged range, and so many spans beyond it on a side that has no natural bound."""
     state = log.signals[:, : log.state.shape[1]]
     seen = np.concatenate([state, state + log.changes])
     room = spans * np.ptp(seen, axis=0)
-    return np.array([seen.min(axis=0) - room * ~piles_up(-state), seen.max(axis=0) + room * ~piles_up(state)])
+    return np.array([seen.min(axis=0) - room * ~is_saturated(-state), seen.max(axis=0) + room * ~is_saturated(state)])
 
 
-def _inputs(log: Excerpt, model: PlantModel) -> Tensor:
+def _inputs(log: LogSample, model: PlantModel) -> Tensor:
     signals, rates = log.signals, model.dynamics.rates[:: log.signals.shape[1]].double().numpy()
     indicators = model.indicators(*as_tensor(signals).tensor_split([log.state.shape[1]], dim=1))
     return torch.cat([as_tensor(along_log(signals, log.follows, rates)), *indicators], dim=1)
 
 
-def _shown(log: Excerpt, model: PlantModel, relevant: np.ndarray) -> np.ndarray:
+def _shown(log: LogSample, model: PlantModel, relevant: np.ndarray) -> np.ndarray:
     signals, width = log.signals.shape[1], len(model.dynamics.rates)
     one_step = np.append(relevant, np.ones(signals - len(relevant), bool))
     indicators = model.indicators(*as_tensor(log.signals[:1]).tensor_split([len(relevant)], dim=1))
@@ -161,7 +161,7 @@ def _means(members: FittedNetworks, frame: Predictor, outputs: slice) -> Predict
 
 
 def _fit(
-    table: Tensor, widths: list[int], weights: Tensor, log: Excerpt, among: np.ndarray, budget: Budget
+    table: Tensor, widths: list[int], weights: Tensor, log: LogSample, among: np.ndarray, budget: Budget
 ) -> tuple[Layers, np.ndarray]:
     """The networks; and their squared errors [rows, outputs] in rows that they never saw.
 

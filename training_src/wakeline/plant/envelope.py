@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wakeline.plant.excerpt import Excerpt
-from wakeline.plant.model import piles_up
+from wakeline.plant.log_sample import LogSample
+from wakeline.plant.model import is_saturated
 
 RARE_SHARE = 0.001  # Of the rows. So few say too little of what lies there.
 OVERSHOOT = 0.2  # Of the set point's span: good control may pass the set point by this much.
@@ -38,10 +38,10 @@ class OperatingEnvelope:
     floor: float  # What a step is taken to earn at worst: as little as the log's worst, or nothing if that is less.
 
     @classmethod
-    def around(cls, log: Excerpt, rows: np.ndarray, external: np.ndarray) -> Self:
+    def around(cls, log: LogSample, rows: np.ndarray, external: np.ndarray) -> Self:
         states, sides = len(external), np.stack([-log.signals[rows], log.signals[rows]], axis=1)
         thin, start, farthest = np.quantile(sides, [0.99, 1 - RARE_SHARE, 1], axis=0)
-        walled = (farthest - thin <= WALL) | piles_up(sides.reshape(len(sides), -1)).reshape(2, -1)
+        walled = (farthest - thin <= WALL) | is_saturated(sides.reshape(len(sides), -1)).reshape(2, -1)
         slope = (~walled / np.maximum(farthest - start, NARROWEST_TAIL))[:, :states] * ~external
         for measured, wanted in log.dataset.control.compared:  # A sluggish loop never got as far as it was asked to.
             asked = (log.state[rows, wanted] - log.units[0][measured]) / log.units[1][measured]
@@ -73,7 +73,7 @@ class OperatingEnvelope:
         return ((torch.stack([-signals, signals], dim=-2) - self.trusted) * self.fading).amax(-2).clamp(0, 1)
 
 
-def _towards_the_limits(log: Excerpt, rows: np.ndarray) -> np.ndarray:
+def _towards_the_limits(log: LogSample, rows: np.ndarray) -> np.ndarray:
     """[2, signals]: how much further each may go. What moved with a limited quantity in the log goes along with it."""
     signals, further = log.signals[rows], np.zeros((2, log.signals.shape[1]))
     for limit in log.dataset.limits:

@@ -16,15 +16,15 @@ from wakeline.plant.constraints import Constraints
 from wakeline.plant.ensemble import Ensemble
 from wakeline.plant.ensemble_fitting import FittedNetworks, ensemble_of, fit_members
 from wakeline.plant.envelope import OperatingEnvelope
-from wakeline.plant.excerpt import LONGEST_RUN, Excerpt, is_large
 from wakeline.plant.fitting import replay_of
 from wakeline.plant.linear import use_one_blas_thread
+from wakeline.plant.log_sample import LONGEST_RUN, LogSample, is_large
 from wakeline.plant.networks import NETWORKS
 from wakeline.plant.predictor import Budget
 from wakeline.plant.replay import Replay
 from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.plant.scenarios import logged_scenarios, stock_of
+from wakeline.plant.scenarios import logged_scenarios, restart_rows
 
 # For each family: the members and the steps of its scenarios, in the picking model and in the verdict's. A rollout in
 # an ensemble has its own luck, where a replay shares the log's, so it takes more of them.
@@ -58,8 +58,8 @@ class Modeller:
         budget = Budget(MEMBERS[family][1], self.updates, deadline)
         if family == Ensemble.family:
             return fit_members(self._long, judged_rows(self._long, held_out), self.log.relevant, budget)
-        judged = judged_rows(self.log.excerpt, held_out)
-        return replay_of(self.log.excerpt, judged, ~judged, budget)
+        judged = judged_rows(self.log.log_sample, held_out)
+        return replay_of(self.log.log_sample, judged, ~judged, budget)
 
     def for_the_verdict(self, picking: Simulation | None, fit: Fit | None = None) -> Simulation:
         """Of the picking model's family, and on the held-out rows. With no picking model, nothing is held out."""
@@ -73,7 +73,7 @@ class Modeller:
 
     def _picking(self, family: str, deadline: Deadline, bad_days: float) -> Simulation:
         use_one_blas_thread()
-        log, budget = self.log.excerpt, Budget(MEMBERS[family][0], self.updates, deadline)
+        log, budget = self.log.log_sample, Budget(MEMBERS[family][0], self.updates, deadline)
         training = _training_rows(log)
         if family == Ensemble.family:
             behaviour = self._cloned(True, deadline.part_way(0.15))
@@ -86,10 +86,10 @@ class Modeller:
         envelope, today = OperatingEnvelope.around(log, training, replay.model.external.numpy()), training & log.today
         among = today if today.sum() >= log.today.sum() / 4 else training
         simulation = _simulation(log, replay, among, envelope, longest, SCENARIO_STEPS[family][0], bad_days)
-        return replace(self._backtested(simulation, among, True), stock=stock_of(log, training))
+        return replace(self._backtested(simulation, among, True), restarts=restart_rows(log, training))
 
     def _for_the_verdict(self, fit: Fit, held_out: bool) -> Simulation:
-        log = self.log.excerpt
+        log = self.log.log_sample
         judged = judged_rows(log, held_out)
         if isinstance(fit, FittedNetworks):
             fit = ensemble_of(log, judged, self.log.relevant, fit, self._cloned(held_out))
@@ -99,7 +99,7 @@ class Modeller:
         return self._backtested(simulation, among, held_out)
 
     def _backtested(self, simulation: Simulation, among: np.ndarray, held_out: bool) -> Simulation:
-        log = self.log.excerpt
+        log = self.log.log_sample
         laws, remembers = self.laws, bool(simulation.replay.model.dynamics.reach)
         if laws and laws.covered.all():
             backtest = backtest_with_laws(log, simulation, laws.driver, among)
@@ -122,11 +122,11 @@ class Modeller:
         return self._behaviour
 
     @cached_property
-    def _long(self) -> Excerpt:
+    def _long(self) -> LogSample:
         log = self.log
-        if len(log.excerpt) == len(log.held_out):
-            return log.excerpt
-        return replace(Excerpt.of(log.dataset, log.held_out, FITTED_EXCERPTS), given_units=log.excerpt.units)
+        if len(log.log_sample) == len(log.held_out):
+            return log.log_sample
+        return replace(LogSample.of(log.dataset, log.held_out, FITTED_EXCERPTS), given_units=log.log_sample.units)
 
 
 def families_for(dataset: AnalysedLog) -> tuple[str, ...]:
@@ -143,21 +143,21 @@ def _first_to_pass(simulations: Iterator[Simulation]) -> Simulation:
     return first if first.is_trusted else next((other for other in simulations if other.is_trusted), first)
 
 
-def _training_rows(log: Excerpt) -> np.ndarray:
+def _training_rows(log: LogSample) -> np.ndarray:
     return ~log.held_out if not log.held_out.all() else log.held_out
 
 
-def judged_rows(log: Excerpt, held_out: bool) -> np.ndarray:
+def judged_rows(log: LogSample, held_out: bool) -> np.ndarray:
     return log.held_out if held_out and log.held_out.any() else np.ones(len(log), bool)
 
 
-def scenario_rows(log: Excerpt, judged: np.ndarray) -> np.ndarray:
+def scenario_rows(log: LogSample, judged: np.ndarray) -> np.ndarray:
     """Those under today's controller, if there are any."""
     return judged & log.today if (judged & log.today).any() else judged
 
 
 def _simulation(
-    log: Excerpt,
+    log: LogSample,
     replay: Replay,
     among: np.ndarray,
     envelope: OperatingEnvelope,
@@ -172,8 +172,8 @@ def _simulation(
         # The search keeps twice the room that the verdict asks for.
         doubt = GAIN_DOUBT_BEYOND * (2 if replay.members == NETWORKS else 1)
         doubts = doubt * min(1, envelope.beyond) * np.resize([0, 1, -1, 0.5, -0.5], replay.members)
-        replay = replace(replay, strain=torch.from_numpy(np.exp(doubts)).float().view(-1, 1, 1, 1))
-    simulation = Simulation(replay, scenarios, stock_of(log, among), envelope, 0.0, None, bad_days)
+        replay = replace(replay, gain_factor=torch.from_numpy(np.exp(doubts)).float().view(-1, 1, 1, 1))
+    simulation = Simulation(replay, scenarios, restart_rows(log, among), envelope, 0.0, None, bad_days)
     earned = (torch.from_numpy(log.data.reward)[scenarios.rows] * scenarios.own).sum(0)
     logged = simulation.rating(earned).item()
     return replace(simulation, logged_return=logged, constraints=Constraints.of(log.dataset.limits, envelope.price))

@@ -9,14 +9,14 @@ from torch import Tensor
 from wakeline.compute.indicators import Indicators
 from wakeline.compute.scaling import spread
 from wakeline.plant import transfer
-from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import LONGEST_REACH, Examples, Ridge
-from wakeline.plant.model import Logged, PlantModel, piles_up
+from wakeline.plant.log_sample import LogSample
+from wakeline.plant.model import Logged, PlantModel, is_saturated
 from wakeline.plant.networks import PAIRED_Z
 from wakeline.plant.predictor import Budget, Predictor, as_tensor, fit_predictor
 from wakeline.plant.replay import Replay
 from wakeline.plant.responses import unmoved_states
-from wakeline.plant.whitening import Record
+from wakeline.plant.whitening import RegressionData
 
 FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
 UNEXPLAINED_REWARD = 0.05  # Of its variance. Where a fit leaves more, one with more inputs is tried,
@@ -26,7 +26,7 @@ _BLOCKS, _TESTED_EVERY = 48, 6  # A sixth of the rows, in blocks, chooses betwee
 _Rows = tuple[np.ndarray, np.ndarray]  # To learn from: as `rows` and `cold` of the examples.
 
 
-def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
+def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
     """Fitted to the rows `among`. Unless others are `tested`, some blocks of those say which form predicts best."""
     fitted = among
     if tested is None or not tested.any():
@@ -47,21 +47,23 @@ def replay_of(log: Excerpt, among: np.ndarray, tested: np.ndarray | None, budget
         model = model if external.all() else replace(model, external=external)
     if better := _as_transfer_functions(log, model, logged, every, test, budget.members):
         model, dynamics = better[0], as_logged(log, *better)
-        surprise = torch.cat([dynamics.surprise[..., : replay.states], logged.surprise[..., replay.states :]], dim=-1)
-        logged = logged._replace(line=dynamics.line, surprise=surprise)
+        residual = torch.cat([dynamics.residual[..., : replay.states], logged.residual[..., replay.states :]], dim=-1)
+        logged = logged._replace(line=dynamics.line, residual=residual)
     return replace(replay, model=model, logged=logged)
 
 
-def _free_form(log: Excerpt, rows: _Rows, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
+def _free_form(log: LogSample, rows: _Rows, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
     """A model with any lags and any curve, and its inputs for each row."""
     external, states, ended = replayed_states(log), log.state.shape[1], log.data.terminal
     model = unfitted(log, external)
     state, action = as_tensor(log.signals).tensor_split([states], dim=1)
     indicators = torch.cat([action[:, :0], *model.indicators(state, action)], dim=1).numpy()
-    examples = Examples(log.signals[:, model.felt.numpy()], indicators, log.changes[:, ~external], log.follows, *rows)
+    examples = Examples(
+        log.signals[:, model.input_indices.numpy()], indicators, log.changes[:, ~external], log.follows, *rows
+    )
     examples = replace(
         examples,
-        moved=np.flatnonzero(~external[model.felt.numpy()[: -action.shape[1]]]).tolist(),
+        moved=np.flatnonzero(~external[model.input_indices.numpy()[: -action.shape[1]]]).tolist(),
         actions=action.shape[1],
     )
     idle = external.all() and (ended.all() or not ended.any())
@@ -71,25 +73,25 @@ def _free_form(log: Excerpt, rows: _Rows, test: np.ndarray, budget: Budget) -> t
     return replace(model, dynamics=dynamics), inputs
 
 
-def as_logged(log: Excerpt, model: PlantModel, inputs: Tensor) -> Logged:
-    """With no model of the reward's other columns, each is all surprise."""
+def as_logged(log: LogSample, model: PlantModel, inputs: Tensor) -> Logged:
+    """With no model of the reward's other columns, each is all residual."""
     state, output = as_tensor(log.signals[:, : log.state.shape[1]]), model.dynamics.on_rows(inputs)
     predicted, line = state + output[..., :-1] @ model.placed, inputs[:, : len(model.dynamics.rates)]
     ended = torch.from_numpy(log.data.terminal)[:, None]
     next_state = torch.where(ended, predicted.mean(0), as_tensor(log.signals[:, : state.shape[1]] + log.changes))
     others = (as_tensor(log.reward.others) - model.other_units[0]) / model.other_units[1]
-    surprise = torch.cat([(next_state - predicted) * ~model.external, others.expand(len(output), -1, -1)], dim=-1)
+    residual = torch.cat([(next_state - predicted) * ~model.external, others.expand(len(output), -1, -1)], dim=-1)
     ending = output[..., -1].sigmoid() if log.can_end else torch.zeros(output.shape[:2])
-    return Logged(line, line[:, :0], next_state, surprise, ending)
+    return Logged(line, line[:, :0], next_state, residual, ending)
 
 
 def _with_outcomes(
-    log: Excerpt, model: PlantModel, logged: Logged, rows: _Rows, test: np.ndarray, budget: Budget
+    log: LogSample, model: PlantModel, logged: Logged, rows: _Rows, test: np.ndarray, budget: Budget
 ) -> tuple[PlantModel, Logged]:
     states = log.state.shape[1]
     (state, action), others = (
         as_tensor(log.signals).tensor_split([states], dim=1),
-        logged.surprise[0, :, states:].clone(),
+        logged.residual[0, :, states:].clone(),
     )
     earlier = others[log.before] * torch.from_numpy(log.follows)[:, None]
     extras = model.outcome_extras(state, logged.next_state, action, action[log.before], earlier)
@@ -101,7 +103,7 @@ def _with_outcomes(
         outcomes, inputs = _from_the_states_first(log, model, examples, test, budget)
     else:
         outcomes, inputs = fit_predictor(examples, test, None, log.usual_length, budget)
-    logged.surprise[..., states:] -= outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]
+    logged.residual[..., states:] -= outcomes.on_rows(inputs)[..., :-1] * model.other_units[2]
     return replace(model, outcomes=outcomes), logged._replace(outcome_line=inputs[:, : len(outcomes.rates)])
 
 
@@ -121,7 +123,7 @@ def _is_linear(examples: Examples) -> bool:
 
 
 def _from_the_states_first(
-    log: Excerpt, model: PlantModel, examples: Examples, test: np.ndarray, budget: Budget
+    log: LogSample, model: PlantModel, examples: Examples, test: np.ndarray, budget: Budget
 ) -> tuple[Predictor, Tensor]:
     """A logged reward is put down to the fewest inputs that explain it: the errors, the present, or the past too.
 
@@ -150,35 +152,35 @@ def _from_the_states_first(
 
 
 def _as_transfer_functions(
-    log: Excerpt, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, members: int
+    log: LogSample, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, members: int
 ) -> tuple[PlantModel, Tensor] | None:
     """For a plant that has a memory, unless the free form clearly predicts the `test` rows better."""
-    moved, felt = np.flatnonzero(~model.external.numpy()), model.felt.tolist()
+    moved, input_indices = np.flatnonzero(~model.external.numpy()), model.input_indices.tolist()
     longest = min(LONGEST_REACH, log.usual_length // 2)
-    record = Record(
-        log.signals[:, felt],
+    data = RegressionData(
+        log.signals[:, input_indices],
         log.data.action.shape[1],
         log.follows,
         rows[-transfer.MOST_ROWS :],
         longest,
         log.signals[:, :0],
     )
-    if log.can_end or not model.dynamics.reach or not transfer.suits(record, len(moved)):
+    if log.can_end or not model.dynamics.reach or not transfer.suits(data, len(moved)):
         return None
-    surprises = logged.surprise.mean(0)[:, moved].double().numpy()
+    residuals = logged.residual.mean(0)[:, moved].double().numpy()
     found = transfer.fit_transfer(
-        record, [felt.index(state) for state in moved], log.changes[:, moved], surprises, members
+        data, [input_indices.index(state) for state in moved], log.changes[:, moved], residuals, members
     )
-    ours, free = np.square(found.innovations[test]), np.square(surprises[test])
+    ours, free = np.square(found.innovations[test]), np.square(residuals[test])
     lost = (ours - free) / (free.mean(axis=0) + 1e-30)
-    luck = 2 * len(record.noise_rates) / len(record.rows)  # What fitting the noise filter alone can cost.
-    if (lost.mean(axis=0) > luck + PAIRED_Z * lost.std(axis=0) / len(test) ** 0.5).any():
+    overfit = 2 * len(data.noise_rates) / len(data.rows)  # What fitting the noise filter alone can cost.
+    if (lost.mean(axis=0) > overfit + PAIRED_Z * lost.std(axis=0) / len(test) ** 0.5).any():
         return None
     placed, curves = torch.eye(len(model.external))[moved], found.curves if len(found.curves.knots) else None
-    return replace(model, dynamics=found.predictor, placed=placed, curves=curves, feels_values=False), found.inputs
+    return replace(model, dynamics=found.predictor, placed=placed, curves=curves, takes_indicators=False), found.inputs
 
 
-def replayed_states(log: Excerpt) -> np.ndarray:
+def replayed_states(log: LogSample) -> np.ndarray:
     """As the job or the audit has them, but a loop's set point is external, and its measurement is not."""
     dataset = log.dataset
     external = dataset.external[: dataset.present_states].copy()
@@ -188,9 +190,9 @@ def replayed_states(log: Excerpt) -> np.ndarray:
     return external | (log.next_state == log.state).all(axis=0)
 
 
-def unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
+def unfitted(log: LogSample, external: np.ndarray) -> PlantModel:
     dataset, (mean, scale), states = log.dataset, log.units, log.state.shape[1]
-    felt = np.setdiff1d(np.arange(log.signals.shape[1]), dataset.control.set_points).astype(np.int64)
+    input_indices = np.setdiff1d(np.arange(log.signals.shape[1]), dataset.control.set_points).astype(np.int64)
     choices = {
         c: (own - mean[states + c]) / scale[states + c] for c, own in dataset.action_values.items() if len(own) > 2
     }
@@ -206,11 +208,13 @@ def unfitted(log: Excerpt, external: np.ndarray) -> PlantModel:
     room = FARTHEST_SPANS * np.ptp(seen, axis=0)
     return PlantModel(
         dynamics=Predictor(nothing, nothing, nothing, [], 0),
-        felt=torch.from_numpy(felt),
+        input_indices=torch.from_numpy(input_indices),
         curves=None,
         placed=as_tensor(np.eye(states)[~external]),
         external=torch.from_numpy(external),
-        bounds=as_tensor([seen.min(axis=0) - room * ~piles_up(-state), seen.max(axis=0) + room * ~piles_up(state)]),
+        bounds=as_tensor(
+            [seen.min(axis=0) - room * ~is_saturated(-state), seen.max(axis=0) + room * ~is_saturated(state)]
+        ),
         values=Indicators.of(len(dataset.action_names), choices),
         categories=Indicators.of(states, named),
         outcomes=None,

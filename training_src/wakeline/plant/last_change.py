@@ -5,8 +5,8 @@ import numpy as np
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.compute.scaling import spread
 from wakeline.control.analysed_log import AnalysedLog
-from wakeline.plant.excerpt import MOST_ROWS, WARM_UP_ROWS, positions_in_runs
 from wakeline.plant.linear import GROWTH
+from wakeline.plant.log_sample import MOST_ROWS, WARM_UP_ROWS, positions_in_runs
 
 BLOCKS, FEWEST_ROWS, MOST_SIGNALS = 40, 500, 12  # Where a change may lie; and what a fit on each side needs.
 SHARP, REACH = 10, 150  # Steps of the fit's memory: exact, and in all.
@@ -18,12 +18,12 @@ NOTICEABLE = 0.2  # Of the action's effect. The search's own margin covers less.
 def last_plant_change(dataset: AnalysedLog) -> np.ndarray | None:
     """The transitions since then, in the order that they happened. It is looked for only in loops."""
     data, states = dataset.transitions, dataset.present_states
-    felt = [state for state in range(states) if state not in dataset.control.set_points]
-    if not dataset.control.laws or len(felt) + data.action.shape[1] > MOST_SIGNALS or len(data) < 2 * FEWEST_ROWS:
+    measured = [state for state in range(states) if state not in dataset.control.set_points]
+    if not dataset.control.laws or len(measured) + data.action.shape[1] > MOST_SIGNALS or len(data) < 2 * FEWEST_ROWS:
         return None
     rows = dataset.latest(MOST_ROWS)
     follows, state = np.diff(data.episode[rows], prepend=-1) == 0, data.state[rows, :states]
-    signals = np.column_stack([state[:, felt], data.action[rows]])
+    signals = np.column_stack([state[:, measured], data.action[rows]])
     signals = (signals - signals.mean(axis=0)) / spread(signals)
     rates, width = tap_rates(SHARP, REACH, GROWTH), signals.shape[1]
     line = in_differences(along_log(signals, follows, rates), width)
@@ -31,7 +31,7 @@ def last_plant_change(dataset: AnalysedLog) -> np.ndarray | None:
     changes = data.next_state[rows, :states] - state
     usable, found = np.flatnonzero((position >= WARM_UP_ROWS) & ~data.terminal[rows]), None
     for law in dataset.control.laws:
-        own = np.arange(line.shape[1]) % width == len(felt) + law.action
+        own = np.arange(line.shape[1]) % width == len(measured) + law.action
         while split := _split(line[usable], own, signals[usable], changes[usable, law.measurement]):
             usable = usable[split:]
             found = rows[usable[0] - WARM_UP_ROWS :]

@@ -19,7 +19,7 @@ PENALTIES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # For each row, on standardise
 GROWTH, LONGEST_REACH = 1.4, 400  # Of a memory's taps; and in steps. That takes under twenty taps.
 MOST_INPUTS, FEWEST_ROWS_PER_INPUT = 500, 5  # So that a fit is quick, and is not noise.
 WALD_Z = 5.0  # A Wald test of a group of inputs, in standard errors. Many groups are tried.
-_BENDS, _MOST_MULTIPLIED = 96, 8  # They keep a curved fit to about 130 features.
+_RANDOM_FEATURES, _MOST_MULTIPLIED = 96, 8  # They keep a curved fit to about 130 features.
 
 
 def use_one_blas_thread() -> None:
@@ -113,9 +113,9 @@ class Ridge:
         """
         random, changes = np.random.default_rng(0), [np.zeros_like(self.weights)]
         for _ in range(count // 2):
-            luck = self._inputs.T @ (residuals * random.normal(size=BLOCKS)[self._block, None])
-            prior = random.normal(size=luck.shape) * residuals.std(axis=0) * np.sqrt(self._penalties)
-            changes += [change := self._solved(luck + prior), -change]
+            resampled = self._inputs.T @ (residuals * random.normal(size=BLOCKS)[self._block, None])
+            prior = random.normal(size=resampled.shape) * residuals.std(axis=0) * np.sqrt(self._penalties)
+            changes += [change := self._solved(resampled + prior), -change]
         return self.weights + np.array(changes[:count])
 
 
@@ -152,16 +152,16 @@ def best_line(examples: Examples, run_length: int) -> np.ndarray:
     losses = np.array([loss(error(rates)) for rates in lines])
     best = int(np.argmax(losses <= losses.min() + 4 / len(rows)))
     if best:  # A straight line can use the past to follow a curve, where the present alone would do.
-        bent = bends(examples.inputs(lines[0])[rows])
+        bent = random_features(examples.inputs(lines[0])[rows])
         alone = error(lines[0], bent)
         if loss(alone) <= losses[best] and (alone - error(lines[best], bent)).max() < 0.01:
             return lines[0]
     return lines[best]
 
 
-def bends(inputs: np.ndarray) -> np.ndarray:
+def random_features(inputs: np.ndarray) -> np.ndarray:
     """Products and random hinges, with which a linear fit can follow a smooth curve."""
     random, inputs = np.random.default_rng(0), (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
-    mixed = inputs @ random.normal(size=(inputs.shape[1], _BENDS)) / inputs.shape[1] ** 0.5
+    mixed = inputs @ random.normal(size=(inputs.shape[1], _RANDOM_FEATURES)) / inputs.shape[1] ** 0.5
     pairs = itertools.combinations_with_replacement(inputs.T[-_MOST_MULTIPLIED:], 2)
-    return np.column_stack([np.maximum(mixed + random.normal(size=_BENDS), 0), *(a * b for a, b in pairs)])
+    return np.column_stack([np.maximum(mixed + random.normal(size=_RANDOM_FEATURES), 0), *(a * b for a, b in pairs)])

@@ -19,7 +19,7 @@ class Logged(NamedTuple):
     line: Tensor  # [rows, elements]: its memory after the row,
     outcome_line: Tensor  # and that of the outcomes.
     next_state: Tensor  # [rows, states], standardised. Where the process ended, as predicted.
-    surprise: Tensor  # [members, rows, states + others]: what happened, less what was predicted
+    residual: Tensor  # [members, rows, states + others]: what happened, less what was predicted
     ending: Tensor  # [members, rows]: the chance of an end
 
 
@@ -40,7 +40,7 @@ class PlantModel:
     """In standardised states and actions. A set point is no input to `dynamics`: it moves only the controller."""
 
     dynamics: Predictor
-    felt: Tensor  # Which of the states and actions those are driven by.
+    input_indices: Tensor  # Which of the states and actions those are driven by.
     curves: Curves | None  # Further signals, made from those.
     placed: Tensor  # [outputs, states]: from its outputs to each state's change.
     external: Tensor  # [states]: taken from the log.
@@ -52,11 +52,11 @@ class PlantModel:
     compared: Tensor  # [states + 1, pairs]: to each measurement's error.
     can_end: bool
     remembers_others: bool
-    feels_values: bool = True  # Whether `dynamics` takes the indicators.
+    takes_indicators: bool = True  # Whether `dynamics` takes the indicators.
 
-    def feels(self, signals: Tensor) -> Tensor:
-        felt = signals.index_select(-1, self.felt)
-        return torch.cat([felt, self.curves(felt)], dim=-1) if self.curves else felt
+    def dynamics_inputs(self, signals: Tensor) -> Tensor:
+        inputs = signals.index_select(-1, self.input_indices)
+        return torch.cat([inputs, self.curves(inputs)], dim=-1) if self.curves else inputs
 
     def indicators(self, state: Tensor, action: Tensor) -> list[Tensor]:
         """Each action and each value also has an effect for each category, as a grade has its own price and duty."""
@@ -88,7 +88,7 @@ class PlantModel:
         return replace(self, dynamics=self.dynamics.first(count), outcomes=outcomes)
 
 
-def piles_up(values: np.ndarray) -> np.ndarray:
+def is_saturated(values: np.ndarray) -> np.ndarray:
     """For each column, whether its highest value is commoner than the next, as at an empty tank or a full scale."""
     highest = values == values.max(axis=0)
     runner_up = values == np.where(highest, -np.inf, values).max(axis=0)

@@ -21,7 +21,7 @@ PAIRED_Z = 2.0  # A paired test on unseen rows, one-sided at the level 0.025.
 _BLOCKS = 100  # Of a block bootstrap.
 
 
-class Lessons(NamedTuple):
+class TrainingSet(NamedTuple):
     inputs: Tensor  # [rows, inputs], standardised
     targets: Tensor  # [rows, outputs], with a spread of 1
     known: Tensor  # [rows, 1]: 0 where a row has no targets
@@ -34,20 +34,26 @@ class Lessons(NamedTuple):
         return torch.cat([missed, ending * can_end], dim=-1)
 
 
-def fit_networks(lessons: Lessons, test: Lessons, can_end: bool, updates: int, deadline: Deadline) -> Layers:
+def fit_networks(
+    training_set: TrainingSet, test: TrainingSet, can_end: bool, updates: int, deadline: Deadline
+) -> Layers:
     """Empty if they do not help. Each network weighs blocks of the log at random, so their spread shows how much
     another log would have taught something else.
     """
-    generator, outputs = torch.Generator().manual_seed(len(lessons.inputs)), lessons.targets.shape[1]
-    layers = initial_layers([lessons.inputs.shape[1], *HIDDEN, outputs + 1], NETWORKS, generator)
+    generator, outputs = torch.Generator().manual_seed(len(training_set.inputs)), training_set.targets.shape[1]
+    layers = initial_layers([training_set.inputs.shape[1], *HIDDEN, outputs + 1], NETWORKS, generator)
     layers[-2].mul_(0.1)
-    layers[-1].zero_()[..., -1] = torch.logit(lessons.ends.mean(), 1e-4)
-    optimiser, table, pools = FlatAdam(layers, torch.device("cpu")), torch.cat(lessons, dim=1), _pools(lessons)
-    widths = [part.shape[1] for part in lessons]
+    layers[-1].zero_()[..., -1] = torch.logit(training_set.ends.mean(), 1e-4)
+    optimiser, table, pools = (
+        FlatAdam(layers, torch.device("cpu")),
+        torch.cat(training_set, dim=1),
+        _pools(training_set),
+    )
+    widths = [part.shape[1] for part in training_set]
 
     def learn() -> None:
         rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
-        batch = Lessons(*table.index_select(0, rows.flatten()).unflatten(0, rows.shape).split(widths, dim=-1))
+        batch = TrainingSet(*table.index_select(0, rows.flatten()).unflatten(0, rows.shape).split(widths, dim=-1))
         optimiser.minimise(batch.losses(forward(optimiser.parameters, batch.inputs, F.silu), can_end).mean(1).sum())
 
     @torch.no_grad()
@@ -78,9 +84,9 @@ def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:
     return saved.mean(0) > PAIRED_Z * saved.std(0, correction=0) / len(saved) ** 0.5
 
 
-def _pools(lessons: Lessons) -> Tensor:
+def _pools(training_set: TrainingSet) -> Tensor:
     """[networks, draws]: the rows that each network samples from, evenly."""
-    random, rows = np.random.default_rng(0), len(lessons.inputs)
+    random, rows = np.random.default_rng(0), len(training_set.inputs)
     weights = random.exponential(size=(NETWORKS, _BLOCKS))[:, np.arange(rows) * _BLOCKS // rows]
     draws = min(10 * rows, 300_000)
     return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))

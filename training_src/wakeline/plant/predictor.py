@@ -12,7 +12,7 @@ from torch import Tensor
 from wakeline.compute.clock import Deadline
 from wakeline.compute.networks import Layers, forward
 from wakeline.plant.linear import Examples, Ridge, best_line, design
-from wakeline.plant.networks import NETWORKS, Lessons, fit_networks
+from wakeline.plant.networks import NETWORKS, TrainingSet, fit_networks
 
 MOST_CHOOSING_ROWS, MOST_TEST_ROWS = 20_000, 8192  # They bound the time to choose a form.
 MOST_PRUNED = 24  # States. Pruning takes time with the cube of them.
@@ -101,8 +101,8 @@ def fit_predictor(
     parts = (seen - mean) / scale, left / size, ~ended[:, None], ended[:, None]
     tested = np.random.default_rng(0).permutation(tested)[:MOST_TEST_ROWS]
     taught = np.union1d(examples.rows, examples.cold)
-    lessons, test = (Lessons(*(as_tensor(part[at]) for part in parts)) for at in (taught, tested))
-    networks = fit_networks(lessons, test, bool(ended.any()), budget.updates, budget.deadline)
+    training_set, test = (TrainingSet(*(as_tensor(part[at]) for part in parts)) for at in (taught, tested))
+    networks = fit_networks(training_set, test, bool(ended.any()), budget.updates, budget.deadline)
     if networks:
         first, bias, *middle, last, last_bias = networks
         sizes = F.pad(as_tensor(size), (0, 1), value=1.0)

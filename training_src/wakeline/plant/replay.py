@@ -1,6 +1,6 @@
-"""Counterfactual replay: the log's own set points, loads and surprises, with another controller in charge.
+"""Counterfactual replay: the log's own set points, loads and residuals, with another controller in charge.
 
-A surprise is what the model missed of a logged step. It is added back at that step, so the logged actions give back the
+A residual is what the model missed of a logged step. It is added back at that step, so the logged actions give back the
 log exactly, and a policy differs from the log only by what the model makes of its other actions.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from wakeline.compute.delay_line import advanced
 from wakeline.logs.episodes.reward import RewardFormula
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.model import Logged, PlantModel
 
 _TORCH_NAMES = {"power": "pow", "absolute": "abs", "equal": "eq"}
@@ -30,7 +30,7 @@ class Driver(Protocol):
         """The action, and the next memory."""
 
 
-class Lanes(NamedTuple):
+class RolloutState(NamedTuple):
     """Each replay at one step, its action chosen and not yet felt. Tensors are as a driver's."""
 
     state: Tensor  # Standardised.
@@ -45,7 +45,7 @@ class Lanes(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a model makes of one step. The parts are as those of `Lanes`."""
+    """What a model makes of one step. The parts are as those of `RolloutState`."""
 
     state: Tensor
     others: Tensor
@@ -77,11 +77,11 @@ class Replay:
     formula: RewardFormula  # Without its rows.
     worst_reward: float
     best_reward: float  # A reward that networks have learned is no guide beyond the logged ones.
-    strain: Tensor | None = None  # [members, 1, 1, 1]: each member's plant has its gain multiplied by this.
+    gain_factor: Tensor | None = None  # [members, 1, 1, 1]: each member's plant has its gain multiplied by this.
     move_costs: Tensor | None = None  # For a move of one deviation in each action.
 
     @classmethod
-    def of(cls, log: Excerpt, fitted: np.ndarray, model: PlantModel, logged: Logged) -> Self:
+    def of(cls, log: LogSample, fitted: np.ndarray, model: PlantModel, logged: Logged) -> Self:
         data, formula = log.data, log.reward
         seen, action, reward, ended, others, units = (
             torch.from_numpy(np.array(part, np.float32))
@@ -101,30 +101,30 @@ class Replay:
 
     @property
     def members(self) -> int:
-        return len(self.logged.surprise)
+        return len(self.logged.residual)
 
     @property
     def states(self) -> int:
         return len(self.model.external)
 
     def first(self, count: int) -> Self:
-        logged = self.logged._replace(surprise=self.logged.surprise[:count], ending=self.logged.ending[:count])
+        logged = self.logged._replace(residual=self.logged.residual[:count], ending=self.logged.ending[:count])
         return replace(
             self,
             model=self.model.first(count),
             logged=logged,
-            strain=None if self.strain is None else self.strain[:count],
+            gain_factor=None if self.gain_factor is None else self.gain_factor[:count],
         )
 
-    def with_other_residuals(self, rows: Tensor) -> Self:
+    def shuffle_residuals(self, rows: Tensor) -> Self:
         """Each member meets the residuals of others among these rows. Set points and logged loads stay in place."""
-        surprise, moved = self.logged.surprise.clone(), torch.cat([~self.model.external, self.model.other_units[2] > 0])
+        residual, moved = self.logged.residual.clone(), torch.cat([~self.model.external, self.model.other_units[2] > 0])
         for member in range(self.members):
-            others = surprise[member, rows.roll((2 * member + 1) * len(rows) // (2 * self.members))]
-            surprise[member, rows] = torch.where(moved, others, surprise[member, rows])
-        return replace(self, logged=self.logged._replace(surprise=surprise))
+            others = residual[member, rows.roll((2 * member + 1) * len(rows) // (2 * self.members))]
+            residual[member, rows] = torch.where(moved, others, residual[member, rows])
+        return replace(self, logged=self.logged._replace(residual=residual))
 
-    def distrust(self, lanes: Lanes) -> Tensor | None:
+    def distrust(self, lanes: RolloutState) -> Tensor | None:
         """For each lane, from 0 to 1: how far it has strayed from the logging policies. A replay does not say."""
         return None
 
@@ -151,7 +151,7 @@ class Replay:
         seen, last_action = (part.expand(*memory.shape[:-1], -1) for part in given)
         return driver.step(seen, last_action, memory)
 
-    def start(self, driver: Driver, rows: Tensor, memory: Tensor) -> Lanes:
+    def start(self, driver: Driver, rows: Tensor, memory: Tensor) -> RolloutState:
         row, before = self.row(rows), self.before.index_select(0, rows)
         action, memory = self.ask(driver, rows, memory)
         state = (row.seen[:, : self.states] - self.units[0, : self.states]) / self.units[1, : self.states]
@@ -159,14 +159,16 @@ class Replay:
         lines = (line.index_select(0, before) for line in (self.logged.line, self.logged.outcome_line))
         parts = state, row.seen, action, last_action, others * (before != rows)[:, None], *lines, memory
         parts += (self._first_support(rows),)
-        return Lanes(*(part.expand(self.members, *memory.shape[1:-1], -1) for part in parts))
+        return RolloutState(*(part.expand(self.members, *memory.shape[1:-1], -1) for part in parts))
 
     def advance(
-        self, driver: Driver, lanes: Lanes, rows: Tensor, own: Tensor | float = 1.0, surprised: bool = True
-    ) -> tuple[Lanes, Tensor, Tensor | None]:
+        self, driver: Driver, lanes: RolloutState, rows: Tensor, own: Tensor | float = 1.0, with_residuals: bool = True
+    ) -> tuple[RolloutState, Tensor, Tensor | None]:
         """One step on. Also gives each lane's reward, and its chance of going on if the process can end."""
         model, row, states, applied = self.model, self.row(rows), self.states, self.scaled(lanes.action)
-        state, others, line, outcome_line, goes_on, support = self._outcome(lanes, rows, row, applied, own, surprised)
+        state, others, line, outcome_line, goes_on, support = self._outcome(
+            lanes, rows, row, applied, own, with_residuals
+        )
         now, after, width = lanes.seen[..., :states], self.in_units(state), lanes.seen.shape[-1]
         history = [now, lanes.action, lanes.seen[..., states:]]
         seen = after if width == states else torch.cat([after, *history], dim=-1)[..., :width]
@@ -175,32 +177,44 @@ class Replay:
         reward = self._earned(now, lanes.action, after, next_action, outcomes) + row.unexplained[:, 0]
         if self.move_costs is not None:
             reward = reward - self._wear(applied, lanes.last_action)
-        return Lanes(state, seen, next_action, applied, others, line, outcome_line, memory, support), reward, goes_on
+        return (
+            RolloutState(state, seen, next_action, applied, others, line, outcome_line, memory, support),
+            reward,
+            goes_on,
+        )
 
     def _first_support(self, rows: Tensor) -> Tensor:
         return self.table.new_zeros(len(rows), 0)
 
     def _outcome(
-        self, lanes: Lanes, rows: Tensor, row: LoggedRow, applied: Tensor, own: Tensor | float, surprised: bool
+        self,
+        lanes: RolloutState,
+        rows: Tensor,
+        row: LoggedRow,
+        applied: Tensor,
+        own: Tensor | float,
+        with_residuals: bool,
     ) -> Outcome:
         """`applied` is the standardised action that is paid for. A strained plant feels another."""
         model, states = self.model, self.states
-        action = applied if self.strain is None else self.scaled(torch.lerp(row.action, lanes.action, self.strain))
+        action = (
+            applied if self.gain_factor is None else self.scaled(torch.lerp(row.action, lanes.action, self.gain_factor))
+        )
         signals = torch.cat([lanes.state, action], dim=-1)
-        surprise = self.logged.surprise.index_select(1, rows)[:, None]
-        line = advanced(lanes.line, model.feels(signals), model.dynamics.rates)
+        residual = self.logged.residual.index_select(1, rows)[:, None]
+        line = advanced(lanes.line, model.dynamics_inputs(signals), model.dynamics.rates)
         output = _predicted(
-            model.dynamics, line, *(model.indicators(lanes.state, action) if model.feels_values else ())
+            model.dynamics, line, *(model.indicators(lanes.state, action) if model.takes_indicators else ())
         )
         state = lanes.state + output[..., :-1] @ model.placed
-        state = (state + surprise[..., :states] if surprised else state).clamp(model.bounds[0], model.bounds[1])
+        state = (state + residual[..., :states] if with_residuals else state).clamp(model.bounds[0], model.bounds[1])
         state = torch.where(model.external, row.next_state, state)
 
-        others, outcome_line = surprise[..., states:].expand_as(lanes.others), lanes.outcome_line
+        others, outcome_line = residual[..., states:].expand_as(lanes.others), lanes.outcome_line
         if model.outcomes:
             outcome_line = advanced(
                 outcome_line,
-                signals if self.strain is None else torch.cat([lanes.state, applied], dim=-1),
+                signals if self.gain_factor is None else torch.cat([lanes.state, applied], dim=-1),
                 model.outcomes.rates,
             )
             extras = model.outcome_extras(lanes.state, state, applied, lanes.last_action, lanes.others)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.logs.external import follows_the_actions
-from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.linear import Ridge
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.replay import Replay
 
 LONGEST_RESPONSE = 800  # Steps: twice the longest memory.
@@ -18,7 +18,7 @@ _MOST_TESTED = 32  # States, each of which takes a fit.
 
 
 @dataclass(frozen=True)
-class _Script:
+class OpenLoopPolicy:
     """Plays given actions [steps, policies, scenarios, actions]. Its memory counts the steps."""
 
     actions: Tensor
@@ -29,7 +29,7 @@ class _Script:
         return self.actions[now].expand_as(last_action), memory + 1
 
 
-def windows(log: Excerpt, among: np.ndarray, steps: int, count: int) -> Tensor:
+def windows(log: LogSample, among: np.ndarray, steps: int, count: int) -> Tensor:
     """[steps, count]: runs of consecutive rows that start in `among`; shorter, if the log has none so long."""
     left = np.bincount(log.run)[log.run] - log.position
     steps = min(steps, left[among].max())
@@ -39,12 +39,12 @@ def windows(log: Excerpt, among: np.ndarray, steps: int, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def open_loop(replay: Replay, rows: Tensor, actions: Tensor, surprised: bool) -> Tensor:
+def open_loop(replay: Replay, rows: Tensor, actions: Tensor, with_residuals: bool) -> Tensor:
     """The standardised states after each step: [steps, members, policies, scenarios, states]."""
-    script = _Script(actions)
+    script = OpenLoopPolicy(actions)
     lanes, states = replay.start(script, rows[0], torch.zeros(1, *actions.shape[1:3], 1)), []
     for step in rows:
-        lanes = replay.advance(script, lanes, step, surprised=surprised)[0]
+        lanes = replay.advance(script, lanes, step, with_residuals=with_residuals)[0]
         states.append(lanes.state)
     return torch.stack(states)
 
@@ -53,7 +53,7 @@ def logged_actions(replay: Replay, rows: Tensor) -> Tensor:
     return replay.row(rows.flatten()).action.unflatten(0, rows.shape)
 
 
-def step_responses(log: Excerpt, replay: Replay) -> np.ndarray:
+def step_responses(log: LogSample, replay: Replay) -> np.ndarray:
     """[steps, members, actions, states]: how far a state moves, in its units, when an action is one unit higher.
 
     It is the mean over logged moments, of the change from what really followed. Each step is small, and is towards the
@@ -65,18 +65,18 @@ def step_responses(log: Excerpt, replay: Replay) -> np.ndarray:
     size = torch.where(logged[0] > middle, -0.2, 0.2) * spread  # [scenarios, actions]
     offsets = torch.cat([0 * size[None], torch.eye(size.shape[1])[:, None] * size])
     unbounded = replace(replay, model=replace(replay.model, bounds=torch.tensor([[-1e6], [1e6]])))
-    states = open_loop(unbounded, rows, logged[:, None] + offsets, surprised=True)
+    states = open_loop(unbounded, rows, logged[:, None] + offsets, with_residuals=True)
     rise = (states[:, :, 1:] - states[:, :, :1]) / size.T[..., None] * replay.units[1, : replay.states]
     return rise.mean(3).numpy()
 
 
-def unmoved_states(log: Excerpt, replay: Replay, among: np.ndarray) -> np.ndarray:
+def unmoved_states(log: LogSample, replay: Replay, among: np.ndarray) -> np.ndarray:
     """Such as the weather. Two different actions, held for many steps, move them far less than they move anyway; or
     their own past foretells them as well as the whole model does.
     """
     dataset, rows = log.dataset, windows(log, among, int(np.clip(replay.model.dynamics.reach, 20, 100)), 256)
     drawn = torch.from_numpy(np.random.default_rng(1).choice(np.flatnonzero(among), (2, rows.shape[1])))
-    ends = open_loop(replay, rows, logged_actions(replay, drawn)[None], surprised=True)[-1].mean(0)
+    ends = open_loop(replay, rows, logged_actions(replay, drawn)[None], with_residuals=True)[-1].mean(0)
     by_actions = (ends[0] - ends[1]).square().mean(0).sqrt().numpy()
     anyway = (replay.logged.next_state[rows[-1]].numpy() - log.signals[rows[0].numpy(), : replay.states]).std(axis=0)
     unmoved, known = by_actions < anyway / 3, np.flatnonzero(among & log.warm & ~log.data.terminal)[-20_000:]
@@ -86,7 +86,7 @@ def unmoved_states(log: Excerpt, replay: Replay, among: np.ndarray) -> np.ndarra
     for state in np.flatnonzero(~unmoved & ~follows)[:_MOST_TESTED] if len(known) > 100 else ():
         past = in_differences(along_log(log.signals[:, [state]], log.follows, tap_rates(2, 10, 2)), 1)
         alone = Ridge(past[known], log.changes[known, state, None]).error[0]
-        unmoved[state] = alone < 1.02 * replay.logged.surprise[:, known, state].mean(0).square().mean()
+        unmoved[state] = alone < 1.02 * replay.logged.residual[:, known, state].mean(0).square().mean()
     # However slowly a state answers, to take it from the log would make any action free of its consequences.
     shape = replay.states, len(dataset.action_names)
     judged = [column for column in range(replay.states) if dataset.reward.reads(column, *shape)]

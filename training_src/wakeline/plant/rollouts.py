@@ -10,8 +10,8 @@ from torch import Tensor
 from wakeline.compute.capture import Captured
 from wakeline.plant.constraints import Constraints, with_bad_days
 from wakeline.plant.envelope import OperatingEnvelope
-from wakeline.plant.replay import Driver, Lanes, Replay
-from wakeline.plant.scenarios import Scenarios, Stock
+from wakeline.plant.replay import Driver, Replay, RolloutState
+from wakeline.plant.scenarios import RestartRows, Scenarios
 from wakeline_core.result import Backtest
 
 LOST_SHARE = (
@@ -35,7 +35,7 @@ class Trace(NamedTuple):
 class Simulation:
     replay: Replay
     scenarios: Scenarios
-    stock: Stock
+    restarts: RestartRows
     envelope: OperatingEnvelope
     logged_return: float  # In these scenarios, for an episode. It pays for no limit.
     constraints: Constraints | None = None
@@ -46,7 +46,7 @@ class Simulation:
     def is_trusted(self) -> bool:
         return bool(self.backtest and self.backtest.passed)
 
-    def excess(self, lanes: Lanes) -> Tensor:
+    def excess(self, lanes: RolloutState) -> Tensor:
         assert self.constraints
         return self.constraints.excess(lanes.seen[..., : self.replay.states], lanes.action)
 
@@ -70,12 +70,12 @@ class Simulation:
         share = (scenarios.counts[:, ::every].sum() / scenarios.counts.sum()).item()
         return replace(self, scenarios=Scenarios(*kept, scenarios.per_episode / share))  # type: ignore[call-arg, arg-type]
 
-    def strained(self, gains: Sequence[float]) -> Self:
+    def with_gain_factors(self, gains: Sequence[float]) -> Self:
         """With one member for each of these factors on the plant's gain, unless its own are wider."""
-        strain = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
+        gain_factor = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
         replay = self.replay.first(len(gains))
-        wider = replay.strain is not None and replay.strain.max() > strain.max()
-        return replace(self, replay=replay if wider else replace(replay, strain=strain))
+        wider = replay.gain_factor is not None and replay.gain_factor.max() > gain_factor.max()
+        return replace(self, replay=replay if wider else replace(replay, gain_factor=gain_factor))
 
     def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
         """Gives [members, policies]: the return of an episode, less the penalties of the envelope and the limits.
@@ -92,12 +92,12 @@ class Simulation:
         """
         return self._sums(driver, 1, True, generators, penalised=False)()[0][:, 0]
 
-    def penalty(self, after: Lanes, reward: Tensor) -> Tensor:
+    def penalty(self, after: RolloutState, reward: Tensor) -> Tensor:
         """For a step that ends beyond the logged states, or that follows a departure from the logged actions."""
         penalty, distrust = self.envelope.penalty(after.state), self.replay.distrust(after)
         return penalty if distrust is None else penalty + LOST_SHARE * distrust * (reward - self.envelope.floor).relu()
 
-    def _forfeited(self, after: Lanes, reward: Tensor) -> Tensor:
+    def _forfeited(self, after: RolloutState, reward: Tensor) -> Tensor:
         distrust = self.envelope.distrust(torch.cat([after.state, after.last_action], dim=-1))
         return distrust[..., : self.replay.states].amax(-1) * (reward - self.envelope.floor).relu()
 
@@ -107,7 +107,7 @@ class Simulation:
         """Gives what `rating` takes."""
         replay, scenarios = self.replay, self.scenarios
         with torch.no_grad():
-            lanes = Lanes(
+            lanes = RolloutState(
                 *(part.clone(memory_format=torch.contiguous_format) for part in self._start(driver, policies))
             )
         now, running = scenarios.rows.new_zeros(1), lanes.state.new_ones(lanes.state.shape[:-1])
@@ -171,6 +171,6 @@ class Simulation:
             running = running if goes_on is None else running * goes_on
         return Trace(*(torch.stack(part)[:, :, 0] for part in zip(*steps, strict=True)))
 
-    def _start(self, driver: Driver, policies: int) -> Lanes:
+    def _start(self, driver: Driver, policies: int) -> RolloutState:
         memory = self.replay.watch(driver, self.scenarios.watched, policies)
         return self.replay.start(driver, self.scenarios.rows[0], memory)

@@ -14,9 +14,9 @@ from wakeline.control.analysed_log import AnalysedLog
 from wakeline.logs.episodes.history import Stacked, require_room_for
 from wakeline.logs.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
 from wakeline.logs.splitting import Split, Stretches, sampled, segments, set_aside
-from wakeline.plant.excerpt import Excerpt
 from wakeline.plant.history_features import as_networks_see
 from wakeline.plant.last_change import last_plant_change
+from wakeline.plant.log_sample import LogSample
 from wakeline.plant.screening import relevant_states
 from wakeline_core.result import Finding
 
@@ -153,8 +153,8 @@ class ScaledLog:
         )
 
     @cached_property
-    def excerpt(self) -> Excerpt:
-        return Excerpt.of(self.dataset, self.held_out)
+    def log_sample(self) -> LogSample:
+        return LogSample.of(self.dataset, self.held_out)
 
     @property
     def rank(self) -> np.ndarray:

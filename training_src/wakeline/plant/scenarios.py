@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.logs.splitting import in_pieces
-from wakeline.plant.excerpt import LONGEST_RUN, Excerpt
+from wakeline.plant.log_sample import LONGEST_RUN, LogSample
 
 WATCHED_STEPS = 120  # In which a policy sees the logged controller at work, before it takes over.
 FEWEST_SCENARIOS = 8  # For a spread between them, however long each is.
@@ -18,14 +18,14 @@ FEWEST_SCENARIOS = 8  # For a spread between them, however long each is.
 class Scenarios:
     """Each tensor is [steps, scenarios]."""
 
-    rows: Tensor  # The row of the log whose set points, loads and surprises a step meets.
+    rows: Tensor  # The row of the log whose set points, loads and residuals a step meets.
     counts: Tensor  # 1 while the scenario lasts.
     own: Tensor  # 1 while its own episode lasted. A policy that outlasts it goes on in a longer one's rows.
     watched: Tensor  # The rows before its start; -1 where there is none.
     per_episode: float  # From a sum over all the scenarios to one episode of the log.
 
 
-class Stock(NamedTuple):
+class RestartRows(NamedTuple):
     """For replays that start anywhere, and go on for as long as the log does."""
 
     rows: Tensor  # That may be used.
@@ -34,15 +34,17 @@ class Stock(NamedTuple):
     goes_on: Tensor  # 0 where it is cut.
 
 
-def stock_of(log: Excerpt, among: np.ndarray) -> Stock:
+def restart_rows(log: LogSample, among: np.ndarray) -> RestartRows:
     rows, first = np.flatnonzero(among), np.flatnonzero(among & ~log.follows)
     continues = np.append(log.follows[1:] & among[1:], False)
     successor = np.where(continues, np.arange(1, len(log) + 1), np.random.default_rng(0).choice(rows, len(log)))
     starts = np.append(rows, np.repeat(first, min(20, log.usual_length // 5)))
-    return Stock(*map(torch.from_numpy, (rows, starts, successor, (continues | log.data.terminal).astype(np.float32))))
+    return RestartRows(
+        *map(torch.from_numpy, (rows, starts, successor, (continues | log.data.terminal).astype(np.float32)))
+    )
 
 
-def pieces_of(log: Excerpt, among: np.ndarray, longest: int) -> np.ndarray:
+def pieces_of(log: LogSample, among: np.ndarray, longest: int) -> np.ndarray:
     """Numbers the stretches of consecutive rows in the mask `among`, and gives -1 to other rows."""
     piece = np.full(len(log), -1)
     starts = (~log.follows | ~np.roll(among, 1))[among]
@@ -50,7 +52,7 @@ def pieces_of(log: Excerpt, among: np.ndarray, longest: int) -> np.ndarray:
     return piece
 
 
-def logged_scenarios(log: Excerpt, among: np.ndarray, longest: int, most_steps: int) -> Scenarios:
+def logged_scenarios(log: LogSample, among: np.ndarray, longest: int, most_steps: int) -> Scenarios:
     """Where the process can end, an end forfeits all that would have followed, so episodes are replayed whole."""
     piece = pieces_of(log, among, LONGEST_RUN if log.can_end else longest)
     first = np.flatnonzero((piece >= 0) & (np.diff(piece, prepend=-1) != 0))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wakeline.control.analysed_log import AnalysedLog
-from wakeline.plant.excerpt import Excerpt
+from wakeline.plant.log_sample import LogSample
 
 MOST_UNSCREENED = 32  # States. A network sorts out fewer by itself.
 SIGNIFICANT_Z = 3.5  # One chance in 2,000 for each pair, so a few idle states slip through and no more.
@@ -18,7 +18,7 @@ def relevant_states(dataset: AnalysedLog, held_out: np.ndarray) -> np.ndarray:
     states = dataset.present_states
     if states <= MOST_UNSCREENED or dataset.limits or dataset.control.is_a_loop:
         return np.ones(states, bool)
-    log = Excerpt.of(dataset, held_out)
+    log = LogSample.of(dataset, held_out)
     rows = np.flatnonzero(~log.held_out | log.held_out.all())[:MOST_ROWS]
     state, action = np.hsplit(log.signals[rows].astype(np.float32), [states])
     outcomes = np.column_stack([log.data.reward[rows], log.data.terminal[rows], action, log.changes[rows]])

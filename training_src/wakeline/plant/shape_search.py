@@ -6,14 +6,14 @@ import numpy as np
 
 from wakeline.compute.delay_line import along_log
 from wakeline.plant.shapes import Shape, line_for, on_line, shapes_within
-from wakeline.plant.whitening import Record, solved
+from wakeline.plant.whitening import RegressionData, solved
 
 F_TO_ENTER = 5  # Of stepwise regression, for each parameter: a level of 0.025.
 _MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000)  # Steps. The last stands for a level.
 _POLISHED, _ROUNDS = 2, 2  # The best starts, and the turns that each then gets.
 
 
-class Found(NamedTuple):
+class ShapeFit(NamedTuple):
     shapes: dict[int, Shape]  # For each signal that has an effect.
     bent: set[int]  # The signals whose shape had to be bent.
     noise: np.ndarray
@@ -26,18 +26,18 @@ class ShapeSearch:
     fit gives for it. From the best, the shapes and the filter then take turns, and the error can only fall.
     """
 
-    def __init__(self, record: Record, own: int, change: np.ndarray, outputs: list[int]) -> None:
-        self.record, self.own, self.change = record, own, change
-        self.shapes = shapes_within(record.longest)
+    def __init__(self, data: RegressionData, own: int, change: np.ndarray, outputs: list[int]) -> None:
+        self.data, self.own, self.change = data, own, change
+        self.shapes = shapes_within(data.longest)
         self.rates = line_for(self.shapes)
         self.bases = on_line(self.shapes, self.rates)
-        self.sources = [signal for signal in range(record.signals.shape[1]) if signal not in outputs]
-        self.lines = along_log(record.signals[:, self.sources], record.follows, self.rates)
+        self.sources = [signal for signal in range(data.signals.shape[1]) if signal not in outputs]
+        self.lines = along_log(data.signals[:, self.sources], data.follows, self.rates)
 
-    def best(self) -> Found:
-        record, level, width = self.record, self.record.signals[:, self.own], self.lines.shape[1]
-        pasts = record.past(self.change, self.change), record.past(level)
-        products, taps, tried = record.products(self.lines, *pasts, level, self.change), pasts[0].shape[1], []
+    def best(self) -> ShapeFit:
+        data, level, width = self.data, self.data.signals[:, self.own], self.lines.shape[1]
+        pasts = data.past(self.change, self.change), data.past(level)
+        products, taps, tried = data.products(self.lines, *pasts, level, self.change), pasts[0].shape[1], []
         for pull in -np.expm1(-1 / np.array(_MAIN_LAGS)):
             mixed = np.delete(np.eye(len(products)), [*range(width + taps, width + 2 * taps + 1)], axis=1)
             mixed[width + taps :, width:] += pull * np.eye(taps + 2, taps + 1)
@@ -48,13 +48,13 @@ class ShapeSearch:
             leaders = [self._round(found.noise, found.chosen, None) for found in leaders]
         return min(leaders, key=lambda found: found.error)
 
-    def _round(self, noise: np.ndarray, chosen: dict[int, tuple[int, bool]], pull: float | None) -> Found:
+    def _round(self, noise: np.ndarray, chosen: dict[int, tuple[int, bool]], pull: float | None) -> ShapeFit:
         """`pull` is the share of the way to rest that the main lag goes in a step; None to fit it."""
-        record, count, width, chosen = self.record, len(self.sources), self.lines.shape[1], dict(chosen)
-        white = record.whitened(record.signals, noise)
-        target = record.whitened_change(self.change, noise) + (pull or 0) * white[:, self.own]
-        lines = along_log(white[:, self.sources], record.follows, self.rates)
-        products = record.products(lines, white[:, self.own] * (pull is None), target)
+        data, count, width, chosen = self.data, len(self.sources), self.lines.shape[1], dict(chosen)
+        white = data.whitened(data.signals, noise)
+        target = data.whitened_change(self.change, noise) + (pull or 0) * white[:, self.own]
+        lines = along_log(white[:, self.sources], data.follows, self.rates)
+        products = data.products(lines, white[:, self.own] * (pull is None), target)
 
         def terms(places: list[int]) -> np.ndarray:
             """[columns, terms]: the chosen shapes of these sources, and the main lag."""
@@ -70,22 +70,22 @@ class ShapeSearch:
             rest, taps = products - along @ solved((fixed.T @ along)[None], along).T, np.arange(place, width, count)
             chosen[place], explained = self._shape(rest[np.ix_(taps, taps)], rest[taps, -1], rest[-1, -1])
             # An action always has a path, so that the doubt about its effect is kept.
-            if explained < 4 * F_TO_ENTER and place < count - record.actions:
+            if explained < 4 * F_TO_ENTER and place < count - data.actions:
                 del chosen[place]
         fixed = terms(list(chosen))
         weights = fixed @ solved(fixed.T @ products @ fixed, fixed.T @ products[:, -1])
-        left = self.change - self.lines @ weights[:width] + ((pull or 0) - weights[width]) * record.signals[:, self.own]
-        noise, innovation = record.filtered(left, self.change)
+        left = self.change - self.lines @ weights[:width] + ((pull or 0) - weights[width]) * data.signals[:, self.own]
+        noise, innovation = data.filtered(left, self.change)
         shapes = {self.sources[place]: self.shapes[shape] for place, (shape, _) in chosen.items()}
         bent = {self.sources[place] for place, (_, bends) in chosen.items() if bends}
-        charge = 1 + (4 * len(bent) + 4 * len(shapes)) * F_TO_ENTER / len(record.rows)
-        return Found(shapes, bent, noise, float(innovation[record.rows].var()) * charge, chosen)
+        charge = 1 + (4 * len(bent) + 4 * len(shapes)) * F_TO_ENTER / len(data.rows)
+        return ShapeFit(shapes, bent, noise, float(innovation[data.rows].var()) * charge, chosen)
 
     def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
         """The one that explains most, and how many times a row's noise that is. It is bent only if it has to be."""
         gram, along = self.bases.swapaxes(1, 2) @ products @ self.bases, cross @ self.bases
         plain, bent = along[:, 0] ** 2 / (gram[:, 0, 0] + 1e-12), (along * solved(gram, along)).sum(axis=1)
-        noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.record.rows)
+        noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.data.rows)
         explained = np.array([plain / noise, bent / noise - 4 * F_TO_ENTER])
         bends, shape = np.unravel_index(explained.argmax(), explained.shape)
         return (int(shape), bool(bends)), float(explained.max())

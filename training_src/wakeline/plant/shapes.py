@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.compute.delay_line import along_log, tap_rates
-from wakeline.compute.lag import lagged
+from wakeline.compute.lag import first_order_lag
 
 _LAGS = (0, 0.7, 1.4, 2.5, 4, 6.5, 10, 16, 26, 42, 70)  # Steps. A shape is bent to lie between them.
 _GROWTH = 1.3  # Of the taps, fine enough to hold any of these shapes.
@@ -53,7 +53,7 @@ def _responses(shape: Shape, steps: int) -> np.ndarray:
     """To a step."""
 
     def behind(values: np.ndarray, lag: float) -> np.ndarray:
-        return lagged(values, -np.expm1(-1 / lag)) if lag else values
+        return first_order_lag(values, -np.expm1(-1 / lag)) if lag else values
 
     rise = behind(behind(1.0 * (np.arange(steps) >= shape.dead_time), shape.lag), shape.second_lag)
     slope = np.diff(rise, prepend=0)

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from wakeline.compute.delay_line import along_log
@@ -17,12 +17,14 @@ from wakeline.plant.model import Curves, PlantModel
 from wakeline.plant.predictor import Predictor, as_tensor
 from wakeline_core.errors import Refusal
 
-_MODEL_PARTS = ("felt", "placed", "external")
+_MODEL_PARTS = {"felt": "input_indices", "placed": "placed", "external": "external"}  # By their names in the file.
 _INDICATORS = ("values", "categories")
 
 
 class Reference(BaseModel):
     """What was usual in the run's log. Lists have an entry for each state, and `units` then for each action."""
+
+    model_config = ConfigDict(populate_by_name=True)
 
     format_version: Literal[1] = 1
     states: list[str]
@@ -31,12 +33,14 @@ class Reference(BaseModel):
     units: tuple[list[float], list[float]]
     trusted: tuple[list[float], list[float]]  # The lowest and the highest, standardised.
     longest_rest: list[int]
-    surprise: list[float]  # The deviation of what neither the model nor its own past foretold.
+    residual: list[float] = Field(
+        alias="surprise"
+    )  # The deviation of what neither the model nor its own past foretold.
     is_sound: bool  # The verdict had a basis, so the model is the plant's and not the controller's.
     steps_per_episode: float
     reward_doubt: float  # Half the 90% interval of the mean reward of a step.
     reach: float
-    feels_values: bool
+    takes_indicators: bool = Field(alias="feels_values")
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,14 @@ class StoredPlant:
     def changes(self, signals: np.ndarray, follows: np.ndarray) -> np.ndarray:
         """Of each standardised state, as the members expect on average."""
         model, given = self.model, as_tensor(signals)
-        felt = model.feels(given).numpy()
-        line = as_tensor(along_log(felt, follows, model.dynamics.rates[:: felt.shape[1]].double().numpy()))
-        extras = model.indicators(*given.tensor_split([len(model.external)], dim=1)) if model.feels_values else []
+        inputs = model.dynamics_inputs(given).numpy()
+        line = as_tensor(along_log(inputs, follows, model.dynamics.rates[:: inputs.shape[1]].double().numpy()))
+        extras = model.indicators(*given.tensor_split([len(model.external)], dim=1)) if model.takes_indicators else []
         return (model.dynamics.on_rows(torch.cat([line, *extras], dim=1)).mean(0)[:, :-1] @ model.placed).numpy()
 
     def packed(self) -> bytes:
         model, dynamics = self.model, self.model.dynamics
-        tensors = {name: getattr(model, name) for name in _MODEL_PARTS}
+        tensors = {key: getattr(model, name) for key, name in _MODEL_PARTS.items()}
         tensors |= {f.name: part for f in fields(dynamics) if isinstance(part := getattr(dynamics, f.name), Tensor)}
         tensors |= {f"network.{place}": layer for place, layer in enumerate(dynamics.networks)}
         tensors |= {f"curve.{place}": part for place, part in enumerate(model.curves or ())}
@@ -63,7 +67,10 @@ class StoredPlant:
         }
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         np.savez(
-            buffer := io.BytesIO(), allow_pickle=False, record=np.array(self.reference.model_dump_json()), **arrays
+            buffer := io.BytesIO(),
+            allow_pickle=False,
+            record=np.array(self.reference.model_dump_json(by_alias=True)),
+            **arrays,
         )
         return buffer.getvalue()
 
@@ -83,10 +90,10 @@ class StoredPlant:
                 outcomes=None,
                 can_end=False,
                 remembers_others=False,
-                feels_values=reference.feels_values,
+                takes_indicators=reference.takes_indicators,
                 values=values,
                 categories=categories,
-                **nothing | {name: own[name] for name in _MODEL_PARTS},
+                **nothing | {name: own[key] for key, name in _MODEL_PARTS.items()},
             )
         except (OSError, EOFError, KeyError, ValueError, TypeError, zipfile.BadZipFile):
             raise Refusal(

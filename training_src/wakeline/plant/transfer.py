@@ -18,9 +18,9 @@ from wakeline.compute.delay_line import along_log
 from wakeline.plant.linear import Ridge
 from wakeline.plant.model import Curves
 from wakeline.plant.predictor import Predictor, as_tensor
-from wakeline.plant.shape_search import F_TO_ENTER, Found, ShapeSearch
+from wakeline.plant.shape_search import F_TO_ENTER, ShapeFit, ShapeSearch
 from wakeline.plant.shapes import Shape, line_for, on_line
-from wakeline.plant.whitening import Record, misfit, solved
+from wakeline.plant.whitening import RegressionData, misfit, solved
 
 MOST_SIGNALS, MOST_OUTPUTS, MOST_ROWS = 8, 3, 16_000  # They bound the search over shapes.
 KNOTS = (0.15, 0.5, 0.85)  # The quantiles at which an action's curve may bend.
@@ -52,31 +52,31 @@ class _Term(NamedTuple):
     needed: bool = True  # Otherwise it is taken as zero, and only the doubt about that is kept.
 
 
-def suits(record: Record, outputs: int) -> bool:
-    return 0 < outputs <= MOST_OUTPUTS and record.signals.shape[1] <= MOST_SIGNALS and record.longest >= 10
+def suits(data: RegressionData, outputs: int) -> bool:
+    return 0 < outputs <= MOST_OUTPUTS and data.signals.shape[1] <= MOST_SIGNALS and data.longest >= 10
 
 
 def fit_transfer(
-    record: Record, outputs: list[int], changes: np.ndarray, surprises: np.ndarray, members: int
+    data: RegressionData, outputs: list[int], changes: np.ndarray, residuals: np.ndarray, members: int
 ) -> Transfer:
-    """`outputs` are the places of the signals whose `changes` are predicted. `surprises` are a free fit's."""
-    count, states = record.signals.shape[1], record.signals.shape[1] - record.actions
-    pasts = [record.past(surprise) for surprise in surprises.T]
-    records = [
-        replace(record, aside=np.column_stack([record.aside, *pasts[:n], *pasts[n + 1 :]])) for n in range(len(pasts))
+    """`outputs` are the places of the signals whose `changes` are predicted. `residuals` are a free fit's."""
+    count, states = data.signals.shape[1], data.signals.shape[1] - data.actions
+    pasts = [data.past(residual) for residual in residuals.T]
+    problems = [
+        replace(data, aside=np.column_stack([data.aside, *pasts[:n], *pasts[n + 1 :]])) for n in range(len(pasts))
     ]
-    found = [ShapeSearch(*parts, outputs).best() for parts in zip(records, outputs, changes.T, strict=True)]
+    found = [ShapeSearch(*parts, outputs).best() for parts in zip(problems, outputs, changes.T, strict=True)]
     rates = line_for([Shape(0, 0, 0), *(shape for one in found for shape in one.shapes.values())])
-    groups = _possible_curves(record, [state for state in range(states) if state not in outputs])
+    groups = _possible_curves(data, [state for state in range(states) if state not in outputs])
     curves = _as_tensors([curve for group in groups for curve in group], count)
-    signals = np.column_stack([record.signals, curves(as_tensor(record.signals))])
-    line = along_log(signals, record.follows, rates).reshape(len(signals), len(rates), -1)
-    limits = np.quantile(record.signals[record.rows, :states], [0.005, 0.995], axis=0)
-    clipped = record.signals[:, :states].clip(*limits)
+    signals = np.column_stack([data.signals, curves(as_tensor(data.signals))])
+    line = along_log(signals, data.follows, rates).reshape(len(signals), len(rates), -1)
+    limits = np.quantile(data.signals[data.rows, :states], [0.005, 0.995], axis=0)
+    clipped = data.signals[:, :states].clip(*limits)
     factors = np.column_stack([np.ones(len(signals)), clipped, clipped**2])
     fits = [
-        _fitted(record, line, factors, change, one.noise, *_terms(record, rates, groups, own, one), members)
-        for record, own, change, one in zip(records, outputs, changes.T, found, strict=True)
+        _fitted(data, line, factors, change, one.noise, *_terms(data, rates, groups, own, one), members)
+        for data, own, change, one in zip(problems, outputs, changes.T, found, strict=True)
     ]
 
     # [members, taps + 1, signals, factors, outputs], with the constant as a last tap of the first signal.
@@ -102,10 +102,10 @@ def fit_transfer(
     return Transfer(predictor, kept, inputs, np.column_stack([left for _, left in fits]))
 
 
-def _possible_curves(record: Record, loads: list[int]) -> list[list[_Curve]]:
+def _possible_curves(data: RegressionData, loads: list[int]) -> list[list[_Curve]]:
     """In groups that join a model together: a valve's curve, and a load that thins or thickens what it delivers."""
-    signals, groups = record.signals[record.rows], []
-    for action in range(signals.shape[1] - record.actions, signals.shape[1]):
+    signals, groups = data.signals[data.rows], []
+    for action in range(signals.shape[1] - data.actions, signals.shape[1]):
         groups.append(
             [
                 _Curve(action, action, knot)
@@ -134,10 +134,10 @@ def _as_tensors(curves: list[_Curve], signals: int) -> Curves:
 
 
 def _terms(
-    record: Record, rates: np.ndarray, curves: list[list[_Curve]], own: int, found: Found
+    data: RegressionData, rates: np.ndarray, curves: list[list[_Curve]], own: int, found: ShapeFit
 ) -> tuple[list[_Term], list[list[_Term]]]:
     """The linear terms of one output, and the groups of others that may join them."""
-    count, states, shapes = record.signals.shape[1], record.signals.shape[1] - record.actions, found.shapes
+    count, states, shapes = data.signals.shape[1], data.signals.shape[1] - data.actions, found.shapes
     bases = dict(zip(shapes, np.pad(on_line(list(shapes.values()), rates), ((0, 0), (0, 1), (0, 0))), strict=True))
     (now, constant), place = np.eye(len(rates) + 1)[[0, -1]], itertools.count(count)
     linear = [
@@ -153,7 +153,7 @@ def _terms(
 
 
 def _fitted(
-    record: Record,
+    data: RegressionData,
     line: np.ndarray,
     factors: np.ndarray,
     change: np.ndarray,
@@ -170,40 +170,40 @@ def _fitted(
         )
 
     def error(weights: np.ndarray) -> float:
-        return float(record.filtered(change - columns @ weights, change)[1][record.rows].var())
+        return float(data.filtered(change - columns @ weights, change)[1][data.rows].var())
 
     doubted, terms = [term for term in terms if not term.needed], [term for term in terms if term.needed]
     columns, offers = columns_of(terms), [columns_of(group) for group in groups]
     for turn in range(_ROUNDS):
-        white, target = record.whitened(columns, noise), record.whitened_change(change, noise)
-        whitened = [record.whitened(offer, noise) for offer in offers] if turn < _ROUNDS - 2 else []
+        white, target = data.whitened(columns, noise), data.whitened_change(change, noise)
+        whitened = [data.whitened(offer, noise) for offer in offers] if turn < _ROUNDS - 2 else []
         while whitened:
-            before = misfit(record.products(white, target))
-            worth = [(before / misfit(record.products(white, o, target)) - 1) / o.shape[1] for o in whitened]
-            if max(worth) * len(record.rows) < F_TO_ENTER:
+            before = misfit(data.products(white, target))
+            worth = [(before / misfit(data.products(white, o, target)) - 1) / o.shape[1] for o in whitened]
+            if max(worth) * len(data.rows) < F_TO_ENTER:
                 break
             best = int(np.argmax(worth))
             terms = terms + groups.pop(best)
             columns, white = np.column_stack([columns, offers.pop(best)]), np.column_stack([white, whitened.pop(best)])
-        products = record.products(white, target)
+        products = data.products(white, target)
         weights = solved(products[:-1, :-1], products[-1, :-1])
         # The gains and the filter stand in for each other, so a step in both at once gets further, if it helps.
-        past, noise = record.noise_of(change - columns @ weights, change)
-        white, target = record.whitened(columns, noise), record.whitened_change(change, noise)
-        products = record.products(white, past, target)
+        past, noise = data.noise_of(change - columns @ weights, change)
+        white, target = data.whitened(columns, noise), data.whitened_change(change, noise)
+        products = data.products(white, past, target)
         step = solved(products[:-1, :-1], products[-1, :-1])[: len(terms)] - weights
         weights = min([weights, *(weights + share * step for share in _STEPS)], key=error)
-        noise = record.noise_of(change - columns @ weights, change)[1]
+        noise = data.noise_of(change - columns @ weights, change)[1]
 
-    innovation = record.filtered(change - columns @ weights, change)[1]
+    innovation = data.filtered(change - columns @ weights, change)[1]
     terms, weights = terms + doubted, np.pad(weights, (0, len(doubted)))
     columns = columns_of(terms)
-    inputs = np.column_stack([record.whitened(columns, noise), past])[record.rows]
-    draws = weights + _doubts(inputs, innovation[record.rows], weights[0], members)[:, : len(terms)]
+    inputs = np.column_stack([data.whitened(columns, noise), past])[data.rows]
+    draws = weights + _doubts(inputs, innovation[data.rows], weights[0], members)[:, : len(terms)]
     spread_out = np.zeros((members, line.shape[1] + 1, line.shape[2], factors.shape[1]))
     for term, draw in zip(terms, draws.T, strict=True):
         spread_out[:, :, term.signal, term.factor] += draw[:, None] * term.taps
-    spread_out[:, -1, 0, 0] = change[record.rows].mean() - draws @ columns[record.rows].mean(axis=0)
+    spread_out[:, -1, 0, 0] = change[data.rows].mean() - draws @ columns[data.rows].mean(axis=0)
     return spread_out, innovation
 
 

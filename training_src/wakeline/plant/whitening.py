@@ -11,7 +11,7 @@ _GROWTH = 1.7  # Of the noise filter's taps. Loads are smooth, so few will do.
 
 
 @dataclass(frozen=True)
-class Record:
+class RegressionData:
     signals: np.ndarray  # [rows, signals], standardised: the states that the plant feels, and then the actions
     actions: int
     follows: np.ndarray

@@ -13,10 +13,10 @@ from wakeline.compute.indicators import Indicators
 from wakeline.compute.networks import Layers, initial_layers
 from wakeline.control.laws import PidLaw
 from wakeline.policies.actor import Actor, best_of
-from wakeline.policies.laws.on_off import OnOff
-from wakeline.policies.laws.pid import HANDOVER_RATE, Pid
-from wakeline.policies.laws.wiring import Advice, Moment
-from wakeline.policies.ports import Ports
+from wakeline.policies.interface import PolicyInterface
+from wakeline.policies.laws.on_off import BatchedOnOff
+from wakeline.policies.laws.pid import HANDOVER_RATE, BatchedPid
+from wakeline.policies.laws.wiring import Correction, LawInput
 
 OBEYED_WITHIN = 0.01  # Of an action's range. Valves and historians round.
 TRIM_UNITS = 32  # Small enough for a PLC.
@@ -38,7 +38,7 @@ class Trim(NamedTuple):
     categories: Indicators | None = None
     by_category: Tensor | None = None
 
-    def at_rest(self, law: Pid, seed: int) -> Self:
+    def at_rest(self, law: BatchedPid, seed: int) -> Self:
         """With layers that leave the law as it is. The choices start as those nearest to its own."""
         pushes, names = (2 + (self.steers is not None)) * len(self.size), law.by_category.shape[1]
         choices = torch.zeros(0, len(self.size)) if self.choices is None else (self.choices - law.bias[0]) / self.size
@@ -65,9 +65,9 @@ class Trim(NamedTuple):
         assert self.choices is not None
         return self._head(features)[..., -len(self.choices) :]
 
-    def __call__(self, features: Tensor) -> Advice:
+    def __call__(self, features: Tensor) -> Correction:
         x, actions = self._head(features), len(self.size)
-        return Advice(
+        return Correction(
             x[..., :actions] * (self.size * self.free),
             (x[..., actions : 2 * actions].tanh() * (1.5 * self.free)).exp(),
             None if self.steers is None else x[..., 2 * actions : 3 * actions] * (self.steers * self.free),
@@ -79,37 +79,37 @@ class Trim(NamedTuple):
 class Controller:
     """The same step serves the search, on tensors, and policy.onnx, where it is traced."""
 
-    ports: Ports
-    law: Pid | OnOff | None
+    interface: PolicyInterface
+    law: BatchedPid | BatchedOnOff | None
     trim: Trim | None = None
     actor: Actor | None = None
 
     @classmethod
-    def around(cls, actor: Actor, ports: Ports) -> Self:
+    def around(cls, actor: Actor, interface: PolicyInterface) -> Self:
         """With a memory, a continuous actor pushes a law that has no gains, and so gets its limits and its handover."""
-        if ports.rates is None or not actor.continuous:
-            return cls(ports, None, actor=actor)
-        idle = [PidLaw(action=action, measurement=0, set_point=None) for action in range(ports.actions)]
-        law = Pid.of([idle], ports, HANDOVER_RATE if ports.in_a_loop else 1.0)
-        return cls(ports, on_device(law, ports.low.device), actor=actor)
+        if interface.rates is None or not actor.continuous:
+            return cls(interface, None, actor=actor)
+        idle = [PidLaw(action=action, measurement=0, set_point=None) for action in range(interface.actions)]
+        law = BatchedPid.of([idle], interface, HANDOVER_RATE if interface.in_a_loop else 1.0)
+        return cls(interface, on_device(law, interface.low.device), actor=actor)
 
     @property
     def _widths(self) -> list[int]:
         """Of the memory's parts: whether it has begun, its last output, its delay line, the law's own, the holds."""
-        if self.ports.rates is None:
+        if self.interface.rates is None:
             return []
-        line = len(self.ports.rates) if self.trim or self.actor else 0
+        line = len(self.interface.rates) if self.trim or self.actor else 0
         return [
             1,
-            self.ports.actions,
+            self.interface.actions,
             line,
-            *[self.ports.actions] * (self.law.SLOTS if self.law else 0),
+            *[self.interface.actions] * (self.law.SLOTS if self.law else 0),
             self.hold_width,
         ]
 
     @property
     def hold_width(self) -> int:
-        return self.ports.switching.memory_width if self.ports.switching else 0
+        return self.interface.switching.memory_width if self.interface.switching else 0
 
     def holds(self, memory: Tensor) -> Tensor:
         return memory[..., self.memory_width - self.hold_width :]
@@ -120,46 +120,48 @@ class Controller:
 
     def given(self, memory: Tensor) -> Tensor:
         """Its own last output."""
-        return memory[..., 1 : 1 + self.ports.actions]
+        return memory[..., 1 : 1 + self.interface.actions]
 
     def line(self, memory: Tensor) -> Tensor:
         return memory[..., sum(self._widths[:2]) : sum(self._widths[:3])]
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        ports = self.ports
-        if ports.rates is None:
+        interface = self.interface
+        if interface.rates is None:
             return self.from_the_state_alone(state), memory
-        last_action = ports.possible(last_action)  # Or the excess would be wound up.
+        last_action = interface.possible(last_action)  # Or the excess would be wound up.
         ends = np.cumsum(self._widths).tolist()
         flag, given, line, *own, holds = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))
-        started, lines, advice = flag > 0.5, [], Advice()
+        started, lines, correction = flag > 0.5, [], Correction()
         if self.trim or self.actor:
-            features, line = ports.remembered(state, last_action, line, started)
-            lines, advice = [line], self._advice(features)
-        action = advice.push
+            features, line = interface.remembered(state, last_action, line, started)
+            lines, correction = [line], self._correction(features)
+        action = correction.offset
         if self.law:
-            obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (ports.high - ports.low)).float()
-            now = Moment(state, last_action, started, obeyed, *ports.allowed(last_action))
-            action, own = self.law.step(now, own, advice)
-            action = self._with_choices(action, advice, state)
-        if ports.switching and self.hold_width:
-            own.append(holds := ports.switching.watched(last_action, holds))
-            action = ports.switching.held(action, holds)
+            obeyed = ((last_action - given).abs() < OBEYED_WITHIN * (interface.high - interface.low)).float()
+            now = LawInput(state, last_action, started, obeyed, *interface.allowed(last_action))
+            action, own = self.law.step(now, own, correction)
+            action = self._with_choices(action, correction, state)
+        if interface.switching and self.hold_width:
+            own.append(holds := interface.switching.watched(last_action, holds))
+            action = interface.switching.held(action, holds)
         return action, torch.cat([torch.ones_like(flag), action, *lines, *own], dim=-1)
 
-    def _advice(self, features: Tensor) -> Advice:
+    def _correction(self, features: Tensor) -> Correction:
         if self.trim:
             return self.trim(features)
         assert self.actor
         asked = self.actor(features)
-        return Advice(push=asked, chosen=asked)
+        return Correction(offset=asked, chosen=asked)
 
-    def _with_choices(self, action: Tensor, advice: Advice, state: Tensor) -> Tensor:
+    def _with_choices(self, action: Tensor, correction: Correction, state: Tensor) -> Tensor:
         """Without a network, a discrete action rests at one value for each category."""
-        if not (switching := self.ports.switching) or not isinstance(self.law, Pid):
+        if not (switching := self.interface.switching) or not isinstance(self.law, BatchedPid):
             return action
         chosen = (
-            switching.nearest(self.law.with_recipe(self.law.bias, state)) if advice.chosen is None else advice.chosen
+            switching.nearest(self.law.with_recipe(self.law.bias, state))
+            if correction.chosen is None
+            else correction.chosen
         )
         return switching.merged(chosen, action)
 
@@ -168,14 +170,16 @@ class Controller:
         if not self.law:
             assert self.actor
             return self.actor(state)
-        ports, step = self.ports, self.ports.states + self.ports.actions
-        nothing = 0 * (state[..., : ports.states] @ self.law.wiring.measurement)
-        own, oldest = [nothing] * self.law.SLOTS, min(ports.history, 2)
+        interface, step = self.interface, self.interface.states + self.interface.actions
+        nothing = 0 * (state[..., : interface.states] @ self.law.wiring.measurement)
+        own, oldest = [nothing] * self.law.SLOTS, min(interface.history, 2)
         for lag in range(oldest, -1, -1):
-            first, applied = max(0, lag * step - ports.actions), 2 * ports.states + lag * step
-            last_action = state[..., applied : applied + ports.actions] if lag < ports.history else nothing
+            first, applied = max(0, lag * step - interface.actions), 2 * interface.states + lag * step
+            last_action = state[..., applied : applied + interface.actions] if lag < interface.history else nothing
             started = nothing > (-1.0 if lag < oldest else 1.0)
-            now = Moment(state[..., first : first + ports.states], last_action, started, 0.0, ports.low, ports.high)
-            advice = self.trim(state)._replace(pace=None) if self.trim and not lag else Advice()
-            action, own = self.law.step(now, own, advice)
-        return self._with_choices(action, advice, now.state)
+            now = LawInput(
+                state[..., first : first + interface.states], last_action, started, 0.0, interface.low, interface.high
+            )
+            correction = self.trim(state)._replace(gain_factor=None) if self.trim and not lag else Correction()
+            action, own = self.law.step(now, own, correction)
+        return self._with_choices(action, correction, now.state)

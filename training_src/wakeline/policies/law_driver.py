@@ -8,8 +8,8 @@ from torch import Tensor
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.control.laws import Law
 from wakeline.policies.controller import Controller
+from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import typed_law_of
-from wakeline.policies.ports import Ports
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,14 @@ class LawDriver:
 
     @classmethod
     def of(cls, dataset: AnalysedLog, laws: list[Law]) -> "LawDriver":
-        ports = Ports.of(replace(dataset, memory="auto", max_change=dataset.max_change + np.inf, min_hold={}))
-        return cls(Controller(ports, typed_law_of([laws], ports)))
+        interface = PolicyInterface.of(
+            replace(dataset, memory="auto", max_change=dataset.max_change + np.inf, min_hold={})
+        )
+        return cls(Controller(interface, typed_law_of([laws], interface)))
 
     @property
     def memory_width(self) -> int:
         return self.controller.memory_width
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.controller.step(state[..., : self.controller.ports.states], last_action, memory)
+        return self.controller.step(state[..., : self.controller.interface.states], last_action, memory)

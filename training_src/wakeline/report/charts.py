@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
 from wakeline.report.drawing import LOGGED, MODEL, POLICY, WIDTH_INCHES, image, panels_for, styled
-from wakeline_core.result import Gain, OnlineRecord, Result
+from wakeline_core.result import Interval, OnlineRecord, Result
 
 LEARNER_COLOURS = {"cql": POLICY, "td3bc": MODEL, "iql": "#7a4fc0", "bc": "#18825a", "dqn": POLICY}
 LEARNER_COLOURS["rebrac"] = "#b0306a"
 
 
 @styled
-def gain(interval: Gain, against: str) -> str:
+def gain(interval: Interval, against: str) -> str:
     figure = Figure((WIDTH_INCHES, 1.1))
     axes = figure.add_axes((0.03, 0.28, 0.94, 0.48), ylim=(-1, 1), yticks=[])
     axes.spines["left"].set_visible(False)
@@ -95,7 +95,7 @@ def learning(online: OnlineRecord, logged_return: float | None) -> str:
 def actions(evidence: Evidence, assessment: Assessment) -> str:
     """For episodes of one step, which have no stretch to show."""
     dataset, random = evidence.log.dataset, np.random.default_rng(0)
-    logged = evidence.excerpt.data.action[evidence.simulation.scenarios.rows[0, :400].numpy()]
+    logged = evidence.log_sample.data.action[evidence.simulation.scenarios.rows[0, :400].numpy()]
     chosen = assessment.trace.action[0, 0, :400].numpy()
     figure, panels = panels_for(dataset.action_names, height=2.5)
     for column, panel in enumerate(panels):
@@ -110,7 +110,7 @@ def actions(evidence: Evidence, assessment: Assessment) -> str:
 
 @styled
 def coverage(evidence: Evidence, assessment: Assessment) -> str:
-    log, trace = evidence.excerpt, assessment.trace
+    log, trace = evidence.log_sample, assessment.trace
     visited = evidence.simulation.replay.in_units(trace.state[:, 0]).flatten(0, 1).numpy()
     figure, panels = panels_for(log.dataset.state_names[: log.state.shape[1]], height=1.7)
     drawn = (

@@ -72,7 +72,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment) ->
     )
     best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
     shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
-    dataset, has_time = evidence.log.dataset, evidence.excerpt.usual_length > 1
+    dataset, has_time = evidence.log.dataset, evidence.log_sample.usual_length > 1
     unit = "seconds" if dataset.steps_per_hour else "units of the time column" if dataset.control_period else "rows"
     # A model that the verdict does not trust would only lend its figures a false air.
     trusted = has_time and not no_basis(evidence, assessment)

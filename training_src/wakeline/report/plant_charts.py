@@ -85,12 +85,12 @@ def step_responses(evidence: Evidence, unit: str) -> str | None:
 
 @styled
 def forecasts(evidence: Evidence) -> str | None:
-    log, replay, moved = evidence.excerpt, evidence.simulation.replay, _moved(evidence)
+    log, replay, moved = evidence.log_sample, evidence.simulation.replay, _moved(evidence)
     if not moved:
         return None
     steps = int(np.clip(replay.model.dynamics.reach, 10, 120))
     rows = windows(log, ~replay.fitted.numpy() if not replay.fitted.all() else evidence.judged, steps, FORECASTS)
-    predicted = open_loop(replay, rows, logged_actions(replay, rows)[:, None], surprised=False)[:, :, 0].mean(1)
+    predicted = open_loop(replay, rows, logged_actions(replay, rows)[:, None], with_residuals=False)[:, :, 0].mean(1)
     figure, panels = panels_for([log.dataset.state_names[column] for column in moved], 2.2)
     for series, style, colour in ((replay.logged.next_state[rows], "-", LOGGED), (predicted, "--", MODEL)):
         states = np.concatenate([log.state[rows[:1].numpy()], replay.in_units(series).numpy()])
@@ -112,7 +112,7 @@ def travel(evidence: Evidence, assessment: Assessment) -> list[Travel]:
 @styled
 def stretch(evidence: Evidence, assessment: Assessment, unit: str) -> str:
     """The latest of the long scenarios, whatever the policy gains there."""
-    log, scenarios, replay = evidence.excerpt, evidence.simulation.scenarios, evidence.simulation.replay
+    log, scenarios, replay = evidence.log_sample, evidence.simulation.scenarios, evidence.simulation.replay
     lengths = scenarios.own.sum(0)
     lane = int(torch.where(lengths >= lengths.median())[0][-1])
     steps = min(int(lengths[lane]), max(STRETCH_STEPS, int(3 * replay.model.dynamics.reach)))

@@ -21,10 +21,10 @@ from wakeline.compute.indicators import Indicators
 from wakeline.control.laws import OnOffLaw, PidLaw
 from wakeline.exporting.candidate import Laws
 from wakeline.policies.controller import Controller, Trim
+from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import law_of
-from wakeline.policies.ports import Ports
-from wakeline.search.agenda import Agenda
 from wakeline.search.halving import SearchTask
+from wakeline.search.scheduler import Scheduler
 from wakeline.training import checkpoint
 from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
@@ -110,11 +110,11 @@ class Journal:
     def _path(self, number: int) -> Path:
         return self._folder / f"task-{number}.npz"
 
-    def resume(self, agenda: Agenda) -> list[SearchTask]:
+    def resume(self, scheduler: Scheduler) -> list[SearchTask]:
         """Gives the tasks that were under way."""
         pending: list[SearchTask] = []
         for entry in self._entries:
-            pending += filter(None, [agenda.next_task(closing) for closing in entry.asked])
+            pending += filter(None, [scheduler.next_task(closing) for closing in entry.asked])
             task = next(
                 (task for task in pending if _names(c.candidate for c in task.outcomes) == _names(entry.candidates)),
                 None,
@@ -124,7 +124,7 @@ class Journal:
                 self._asked = entry.asked
                 break
             pending = [other for other in pending if other is not task]
-            agenda.report(task, outcomes)
+            scheduler.report(task, outcomes)
             self._count += 1
         for number, stale in enumerate(range(self._count, len(self._entries)), len(self._kept())):
             self._path(stale).rename(self._folder / f"kept-{number:06}.npz")
@@ -180,7 +180,7 @@ def _entry_in(path: Path) -> _Entry | None:
 
 
 def _outcomes(path: Path, entry: _Entry, inputs: Inputs) -> list[CandidateState] | None:
-    ports = Ports.of(inputs.log.dataset)
+    interface = PolicyInterface.of(inputs.log.dataset)
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive if name != "record"}
@@ -190,7 +190,7 @@ def _outcomes(path: Path, entry: _Entry, inputs: Inputs) -> list[CandidateState]
         trim = trim._replace(categories=Indicators(*names)) if trim and names else trim
         for candidate in entry.candidates:
             if laws := entry.pids.get(candidate.id) or entry.switches.get(candidate.id):
-                controller = Controller(ports, law_of([laws], ports), trim)
+                controller = Controller(interface, law_of([laws], interface), trim)
                 outcomes.append(CandidateState(candidate, Laws(laws, controller)))
             else:
                 learned = candidate.settings and candidate.kept_at_update is not None

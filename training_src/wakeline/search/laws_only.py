@@ -29,13 +29,13 @@ def retune_only(inputs: Inputs) -> tuple[Result, str]:
         return result_of(inputs, Judgement(verdict="cannot_tell", reason=reason), None, b""), ""
     modeller = modeller_for(log, job.judge.model_updates)
     problem = modelled(training_problem(inputs), modeller)
-    if not (tunable := problem.tunable):
+    if not (law_space := problem.law_space):
         raise Refusal("Its outputs are of different kinds. Run wakeline tune on its job.")
-    search = problem.simulation, problem.ports, tunable, tunable.laws, False, problem.resolution, NEVER
+    search = problem.simulation, problem.interface, law_space, law_space.laws, False, problem.resolution, NEVER
     tuned = retune(*search) if problem.rates else None
-    best = [in_every_row(law) for law in tuned or tunable.laws]
+    best = [in_every_row(law) for law in tuned or law_space.laws]
     # The last entry stands for leaving the loop as it is, which needs no verdict.
-    tunings = [best, *(gentler(tunable.laws, best, log.excerpt.state) if tuned else ())]
+    tunings = [best, *(gentler(law_space.laws, best, log.log_sample.state) if tuned else ())]
     evidence = gather_evidence(modeller, problem.simulation, problem.identification)
 
     @cache

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import Deadline
-from wakeline.plant.excerpt import LONGEST_RUN, is_large, is_wide
+from wakeline.plant.log_sample import LONGEST_RUN, is_large, is_wide
 from wakeline.training.inputs import Inputs
 from wakeline.training.population import population_size
 from wakeline.training.problem import TrainingProblem

@@ -11,26 +11,33 @@ from torch.utils._pytree import tree_leaves
 from wakeline.compute.clock import Deadline
 from wakeline.compute.device import on_device
 from wakeline.control.laws import Law, PidLaw
-from wakeline.control.pid import prompt_terms
+from wakeline.control.pid_recovery import static_terms
 from wakeline.plant.rollouts import Simulation
 from wakeline.policies.controller import Controller
+from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import law_of, typed_law_of
-from wakeline.policies.ports import Ports
-from wakeline.search.knobs import Change, Knob, knobs_of, old_feeds, other_values, steerable
-from wakeline.training.problem import Tunable
+from wakeline.search.law_parameters import (
+    Change,
+    Parameter,
+    old_feeds,
+    other_values,
+    parameters_of,
+    with_free_set_point,
+)
+from wakeline.training.problem import LawSearchSpace
 
 POPULATION, ELITE, MOST_ROUNDS = 32, 8, 30  # A population costs little more than one tuning.
 SCENARIO_STEPS = 6000  # Enough to rank tunings, since all meet the same loads.
 # The margin against the model's error: a tuning is rated on plants whose gain is this many times the model's.
-STRAINS = (1.0, 1.15, 1 / 1.15)
-LIMIT_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
+GAIN_FACTORS = (1.0, 1.15, 1 / 1.15)
+LIMIT_GAIN_FACTORS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
 GENTLER = (0.55, 0.3)  # Shares of the way from the logged tuning, on a logarithmic scale.
 
 
 def retune(
     simulation: Simulation,
-    ports: Ports,
-    tunable: Tunable,
+    interface: PolicyInterface,
+    law_space: LawSearchSpace,
     start: Sequence[Law],
     extended: bool,
     resolution: float,
@@ -40,37 +47,43 @@ def retune(
     weigh the set point, filter, and answer other loops' states. None if there is nothing to turn.
     """
     units, steers = simulation.replay.units.cpu().numpy(), simulation.constraints is not None
-    start = [steerable(law, tunable) if steers and not extended else law for law in start]
+    start = [with_free_set_point(law, law_space) if steers and not extended else law for law in start]
 
-    def knobs_for(more: bool) -> list[Knob]:
-        free = (law for law in start if tunable.free[law.action])
-        return [knob for law in free for knob in knobs_of(law, ports, tunable, units, more, steers)]
+    def parameters_for(more: bool) -> list[Parameter]:
+        free = (law for law in start if law_space.free[law.action])
+        return [
+            parameter for law in free for parameter in parameters_of(law, interface, law_space, units, more, steers)
+        ]
 
-    knobs, choices = knobs_for(extended), list(other_values(start, ports, tunable)) if extended else []
-    already_turned = len(knobs_for(False)) if extended else 0
-    if not choices and len(knobs) == already_turned:
+    parameters, choices = parameters_for(extended), list(other_values(start, interface, law_space)) if extended else []
+    already_turned = len(parameters_for(False)) if extended else 0
+    if not choices and len(parameters) == already_turned:
         return None
 
     def centred(laws: Sequence[Law]) -> list[Law]:
         """Whatever the gains, the action at the log's usual state stays where the bias puts it."""
         return [
-            replace(new, bias=new.bias + float(prompt_terms(old, units[:1])[0] - prompt_terms(new, units[:1])[0]))
+            replace(new, bias=new.bias + float(static_terms(old, units[:1])[0] - static_terms(new, units[:1])[0]))
             if isinstance(new, PidLaw) and isinstance(old, PidLaw)
             else new
             for old, new in zip(start, laws, strict=True)
         ]
 
     device, built = simulation.replay.table.device, law_of if extended else typed_law_of
-    law = on_device(built([start] * POPULATION, ports), device)
+    law = on_device(built([start] * POPULATION, interface), device)
     if constraints := simulation.constraints:  # Passes are rare, so it takes every scenario to count them.
         simulation = replace(simulation, constraints=replace(constraints, aims=0.8 * constraints.aims))
-    trial = simulation.strained(LIMIT_STRAINS) if steers else simulation.shortened(SCENARIO_STEPS).strained(STRAINS)
-    returns = trial.returns(Controller(ports, law), POPULATION)
+    trial = (
+        simulation.with_gain_factors(LIMIT_GAIN_FACTORS)
+        if steers
+        else simulation.shortened(SCENARIO_STEPS).with_gain_factors(GAIN_FACTORS)
+    )
+    returns = trial.returns(Controller(interface, law), POPULATION)
 
     def rated(tunings: Sequence[Sequence[Law]]) -> np.ndarray:
         if len(tunings) > POPULATION:
             return np.append(rated(tunings[:POPULATION]), rated(tunings[POPULATION:]))
-        tried = built([*map(centred, tunings), *[start] * (POPULATION - len(tunings))], ports)
+        tried = built([*map(centred, tunings), *[start] * (POPULATION - len(tunings))], interface)
         for part in fields(law):
             for old, new in zip(*(tree_leaves(getattr(one, part.name)) for one in (law, tried)), strict=True):
                 if old is not None:
@@ -79,19 +92,19 @@ def retune(
 
     def turned(point: np.ndarray) -> list[Law]:
         laws = list(chosen)
-        for knob, value in zip(knobs, point, strict=True):
-            laws[knob.action] = knob.turn(laws[knob.action], float(value))
+        for parameter, value in zip(parameters, point, strict=True):
+            laws[parameter.action] = parameter.turn(laws[parameter.action], float(value))
         return laws
 
     best = chosen = _changed(rated, start, choices, 0.0)
-    if knobs:
-        search = len(knobs), 0.5 if extended else 1.0, resolution / 4, deadline
+    if parameters:
+        search = len(parameters), 0.5 if extended else 1.0, resolution / 4, deadline
         best = turned(_cross_entropy(lambda points: rated([*map(turned, points)]), *search))
     if extended:
         return centred(best if deadline.has_passed else _changed(rated, best, choices, 0.0))
     # A feed-forward that earns nothing takes any value by chance, and would be typed in all the same.
     best = _changed(rated, best, list(old_feeds(best, start)), resolution)
-    return [_without_idle_ends(law, tunable) for law in centred(best)]
+    return [_without_idle_ends(law, law_space) for law in centred(best)]
 
 
 def _changed(
@@ -129,15 +142,15 @@ def gentler(logged: Sequence[Law], tuned: Sequence[Law], state: np.ndarray) -> I
             integral=between(old.integral, new.integral, share),
             derivative=old.derivative + share**2 * (new.derivative - old.derivative),
         )
-        return replace(law, bias=new.bias + float(np.mean(prompt_terms(new, state) - prompt_terms(law, state))))
+        return replace(law, bias=new.bias + float(np.mean(static_terms(new, state) - static_terms(law, state))))
 
     for share in GENTLER if all(isinstance(law, PidLaw) for law in tuned) else ():
         yield [part_way(old, new, share) for old, new in zip(logged, tuned, strict=True)]
 
 
-def _without_idle_ends(law: Law, tunable: Tunable) -> Law:
+def _without_idle_ends(law: Law, law_space: LawSearchSpace) -> Law:
     """One that no logged set point reaches would only be in the way of a new one."""
-    lowest, _, highest = tunable.set_points[:, law.action]
+    lowest, _, highest = law_space.set_points[:, law.action]
     return replace(
         law,
         lowest=law.lowest if law.lowest > lowest else -np.inf,

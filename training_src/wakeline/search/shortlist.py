@@ -69,14 +69,14 @@ def of_kind(outcomes: Sequence[CandidateState], algorithm: str) -> CandidateStat
 
 def _milder(conclusion: Conclusion, laws: Sequence[Law]) -> Iterator[Sequence[Law]]:
     """Near a limit, with a set point that was moved towards it taken part of the way back. Else with lower gains."""
-    tunable = conclusion.problem.tunable
-    assert tunable
+    law_space = conclusion.problem.law_space
+    assert law_space
     if conclusion.problem.simulation.constraints and any(law.set_point is None for law in laws):
-        usual = tunable.set_points[1].tolist()
+        usual = law_space.set_points[1].tolist()
         for share in BACKED_OFF:
             yield [replace(law, target=law.target + share * (usual[law.action] - law.target)) for law in laws]
     else:
-        yield from gentler(tunable.laws, laws, conclusion.evidence.excerpt.state)
+        yield from gentler(law_space.laws, laws, conclusion.evidence.log_sample.state)
 
 
 def _resting_laws(conclusion: Conclusion) -> dict[int, Law]:
@@ -93,7 +93,7 @@ def _entered(conclusion: Conclusion, algorithm: str, laws: Sequence[Law]) -> Can
 
 def _has_the_laws(conclusion: Conclusion) -> bool:
     """Whether they are a copy of the logged controller: they are all known, and hold the plant in a trusted model."""
-    tunable, simulation = conclusion.problem.tunable, conclusion.problem.simulation
+    law_space, simulation = conclusion.problem.law_space, conclusion.problem.simulation
     logged, backtest = of_kind(conclusion.outcomes, LOGGED_LAW), simulation.backtest
     shortfall = simulation.logged_return - logged.score("estimated_return") if logged else 0
     # A clone would do no better where the job denies the policy an integral's memory, or the limits are to blame.
@@ -101,7 +101,9 @@ def _has_the_laws(conclusion: Conclusion) -> bool:
     if backtest and not (integrates or simulation.constraints) and shortfall > LAW_TOLERANCES * backtest.tolerance:
         return False
     return bool(
-        tunable and is_faithful(conclusion.evidence.excerpt, tunable.laws) and not conclusion.inputs.job.has_masks
+        law_space
+        and is_faithful(conclusion.evidence.log_sample, law_space.laws)
+        and not conclusion.inputs.job.has_masks
     )
 
 
@@ -133,8 +135,8 @@ def _share_to_clone(conclusion: Conclusion) -> float:
 def _new_copy(conclusion: Conclusion) -> CandidateState:
     """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
     log, problem = conclusion.inputs.log, conclusion.problem
-    if _has_the_laws(conclusion) and problem.tunable:
-        return _entered(conclusion, LOGGED_LAW, problem.tunable.laws)
+    if _has_the_laws(conclusion) and problem.law_space:
+        return _entered(conclusion, LOGGED_LAW, problem.law_space.laws)
     today, share = log.dataset.control.today, _share_to_clone(conclusion)
     rows = today & ~log.held_out if np.mean(log.held_out[today]) < 0.7 else today
     rows = rows & (log.rank < share) if (rows & (log.rank < share)).any() and today.all() else rows

@@ -15,12 +15,12 @@ import torch
 
 from wakeline.compute.device import prepare_cpu
 from wakeline.judge.evidence import gather_evidence, modeller_for
-from wakeline.search.agenda import Agenda
+from wakeline.search.final_choice import export_by_verdict
 from wakeline.search.halving import SearchTask
 from wakeline.search.journal import Journal, with_its_journal
 from wakeline.search.plan import Plan, Timetable
 from wakeline.search.process_pool import ProcessPool
-from wakeline.search.safest import write_the_safest
+from wakeline.search.scheduler import Scheduler
 from wakeline.training.candidates import CandidateState
 from wakeline.training.conclusion import Conclusion
 from wakeline.training.curves import TENSORBOARD_FOLDER, write_candidates
@@ -76,7 +76,7 @@ def tune_on(
         logger.warning("Warning: %s", out_of_time)
         inputs.log.audit.findings.append(Finding(severity="warning", message=out_of_time, kind="out_of_time"))
     logger.info("Judging the shortlist on the held-out part of the log.")
-    result = write_the_safest(conclusion, out, out_of_time, timetable.tunings)
+    result = export_by_verdict(conclusion, out, out_of_time, timetable.tunings)
     write_candidates((checkpoints or out) / TENSORBOARD_FOLDER, result.candidates)
     journal.remove()
     return result
@@ -120,17 +120,17 @@ def search(
     pool.begin(problem)
     plan, count = Plan.of(inputs, problem, timetable.search.left, pool.count, pool.device), inputs.job.tune.candidates
     plan, timetable = replace(plan, population=journal.population or plan.population), timetable.after(journal.seconds)
-    agenda, deadline = Agenda(inputs.job, problem, plan), timetable.search
+    scheduler, deadline = Scheduler(inputs.job, problem, plan), timetable.search
 
     def next_task() -> SearchTask | None:
         # However short the time, there is a policy, and cloning beside it.
-        has_both = len(agenda.outcomes) > 1 and any(o.candidate.algorithm == "bc" for o in agenda.outcomes)
+        has_both = len(scheduler.outcomes) > 1 and any(o.candidate.algorithm == "bc" for o in scheduler.outcomes)
         closing = has_both and timetable.is_closing
-        if task := None if has_both and deadline.left < 1 else agenda.next_task(closing):
+        if task := None if has_both and deadline.left < 1 else scheduler.next_task(closing):
             journal.asked(closing)
         return task
 
-    running = {pool.submit(pickle.dumps((task, deadline))): task for task in journal.resume(agenda)}
+    running = {pool.submit(pickle.dumps((task, deadline))): task for task in journal.resume(scheduler)}
     finished, shown, began = 0, 0.0, time.monotonic() - journal.seconds
     logger.info("Searching on %s.", pool.where)
     while True:
@@ -138,12 +138,12 @@ def search(
         # tried next. A longer queue then keeps the cores busy.
         while len(running) < pool.count * (2 if count else 1) and (task := next_task()):
             running[pool.submit(pickle.dumps((task, deadline)))] = task
-        if not running or (deadline.left < -pool.overtime and any(outcome.is_rated for outcome in agenda.outcomes)):
-            return [outcome for outcome in agenda.outcomes if outcome.candidate.updates or outcome.is_rated]
+        if not running or (deadline.left < -pool.overtime and any(outcome.is_rated for outcome in scheduler.outcomes)):
+            return [outcome for outcome in scheduler.outcomes if outcome.candidate.updates or outcome.is_rated]
         pool.check()
         for future in wait(list(running)[:1] if count else running, 0.25, FIRST_COMPLETED).done:
             outcomes = pickle.loads(pool.outcome(future))
-            agenda.report(running.pop(future), outcomes)
+            scheduler.report(running.pop(future), outcomes)
             journal.record(outcomes, time.monotonic() - began, plan.population)
             finished += len(outcomes)
             logger.info("%s", _describe([outcome.candidate for outcome in outcomes]))

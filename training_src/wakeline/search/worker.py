@@ -6,7 +6,7 @@ import time
 
 from wakeline.compute.clock import Deadline
 from wakeline.search.halving import SearchTask
-from wakeline.search.improving import refine, trim_law, tune_laws
+from wakeline.search.model_based import refine, trim_law, tune_laws
 from wakeline.training.candidates import CandidateState
 from wakeline.training.problem import Problem, TrainingProblem
 from wakeline.training.run import Run

@@ -20,8 +20,8 @@ from wakeline.control.laws import Law
 from wakeline.exporting.candidate import Laws
 from wakeline.exporting.warm_start import Start
 from wakeline.judge.identifiability import Identification, identify
-from wakeline.plant.excerpt import positions_in_runs, with_starts
 from wakeline.plant.families import Fit, Modeller
+from wakeline.plant.log_sample import positions_in_runs, with_starts
 from wakeline.plant.replay import Driver
 from wakeline.plant.responses import step_responses
 from wakeline.plant.rollouts import Simulation
@@ -29,10 +29,10 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.plant.step_figures import answer_time
 from wakeline.policies.actor import Actor
 from wakeline.policies.controller import Controller, Trim
+from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import copied_laws, law_of
 from wakeline.policies.learner import Config, Learner, Metrics
 from wakeline.policies.learners.bc import Cloning
-from wakeline.policies.ports import Ports
 from wakeline.policies.registry import settings_of
 from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
@@ -82,7 +82,7 @@ class TrainingProblem:
 
 
 @dataclass(frozen=True)
-class Tunable:
+class LawSearchSpace:
     """The logged laws, and what their search needs of the log."""
 
     laws: Sequence[Law]
@@ -99,10 +99,10 @@ class Problem(TrainingProblem):
     """With no simulator, policies are rated in a model of the plant."""
 
     simulation: Simulation
-    ports: Ports
+    interface: PolicyInterface
     identification: Identification
-    tunable: Tunable | None
-    resolution: float  # As the excerpt's.
+    law_space: LawSearchSpace | None
+    resolution: float  # As the log sample's.
     slowness: float  # 1 for a plant that answers within ten steps, and more for a slower one.
 
     @property
@@ -115,7 +115,7 @@ class Problem(TrainingProblem):
 
     def controller(self, actor: Layers) -> Controller:
         architecture = Cloning.architecture_with(self.config.encoder, self.config.discrete)  # Actors are all alike.
-        return Controller.around(Actor.of(architecture, actor, self.scaling), self.ports)
+        return Controller.around(Actor.of(architecture, actor, self.scaling), self.interface)
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         losses = super().rater(learner)
@@ -137,7 +137,7 @@ class Problem(TrainingProblem):
         return state
 
     def with_laws(self, candidate: Candidate, laws: Sequence[Law], trim: Trim | None = None) -> CandidateState:
-        controller = Controller(self.ports, law_of([laws], self.ports), trim)
+        controller = Controller(self.interface, law_of([laws], self.interface), trim)
         state = CandidateState(candidate, Laws(laws, on_device(controller, torch.device("cpu"))))
         return self.rated(state, on_device(controller, self.simulation.replay.table.device))
 
@@ -186,18 +186,18 @@ def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = 
     """On one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
     log, simulation = modeller.log, modeller.picking(deadline, bad_days)
-    excerpt, replay, slowness = log.excerpt, simulation.replay, 1.0
+    log_sample, replay, slowness = log.log_sample, simulation.replay, 1.0
     if replay.model.dynamics.reach:
-        responses = step_responses(excerpt, replay).mean(axis=1) / excerpt.units[1][: replay.states]
+        responses = step_responses(log_sample, replay).mean(axis=1) / log_sample.units[1][: replay.states]
         slowness = float(np.clip(answer_time(responses) / 10, 1, 4))
-    identification = identify(excerpt, replay)
+    identification = identify(log_sample, replay)
     return Problem(
         **vars(problem),
         simulation=simulation,
-        ports=Ports.of(log.dataset),
+        interface=PolicyInterface.of(log.dataset),
         identification=identification,
-        tunable=_tunable(log, replay.model.external.numpy(), identification),
-        resolution=excerpt.resolution,
+        law_space=_law_space(log, replay.model.external.numpy(), identification),
+        resolution=log_sample.resolution,
         slowness=slowness,
     )
 
@@ -217,15 +217,15 @@ def of_the_same_family(
     return nullcontext(begun) if family == modeller.families[0] else verdicts_model(modeller, family, deadline)
 
 
-def _tunable(log: ScaledLog, external: np.ndarray, identification: Identification) -> Tunable | None:
-    excerpt = log.excerpt
-    if not (laws := copied_laws(excerpt)):
+def _law_space(log: ScaledLog, external: np.ndarray, identification: Identification) -> LawSearchSpace | None:
+    log_sample = log.log_sample
+    if not (laws := copied_laws(log_sample)):
         return None
-    varies = np.ptp(excerpt.state, axis=0) > 0
+    varies = np.ptp(log_sample.state, axis=0) > 0
     numbers = [state for state in range(len(varies)) if state not in log.dataset.categories]
     loads = [n for n in numbers if external[n] and varies[n] and n not in log.dataset.control.set_points]
-    errors = spread(np.column_stack([law.error(excerpt.state[excerpt.today]) for law in laws]))
-    wanted = np.column_stack([law.error(excerpt.state) + excerpt.state[:, law.measurement] for law in laws])
+    errors = spread(np.column_stack([law.error(log_sample.state[log_sample.today]) for law in laws]))
+    wanted = np.column_stack([law.error(log_sample.state) + log_sample.state[:, law.measurement] for law in laws])
     set_points = np.array([wanted.min(axis=0), wanted.mean(axis=0), wanted.max(axis=0)])
     tracks = np.array([(law.measurement, law.set_point) in log.dataset.control.compared for law in laws])
-    return Tunable(laws, loads, numbers, errors, identification.known, set_points, tracks)
+    return LawSearchSpace(laws, loads, numbers, errors, identification.known, set_points, tracks)

@@ -11,7 +11,7 @@ import torch
 
 from wakeline.compute.cores import available_cores
 from wakeline.control.analysed_log import AnalysedLog
-from wakeline.plant.excerpt import is_large
+from wakeline.plant.log_sample import is_large
 from wakeline_core.job import Job
 from wakeline_core.job.spec import Range
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wakeline.commands.choosing import judged
+from wakeline.commands.dispatch import judged
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.reading import from_archive, read_policy, require_same_columns
 from wakeline.training.inputs import Inputs, announce

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from wakeline.cloud.container.closing import Winner, compare, search_with
-from wakeline.commands.choosing import inputs_for
+from wakeline.commands.dispatch import inputs_for
 from wakeline.commands.train import train_on
 from wakeline.exporting.reading import read_policy
 from wakeline.logs import Dataset

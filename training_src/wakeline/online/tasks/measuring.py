@@ -7,7 +7,7 @@ from wakeline.logs import Dataset
 from wakeline.online.tasks.simulator import Simulator, scores_of
 from wakeline.online.tasks.task import Purpose, TestResult
 from wakeline_core.policy import Actor
-from wakeline_core.result import Gain, Judgement, Measured
+from wakeline_core.result import Interval, Judgement, Measured
 
 FEWEST_EPISODES = 5  # Of the log, for an interval.
 LENGTH_SLACK, MOST_ODD_SHARE = 0.05, 0.1  # Shares of a length, and of the episodes, by which logs may differ.
@@ -68,7 +68,7 @@ def _group_means(simulator: Simulator, purpose: Purpose, values: np.ndarray) -> 
     return group_means(values, simulator.task.groups(purpose, len(values)))
 
 
-def _judged(gain: Gain, said: str, rival: str) -> Judgement:
+def _judged(gain: Interval, said: str, rival: str) -> Judgement:
     if gain.low > 0:
         return Judgement(verdict="better", gain=gain, reason=f"{said} It beats {rival}.", next_step=_TRY_IT)
     if gain.high < 0:

@@ -8,32 +8,32 @@ import torch
 
 from wakeline.control.antiwindup import AntiWindup
 from wakeline.control.laws import Law, OnOffLaw, PidLaw
-from wakeline.control.pid import prompt_terms
-from wakeline.plant.excerpt import Excerpt
-from wakeline.policies.laws.on_off import OnOff
-from wakeline.policies.laws.pid import Pid
-from wakeline.policies.ports import Ports
+from wakeline.control.pid_recovery import static_terms
+from wakeline.plant.log_sample import LogSample
+from wakeline.policies.interface import PolicyInterface
+from wakeline.policies.laws.on_off import BatchedOnOff
+from wakeline.policies.laws.pid import BatchedPid
 
 
-def law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
-    return (Pid if isinstance(tunings[0][0], PidLaw) else OnOff).of(tunings, ports)  # type: ignore[arg-type]
+def law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> BatchedPid | BatchedOnOff:
+    return (BatchedPid if isinstance(tunings[0][0], PidLaw) else BatchedOnOff).of(tunings, interface)  # type: ignore[arg-type]
 
 
-def winds_otherwise(laws: Sequence[Law]) -> bool:
+def has_other_antiwindup(laws: Sequence[Law]) -> bool:
     """Whether the plant's own controller treats a limit in another way than a policy does."""
     return any(isinstance(law, PidLaw) and law.at_a_limit != "stops" for law in laws)
 
 
-def typed_law_of(tunings: Sequence[Sequence[Law]], ports: Ports) -> Pid | OnOff:
+def typed_law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> BatchedPid | BatchedOnOff:
     """As these settings would run in the plant's own controller."""
-    law = law_of(tunings, ports)
-    if not (isinstance(law, Pid) and winds_otherwise(tunings[0])):
+    law = law_of(tunings, interface)
+    if not (isinstance(law, BatchedPid) and has_other_antiwindup(tunings[0])):
         return law
     forms = [[[own.at_a_limit for own in laws if isinstance(own, PidLaw)]] for laws in tunings]
     return replace(law, antiwindup=AntiWindup(*map(torch.from_numpy, AntiWindup.of(forms))))
 
 
-def copied_laws(log: Excerpt) -> list[Law]:
+def copied_laws(log: LogSample) -> list[Law]:
     """One for each action, or none. Beside a PID, an action that has no law rests where it usually is."""
     dataset, found = log.dataset, {law.action: law for law in log.dataset.control.laws}
     actions = range(len(dataset.action_names))
@@ -51,7 +51,7 @@ def copied_laws(log: Excerpt) -> list[Law]:
     ]
 
 
-def is_faithful(log: Excerpt, laws: Sequence[Law]) -> bool:
+def is_faithful(log: LogSample, laws: Sequence[Law]) -> bool:
     """Whether they stand for the whole controller."""
     resting = [law.action for law in laws if isinstance(law, PidLaw) and not law.proportional]
     return bool(laws) and not np.ptp(log.data.action[log.today][:, resting], axis=0).any()
@@ -62,7 +62,7 @@ def _on_off_within(law: OnOffLaw, steps: float) -> OnOffLaw:
     return law if steps else replace(law, upper=middle, lower=middle)
 
 
-def _pid_within(law: PidLaw, steps: float, log: Excerpt) -> PidLaw:
+def _pid_within(law: PidLaw, steps: float, log: LogSample) -> PidLaw:
     """For a policy that remembers so many `steps`. With none, the set point and the loads stand in for the integral."""
     if steps == np.inf:
         return law
@@ -74,8 +74,8 @@ def _pid_within(law: PidLaw, steps: float, log: Excerpt) -> PidLaw:
     outside = np.append(np.flatnonzero(log.dataset.external[: state.shape[1]]), log.dataset.control.set_points)
     columns = [int(c) for c in np.union1d(outside, list(law.feed_forward)) if c != law.measurement]
     centred = state[:, columns] - state[:, columns].mean(axis=0)
-    gains = np.linalg.lstsq(centred, action - prompt_terms(law, state), rcond=1e-6)[0]
+    gains = np.linalg.lstsq(centred, action - static_terms(law, state), rcond=1e-6)[0]
     fed = {column: law.feed_forward.get(column, 0.0) + gain for column, gain in zip(columns, gains, strict=True)}
     weight = law.set_point_weight + fed.pop(law.set_point, 0.0) / law.proportional  # type: ignore[arg-type]
     law = replace(law, integral=0.0, feed_forward=fed, set_point_weight=weight)
-    return replace(law, bias=float(np.mean(action - prompt_terms(law, state))))
+    return replace(law, bias=float(np.mean(action - static_terms(law, state))))

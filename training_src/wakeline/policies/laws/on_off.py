@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from wakeline.control.laws import OnOffLaw
-from wakeline.policies.laws.wiring import Advice, Moment, Wiring, setting, smoothed
-from wakeline.policies.ports import Ports
+from wakeline.policies.interface import PolicyInterface
+from wakeline.policies.laws.wiring import Correction, LawInput, Wiring, setting, smoothed
 
 
 @dataclass(frozen=True)
-class OnOff:
+class BatchedOnOff:
     """Settings are [policies, 1, actions]."""
 
     SLOTS: ClassVar[int] = 1
@@ -27,15 +27,15 @@ class OnOff:
     derivative_rate: Tensor
 
     @classmethod
-    def of(cls, tunings: Sequence[Sequence[OnOffLaw]], ports: Ports) -> Self:
+    def of(cls, tunings: Sequence[Sequence[OnOffLaw]], interface: PolicyInterface) -> Self:
         plain = ("raising", "lowering", "upper", "lower", "look_ahead")
         return cls(
-            Wiring.of(tunings, ports.states),
+            Wiring.of(tunings, interface.states),
             **{name: setting(tunings, lambda law, name=name: getattr(law, name)) for name in plain},  # type: ignore[misc]
             derivative_rate=setting(tunings, lambda law: 1 / (1 + law.derivative_filter)),
         )
 
-    def step(self, now: Moment, memory: Sequence[Tensor], advice: Advice) -> tuple[Tensor, list[Tensor]]:
+    def step(self, now: LawInput, memory: Sequence[Tensor], correction: Correction) -> tuple[Tensor, list[Tensor]]:
         measured, wanted = self.wiring.read(now.state)
         trend, slope = smoothed(measured, memory[0], self.derivative_rate, now.started)
         was_raising = (now.last_action - self.raising).abs() < (now.last_action - self.lowering).abs()

@@ -11,7 +11,7 @@ from wakeline.control.laws import Law
 AnyLaw = TypeVar("AnyLaw", bound=Law)
 
 
-class Moment(NamedTuple):
+class LawInput(NamedTuple):
     state: Any
     last_action: Any
     started: Any  # Whether the memory holds an earlier step.
@@ -20,11 +20,11 @@ class Moment(NamedTuple):
     high: Any
 
 
-class Advice(NamedTuple):
+class Correction(NamedTuple):
     """From a network to a law."""
 
-    push: Any = None  # Added to its output.
-    pace: Any = None  # Multiplies its moves.
+    offset: Any = None  # Added to its output.
+    gain_factor: Any = None  # Multiplies its moves.
     shift: Any = None  # Added to its set point.
     chosen: Any = None  # The discrete actions.
 

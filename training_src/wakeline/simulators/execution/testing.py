@@ -14,7 +14,7 @@ from wakeline.simulators.execution.market import Market, date_of
 from wakeline.simulators.execution.orders import BUY, HELD_OUT_SHARE, SELL, Orders
 from wakeline_core.job.tasks import ExecutionArguments
 from wakeline_core.policy import Actor
-from wakeline_core.result import Gain, Judgement, Yardstick
+from wakeline_core.result import Interval, Judgement, Yardstick
 
 FEWEST_TEST_DAYS, MOST_FILL_SHORTFALL = 20, 0.01  # For a bootstrap over days; and of an order left unfilled.
 YARDSTICK = Yardstick(against="TWAP", unit="basis points", level=0.95)
@@ -44,10 +44,10 @@ def tested(
     rivals = {rule: scores_of(simulator.follow(rule, Purpose.TEST, count)) for rule in rules}
     days = np.unique(day)
 
-    def interval(values: np.ndarray) -> Gain | None:
+    def interval(values: np.ndarray) -> Interval | None:
         return grouped_interval(values, day, YARDSTICK.level) if len(days) > 1 else None
 
-    def stated(values: np.ndarray, gain: Gain | None) -> dict[str, float | None]:
+    def stated(values: np.ndarray, gain: Interval | None) -> dict[str, float | None]:
         return gain.model_dump() if gain else {"estimate": values.mean(), "low": None, "high": None}
 
     edge, value = ours.figures["edge"], orders.amount * market.opening[orders.row]
@@ -141,7 +141,7 @@ def _breakdown(scores: Scores, value: np.ndarray, chosen: np.ndarray) -> dict[st
 
 
 def _judged(
-    edge: Gain | None, margins: dict[str, Gain | None], orders: int, days: int, all_days: int, shortfall: float
+    edge: Interval | None, margins: dict[str, Interval | None], orders: int, days: int, all_days: int, shortfall: float
 ) -> Judgement:
     said = (
         f"The policy traded {orders:,} orders on {days:,} day{'s' * (days > 1)}, later than the job's training dates."

@@ -12,7 +12,7 @@ from wakeline.online.tasks.task import Purpose, TestedPolicy, TestResult
 from wakeline.simulators.railway import charts, trees
 from wakeline.simulators.railway.dispatching import Dispatching
 from wakeline.simulators.railway.network import DO_NOTHING, STOP, Journeys
-from wakeline_core.result import Gain, Judgement, Yardstick
+from wakeline_core.result import Interval, Judgement, Yardstick
 
 FEWEST_MAPS = 10  # For an interval.
 YARDSTICK = Yardstick(against="the expert dispatcher", unit="percentage points of arrivals", level=0.95)
@@ -84,7 +84,7 @@ def _imitation(simulator: Simulator, policy: TestedPolicy, moves: list[Moves], d
     return {"imitation_loss": loss} | {name: own.mean() if len(own) else None for name, own in shares.items()}
 
 
-def _judged(arrivals: np.ndarray, share: float | None, margins: dict[str, Gain]) -> Judgement:
+def _judged(arrivals: np.ndarray, share: float | None, margins: dict[str, Interval]) -> Judgement:
     gain = margins["expert"]
     reason = (
         f"Driving alone on {len(arrivals):,} unseen maps, the policy brought in {arrivals.mean():.0%} of the trains"

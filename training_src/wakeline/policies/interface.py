@@ -25,7 +25,7 @@ def float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @dataclass(frozen=True)
-class Ports:
+class PolicyInterface:
     states: int  # Without history.
     history: int  # Earlier steps within the state.
     low: Tensor  # For each action.

@@ -59,7 +59,7 @@ def loops_in(found: Survey, given: LogsSpec) -> tuple[Draft, Trends, list[FoundL
     return draft, trends, find_loops(trends)
 
 
-def posed(places: Draft, found: Survey, trends: Trends, loops: Sequence[FoundLoop], remembers: bool) -> Draft:
+def loop_job(places: Draft, found: Survey, trends: Trends, loops: Sequence[FoundLoop], remembers: bool) -> Draft:
     """Without a memory, the policy has the first release's inputs."""
     draft, costs = Draft(dict(places.logs)), []
     for loop in loops:

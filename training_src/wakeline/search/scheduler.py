@@ -14,10 +14,12 @@ PATIENCE = 6  # Tasks in a row that bring nothing, once every refining is done. 
 IN_REACH = 0.8  # Of the best law's gain. A learner that has less after its first turn will not catch up.
 
 
-class Agenda:
+class Scheduler:
     def __init__(self, job: Job, problem: TrainingProblem, plan: Plan) -> None:
         self._job, self._problem, self._is_large = job, problem, plan.is_large
-        laws = problem.tunable.laws if plan.searches_laws and isinstance(problem, Problem) and problem.tunable else ()
+        laws = (
+            problem.law_space.laws if plan.searches_laws and isinstance(problem, Problem) and problem.law_space else ()
+        )
         # A controller with a memory of its own is seldom beaten by a learner, so each gets one turn to show otherwise.
         self._on_trial = not job.tune.candidates and any(
             isinstance(law, OnOffLaw) or (isinstance(law, PidLaw) and law.integral) for law in laws

@@ -47,7 +47,7 @@ def with_starts(rows: np.ndarray, position: np.ndarray, usual_length: int) -> np
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class LogSample:
     """In the log's units."""
 
     dataset: AnalysedLog

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.control.laws import Law, OnOffLaw, PidLaw
-from wakeline.policies.ports import Ports
-from wakeline.training.problem import Tunable
+from wakeline.policies.interface import PolicyInterface
+from wakeline.training.problem import LawSearchSpace
 
 MOST_FED = 6  # States for each loop.
 MOST_NAMES = 12  # Of all categories. More are left to the networks.
 
 
 @dataclass(frozen=True)
-class Knob:
+class Parameter:
     """One setting of one law, as a function of a number that is 0 for the law as it is, and 1 for a bold change."""
 
     action: int
@@ -30,7 +30,7 @@ class Change(NamedTuple):
     make: Callable[[Law], Law]
 
 
-def other_values(laws: Sequence[Law], ports: Ports, tunable: Tunable) -> Iterator[Change]:
+def other_values(laws: Sequence[Law], interface: PolicyInterface, law_space: LawSearchSpace) -> Iterator[Change]:
     """Each value of each discrete action that has no law: for each name of a category, or else for good."""
 
     def resting(law: PidLaw, name: int, value: float) -> Law:
@@ -38,9 +38,9 @@ def other_values(laws: Sequence[Law], ports: Ports, tunable: Tunable) -> Iterato
             replace(law, by_category=law.by_category | {name: value - law.bias}) if names else replace(law, bias=value)
         )
 
-    names, switching = _names(ports), ports.switching
+    names, switching = _names(interface), interface.switching
     for law in laws:
-        if isinstance(law, PidLaw) and switching and switching.discrete[law.action] and tunable.free[law.action]:
+        if isinstance(law, PidLaw) and switching and switching.discrete[law.action] and law_space.free[law.action]:
             for name, value in product(range(names or 1), switching.values[:, law.action].unique().tolist()):
                 yield Change(law.action, name, partial(resting, name=name, value=value))
 
@@ -57,25 +57,29 @@ def old_feeds(laws: Sequence[Law], before: Sequence[Law]) -> Iterator[Change]:
             yield from (Change(law.action, c, partial(put_back, old=old, column=c)) for c in law.feed_forward)
 
 
-def _names(ports: Ports) -> int:
-    return ports.categories.width if ports.categories and ports.categories.width <= MOST_NAMES else 0
+def _names(interface: PolicyInterface) -> int:
+    return interface.categories.width if interface.categories and interface.categories.width <= MOST_NAMES else 0
 
 
-def knobs_of(law: Law, ports: Ports, tunable: Tunable, units: np.ndarray, extended: bool, steers: bool) -> list[Knob]:
-    remembers = np.inf if ports.rates is not None else ports.history
+def parameters_of(
+    law: Law, interface: PolicyInterface, law_space: LawSearchSpace, units: np.ndarray, extended: bool, steers: bool
+) -> list[Parameter]:
+    remembers = np.inf if interface.rates is not None else interface.history
     if isinstance(law, OnOffLaw):
-        turns = _on_off_turns(tunable.errors[law.action], remembers, extended)
+        turns = _on_off_turns(law_space.errors[law.action], remembers, extended)
     else:
         assert isinstance(law, PidLaw)
-        turns = _pid_turns(law, tunable, units[1], ports.states, remembers, extended) if law.proportional else []
+        turns = _pid_turns(law, law_space, units[1], interface.states, remembers, extended) if law.proportional else []
     if steers and turns:
-        turns += _set_point_turns(law, max(units[1, law.measurement], tunable.errors[law.action]) / (1 + 3 * extended))
-    if extended and isinstance(law, PidLaw) and not (ports.switching and ports.switching.discrete[law.action]):
-        turns += _recipe_turns(law, ports, units[1, ports.states + law.action])
-    return [Knob(law.action, turn) for turn in turns]
+        turns += _set_point_turns(
+            law, max(units[1, law.measurement], law_space.errors[law.action]) / (1 + 3 * extended)
+        )
+    if extended and isinstance(law, PidLaw) and not (interface.switching and interface.switching.discrete[law.action]):
+        turns += _recipe_turns(law, interface, units[1, interface.states + law.action])
+    return [Parameter(law.action, turn) for turn in turns]
 
 
-def _recipe_turns(law: PidLaw, ports: Ports, size: float) -> list[Callable]:
+def _recipe_turns(law: PidLaw, interface: PolicyInterface, size: float) -> list[Callable]:
     """An action with no law gets a value for each category. A loop gets a head start when the category changes."""
     step = size if law.proportional else 2 * size
 
@@ -83,15 +87,15 @@ def _recipe_turns(law: PidLaw, ports: Ports, size: float) -> list[Callable]:
         return lambda law, by: replace(law, by_category=law.by_category | {name: by * step})
 
     shifted = [] if law.proportional else [lambda law, by: replace(law, bias=law.bias + by * step)]
-    return shifted + [turn(name) for name in range(_names(ports))]
+    return shifted + [turn(name) for name in range(_names(interface))]
 
 
-def steerable(law: Law, tunable: Tunable) -> Law:
+def with_free_set_point(law: Law, law_space: LawSearchSpace) -> Law:
     """Near a limit, the set point is a setting too. One that the reward asks for is only held within two ends."""
-    lowest, mean, highest = tunable.set_points[:, law.action].tolist()
-    if law.set_point is None or not tunable.free[law.action]:
+    lowest, mean, highest = law_space.set_points[:, law.action].tolist()
+    if law.set_point is None or not law_space.free[law.action]:
         return law
-    if tunable.tracks[law.action]:
+    if law_space.tracks[law.action]:
         return replace(law, lowest=lowest, highest=highest)
     fixed = replace(law, set_point=None, target=mean)
     if isinstance(fixed, PidLaw):
@@ -130,7 +134,7 @@ def _on_off_turns(error: float, remembers: float, extended: bool) -> list[Callab
 
 
 def _pid_turns(
-    law: PidLaw, tunable: Tunable, scale: np.ndarray, states: int, remembers: float, extended: bool
+    law: PidLaw, law_space: LawSearchSpace, scale: np.ndarray, states: int, remembers: float, extended: bool
 ) -> list[Callable]:
     size = scale[states + law.action]
 
@@ -161,5 +165,5 @@ def _pid_turns(
         turns.append(lambda law, by: replace(law, set_point_weight=law.set_point_weight + by / 2))
     if extended and remembers == np.inf:
         turns += [_time_turn("measurement_filter"), _time_turn("derivative_filter")]
-    columns = dict.fromkeys([*law.feed_forward, *tunable.loads, *tunable.numbers * extended])
+    columns = dict.fromkeys([*law.feed_forward, *law_space.loads, *law_space.numbers * extended])
     return turns + [fed(column) for column in columns if column not in (law.measurement, law.set_point)][:MOST_FED]

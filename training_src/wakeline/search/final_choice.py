@@ -12,7 +12,7 @@ from wakeline.control.description import in_every_row, loops_of
 from wakeline.judge.selection import Standing, excess_share, level_of, select, standing_of
 from wakeline.judge.tunings import add_three_tunings, add_tuning, as_the_plant_runs
 from wakeline.judge.verdict import judge
-from wakeline.policies.laws.logged import is_faithful, winds_otherwise
+from wakeline.policies.laws.logged import has_other_antiwindup, is_faithful
 from wakeline.search.shortlist import of_kind, shortlist
 from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW, CandidateState
 from wakeline.training.conclusion import Conclusion, JudgedCandidate
@@ -23,7 +23,7 @@ COMPARED_ROWS = 20_000  # A sample gives the explained share to a percent.
 _FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
 
 
-def write_the_safest(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
+def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
     """`out_of_time` says how the search ran out of it, if it did. Further tunings are begun only `until` then."""
     entries = shortlist(conclusion, with_tunings=not until.has_passed)
 
@@ -36,7 +36,7 @@ def write_the_safest(conclusion: Conclusion, out: Path, out_of_time: str = "", u
 
     chosen, favourite = judged(select([entry.trained_in_a_model for entry in entries], cache(standing))), judged(0)
     if out_of_time:
-        _blame_the_clock(chosen.judgement, out_of_time)
+        _note_out_of_time(chosen.judgement, out_of_time)
     chosen.judgement.reason += _as_a_copy(conclusion, chosen)
     # The settings to propose are the export's own, or else the boldest that the log vouches for, or else the best.
     tunings = (judged(place) for place, entry in enumerate(entries) if entry.is_a_tuning and not until.has_passed)
@@ -52,7 +52,7 @@ def _is_better(judged: JudgedCandidate) -> bool:
     return judged.judgement.verdict == "better"
 
 
-def _blame_the_clock(judgement: Judgement, how: str) -> None:
+def _note_out_of_time(judgement: Judgement, how: str) -> None:
     if judgement.verdict == "better":
         return
     undecided = judgement.verdict == "cannot_tell" and (judgement.gain or judgement.cause in _FITS_CAUSES)
@@ -64,7 +64,7 @@ def _blame_the_clock(judgement: Judgement, how: str) -> None:
 def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
     """What to say of an export that only imitates. A clone is a copy where it gives the actions that it never saw."""
     candidate, weights, log = chosen.outcome.candidate, chosen.outcome.weights, conclusion.inputs.log
-    if candidate.algorithm == LOGGED_LAW and not is_faithful(log.excerpt, chosen.outcome.laws or ()):
+    if candidate.algorithm == LOGGED_LAW and not is_faithful(log.log_sample, chosen.outcome.laws or ()):
         return " The exported policy has the recovered laws, and its other actions rest at their usual values."
     if candidate.algorithm == LOGGED_LAW:
         near = "" if conclusion.inputs.job.has_memory else ", as near as this job's history allows"
@@ -90,10 +90,10 @@ def _propose(
     conclusion: Conclusion, retuned: CandidateState, verdict: Judgement | None, loops: Sequence[Loop], until: Deadline
 ) -> None:
     """`verdict` is the retuned law's, where it has one already."""
-    inputs, evidence, tunable = conclusion.inputs, conclusion.evidence, conclusion.problem.tunable
-    assert retuned.laws and tunable
+    inputs, evidence, law_space = conclusion.inputs, conclusion.evidence, conclusion.problem.law_space
+    assert retuned.laws and law_space
     laws = [in_every_row(law) for law in retuned.laws]
-    if winds_otherwise(laws):
+    if has_other_antiwindup(laws):
         verdict = judge(evidence, as_the_plant_runs(evidence, laws))[0]
     verdict = verdict or conclusion.judge(retuned).judgement
     # Settings that the log cannot vouch for would be typed in all the same.
@@ -105,4 +105,4 @@ def _propose(
             loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
         add_tuning(loops, evidence, "proposed", laws, verdict)
     if verdict.gain and inputs.job.has_memory and not until.has_passed:
-        add_three_tunings(loops, evidence, tunable.laws, retuned.laws)
+        add_three_tunings(loops, evidence, law_space.laws, retuned.laws)

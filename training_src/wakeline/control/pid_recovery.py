@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from wakeline.compute.lag import lagged
+from wakeline.compute.lag import first_order_lag
 from wakeline.control.laws import PidLaw, Series
 from wakeline.control.pairing import MOST_PAIRED_STATES, Pair
 from wakeline.control.sampling import is_coarse
@@ -228,7 +228,7 @@ def _at_each_scan(series: Series, action: int, scan: int) -> Series:
 
 
 def smoothed(values: np.ndarray, time_constant: float) -> np.ndarray:
-    return lagged(values, 1 / (1 + time_constant))
+    return first_order_lag(values, 1 / (1 + time_constant))
 
 
 def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regression]) -> PidLaw | None:
@@ -296,11 +296,11 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
         unexplained=fit.noise / np.mean(regression.move[regression.usable] ** 2),
         **filters,  # type: ignore[arg-type]
     )
-    rest = series.action[:, action] - prompt_terms(law, series.state)
+    rest = series.action[:, action] - static_terms(law, series.state)
     return replace(law, bias=float(np.median(rest[regression.usable])))
 
 
-def prompt_terms(law: PidLaw, state: np.ndarray) -> np.ndarray:
+def static_terms(law: PidLaw, state: np.ndarray) -> np.ndarray:
     """The part of the action that needs no memory."""
     wanted = law.target if law.set_point is None else law.set_point_weight * state[:, law.set_point]
     fed = sum(gain * state[:, column] for column, gain in law.feed_forward.items())

@@ -13,10 +13,10 @@ from wakeline.exporting.candidate import Network
 from wakeline.plant.ensemble import Ensemble
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.laws.logged import law_of
-from wakeline.policies.laws.pid import Pid
+from wakeline.policies.laws.pid import BatchedPid
 from wakeline.search.halving import SearchTask
-from wakeline.search.refinement import Rehearsal
 from wakeline.search.retuning import retune
+from wakeline.search.rollout_optimizer import RolloutOptimizer
 from wakeline.training.candidates import CandidateState
 from wakeline.training.problem import Problem
 from wakeline_core.job.spec import TrainSpec
@@ -28,15 +28,23 @@ ACTOR_RATE, TRIM_RATE = 2e-3, 3e-3  # High, since a round has only about a hundr
 ENSEMBLE_RATE = 2e-4  # In a curved plant, an actor may move only by a part of the logged noise.
 # One of these updates costs about as much as forty of CQL's, so a round takes about as long as a full training.
 TRAINING_UPDATES_PER_UPDATE, MOST_UPDATES, MOST_ROUNDS = 40, 2000, 6
-TRIM_STRAINS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Factors on the plant's gain, for a margin.
+TRIM_GAIN_FACTORS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Factors on the plant's gain, for a margin.
 
 
 def tune_laws(problem: Problem, states: Sequence[CandidateState], deadline: Deadline) -> list[CandidateState]:
     """The logged laws, retuned, and retuned with more terms. One with nothing to add comes back unrated."""
-    assert problem.tunable
-    made, laws = [problem.with_laws(states[0].candidate, problem.tunable.laws)], problem.tunable.laws
+    assert problem.law_space
+    made, laws = [problem.with_laws(states[0].candidate, problem.law_space.laws)], problem.law_space.laws
     for state, extended in zip(states[1:], (False, True), strict=True):
-        arguments = problem.simulation, problem.ports, problem.tunable, laws, extended, problem.resolution, deadline
+        arguments = (
+            problem.simulation,
+            problem.interface,
+            problem.law_space,
+            laws,
+            extended,
+            problem.resolution,
+            deadline,
+        )
         tuned = None if extended and deadline.has_passed else retune(*arguments)
         made.append(problem.with_laws(state.candidate, tuned) if tuned else state)
         laws = tuned or laws
@@ -46,38 +54,38 @@ def tune_laws(problem: Problem, states: Sequence[CandidateState], deadline: Dead
 def trim_law(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Deadline) -> CandidateState:
     """The task's candidate holds its parent's laws. The trim starts at rest, so training starts from their return."""
     (state,) = task.outcomes
-    laws, ports, replay = state.laws, problem.ports, problem.simulation.replay
-    assert laws and problem.tunable
+    laws, interface, replay = state.laws, problem.interface, problem.simulation.replay
+    assert laws and problem.law_space
     device, scaling = replay.table.device, problem.scaling
-    law = on_device(law_of([laws], ports), device)
-    assert isinstance(law, Pid)
+    law = on_device(law_of([laws], interface), device)
+    assert isinstance(law, BatchedPid)
     mean, scale = (
         torch.tensor(part, dtype=torch.float32, device=device) for part in (scaling.state_mean, scaling.state_scale)
     )
-    errors = torch.tensor(problem.tunable.errors, dtype=torch.float32, device=device)
-    to_error = torch.zeros(len(mean), ports.actions, device=device)
-    to_error[: ports.states] = (law.wiring.set_point - law.wiring.measurement) / errors
+    errors = torch.tensor(problem.law_space.errors, dtype=torch.float32, device=device)
+    to_error = torch.zeros(len(mean), interface.actions, device=device)
+    to_error[: interface.states] = (law.wiring.set_point - law.wiring.measurement) / errors
     view, offset = (
         torch.cat([torch.diag(1 / scale), to_error], dim=1),
         torch.cat([-mean / scale, law.wiring.target.flatten() / errors]),
     )
-    free = torch.tensor(problem.tunable.free).float()
+    free = torch.tensor(problem.law_space.free).float()
     steers, choices = (
         errors if problem.simulation.constraints else None,
-        ports.switching.choices if ports.switching else None,
+        interface.switching.choices if interface.switching else None,
     )
-    cpu, size = torch.device("cpu"), replay.units[1, ports.states :]
+    cpu, size = torch.device("cpu"), replay.units[1, interface.states :]
     trim = on_device(Trim([], view, offset, size, free, steers, choices), cpu).at_rest(on_device(law, cpu), spec.seed)
     trim = on_device(trim, device)
 
     def build(layers: Layers) -> Controller:
-        return Controller(ports, law, trim._replace(layers=layers))
+        return Controller(interface, law, trim._replace(layers=layers))
 
-    simulation = problem.simulation.strained(TRIM_STRAINS)
-    rehearsal = Rehearsal(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
-    step = rehearsal.step(scaling.reward_scale)
-    rate = TRIM_RATE * (3 if ports.switching else 1)  # Scores have far to go before a choice changes.
-    layers = _in_rounds(spec, problem, rehearsal, step, rate, task, deadline)
+    simulation = problem.simulation.with_gain_factors(TRIM_GAIN_FACTORS)
+    rollouts = RolloutOptimizer(simulation, build, trim.layers, problem.horizon(HORIZON), spec.seed)
+    step = rollouts.step(scaling.reward_scale)
+    rate = TRIM_RATE * (3 if interface.switching else 1)  # Scores have far to go before a choice changes.
+    layers = _in_rounds(spec, problem, rollouts, step, rate, task, deadline)
     return problem.with_laws(state.candidate, laws, build(layers).trim)
 
 
@@ -97,20 +105,20 @@ def refine(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Deadli
         steps = (
             SHORT_HORIZON if task.stage else 2 * SHORT_HORIZON
         )  # At first it has yet to find the moves that pay late.
-    rehearsal = Rehearsal(problem.simulation, problem.controller, parent, problem.horizon(steps), spec.seed)
+    rollouts = RolloutOptimizer(problem.simulation, problem.controller, parent, problem.horizon(steps), spec.seed)
 
     def drift() -> Tensor:
         """The log deviations earn nothing here, so they are held to the parent's."""
-        inputs = problem.transitions.sample(128, rehearsal.generator).state
-        heads = head(rehearsal.optimiser.parameters, inputs) - head(parent, inputs)
+        inputs = problem.transitions.sample(128, rollouts.generator).state
+        heads = head(rollouts.optimiser.parameters, inputs) - head(parent, inputs)
         return 0.01 * heads.chunk(2, dim=-1)[1].square().mean()
 
-    step = rehearsal.step(problem.scaling.reward_scale, *[drift] * (not problem.config.discrete))
+    step = rollouts.step(problem.scaling.reward_scale, *[drift] * (not problem.config.discrete))
     if isinstance(replay, Ensemble) and not problem.config.discrete:
         rate = ACTOR_RATE * (ENSEMBLE_RATE / ACTOR_RATE) ** replay.curvature
     else:
         rate = ACTOR_RATE * task.pace
-    actor = _in_rounds(spec, problem, rehearsal, step, rate, task, deadline)
+    actor = _in_rounds(spec, problem, rollouts, step, rate, task, deadline)
     network = Network(state.weights._replace(actor=[layer.cpu() for layer in actor]))
     return problem.rated(CandidateState(state.candidate, network), problem.controller(actor))
 
@@ -118,7 +126,7 @@ def refine(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Deadli
 def _in_rounds(
     spec: TrainSpec,
     problem: Problem,
-    rehearsal: Rehearsal,
+    rollouts: RolloutOptimizer,
     step: Captured[None],
     rate: float,
     task: SearchTask,
@@ -128,10 +136,10 @@ def _in_rounds(
     updates = min(
         spec.training_iterations * spec.updates_per_iteration // TRAINING_UPDATES_PER_UPDATE + 1, MOST_UPDATES
     )
-    optimiser, rate_now = rehearsal.optimiser, problem.simulation.rater(rehearsal.settled, 1)
+    optimiser, rate_now = rollouts.optimiser, problem.simulation.rater(rollouts.settled, 1)
     best, best_rating = optimiser.values.clone(), task.parents_rating
     # A good law leaves a trim little to find, and its next round finds about a fifth as much again.
-    much_to_find = rehearsal.settled.actor or problem.ports.switching or problem.simulation.constraints
+    much_to_find = rollouts.settled.actor or problem.interface.switching or problem.simulation.constraints
     updates, expected = (updates, 1.0) if much_to_find else (updates // 2 + 1, 0.2)
     for turn in range(MOST_ROUNDS):
         for update, done in enumerate(shares_done(updates, deadline), 1):
@@ -145,7 +153,7 @@ def _in_rounds(
         if gained > 0:
             best, best_rating = optimiser.values.clone(), rating
         # A round rates badly, however much it has learned, if it ends too near a limit or halfway through a new choice.
-        if not deadline.has_passed and (_too_often(problem, rehearsal) or (problem.config.mixed and turn < 2)):
+        if not deadline.has_passed and (_too_often(problem, rollouts) or (problem.config.mixed and turn < 2)):
             continue
         if deadline.has_passed or not expected * gained > problem.worthwhile(best_rating):
             break
@@ -153,12 +161,12 @@ def _in_rounds(
     return [layer.detach().clone() for layer in optimiser.parameters]
 
 
-def _too_often(problem: Problem, rehearsal: Rehearsal) -> bool:
+def _too_often(problem: Problem, rollouts: RolloutOptimizer) -> bool:
     """Whether it passes a limit too often in whole scenarios. If so, the rehearsal aims lower from now on."""
     if not (constraints := problem.simulation.constraints):
         return False
-    trace = problem.simulation.trace(rehearsal.settled)
+    trace = problem.simulation.trace(rollouts.settled)
     shares = (trace.passes * trace.running[..., None]).sum((0, 2)) / trace.running.sum((0, 2))[:, None]
     over = shares.amax(0) > constraints.aims
-    rehearsal.aims.mul_(torch.where(over, 0.4, 1.0))
+    rollouts.aims.mul_(torch.where(over, 0.4, 1.0))
     return bool(over.any())

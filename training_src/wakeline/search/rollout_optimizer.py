@@ -18,7 +18,7 @@ from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.behaviour import FARTHEST
 from wakeline.plant.constraints import LEAST_SHARE, with_bad_days
 from wakeline.plant.ensemble import Ensemble
-from wakeline.plant.replay import Driver, Lanes
+from wakeline.plant.replay import Driver, RolloutState
 from wakeline.plant.rollouts import Simulation
 from wakeline.policies.actor import Actor
 from wakeline.policies.controller import Controller, Trim
@@ -40,7 +40,7 @@ Build = Callable[[Layers], Controller]
 
 
 @dataclass(frozen=True)
-class _Insisting:
+class HeldActionPolicy:
     """A controller whose discrete actions stay as they are, in the lanes that say so."""
 
     controller: Controller
@@ -55,7 +55,7 @@ class _Insisting:
         return torch.where(self.lanes, last_action, action), memory
 
 
-class Rehearsal:
+class RolloutOptimizer:
     """The replays, and the step that learns from them."""
 
     def __init__(self, simulation: Simulation, build: Build, layers: Layers, horizon: int, seed: int) -> None:
@@ -63,10 +63,12 @@ class Rehearsal:
         self.optimiser, self.generator = FlatAdam(layers, device), torch.Generator(device).manual_seed(seed)
         self.learning = build(self.optimiser.parameters)
         self.settled = build([layer.detach() for layer in self.optimiser.parameters])
-        self.replay = simulation.replay.with_other_residuals(simulation.stock.rows)  # So that a few lanes see many.
+        self.replay = simulation.replay.shuffle_residuals(simulation.restarts.rows)  # So that a few lanes see many.
         with torch.no_grad():
             self.rows = self._drawn()
-            self.lanes = Lanes(*(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows)))
+            self.lanes = RolloutState(
+                *(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows))
+            )
         self.running = torch.ones(self.lanes.state.shape[:-1], device=device)
         # For each limit: the log of its price, which rises while too many steps pass it; and the share that may.
         self.aims = 0.7 * simulation.constraints.aims if simulation.constraints else torch.zeros(0, device=device)
@@ -75,10 +77,10 @@ class Rehearsal:
         self.log_departure_price = torch.zeros((), device=device)
 
     def _drawn(self) -> Tensor:
-        rows = self.simulation.stock.starts
+        rows = self.simulation.restarts.starts
         return rows.index_select(0, torch.randint(len(rows), (LANES,), generator=self.generator, device=rows.device))
 
-    def _fresh(self, rows: Tensor) -> Lanes:
+    def _fresh(self, rows: Tensor) -> RolloutState:
         """A policy with a memory has just watched the row before."""
         replay, memory = self.replay, self.replay.table.new_zeros(1, 1, LANES, self.settled.memory_width)
         if self.settled.memory_width:
@@ -86,18 +88,20 @@ class Rehearsal:
         return replay.start(self.settled, rows, memory)
 
     @torch.no_grad()
-    def restart_some(self) -> tuple[Lanes, Tensor]:
+    def restart_some(self) -> tuple[RolloutState, Tensor]:
         chance = torch.rand(LANES, generator=self.generator, device=self.rows.device)
         again = (chance < RESTARTED_SHARE) | (self.running.amin((0, 1)) < 0.5)
         rows = torch.where(again, self._drawn(), self.rows)
         fresh = self._fresh(rows)
-        return Lanes(*(torch.where(again[:, None], new, old) for new, old in zip(fresh, self.lanes, strict=True))), rows
+        return RolloutState(
+            *(torch.where(again[:, None], new, old) for new, old in zip(fresh, self.lanes, strict=True))
+        ), rows
 
     def earn(
-        self, driver: Driver, lanes: Lanes, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
-    ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+        self, driver: Driver, lanes: RolloutState, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
+    ) -> tuple[Tensor, RolloutState, Tensor, Tensor]:
         """What each lane earns in so many steps, less penalties, and where it then stands."""
-        total, stock = torch.zeros_like(running), self.simulation.stock
+        total, restarts = torch.zeros_like(running), self.simulation.restarts
         constraints, passed = self.simulation.constraints, torch.zeros_like(self.aims)
         prices = self.log_prices.exp() * (constraints.price if constraints else 0)
         departed = torch.zeros_like(self.log_departure_price)
@@ -112,8 +116,8 @@ class Rehearsal:
                 departed = departed + (running * departure).detach().mean() / steps
                 reward = reward - self._doubt(departure, self.replay.step_uncertainty(lanes))
             total = total + running * (reward - self.simulation.envelope.penalty(lanes.state))
-            running = (running if goes_on is None else running * goes_on) * stock.goes_on.index_select(0, rows)
-            rows = stock.successor.index_select(0, rows)
+            running = (running if goes_on is None else running * goes_on) * restarts.goes_on.index_select(0, rows)
+            rows = restarts.successor.index_select(0, rows)
         if constraints and repriced:
             too_many = (passed - self.aims) / self.aims.clamp(min=LEAST_SHARE)
             self.log_prices.copy_((self.log_prices + PRICE_RATE * too_many.clamp(-1, 2)).clamp(-6, 2))
@@ -132,26 +136,28 @@ class Rehearsal:
         return values * with_bad_days(returns.detach(), torch.ones_like(returns), weight) if weight else values
 
     @torch.no_grad()
-    def keep(self, lanes: Lanes, rows: Tensor, running: Tensor) -> None:
+    def keep(self, lanes: RolloutState, rows: Tensor, running: Tensor) -> None:
         for old, new in zip((*self.lanes, self.rows, self.running), (*lanes, rows, running), strict=True):
             old.copy_(new)
 
     def step(self, reward_scale: float, anchor: Callable[[], Tensor | float] = lambda: 0.0) -> Captured[None]:
         """One update: of the continuous actions by their gradient, and of the discrete ones by trying them."""
-        switching = self.settled.ports.switching
+        switching = self.settled.interface.switching
         climbs = not (switching and switching.discrete.all())
 
         def update() -> None:
             lanes, rows = self.restart_some()
             # The last of these says where the lanes then stand.
-            parts = [self._chosen(lanes, rows, reward_scale, climbs)] if switching else []
-            parts += [self._climbed(lanes, rows, reward_scale)] if climbs else []
+            parts = [self._choice_loss(lanes, rows, reward_scale, climbs)] if switching else []
+            parts += [self._gradient_loss(lanes, rows, reward_scale)] if climbs else []
             self.optimiser.minimise(sum((part[0] for part in parts[1:]), parts[0][0] + anchor()))
             self.keep(*parts[-1][1:])
 
         return Captured(update, self.rows.device, [self.generator])
 
-    def _climbed(self, lanes: Lanes, rows: Tensor, reward_scale: float) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+    def _gradient_loss(
+        self, lanes: RolloutState, rows: Tensor, reward_scale: float
+    ) -> tuple[Tensor, RolloutState, Tensor, Tensor]:
         """The second half of a replay only shows what the first half's actions led to, or those near its end would
         seem to cost nothing later.
         """
@@ -162,28 +168,28 @@ class Rehearsal:
         second, later, rows, running = self.earn(self.settled, later, rows, running, self.horizon - half, True)
         return -self._weighed(total := first + second, total).mean() / half / reward_scale, later, rows, running
 
-    def _chosen(
-        self, lanes: Lanes, rows: Tensor, reward_scale: float, mixed: bool
-    ) -> tuple[Tensor, Lanes, Tensor, Tensor]:
+    def _choice_loss(
+        self, lanes: RolloutState, rows: Tensor, reward_scale: float, mixed: bool
+    ) -> tuple[Tensor, RolloutState, Tensor, Tensor]:
         """Each choice is tried with the same luck, and the scores learn what it earned.
 
         Beside a continuous action, a switch may only pay once that has settled again. So each is also tried for good.
         """
         if mixed:
-            lanes, rows = Lanes(*(part[:, :, :MIXED_LANES] for part in lanes)), rows[:MIXED_LANES]
-        network, switching = self.learning.trim or self.learning.actor, self.settled.ports.switching
+            lanes, rows = RolloutState(*(part[:, :, :MIXED_LANES] for part in lanes)), rows[:MIXED_LANES]
+        network, switching = self.learning.trim or self.learning.actor, self.settled.interface.switching
         assert isinstance(network, Actor | Trim) and switching
         scores, branches = network.scores(self.features(lanes)), min(MOST_BRANCHES, len(switching.choices))
         with torch.no_grad():
-            luck = torch.rand(scores.shape, generator=self.generator, device=scores.device)
-            tried = (scores + (-(-luck.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
+            noise = torch.rand(scores.shape, generator=self.generator, device=scores.device)
+            tried = (scores + (-(-noise.log()).log()) * (branches < scores.shape[-1])).topk(branches).indices
             ways = branches * (1 + mixed)
-            forks = Lanes(*(part.repeat_interleave(ways, dim=2) for part in lanes))
+            forks = RolloutState(*(part.repeat_interleave(ways, dim=2) for part in lanes))
             action = switching.choices.index_select(0, tried.repeat_interleave(1 + mixed)).view(forks.action.shape)
             action = switching.held(switching.merged(action, forks.action), self.settled.holds(forks.memory))
             forks, running = forks._replace(action=action), torch.ones_like(forks.state[..., 0])
             for_good = torch.arange(len(rows) * ways, device=rows.device)[:, None] % 2 * switching.discrete > 0
-            driver = _Insisting(self.settled, for_good) if mixed else self.settled
+            driver = HeldActionPolicy(self.settled, for_good) if mixed else self.settled
             total, end, last, running = self.earn(
                 driver, forks, rows.repeat_interleave(ways), running, self.horizon, not mixed
             )
@@ -191,11 +197,11 @@ class Rehearsal:
             usual, earned = earned[..., 0], earned - earned.mean(-1, keepdim=True)
         chances = (SHARPNESS * scores.gather(-1, tried)).log_softmax(-1)
         loss = -self._weighed((chances.exp() * (earned - SOFTNESS * chances)).sum(-1), usual).mean()
-        return loss, Lanes(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches]
+        return loss, RolloutState(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches]
 
-    def features(self, lanes: Lanes) -> Tensor:
+    def features(self, lanes: RolloutState) -> Tensor:
         """What the network was shown when it chose the lanes' actions."""
-        ports = self.settled.ports
-        if ports.rates is None:
+        interface = self.settled.interface
+        if interface.rates is None:
             return lanes.seen
-        return in_differences(self.settled.line(lanes.memory), ports.states + ports.actions)
+        return in_differences(self.settled.line(lanes.memory), interface.states + interface.actions)
