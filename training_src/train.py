@@ -1,4 +1,4 @@
-"""The script that SageMaker runs in each trial. `wakeline.cloud.container` holds the container's contract."""
+"""SageMaker runs this script in each trial. `wakeline.cloud.container` holds the container's contract."""
 
 import os
 import sys

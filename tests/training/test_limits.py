@@ -80,7 +80,9 @@ def test_beside_a_loop_a_pump_gets_the_right_speed_for_each_grade(tmp_path):
     actions = Policy(tmp_path).act([[50, 50, grade] for grade in GRADES], last_action=[[50, 2]] * 3)
     assert actions[:, 1].tolist() == list(GRADES.values()) and result.verdict == "better"
     laws = {candidate.algorithm: candidate.estimated_return for candidate in reversed(result.candidates)}
-    assert laws["trimmed_law"] >= laws["extended_law"] - 0.1
+    # Any one speed is wrong for two grades in three, at 2 a step. Both the extended law and its trim save that.
+    saved = [laws[name] - laws["retuned_law"] for name in ("extended_law", "trimmed_law")]
+    assert saved == pytest.approx([4 / 3 * STEPS] * 2, rel=0.3)
 
 
 @pytest.fixture(scope="module")
@@ -183,8 +185,8 @@ def test_a_policy_that_is_better_on_the_whole_and_worse_in_one_region_says_so(tm
     assert next(part for part in result.parts if part.kind == "worst_tenth").gain.high < 0
 
 
-@pytest.mark.parametrize(("weight", "expected"), [(0, 1), (1, 0)])
-def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, expected):
+@pytest.mark.parametrize(("weight", "file", "bet"), [(0, "policy.onnx", 1), (1, "favourite.onnx", 0)])
+def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, file, bet):
     """A bet of 1 earns 1 in four episodes of five, and loses 2 in the fifth."""
     random, rows = np.random.default_rng(0), []
     for run in range(300):
@@ -193,6 +195,10 @@ def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, expected)
     job = small_log(tmp_path, "", 'episode = "run"\nreward = "a * luck"', "a = { min = 0, max = 1 }\n" + RUN_QUICKLY)
     write_csv(tmp_path / "log.csv", rows)
     settings = [f"tune.bad_days={weight}", "tune.candidates=8", "tune.algorithms=iql", "train.batch_size=16"]
-    tune(load_job(job, [*settings, "train.training_iterations=1", "train.updates_per_iteration=600"]), tmp_path)
-    picked = tmp_path / "favourite.onnx" if (tmp_path / "favourite.onnx").exists() else tmp_path
-    assert Policy(picked).act([[0]]).item() == pytest.approx(expected, abs=0.2)
+    result = tune(
+        load_job(job, [*settings, "train.training_iterations=1", "train.updates_per_iteration=600"]), tmp_path
+    )
+    assert Policy(tmp_path / file).act([[0]]).item() == pytest.approx(bet, abs=0.2)
+    # The log bets a half, and a whole bet earns 0.4 a step. So the sure reward is the lower, and is no `better`.
+    pick = result.favourite or result
+    assert pick.gain.estimate == pytest.approx(8 * 0.4 * (bet - 0.5), abs=0.7) and (pick.verdict == "better") == bet

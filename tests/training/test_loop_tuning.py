@@ -10,7 +10,7 @@ import pytest
 
 from loop_support import BRIEFLY, DEAD_TIME, GAIN, LAG, OVEN, SLUGGISH, in_charge, loop_job, true_return
 from support import refusal, result_in, wakeline
-from wakeline import Policy, evaluate, load_job, train, tune
+from wakeline import Policy, load_job, train, tune
 from wakeline.simulators.processes import LOOPS
 from wakeline.simulators.processes.operators import Pid
 from wakeline_core.serving import Server
@@ -126,7 +126,10 @@ def test_a_law_is_a_valid_start_and_is_kept_while_nothing_beats_it(run, tmp_path
     job = load_job(run.parent / "job.toml", [*BRIEFLY, LIMITED])
     result = train(job, tmp_path, start_from=run)
     assert result.warm_started and result.verdict == "better"
-    assert evaluate(job, tmp_path / "policy.onnx", tmp_path / "again").verdict == "better"
+    assert [candidate.algorithm for candidate in result.candidates if candidate.picked] == ["earlier"]
+    earlier, kept = (Policy(folder).controller() for folder in (run, tmp_path))
+    for state in ([49, 50], [47, 50], [47, 55]):
+        assert kept.step(state, [40]) == earlier.step(state, [40])
 
 
 @pytest.mark.parametrize(("history", "most_cost"), [("auto", 1.02), (0, 1.5)])

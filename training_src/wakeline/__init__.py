@@ -1,4 +1,4 @@
-"""Wakeline: from the logs of a controller to a tuned offline-RL policy."""
+"""Wakeline goes from the logs of a controller to a tuned offline-RL policy."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The command line. Heavy imports wait inside each command, so that --help is quick."""
+"""Defines the command line. Heavy imports wait inside each command, so that --help is quick."""
 
 import errno
 import gc

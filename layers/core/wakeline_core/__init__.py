@@ -1,4 +1,4 @@
-"""What the Lambda functions and the trainer share. Nothing here imports torch."""
+"""Holds what the Lambda functions and the trainer share. Nothing here imports torch."""
 
 import os
 

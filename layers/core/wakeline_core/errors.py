@@ -1,4 +1,4 @@
-"""The errors that a user is meant to read, and how to write text and numbers in one."""
+"""Holds the errors that a user is meant to read, and how to write text and numbers in one."""
 
 import difflib
 import json
@@ -6,25 +6,25 @@ from collections.abc import Iterable
 
 
 class WakelineError(Exception):
-    """A failure with a known cause: shown as one message, with no traceback."""
+    """This failure has a known cause, and is shown as one message with no traceback."""
 
     exit_code = 1
 
 
 class Refusal(WakelineError):
-    """Bad input. The message says where, what was found and what to do."""
+    """This is raised for bad input. The message says where, what was found and what to do."""
 
     exit_code = 2
 
 
 def quoted(value: object, longest: int = 120) -> str:
-    """A user's text on one line, with control characters escaped."""
+    """Returns a user's text on one line, with control characters escaped."""
     text = str(value)
     return json.dumps(text if len(text) <= longest else text[:longest] + "...", ensure_ascii=False)
 
 
 def rounded(value: float, digits: int = 3) -> str:
-    """As it would be typed: 1200, and not 1.2e+03."""
+    """Formats a number as it would be typed: 1200, and not 1.2e+03."""
     return format(float(f"{value:.{digits}g}"), ".12g")
 
 
@@ -35,7 +35,7 @@ def listed(names: Iterable[object], most: int = 20) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The nearest known name as a question, or all of them when none is near."""
+    """Returns the nearest known name as a question, or all of them when none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
     if nearest:

@@ -1,4 +1,4 @@
-"""Writing results so that a reader sees the old file or the new one, never a part."""
+"""Writes results so that a reader sees the old file or the new one, never a part."""
 
 import os
 import uuid

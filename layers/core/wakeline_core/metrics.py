@@ -1,4 +1,4 @@
-"""The one definition of metric names, their printed line and the regexes that scrape it."""
+"""Holds the one definition of metric names, their printed line and the regexes that scrape it."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ OBJECTIVE_DIRECTIONS |= {"td_mse": "Minimize", "validation_actor_loss": "Minimiz
 
 
 def metric_definitions(names: Sequence[str] = METRICS) -> list[dict[str, str]]:
-    """One group that matches only a number, in syntax that every regex dialect shares."""
+    """Returns one group that matches only a number, in syntax that every regex dialect shares."""
     return [{"Name": name, "Regex": f'"{name}": ?(-?[0-9][0-9.eE+-]*)[,}}]'} for name in names]
 
 

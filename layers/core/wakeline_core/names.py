@@ -1,4 +1,4 @@
-"""Matching the names of columns: with a job's own spelling, and with what such a column is usually called."""
+"""Matches the names of columns with a job's own spelling, and with what such a column is usually called."""
 
 import re
 import unicodedata
@@ -17,24 +17,24 @@ def loosely_sql(text: str) -> str:
 
 
 def spelling(name: str, known: Iterable[str]) -> str | None:
-    """How a file spells a name, if it has it once."""
+    """Returns how a file spells a name, if it has it once."""
     known = list(known)
     alike = [name] if name in known else [other for other in known if loosely(other) == loosely(name)]
     return alike[0] if len(alike) == 1 else None
 
 
 def words_of(name: str) -> str:
-    """In lower case, with a space wherever a sign or a capital parts them."""
+    """Returns a name in lower case, with a space wherever a sign or a capital parts them."""
     return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip().lower()
 
 
 def unnumbered(name: str) -> str:
-    """Less the number that tells a repeated name from its twin."""
+    """Returns a name less the number that tells a repeated name from its twin."""
     return re.sub(r"(?<=\S) \(column \d+\)$", "", name)
 
 
 def called(usual: Iterable[str], names: Iterable[str]) -> list[str]:
-    """Those that fit the first of the `usual` names that any fits. Each is a pattern for a name's words."""
+    """Returns those that fit the first of the `usual` names that any fits. Each is a pattern for a name's words."""
     words = {name: words_of(unnumbered(name)) for name in names}
     for pattern in usual:
         fits = re.compile(pattern.replace("_", " ?")).fullmatch

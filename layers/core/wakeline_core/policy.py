@@ -1,4 +1,4 @@
-"""The policy file's description of itself, and running it on onnxruntime."""
+"""Holds the policy file's description of itself, and running it on onnxruntime."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -21,14 +21,14 @@ Actor = Callable[[np.ndarray], np.ndarray]
 
 
 class Lineage(BaseModel):
-    """What a policy knows of the simulator that it was trained in."""
+    """Holds what a policy knows of the simulator that it was trained in."""
 
     state_arguments: dict[str, JsonValue] = {}  # Those that give a state its meaning.
     seen_until: dict[str, str] = {}  # For each source of dated data: the last date that it learned or was picked on.
 
 
 class PolicyInfo(BaseModel):
-    """Stored as JSON in the ONNX file's metadata."""
+    """This description is stored as JSON in the ONNX file's metadata."""
 
     format_version: Literal[1] = 1
     algorithm: str
@@ -51,7 +51,7 @@ class PolicyInfo(BaseModel):
     masks: dict[str, list[str | None]] = {}  # For each of an action's values, the state that is 1 where it is allowed.
 
     def place_of(self, state: str, given: object) -> int:
-        """Of a category, by its name; or by that place itself, where no name is a number."""
+        """Returns the place of a category, by its name; or by that place itself, where no name is a number."""
         names = self.categories[state]
         text = str(given).removesuffix(".0")
         if name := spelling(text, names):
@@ -71,7 +71,7 @@ class PolicyInfo(BaseModel):
 
 
 class OnnxPolicy:
-    """Anyone's ONNX model that takes `state` and gives `action`, with or without a memory."""
+    """Runs anyone's ONNX model that takes `state` and gives `action`, with or without a memory."""
 
     def __init__(self, content: bytes, origin: object) -> None:
         import onnxruntime  # The launcher's layers do not have it.
@@ -128,10 +128,10 @@ def _gist(error: Exception) -> str:
 
 
 class Policy:
-    """A policy that Wakeline trained: states in, actions out, both in the log's units."""
+    """Runs a policy that Wakeline trained: states in, actions out, both in the log's units."""
 
     def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
-        """From a policy.onnx, its folder or its bytes."""
+        """Loads it from a policy.onnx, its folder or its bytes."""
         origin: object = POLICY_FILE
         if not isinstance(source, bytes):
             origin = file = Path(source) / POLICY_FILE if Path(source).is_dir() else Path(source)
@@ -150,7 +150,8 @@ class Policy:
         last_action: ArrayLike | None = None,
         memory: ArrayLike | None = None,
     ) -> dict[str, np.ndarray]:
-        """For [batch, states]: `action`, and `action_std`, `value` and `q_values` if the learner has them.
+        """Answers states [batch, states] with `action`, and with `action_std`, `value` and `q_values` if the learner
+        has them.
 
         A policy with a memory needs each row's `last_action`, and gives `action`, `next_memory` and `in_range`.
         Its `memory` is zeros at the start.
@@ -192,7 +193,7 @@ class Policy:
         return rows
 
     def controller(self) -> "RunningPolicy":
-        """For one plant, or one batch of plants, from its first step on."""
+        """Returns a controller for one plant, or one batch of plants, from its first step on."""
         return RunningPolicy(self)
 
     def act(
@@ -234,7 +235,9 @@ class RunningPolicy:
         self.in_range: np.ndarray | None = None  # False where the last step held the action, for a bad reading.
 
     def step(self, state: ArrayLike, last_action: ArrayLike | None = None) -> np.ndarray:
-        """One state and the action that was really applied before it, or rows of both. The action is shaped alike."""
+        """Takes one state and the action that was really applied before it, or rows of both. The action is shaped
+        alike.
+        """
         single = _dimensions(state) == 1
         if last_action is not None and _dimensions(last_action) < 2:
             last_action = np.reshape(last_action, (1, -1) if single else (-1, 1))

@@ -1,4 +1,4 @@
-"""The schema of result.json. Readers ignore keys they do not know, so it can grow."""
+"""Holds the schema of result.json. Readers ignore keys they do not know, so it can grow."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -24,7 +24,7 @@ class Interval(BaseModel):
 
 
 class Yardstick(BaseModel):
-    """What a gain is measured against, and in what."""
+    """Holds what a gain is measured against, and in what."""
 
     against: str = "the logged controller"
     unit: str = "an episode"
@@ -40,7 +40,9 @@ _AT_A_LIMIT = {
 
 
 class PidSettings(BaseModel):
-    """The ideal form. Times are in the unit of the log's time column, and None for a term that is absent."""
+    """Holds a PID's settings in the ideal form. Times are in the unit of the log's time column, and None for a term
+    that is absent.
+    """
 
     kind: Literal["pid"] = "pid"
     gain: float
@@ -101,7 +103,9 @@ class OnOffSettings(BaseModel):
 
 
 class Margins(BaseModel):
-    """In the model of the plant, with any other loop in manual. None where there is no such crossing."""
+    """Holds a loop's stability margins in the model of the plant, with any other loop in manual. None where there is no
+    such crossing.
+    """
 
     stable: bool
     gain: float | None  # The factor by which the plant's gain may rise.
@@ -111,7 +115,7 @@ class Margins(BaseModel):
 
 
 class Figures(BaseModel):
-    """In the units of the measurement, the output and the log's time."""
+    """Holds a loop's performance in the units of the measurement, the output and the log's time."""
 
     mean_error: float
     overshoot: float | None  # As a share of a set point's step.
@@ -158,7 +162,7 @@ class Oscillation(BaseModel):
 
 
 class Health(BaseModel):
-    """From the log alone. Shares are of the rows, and `advice` is no verdict."""
+    """Holds a loop's condition, as seen from the log alone. Shares are of the rows, and `advice` is no verdict."""
 
     action: str
     measurement: str
@@ -224,7 +228,7 @@ class Loop(BaseModel):
 
 
 class Candidate(BaseModel):
-    """One trained configuration, described at the iteration that was kept."""
+    """Holds one trained configuration, described at the iteration that was kept."""
 
     id: int
     algorithm: str
@@ -244,7 +248,7 @@ class Candidate(BaseModel):
 
 
 class LimitShares(BaseModel):
-    """The shares of the steps that pass a limit. `kept` is None where that is not sure either way."""
+    """Holds the shares of the steps that pass a limit. `kept` is None where that is not sure either way."""
 
     limit: str
     min: float | None
@@ -270,7 +274,7 @@ class LimitShares(BaseModel):
 
 
 class Part(BaseModel):
-    """The gain in one kind of situation, for as many steps as an episode has."""
+    """Holds the gain in one kind of situation, for as many steps as an episode has."""
 
     kind: Literal["worst_tenth", "bad_days", "category", "region"]
     name: str
@@ -279,7 +283,7 @@ class Part(BaseModel):
 
 
 class BacktestGroup(BaseModel):
-    """The episodes of one logging policy: their mean return, and what the model gives a copy of that policy."""
+    """Holds the episodes of one logging policy: their mean return, and what the model gives a copy of that policy."""
 
     share: float  # Of the episodes.
     logged: float
@@ -293,7 +297,9 @@ class Backtest(BaseModel):
     tolerance: float  # For the error of their returns, beyond what chance explains.
 
     def error(self, sign: int = 0) -> float:
-        """The root mean square over the groups: of overestimates for 1, of underestimates for -1, and of all for 0."""
+        """Returns the root mean square over the groups: of overestimates for 1, of underestimates for -1, and of all
+        for 0.
+        """
         errors = ((group.modelled - group.logged, group.share) for group in self.groups)
         return sum(share * error**2 for error, share in errors if error * sign >= 0) ** 0.5
 
@@ -336,7 +342,7 @@ class Comparison(Judgement):
 
 
 class Favourite(Judgement):
-    """The search's pick, where it was not proven and a safer policy was exported instead."""
+    """Holds the search's pick, where it was not proven and a safer policy was exported instead."""
 
     candidate: int
     file: str = FAVOURITE_FILE
@@ -360,7 +366,7 @@ class Provenance(BaseModel):
 
 
 class Measured(BaseModel):
-    """Undiscounted returns of the exported policy, on test episodes in the simulator."""
+    """Holds undiscounted returns of the exported policy, on test episodes in the simulator."""
 
     environment: str
     episodes: int
@@ -389,7 +395,7 @@ class OnlineRecord(BaseModel):
 
 
 class HeldOut(BaseModel):
-    """What no candidate was trained or picked on."""
+    """Holds what no candidate was trained or picked on."""
 
     transitions: int
     episodes: list[int]  # From 0, in the order that they were read. Of a long one, only some rows may be held out.
@@ -454,7 +460,7 @@ class PlantChange(BaseModel):
 
 
 class Watched(BaseModel):
-    """What `wakeline watch` found. The gains are for an episode of the run's own log."""
+    """Holds what `wakeline watch` found. The gains are for an episode of the run's own log."""
 
     format_version: Literal[1] = 1
     status: Literal["unchanged", "changed", "too_little_data"]

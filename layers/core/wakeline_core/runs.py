@@ -1,4 +1,4 @@
-"""A run's folder: its policy, and the result that describes that very file."""
+"""Holds a run's folder: its policy, and the result that describes that very file."""
 
 import hashlib
 import os
@@ -22,7 +22,7 @@ class StoredRun:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
-        """From a policy.onnx or its folder."""
+        """Loads a run from a policy.onnx or its folder."""
         policy, file = Policy(path), Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
         content, result = file.read_bytes(), result_in(file.parent)
         return cls(

@@ -1,4 +1,4 @@
-"""A request for actions, its answer, and the record of each decision."""
+"""Holds a request for actions, its answer, and the record of each decision."""
 
 import json
 import uuid
@@ -43,7 +43,7 @@ class Server:
     version: int
 
     def answer(self, request: Any) -> tuple[dict[str, Any], str]:
-        """The reply, and a JSON line for each decision."""
+        """Returns the reply, and a JSON line for each decision."""
         if not isinstance(request, dict) or "inputs" not in request:
             raise Refusal('The request has no "inputs". Send a JSON object, as in {"inputs": [[1.5, 2]]}.')
         info = self.policy.info
@@ -79,7 +79,7 @@ class Server:
         return reply, "".join(self._records(rows, context, reply))
 
     def _applied(self, given: Any, count: int) -> list[list[float]] | None:
-        """A row for each of the inputs, in order or by name."""
+        """Returns a row for each of the inputs, in order or by name."""
         names = self.policy.info.actions
         rows: Any = [given] if isinstance(given, dict) else given
         if isinstance(rows, list):
@@ -132,7 +132,7 @@ class Server:
         return row
 
     def _outside(self, row: list[float]) -> list[str] | None:
-        """The states that lie outside their logged range; None for a policy that does not know it."""
+        """Returns the states that lie outside their logged range; None for a policy that does not know it."""
         info = self.policy.info
         ranges = zip(info.states, row, info.state_min, info.state_max, strict=False)
         return (

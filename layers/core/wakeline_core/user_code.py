@@ -1,4 +1,6 @@
-"""A user's own class, named in a job as "module:Class", from a file beside the job or from an installed package."""
+"""Holds a user's own class, named in a job as "module:Class", from a file beside the job or from an installed
+package.
+"""
 
 import functools
 import hashlib

@@ -1,1 +1,1 @@
-"""What was read, and what in it would ruin a policy. It needs the loops, so it follows their analysis."""
+"""Reports what was read, and what in it would ruin a policy. It needs the loops, so it follows their analysis."""

@@ -1,4 +1,4 @@
-"""What is wrong with single states and actions. Much that is odd in a table is usual in a feedback loop."""
+"""Finds what is wrong with single states and actions. Much that is odd in a table is usual in a feedback loop."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,7 +76,7 @@ class _Checks(Sample):
                 return
 
     def _stuck(self, values: np.ndarray, change: np.ndarray, name: str) -> None:
-        """A reading that changes at most steps, and then not at all, unless it often rests at that very value."""
+        """Finds a reading that changes at most steps, and then not at all, unless it often rests at that very value."""
         still = change == 0
         edges = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
         start, end = edges[edges[:, 1] - edges[:, 0] >= SHORTEST_STUCK_RUN].T
@@ -100,7 +100,9 @@ class _Checks(Sample):
             )
 
     def _is_read_by_a_pi(self, state: int) -> np.ndarray:
-        """For each action. A read-back would fit a proportional law too, but not one that integrates."""
+        """Says for each action whether a PI's law explains it. A read-back would fit a proportional law too, but not
+        one that integrates.
+        """
         laws = (law for law in self.dataset.control.laws if isinstance(law, PidLaw) and law.integral)
         actions = [law.action for law in laws if state in (law.measurement, law.set_point)]
         return np.isin(np.arange(len(self.dataset.action_names)), actions)
@@ -176,7 +178,7 @@ class _Checks(Sample):
                 )
 
     def _follows_a_set_point(self, action: int) -> bool:
-        """Its moves then show what the action does, however fixed the law."""
+        """Says whether the action follows a set point, whose moves show what it does however fixed the law."""
         wanted = [
             law.set_point
             for law in self.dataset.control.laws

@@ -1,4 +1,4 @@
-"""What was read, and what is wrong with it."""
+"""Reports what was read, and what is wrong with it."""
 
 from typing import Literal
 
@@ -50,7 +50,7 @@ class Audit(BaseModel):
 
 
 def audit_logs(dataset: Dataset) -> Audit:
-    """The log's counts, its findings, and any feedback loops in it."""
+    """Returns the log's counts, its findings, and any feedback loops in it."""
     dataset = analyse_loops(dataset)
     limits = zip(dataset.action_min.tolist(), dataset.action_max.tolist(), strict=True)
     first = dataset.transitions.take(np.arange(min(PREVIEWED, len(dataset.transitions))))

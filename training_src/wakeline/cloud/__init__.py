@@ -1,1 +1,1 @@
-"""SageMaker, from both sides: the container's contract, its hosts, submit and status, and the local stand-in."""
+"""Holds both sides of SageMaker: the container's contract, its hosts, submit and status, and the local stand-in."""

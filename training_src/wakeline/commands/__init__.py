@@ -1,1 +1,1 @@
-"""A function for each command, and the one place that chooses between logs and a simulator."""
+"""Holds a function for each command, and the one place that chooses between logs and a simulator."""

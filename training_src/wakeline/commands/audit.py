@@ -1,4 +1,4 @@
-"""`wakeline audit`: print what was read from the logs, or from a built-in simulator's data, and what is wrong."""
+"""Runs `wakeline audit`: print what was read from the logs, or from a built-in simulator's data, and what is wrong."""
 
 from wakeline.audit.summary import audit_logs
 from wakeline.control.analysed_log import AnalysedLog

@@ -1,4 +1,4 @@
-"""`wakeline demo`: log a sluggish loop, tune on the log alone, then try the policy on the true process."""
+"""Runs `wakeline demo`: log a sluggish loop, tune on the log alone, then try the policy on the true process."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def write_demo_job(folder: Path) -> Path:
 
 
 def true_return(policy: Policy) -> float:
-    """Under the same set points, loads and noise as the log."""
+    """Returns the policy's mean return on the true process, under the same set points, loads and noise as the log."""
     controller = policy.controller()
     trend = PROCESS.run(LOGGED(), RUNS, STEPS, SEED, lambda state, last_action, _: controller.step(state, last_action))
     return float(PROCESS.returns(trend).mean())

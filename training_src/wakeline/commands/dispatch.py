@@ -1,4 +1,4 @@
-"""The choice between logs and a simulator. What a simulator needs is imported only for a job that has one."""
+"""Makes the choice between logs and a simulator. What a simulator needs is imported only for a job that has one."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`wakeline evaluate`: a verdict on any ONNX policy with one of Wakeline's signatures."""
+"""Runs `wakeline evaluate`: a verdict on any ONNX policy with one of Wakeline's signatures."""
 
 from collections.abc import Mapping
 from pathlib import Path

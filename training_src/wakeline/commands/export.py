@@ -1,4 +1,4 @@
-"""`wakeline export`: a run's policy as source code for a controller, with test vectors."""
+"""Runs `wakeline export`: a run's policy as source code for a controller, with test vectors."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""`wakeline learners`: what `algorithm` may be, and each learner's own settings."""
+"""Runs `wakeline learners`: what `algorithm` may be, and each learner's own settings."""
 
 import inspect
 from collections.abc import Iterator

@@ -1,4 +1,6 @@
-"""`wakeline plan`: the test that would settle a `cannot_tell`, as a table of offsets and a page that explains it."""
+"""Runs `wakeline plan`: the test that would settle a `cannot_tell`, as a table of offsets and a page that
+explains it.
+"""
 
 import csv
 import io

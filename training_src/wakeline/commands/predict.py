@@ -1,4 +1,4 @@
-"""`wakeline predict`: states from the command line or from raw rows, answered as JSON lines."""
+"""Runs `wakeline predict`: states from the command line or from raw rows, answered as JSON lines."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""`wakeline run`: a policy beside a live plant."""
+"""Runs `wakeline run`: a policy beside a live plant."""
 
 import asyncio
 import importlib.util
@@ -11,7 +11,7 @@ from wakeline_core.runs import StoredRun
 
 
 def run_live(run: str | os.PathLike[str], settings: LiveSettings) -> int:
-    """Until it is interrupted, or has logged `settings.steps` rows. Gives their count."""
+    """Runs until it is interrupted, or has logged `settings.steps` rows. Gives their count."""
     if not importlib.util.find_spec("asyncua"):
         raise Refusal(
             "wakeline run needs asyncua. Install the opcua extra: pip install '.[opcua]' in a clone of Wakeline."

@@ -1,4 +1,4 @@
-"""`wakeline survey`: find a site's loops, retune each briefly, and rank them by what that would pay."""
+"""Runs `wakeline survey`: find a site's loops, retune each briefly, and rank them by what that would pay."""
 
 import logging
 import multiprocessing

@@ -1,4 +1,4 @@
-"""`wakeline train`, and each SageMaker trial: one configuration and its neighbours."""
+"""Runs `wakeline train`, and each SageMaker trial: one configuration and its neighbours."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`wakeline tune`: train many candidates on the logs, pick the best, and judge it."""
+"""Runs `wakeline tune`: train many candidates on the logs, pick the best, and judge it."""
 
 import time
 from collections.abc import Callable

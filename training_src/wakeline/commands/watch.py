@@ -1,4 +1,4 @@
-"""`wakeline watch`: fresh logs against the model of the plant that a run kept."""
+"""Runs `wakeline watch`: fresh logs against the model of the plant that a run kept."""
 
 import math
 from pathlib import Path
@@ -84,7 +84,9 @@ def _require_the_same_log(dataset: Dataset, reference: Reference) -> None:
 def _add_the_gain(
     watched: Watched, run: StoredRun, dataset: Dataset, rows: np.ndarray, follows: np.ndarray, reference: Reference
 ) -> None:
-    """Measured: the reward of a step under the policy, less that in the run's log. Other weather counts in it too."""
+    """Adds the measured gain: the reward of a step under the policy, less that in the run's log. Other weather counts
+    in it too.
+    """
     if not run.result or run.result.baseline_return is None or run.policy.info.states != dataset.state_names:
         return
     data = dataset.transitions.take(rows)

@@ -1,4 +1,4 @@
-"""`wakeline evaluate --pid`: a verdict on settings before they are typed in."""
+"""Runs `wakeline evaluate --pid`: a verdict on settings before they are typed in."""
 
 import json
 import re
@@ -27,7 +27,7 @@ Settings = Mapping[str, Mapping[str, float | str]]  # By the action's name, or b
 
 
 def parsed(texts: Iterable[str]) -> Settings:
-    """From texts such as `valve:p=1.2,i=300`."""
+    """Parses PID settings from texts such as `valve:p=1.2,i=300`."""
     found = {}
     for text in texts:
         action, _, terms = text.rpartition(":")

@@ -1,1 +1,4 @@
-"""What makes small networks fast, and the machines that they run on. This file imports nothing, not even torch."""
+"""Holds what makes small networks fast, and the machines that they run on.
+
+This file imports nothing, not even torch.
+"""

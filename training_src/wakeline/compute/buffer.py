@@ -1,4 +1,4 @@
-"""A replay table that grows: the logs first, then what happens online, the oldest out first."""
+"""Holds a replay table that grows: the logs first, then what happens online, the oldest out first."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -45,7 +45,7 @@ class Buffer(TransitionTable):
         self._open_up(added)
 
     def online_rows(self, added: int) -> Tensor:
-        """The part of the table that the logs alone would not give back."""
+        """Returns the part of the table that the logs alone would not give back."""
         wrapped = self.logged + added > len(self.table)
         return self.table[self._kept if wrapped else self.logged : self.size_after(added)]
 

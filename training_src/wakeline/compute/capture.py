@@ -1,4 +1,4 @@
-"""Running one step many times, fast: as a CUDA graph on a GPU, and from a tape on a CPU."""
+"""Runs one step many times, fast: as a CUDA graph on a GPU, and from a tape on a CPU."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -55,7 +55,9 @@ class Captured(Generic[T]):
         return result
 
     def _warm_up(self, stream: torch.cuda.Stream) -> T:
-        """On the stream that will be captured, since autograd remembers where each tensor was first used."""
+        """Runs the step on the stream that will be captured, since autograd remembers where each tensor was
+        first used.
+        """
         stream.wait_stream(torch.cuda.current_stream(self._device))
         with torch.cuda.stream(stream):
             result = self._step()

@@ -1,4 +1,4 @@
-"""A deadline, and a schedule of steps that comes to its end by one."""
+"""Holds a deadline, and a schedule of steps that comes to its end by one."""
 
 import math
 import time

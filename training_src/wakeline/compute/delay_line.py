@@ -1,4 +1,4 @@
-"""A memory of signals that is sharp for the recent past and blurs with age, so that a few taps reach far back.
+"""Holds a memory of signals that is sharp for the recent past and blurs with age, so that a few taps reach far back.
 
 The first tap is the present. At each step every other moves towards the one before it by its rate: with a rate of 1 it
 is a plain delay, and with less, a lag as well. A line is [..., taps * signals], one tap after another.
@@ -13,7 +13,7 @@ from wakeline.compute.lag import first_order_lag
 
 
 def tap_rates(sharp: int, reach: int, growth: float) -> np.ndarray:
-    """`sharp` plain delays, and then ever longer ones until the line is `reach` steps long."""
+    """Returns the rates of `sharp` plain delays, and then ever longer ones until the line is `reach` steps long."""
     widths = [1.0] * sharp
     while sum(widths) < reach:
         widths.append(growth * (widths[-1] if widths else 1))
@@ -29,7 +29,9 @@ def advanced(line: Any, signals: Any, rates: Any) -> Any:
 
 
 def along_log(signals: np.ndarray, follows: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    """[rows, signals] to the line after each row. Where a row follows no other, the line is filled with that row."""
+    """Maps a log's signals [rows, signals] to the line after each row, [rows, taps * signals]. Where a row follows no
+    other, the line is filled with that row.
+    """
     starts = np.flatnonzero(~follows | (np.arange(len(follows)) == 0))
     lengths = np.diff(starts, append=len(follows))
     position = np.arange(len(follows)) - starts.repeat(lengths)
@@ -47,7 +49,10 @@ def along_log(signals: np.ndarray, follows: np.ndarray, rates: np.ndarray) -> np
 
 
 def in_differences(line: Any, signals: int) -> Any:
-    """The present, and then each tap less the one after it. Neighbouring taps are nearly alike; these are not."""
+    """Returns the present, and then each tap less the one after it.
+
+    Neighbouring taps are nearly alike; these are not.
+    """
     if line.shape[-1] == signals:
         return line
     join = np.concatenate if isinstance(line, np.ndarray) else torch.cat

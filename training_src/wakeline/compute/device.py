@@ -1,4 +1,4 @@
-"""Choosing where to compute, and preparing the process for it."""
+"""Chooses where to compute, and prepares the process for it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def on_device(value: T, device: torch.device) -> T:
-    """A copy of a record or a list, however nested, with every tensor on `device`."""
+    """Returns a copy of a record or a list, however nested, with every tensor on `device`."""
     moved: Any = value
     if isinstance(value, torch.Tensor):
         moved = value.to(device)

@@ -1,4 +1,4 @@
-"""What turns a state into the features that a network's dense layers take."""
+"""Holds what turns a state into the features that a network's dense layers take."""
 
 from dataclasses import dataclass
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""One column for each value of a discrete signal, so that no value is taken to lie between two others."""
+"""Makes one column for each value of a discrete signal, so that no value is taken to lie between two others."""
 
 import itertools
 from collections.abc import Mapping

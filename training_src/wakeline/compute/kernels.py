@@ -1,4 +1,4 @@
-"""Standard layers, arranged as a CPU runs them fastest. Each is tested against torch's own."""
+"""Holds standard layers, arranged as a CPU runs them fastest. Each is tested against torch's own."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def narrow_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """For a layer that may have few outputs."""
+    """Applies a dense layer, and is quicker for a layer that may have few outputs."""
     if x.is_cuda or weight.shape[2] >= NARROW or torch.jit.is_tracing():
         return linear(x, weight, bias)
     return _Transposed.apply(x, weight, bias)
@@ -50,7 +50,7 @@ class _Transposed(torch.autograd.Function):
 
 
 def _rows(columns: Tensor) -> Tensor:
-    """Transposed, with plain strides even where an axis has one element: BLAS goes by those too."""
+    """Returns the columns transposed, with plain strides even where an axis has one element: BLAS goes by those too."""
     return columns.mT.contiguous().view(-1).view(len(columns), columns.shape[2], -1)
 
 

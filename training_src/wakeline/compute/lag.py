@@ -1,11 +1,11 @@
-"""A first-order lag along a series."""
+"""Holds a first-order lag along a series."""
 
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
 
 def first_order_lag(values: np.ndarray, rate: float) -> np.ndarray:
-    """Along the last axis, from rest: each step goes `rate` of the way to the value.
+    """Filters along the last axis, from rest: each step goes `rate` of the way to the value.
 
     That is a banded system of equations. SciPy's `lfilter` is no faster, and takes half a second to import.
     """

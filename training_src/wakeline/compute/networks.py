@@ -1,4 +1,4 @@
-"""Many small networks evaluated as one batched matrix product."""
+"""Evaluates many small networks as one batched matrix product."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ BLOCK = 2**18  # Activations of one layer that a CPU core takes at a time, so th
 
 
 def initial_layers(sizes: Sequence[int], networks: int, generator: torch.Generator) -> Layers:
-    """Independent networks, each drawn as torch.nn.Linear draws its weights."""
+    """Returns independent networks, each drawn as torch.nn.Linear draws its weights."""
     return [
         (2 * torch.rand(networks, rows, outputs, generator=generator) - 1) / inputs**0.5
         for inputs, outputs in itertools.pairwise(sizes)
@@ -58,7 +58,7 @@ def with_rescaled_inputs(layers: Layers, gain: Tensor, shift: Tensor, inputs: sl
 
 
 def views(flat: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
-    """Consecutive pieces of `flat` with the shapes of `like`, sharing its memory."""
+    """Returns consecutive pieces of `flat` with the shapes of `like`, sharing its memory."""
     pieces = flat.split([tensor.numel() for tensor in like])
     return [piece.view(tensor.shape) for piece, tensor in zip(pieces, like, strict=True)]
 

@@ -1,4 +1,4 @@
-"""Adam over one flat vector, so that each member of a population can have its own learning rate."""
+"""Implements Adam over one flat vector, so that each member of a population can have its own learning rate."""
 
 from collections.abc import Sequence
 

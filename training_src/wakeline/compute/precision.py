@@ -1,4 +1,7 @@
-"""How many digits the matrix products of an update keep. Weights, losses and the optimiser are always float32."""
+"""Chooses how many digits the matrix products of an update keep.
+
+Weights, losses and the optimiser are always float32.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -14,7 +17,7 @@ hidden_dtype: ContextVar[torch.dtype] = ContextVar("hidden_dtype", default=torch
 
 @functools.cache
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware."""
+    """Says whether the device has bfloat16 in hardware."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     features = torch.cpu.get_capabilities()
@@ -23,7 +26,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def chosen_precision(asked: str, hidden_units: int, device: torch.device) -> str:
-    """`float32`, `tf32` or `bfloat16`. The cards that have one of the last two have both."""
+    """Returns `float32`, `tf32` or `bfloat16`. The cards that have one of the last two have both."""
     if asked != "auto":
         return asked
     if not has_bfloat16(device):

@@ -1,4 +1,4 @@
-"""Work in other processes. A fork starts at once, where a new Python would import torch for seconds."""
+"""Does work in other processes. A fork starts at once, where a new Python would import torch for seconds."""
 
 import multiprocessing
 import os
@@ -22,7 +22,7 @@ def can_fork() -> bool:
 
 
 def live_with_parent() -> None:
-    """In a child: the parent answers signals, and the child ends with it, however that ends."""
+    """Makes a child leave signals to its parent, and end with it, however that ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

@@ -67,7 +67,7 @@ def connected(address: str, **options: Any) -> Iterator[None]:
 
 @contextmanager
 def rollout_workers(asked: int | None) -> Iterator[int]:
-    """How many to use: by default all the CPUs of a cluster, and none where there is no cluster."""
+    """Yields how many rollout workers to use: by default all the CPUs of a cluster, and none with no cluster."""
     import ray
 
     offered = int(ray.cluster_resources().get("CPU", 0)) if ray.is_initialized() else available_cores()

@@ -1,4 +1,4 @@
-"""A recurrent encoder for states that are a history (Fang et al. 2021).
+"""Holds a recurrent encoder for states that are a history (Fang et al. 2021).
 
 Each step of the history holds a few bars of an outside series, and then the agent's own numbers. A convolution over the
 bars feeds one GRU, the agent's numbers feed another, and the two last hidden states are the features.

@@ -1,4 +1,4 @@
-"""Between the log's units and the learner's."""
+"""Converts between the log's units and the learner's."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ IGNORED = 1e15  # The scale of a state that does not matter: the networks then s
 
 
 def spread(values: np.ndarray) -> np.ndarray:
-    """The standard deviation, or the size of a column that is constant but for rounding."""
+    """Returns the standard deviation, or the size of a column that is constant but for rounding."""
     deviation, size = values.std(axis=0), np.abs(values.mean(axis=0))
     return np.where(deviation > 1e-7 * size, deviation, np.maximum(size, 1.0))
 
@@ -49,7 +49,7 @@ class Scaling:
 
     @property
     def continuous(self) -> np.ndarray:
-        """For each action."""
+        """Says for each action whether it is continuous."""
         if self.mixed_choices is None:
             return np.full(len(self.action_min), self.choices is None)
         return np.isnan(self.mixed_choices[0])
@@ -76,7 +76,7 @@ class Scaling:
 
     @property
     def mask(self) -> np.ndarray | None:
-        """`forbidding`, for standardised states."""
+        """Returns `forbidding`, for standardised states."""
         if self.forbidding is None:
             return None
         weights, offset = self.forbidding[:-1], self.forbidding[-1]
@@ -86,7 +86,7 @@ class Scaling:
         return (states - self.state_mean) / self.state_scale
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
-        """To -1..1, or to one-hot for the nearest choice."""
+        """Maps actions in the log's units to -1..1, or to one-hot for the nearest choice."""
         if self.choices is not None:
             return _nearest(actions, self.choices).astype(np.float32)
         if self.mixed_choices is not None:

@@ -1,4 +1,4 @@
-"""One-sided SOAP (Vyas et al. 2024): Adam in the eigenbasis of each layer's inputs.
+"""Holds one-sided SOAP (Vyas et al. 2024): Adam in the eigenbasis of each layer's inputs.
 
 Per second, it fits a regression network to about half of Adam's squared error. The models of the plant use it.
 """
@@ -34,7 +34,7 @@ class Soap:
 
     @property
     def layers(self) -> Layers:
-        """A copy of the networks as they stand."""
+        """Returns a copy of the networks as they stand."""
         return [layer.detach().clone(memory_format=torch.contiguous_format) for layer in self._views()]
 
     def _views(self) -> Layers:

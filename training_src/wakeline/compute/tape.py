@@ -1,4 +1,4 @@
-"""The CPU's counterpart of a CUDA graph: note a step's kernels once, then run them without Python's layers above.
+"""Is the CPU's counterpart of a CUDA graph: note a step's kernels once, then run them without Python's layers above.
 
 A small update spends most of its time in autograd, views and allocation. A replay has none of those, and runs
 the same kernels on the same numbers, so its results are eager's bit for bit.
@@ -67,7 +67,7 @@ class Tape(TorchDispatchMode):
         return result
 
     def _made(self, result: Any, arguments: Any) -> list[Tensor | None]:
-        """Stand-ins for a kernel's outputs; none for a view, which needs no replaying."""
+        """Returns stand-ins for a kernel's outputs; none for a view, which needs no replaying."""
         given = {leaf.untyped_storage()._cdata for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}
         outputs = tree_leaves(result)
         storages = [output.untyped_storage() for output in outputs if isinstance(output, Tensor)]
@@ -120,7 +120,7 @@ def _writing_to(outputs: list[Any], func: OpOverload, inputs: Any, options: dict
 
 @functools.cache
 def _out_variant(func: OpOverload) -> OpOverload | None:
-    """The overload that takes the same arguments, and tensors to write to."""
+    """Returns the overload that takes the same arguments, and tensors to write to."""
 
     def signature(overload: OpOverload) -> list[tuple[str, str]]:
         arguments = overload._schema.arguments

@@ -1,4 +1,4 @@
-"""Scaled transitions, resident on the device."""
+"""Holds scaled transitions, resident on the device."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class TransitionTable:
-    """One table, so that drawing a batch is one gather."""
+    """All the transitions lie in one table, so that drawing a batch is one gather."""
 
     table: Tensor
     states: int
@@ -28,7 +28,7 @@ class TransitionTable:
 
     @classmethod
     def from_arrays(cls, *parts: np.ndarray) -> Self:
-        """The parts of a Batch, in its order."""
+        """Takes the parts of a Batch, in its order."""
         table = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
         return cls(torch.from_numpy(table), parts[0].shape[1], parts[1].shape[1])
 
@@ -49,6 +49,6 @@ class TransitionTable:
         return self.rows(torch.randint(len(self), (size,), generator=generator, device=self.table.device))
 
     def some(self, most: int) -> Batch:
-        """Every row, or a fixed random choice of `most`. A stride could fall in step with the episodes."""
+        """Returns every row, or a fixed random choice of `most`. A stride could fall in step with the episodes."""
         chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
         return self.rows(torch.from_numpy(np.sort(chosen)).to(self.table.device))

@@ -1,4 +1,4 @@
-"""The safe direction in which to change a PID, from its error and its answer to the set point's steps."""
+"""Finds the safe direction in which to change a PID, from its error and its answer to the set point's steps."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class StepAnswer(NamedTuple):
 
 
 def step_answer(law: Law, series: Series, at_limit: np.ndarray) -> StepAnswer | None:
-    """The mean of the steps that stand alone."""
+    """Returns the mean error after those of the set point's steps that stand alone, as a share of the step."""
     if law.set_point is None:
         return None
     error, moves = law.error(series.state), series.changes(series.state[:, law.set_point])
@@ -39,7 +39,9 @@ def step_answer(law: Law, series: Series, at_limit: np.ndarray) -> StepAnswer | 
 
 
 def against_swings(loop: Law, period: float, error: np.ndarray, answer: StepAnswer | None, limited: bool) -> str:
-    """By the term that is the largest at that period, unless the swing may not be the loop's own."""
+    """Gives advice against an oscillation, by the term that is the largest at that period, unless the swing may not be
+    the loop's own.
+    """
     test = "the loop in manual for a few cycles. If the swing goes on, it comes from outside: find its source"
     if not isinstance(loop, PidLaw):
         return f"Put {test}. If it stops, double the integral time."
@@ -61,7 +63,7 @@ def against_swings(loop: Law, period: float, error: np.ndarray, answer: StepAnsw
 
 
 def against_lingering(law: PidLaw, error: np.ndarray, follows: np.ndarray, answer: StepAnswer | None) -> str:
-    """Nothing, for a loop that is quick enough."""
+    """Gives advice for a sluggish loop, and nothing for one that is quick enough."""
     if not law.integral and (law.set_point is None or law.unexplained > 0.01):  # It may have one that was not seen.
         return ""
     stop, add = "and stop at any overshoot.", "Add a long integral time"

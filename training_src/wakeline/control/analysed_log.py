@@ -1,4 +1,4 @@
-"""A dataset together with what is known of the controller that wrote it."""
+"""Holds a dataset together with what is known of the controller that wrote it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -40,6 +40,6 @@ class AnalysedLog(Dataset):
         return cls(**parts, control=control or Control(np.ones(len(dataset.transitions), bool)))
 
     def part(self, stretches: Stretches) -> Self:
-        """The same for some of its transitions."""
+        """Returns this log with only some of its transitions."""
         control = replace(self.control, today=self.control.today[stretches.rows])
         return replace(in_stretches(self, stretches), control=control)

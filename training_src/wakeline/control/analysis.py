@@ -1,4 +1,4 @@
-"""The one way in to loop analysis: the laws, the baseline, each loop's health, and the findings about them."""
+"""Is the one way in to loop analysis: the laws, the baseline, each loop's health, and the findings about them."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What a PID's integral does at a limit of its output. The arithmetic is the same for NumPy and for torch."""
+"""Defines what a PID's integral does at a limit of its output. The arithmetic is the same for NumPy and for torch."""
 
 from typing import Any, NamedTuple, Self
 

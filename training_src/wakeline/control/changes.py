@@ -1,4 +1,4 @@
-"""When the controller last changed, as a change in how the action follows from the rows before it."""
+"""Finds when the controller last changed, as a change in how the action follows from the rows before it."""
 
 import numpy as np
 
@@ -11,14 +11,14 @@ SHUFFLES = 199  # A permutation test at the level 0.005.
 
 
 def last_change(series: Series, limits: np.ndarray) -> int:
-    """The first row under the controller that runs now. `limits` is [2, actions]."""
+    """Returns the first row under the controller that runs now. `limits` is [2, actions]."""
     starts = _block_starts(series.follows)
     first = max(_last_change_of(series, action, limits[:, action], starts) for action in range(min(limits.shape[1], 8)))
     return int(starts[first])
 
 
 def _block_starts(follows: np.ndarray) -> np.ndarray:
-    """Even blocks, moved to the start of an episode where one is near."""
+    """Returns even blocks, moved to the start of an episode where one is near."""
     count = max(1, min(MOST_BLOCKS, len(follows) // FEWEST_BLOCK_ROWS))
     even, episodes = np.arange(count) * len(follows) // count, np.flatnonzero(~follows)
     nearest = episodes[np.abs(episodes - even[:, None]).argmin(axis=1)]
@@ -43,13 +43,15 @@ def _last_change_of(series: Series, action: int, limits: np.ndarray, starts: np.
 
 
 def _left_over(products: np.ndarray) -> np.ndarray:
-    """The squared error of regressing the last column on the others, from [..., columns, columns]."""
+    """Returns the squared error of regressing the last column on the others, from [..., columns, columns]."""
     inputs, cross = products[..., :-1, :-1] + 1e-6 * np.eye(products.shape[-1] - 1), products[..., :-1, -1:]
     return np.maximum(0, products[..., -1, -1] - (cross * np.linalg.solve(inputs, cross)).sum(axis=(-2, -1)))
 
 
 def _sides(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each split: how much likelier it makes the log; and [2, splits], each side's rows and variance left."""
+    """Returns for each split how much likelier it makes the log; and [2, splits], each side's rows and
+    variance left.
+    """
     before = np.cumsum(products, axis=0)[:-1]
     sides = np.stack([before, products.sum(axis=0) - before])
     rows, freedom = sides[..., 0, 0], sides[..., 0, 0] - products.shape[-1]
@@ -59,7 +61,7 @@ def _sides(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _best_split(products: np.ndarray, switched: bool) -> int:
-    """The first block after a change that is both large and beyond chance, or 0."""
+    """Returns the first block after a change that is both large and beyond chance, or 0."""
     if len(products) < 2:
         return 0
     likelihood, rows, variance = _sides(products)

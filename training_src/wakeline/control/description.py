@@ -1,4 +1,4 @@
-"""The controller as its engineer would put it: settings in the log's units, and the audit's findings."""
+"""Describes the controller as its engineer would put it: settings in the log's units, and the audit's findings."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +32,7 @@ def loops_of(dataset: AnalysedLog, proposed: Mapping[int, Law] | None = None) ->
 
 
 def in_every_row(law: Law) -> Law:
-    """As it was tuned and judged."""
+    """Returns the law with a scan of one row, as it was tuned and judged."""
     return replace(law, scan=1) if isinstance(law, PidLaw) else law
 
 
@@ -84,7 +84,7 @@ def _is_compressed(dataset: AnalysedLog, law: PidLaw) -> bool:
 
 
 def too_slow(measurement: str, set_point: str) -> tuple[str, str]:
-    """What is wrong, and what to do."""
+    """Says what is wrong, and what to do."""
     return (
         f"The loop is logged too slowly: {quoted(measurement)} is back at {quoted(set_point)} within about a row of "
         "a step or an upset, so the controller and the plant do their work between the rows.",

@@ -1,4 +1,6 @@
-"""The two forms in which a `PidLaw` is shown: the ideal one of a result, and that of the controller's own faceplate."""
+"""Holds the two forms in which a `PidLaw` is shown: the ideal one of a result, and that of the controller's own
+faceplate.
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""How each loop is doing, from its log alone, and the safe direction in which to change it."""
+"""Works out how each loop is doing, from its log alone, and the safe direction in which to change it."""
 
 import itertools
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ MOST_OVERLAP = 0.2  # Of the rows in which the rarer of two outputs moves.
 
 
 def loops_in(dataset: AnalysedLog) -> list[Law]:
-    """The recovered laws, and a bare one for each loop that has none."""
+    """Returns the recovered laws, and a bare one for each loop that has none."""
     control, data = dataset.control, dataset.transitions
     loops = [*control.laws]
     loops += [Law(action=action, measurement=y, set_point=None) for action, y in control.without_set_point]
@@ -102,14 +102,16 @@ def _health(dataset: AnalysedLog, loop: Law, series: Series, split: list[int], m
 
 
 def _at_limit(dataset: AnalysedLog, series: Series, action: int) -> np.ndarray:
-    """Or at an end of its range where it often is, since the controller's own clamp may lie within the job's limits."""
+    """Marks the rows at a limit, or at an end of the range where the output often is, as at a controller's
+    own clamp.
+    """
     output = series.action[:, action]
     clamps = [end for end in (output.min(), output.max()) if 0.05 < np.mean(output == end) < 1]
     return (output <= dataset.action_min[action]) | (output >= dataset.action_max[action]) | np.isin(output, clamps)
 
 
 def _pinned(at_limit: np.ndarray) -> np.ndarray:
-    """With the short spells between, in which noise lifts an output off its limit."""
+    """Marks the rows at a limit, with the short spells between, in which noise lifts an output off its limit."""
     spell = np.cumsum(at_limit)
     return at_limit | ((np.bincount(spell)[spell] <= 10) & (spell > 0))
 
@@ -119,7 +121,7 @@ def _is_too_slow(control: Control, loop: Law) -> bool:
 
 
 def alternate(one: np.ndarray, other: np.ndarray) -> bool:
-    """From whether each of two outputs moves in each row."""
+    """Says whether two outputs move in turn, from whether each moves in each row."""
     rarer = min(one.sum(), other.sum())
     return bool(
         rarer > max(20, 0.02 * len(one))

@@ -1,4 +1,7 @@
-"""The control laws that can be recovered from a log. Times are in steps, and columns are places among the states."""
+"""Holds the control laws that can be recovered from a log.
+
+Times are in steps, and columns are places among the states.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from wakeline_core.result import AtALimit
 
 
 class Series(NamedTuple):
-    """Rows in the order that they happened."""
+    """Holds rows in the order that they happened."""
 
     state: np.ndarray  # [rows, states], without history
     action: np.ndarray  # [rows, actions]
@@ -19,7 +22,7 @@ class Series(NamedTuple):
         return Series(self.state[rows], self.action[rows], self.follows[rows] & (np.diff(rows, prepend=-2) == 1))
 
     def changes(self, values: np.ndarray) -> np.ndarray:
-        """From the row before; zero where that is no step."""
+        """Returns each row's change from the row before, and zero where that is no step."""
         return (np.diff(values, axis=0, prepend=values[:1]).T * self.follows).T
 
 
@@ -41,7 +44,9 @@ class Law:
 
 @dataclass(frozen=True, kw_only=True)
 class PidLaw(Law):
-    """The parallel form. A weight is the share of the set point that a term sees, and a filter is a time constant."""
+    """This is the one type of a PID, in the parallel form. A weight is the share of the set point that a term sees, and
+    a filter is a time constant.
+    """
 
     proportional: float = 0.0
     integral: float = 0.0

@@ -1,4 +1,4 @@
-"""Recovering an on/off rule, such as a thermostat's."""
+"""Recovers an on/off rule, such as a thermostat's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,9 @@ FEWEST_SWITCHES = 10  # So that each edge of the band is seen five times.
 
 
 def recover_on_off(series: Series, action: int, pairs: Sequence[Pair]) -> OnOffLaw | None:
-    """Of rules that fit alike, the first. A rule must make under half the mistakes of ignoring the states."""
+    """Returns the on/off rule that fits best, and of those that fit alike the first. A rule must make under half the
+    mistakes of ignoring the states.
+    """
     rows = np.flatnonzero(series.follows)
     now, before = series.action[rows, action], series.action[rows - 1, action]
     values, switches = np.unique(now), np.count_nonzero(now != before)
@@ -42,7 +44,7 @@ def recover_on_off(series: Series, action: int, pairs: Sequence[Pair]) -> OnOffL
 
 
 def _threshold(error: np.ndarray, on: np.ndarray) -> tuple[float, int]:
-    """The error above which the action is on, and in how many rows that is wrong."""
+    """Returns the error above which the action is on, and in how many rows that is wrong."""
     levels, place = np.unique(error.round(9), return_inverse=True)
     if len(levels) < 2:
         return 0.0, len(error)

@@ -1,4 +1,4 @@
-"""Whether an error swings regularly. Hunting comes and goes, so it is looked for in windows of every size."""
+"""Finds whether an error swings regularly. Hunting comes and goes, so it is looked for in windows of every size."""
 
 import numpy as np
 from scipy import fft
@@ -43,7 +43,7 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
 
 
 def autocorrelation(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """The autocorrelation about zero in the longer runs, as it would be without the sensor's noise."""
+    """Returns the autocorrelation about zero in the longer runs, as it would be without the sensor's noise."""
     runs = np.split(values, np.flatnonzero(~follows)[1:])
     lags = max(map(len, runs)) // 3 + 3
     padded = np.concatenate([np.pad(run, (0, lags)) for run in runs if len(run) >= lags - 3])
@@ -80,7 +80,7 @@ def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> li
 
 
 def is_steady(error: np.ndarray, period: float) -> bool:
-    """Whether every cycle is about as large as the others."""
+    """Says whether every cycle is about as large as the others."""
     cycles = _in_cycles(error, round(2 * period))
     sizes = np.abs(cycles @ np.exp(4j * np.pi * np.arange(cycles.shape[1]) / cycles.shape[1]))
     low, middle, high = np.quantile(sizes, [0.16, 0.5, 0.84])

@@ -1,4 +1,4 @@
-"""Which state is another's set point."""
+"""Works out which state is another's set point."""
 
 import itertools
 
@@ -34,7 +34,7 @@ def possible_pairs(series: Series, external: np.ndarray, declared: bool) -> list
 
 
 def _pull(series: Series, follower: int, leader: int) -> float:
-    """The partial correlation of one's future with the other's present."""
+    """Returns the partial correlation of one's future with the other's present."""
     run, total = np.cumsum(~series.follows), 0.0
     for ahead in _HORIZONS:
         now = np.flatnonzero(run[ahead:] == run[:-ahead])
@@ -48,7 +48,7 @@ def _pull(series: Series, follower: int, leader: int) -> float:
 
 
 def compared_in_the_reward(dataset: Dataset, pairs: list[Pair], rows: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs of which the reward takes the difference: moving both alike leaves it as it was."""
+    """Returns the pairs whose difference the reward takes, since moving both alike leaves it as it was."""
     data, formula, states = dataset.transitions.take(rows), dataset.reward.take(rows), dataset.present_states
     if formula.text is None:
         rests = [(y, wanted) for y, wanted in pairs if wanted is not None and dataset.external[wanted]]
@@ -76,7 +76,9 @@ def compared_in_the_reward(dataset: Dataset, pairs: list[Pair], rows: np.ndarray
 
 
 def _cost_of_their_distance(data: Transitions, measured: int, wanted: int) -> float:
-    """How a reward column goes with it; 0 unless clearly, and more than with the measurement's own distance."""
+    """Returns how a reward column goes with their distance: 0 unless clearly, and more than with the
+    measurement's own.
+    """
     values = np.column_stack([data.state[:, measured], data.next_state[:, measured]])
     apart, alone = (
         correlation(np.abs(values - centre), data.reward[:, None]).max()

@@ -1,4 +1,4 @@
-"""Recovering a PID law by regression of the action on the law's terms, in rows where it is off its limits."""
+"""Recovers a PID law by regression of the action on the law's terms, in rows where it is off its limits."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class _Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class _Regression:
-    """Three ways to fit one law, by what else is in the action.
+    """Holds three ways to fit one law, by what else is in the action.
 
     `moves` suits an operator's lasting offsets. `levels` suits noise or a test signal that is added after the law, and
     so does `static`, which is the surer where the law has no memory.
@@ -55,7 +55,7 @@ class _Regression:
         return NEGLIGIBLE * float(np.mean(self.move[self.usable] ** 2))
 
     def term(self, values: np.ndarray) -> np.ndarray:
-        """For an action that is in proportion to these."""
+        """Returns the regressor for an action that is in proportion to these."""
         return values if self.form == "static" else self.series.changes(values)
 
     def terms(self, pair: Pair, measurement_filter: float = 0, derivative_filter: float = 0) -> Terms:
@@ -186,12 +186,12 @@ def _best_pair(regressions: Sequence[_Regression], pairs: Sequence[Pair], known:
 
 
 def _unmeasured(terms: Terms) -> Terms:
-    """Those that need no measurement."""
+    """Returns the terms that need no measurement."""
     return {name: term for name, term in terms.items() if name not in ("proportional", "integral", "derivative")}
 
 
 def _free_rows(series: Series, values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    """Where neither the action nor the one before it is at a limit, or resting as in manual."""
+    """Marks the rows where neither the action nor the one before it is at a limit, or resting as in manual."""
     low, high = ends_reached(values, limits)
     inside = (values > low) & (values < high)
     free = inside & ~long_rests(series, values, inside)
@@ -301,7 +301,7 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
 
 
 def static_terms(law: PidLaw, state: np.ndarray) -> np.ndarray:
-    """The part of the action that needs no memory."""
+    """Returns the part of the action that needs no memory."""
     wanted = law.target if law.set_point is None else law.set_point_weight * state[:, law.set_point]
     fed = sum(gain * state[:, column] for column, gain in law.feed_forward.items())
     return law.proportional * (wanted - state[:, law.measurement]) + fed

@@ -1,4 +1,4 @@
-"""How an export can miss a loop: its rows are too far apart, its values coarse, or its set point left out."""
+"""Finds how an export can miss a loop: its rows are too far apart, its values coarse, or its set point left out."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def contradicts_itself(law: PidLaw) -> bool:
 
 
 def settles_between_rows(series: Series, law: PidLaw) -> bool:
-    """With no steps to go by: each row's error is a new one, and the action has mostly answered errors never logged."""
+    """Says whether each row's error is a new one, and the action has mostly answered errors that were never logged."""
     error = law.error(series.state)
     is_new = series.changes(error).var() > 1.2 * error.var()
     return bool(is_new and abs(law.integral) > 1.5 * abs(law.proportional) and law.unexplained > 0.05)
@@ -49,7 +49,8 @@ def is_coarse(values: np.ndarray) -> bool:
 
 
 def lacks_a_set_point(series: Series, measurements: Sequence[int]) -> list[tuple[int, int]]:
-    """Actions and measurements that wander together, as a loop's do when it follows something that was not logged.
+    """Returns actions and measurements that wander together, as a loop's do when it follows something that was not
+    logged.
 
     A controller with a fixed set point holds its measurement still while its action wanders, and a test signal
     does not move a little in nearly every row.
@@ -79,7 +80,7 @@ def has_unlogged_setpoint(series: Series, law: PidLaw) -> bool:
         return False
 
     def fit(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Less the worst windows, which hold the steps."""
+        """Fits the windows, less the worst windows, which hold the steps."""
         kept = np.ones(len(windows), bool)
         for _ in range(4):
             flat = windows[kept].reshape(-1, windows.shape[2])

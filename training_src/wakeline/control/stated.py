@@ -1,4 +1,4 @@
-"""Laws from the settings that a job states, or that someone means to type."""
+"""Makes laws from the settings that a job states, or that someone means to type."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A valve that sticks."""
+"""Finds a valve that sticks."""
 
 import numpy as np
 
@@ -11,7 +11,9 @@ LIKELIHOOD_RATIO = 40  # Twice its log. The level is 2e-9 for two parameters, of
 
 
 def behind_a_sticking_valve(commands: np.ndarray, band: float, slip: float) -> np.ndarray:
-    """Its position. It moves once the command is `band` away, and then slips by that share of the band."""
+    """Returns the position of a sticking valve under these commands. It moves once the command is `band` away, and then
+    slips by that share of the band.
+    """
     positions, position = [], float(commands[0])
     for command in commands.tolist():
         if abs(command - position) > band:
@@ -21,8 +23,8 @@ def behind_a_sticking_valve(commands: np.ndarray, band: float, slip: float) -> n
 
 
 def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarray) -> float | None:
-    """The move that frees a valve after a turn, if one that sticks foretells the measurement clearly better than the
-    commands themselves do. A loop that only rings is linear, so nothing is gained there.
+    """Returns the move that frees a valve after a turn, if one that sticks foretells the measurement clearly better
+    than the commands themselves do. A loop that only rings is linear, so nothing is gained there.
     """
     measured, commands, follows = (own[-TESTED_ROWS:] for own in (measured, commands, follows))
     follows = follows & (np.arange(len(follows)) >= _AGES[-1])
@@ -72,6 +74,6 @@ def sticking_band(measured: np.ndarray, commands: np.ndarray, follows: np.ndarra
 
 
 def _usual_move(values: np.ndarray) -> float:
-    """Not less than their rounding."""
+    """Returns the median size of the moves, which is not less than their rounding."""
     moves = np.abs(np.diff(values))
     return float(np.median(moves[moves > 0]))

@@ -1,4 +1,4 @@
-"""From a log to what is known of the controller that runs now."""
+"""Goes from a log to what is known of the controller that runs now."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ def study_control(dataset: Dataset) -> Control:
 
 
 def _in_no_order(dataset: Dataset) -> Dataset:
-    """The episodes in an order that their returns alone decide, with good and bad ones mixed."""
+    """Returns the episodes in an order that their returns alone decide, with good and bad ones mixed."""
     ranked = np.argsort(dataset.returns, kind="stable")
     order = np.empty_like(ranked)
     order[ranked] = np.random.default_rng(0).permutation(len(ranked))
@@ -165,7 +165,7 @@ def _unpaired(dataset: Dataset, pairs: list[Pair]) -> list[int]:
 
 
 def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
-    """Where the action rests while the law would have moved it well beyond its usual steps.
+    """Marks the rows where the action rests while the law would have moved it well beyond its usual steps.
 
     At a limit, the law must also pull away from it, as in a shutdown. In saturation it pushes into it.
     """
@@ -183,7 +183,7 @@ def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
 
 
 def _left_alone(series: Series, action: int) -> np.ndarray:
-    """With no law to go by: where an action that otherwise moves in most rows rests, and not at a limit."""
+    """Marks, with no law to go by, where an action that otherwise moves in most rows rests off its limits."""
     values = series.action[:, action]
     inside = (values > values.min()) & (values < values.max())
     rests = long_rests(series, values, inside)
@@ -191,7 +191,7 @@ def _left_alone(series: Series, action: int) -> np.ndarray:
 
 
 def _overridden(series: Series, law: OnOffLaw) -> np.ndarray:
-    """Where the switch stays against its rule for long."""
+    """Marks the rows where the switch stays against its rule for long."""
     error, raising = law.error(series.state), series.action[:, law.action] == law.raising
     against = np.where(raising, error < law.lower, error > law.upper)
     spell = np.cumsum(np.diff(against, prepend=False) | ~series.follows)

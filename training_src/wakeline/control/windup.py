@@ -1,4 +1,4 @@
-"""What a logged PID does with its integral at a limit. New settings will run in that same controller."""
+"""Finds what a logged PID does with its integral at a limit. New settings will run in that same controller."""
 
 from dataclasses import replace
 from typing import get_args
@@ -38,7 +38,7 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
 
 
 def _terms(series: Series, law: PidLaw) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The error; all of the action but its integral; and of that, what the plain P and D terms give."""
+    """Returns the error; all of the action but its integral; and of that, what the plain P and D terms give."""
     measured, error = series.state[:, law.measurement], law.error(series.state)
     rise = smoothed(series.changes(measured), law.measurement_filter)
     behind = law.measurement_filter * rise
@@ -49,7 +49,7 @@ def _terms(series: Series, law: PidLaw) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _spells(limited: np.ndarray, follows: np.ndarray) -> list[np.ndarray]:
-    """The latest, each from the free row before it to a little after, within one run."""
+    """Returns the rows of the latest spells at a limit, each from the free row before it to a little after."""
     edges = np.diff(limited.astype(int), prepend=0, append=0)
     bounds = zip(np.flatnonzero(edges > 0), np.flatnonzero(edges < 0) + ROWS_AFTER, strict=True)
     whole = [(start, end) for start, end in bounds if end <= len(limited) and end - start <= LONGEST_SPELL]

@@ -1,4 +1,4 @@
-"""`wakeline init`: a first job file, drafted from what the logs' columns are called and hold."""
+"""Runs `wakeline init`: a first job file, drafted from what the logs' columns are called and hold."""
 
 import contextlib
 import os

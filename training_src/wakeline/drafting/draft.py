@@ -1,4 +1,4 @@
-"""A job file in the making, and its text."""
+"""Holds a job file in the making, and its text."""
 
 import textwrap
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The share of each output's moves that a PID on an error accounts for, beyond chance."""
+"""Works out the share of each output's moves that a PID on an error accounts for, beyond chance."""
 
 from functools import cached_property
 
@@ -26,7 +26,8 @@ class ErrorFit:
         return self._known[y, r]
 
     def at_best(self, y: int, r: int) -> np.ndarray:
-        """Also over several rows, where dither and compression count for less, and beside a load fed forward.
+        """Returns the best share, also over several rows, where dither and compression count for less, and beside a
+        load fed forward.
 
         Much that is no controller fits in these ways, so they are only for a set point that is plainly followed.
         """
@@ -53,7 +54,7 @@ class ErrorFit:
 
     @cached_property
     def _most_alike(self) -> np.ndarray:
-        """For each output, the other tag whose moves go most with its own."""
+        """Returns for each output the other tag whose moves go most with its own."""
         moves = self.moves[self.rows]
         alike = np.abs(self.targets.T @ moves) / (np.linalg.norm(moves, axis=0) + 1e-30)
         alike[np.arange(len(self.outputs)), self.outputs] = -1

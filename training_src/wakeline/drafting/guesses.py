@@ -1,4 +1,4 @@
-"""Which column plays which part, by its name and its values."""
+"""Works out which column plays which part, by its name and its values."""
 
 import keyword
 import re
@@ -120,7 +120,9 @@ def guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
 
 
 def _categories(found: Survey, name: str) -> list[str]:
-    """None for notes, which most rows lack, and for a name that says it is no state."""
+    """Returns a column's categories, or None for notes, which most rows lack, and for a name that says it is
+    no state.
+    """
     names, cells = {loosely(text): text for text in found.names[name]}, found.sample[name]
     usual = all(cell.strip() for cell in cells) and not called((*_BOOKKEEPING, *_NO_CATEGORY), [name])
     return sorted(names.values()) if usual and 2 <= len(names) <= min(MOST_NAMES, len(cells) / 5) else []

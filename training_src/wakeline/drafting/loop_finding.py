@@ -1,4 +1,4 @@
-"""Which output holds which measurement at which set point, by how the tags move and what they are called."""
+"""Works out which output holds which measurement at which set point, by how the tags move and what they are called."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class FoundLoop:
 
 
 def find_loops(trends: Trends) -> list[FoundLoop]:
-    """The surest first."""
+    """Returns the loops, the surest first."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         tags, loops = _Tags(trends), list[FoundLoop]()
         for _, loop in sorted(tags.candidates(), key=lambda scored: -scored[0]):
@@ -89,11 +89,11 @@ class _Tags:
         self._mark_echoes()
 
     def _apart(self, y: int) -> np.ndarray:
-        """How far each tag mostly is from this one, in this one's spread."""
+        """Returns how far each tag mostly is from this one, in this one's spread."""
         return np.nanquantile(np.abs(self.some - self.some[:, [y]]), 0.3, axis=0) / np.nanstd(self.some[:, y])
 
     def _followed_by(self, y: int) -> dict[int, float]:
-        """Resting tags, and how plainly: by going with their steps, or else by averaging just what they are."""
+        """Returns resting tags, and how plainly: by going with their steps, or else by averaging just what they are."""
         found, measured = {}, self.some[:, y]
         for r in np.flatnonzero(self.numeric & self.rests & (self.apart[y] < 1) & ~self.rests[y]).tolist():
             error = self.some[:, r] - measured
@@ -190,7 +190,7 @@ class _Tags:
         return sum(_correlation(error, self.moves[1:, own]) for own in (y, r))
 
     def condition(self, loop: FoundLoop) -> tuple[str, str] | None:
-        """A mode or running tag, under whose other values the output rests or the error is far larger."""
+        """Finds a mode or running tag, under whose other values the output rests or the error is far larger."""
         trends, best = self.trends, (0.0, None)
         moving, y = self.moving[:, self.names.index(loop.outputs[0])], self.names.index(loop.measurement)
         error = (
@@ -234,7 +234,7 @@ class _Tags:
         return best[1]
 
     def sharing_the_range(self, loop: FoundLoop, held: set[str]) -> list[str]:
-        """Other outputs that move when this one does not, in a log too small to hold other loops for them."""
+        """Returns other outputs that move when this one does not, in a log too small to hold other loops for them."""
         found = [self.names.index(loop.outputs[0])]
         y = self.stems[self.names.index(loop.measurement)]
         acts = self.is_output.copy()
@@ -255,7 +255,9 @@ class _Tags:
         return [self.names[place] for place in found[1:]]
 
     def loads(self, loop: FoundLoop, taken: set[str]) -> list[str]:
-        """Of a few tags that are left, all but echoes of the loop's own. Of many, those that the output answers."""
+        """Returns the loads: of a few tags that are left, all but echoes of the loop's own. Of many, those that the
+        output answers.
+        """
         trends, found = self.trends, {}
         places = np.flatnonzero(self.wanders & (self.levels > 5) & ~self.is_output & ~self.is_set_point)
         spare = [name for place in places if (name := self.names[place]) not in taken]
@@ -275,7 +277,9 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def drives(trends: Trends, outer: FoundLoop, inner: FoundLoop) -> bool:
-    """As in a cascade. The outer output may be logged beside the inner set point, and in another unit."""
+    """Says whether one loop drives another, as in a cascade. The outer output may be logged beside the inner set point,
+    and in another unit.
+    """
     wanted = inner.set_point
     with np.errstate(all="ignore"):
         return wanted is not None and any(_correlation(trends[own], trends[wanted]) > 0.9999 for own in outer.outputs)

@@ -1,4 +1,4 @@
-"""From a loop that was found to the job that would tune it."""
+"""Goes from a loop that was found to the job that would tune it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What each column of a log holds, before any job says what it is for."""
+"""Finds what each column of a log holds, before any job says what it is for."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -37,7 +37,7 @@ class Survey:
 
 
 def survey(spec: LogsSpec) -> Survey:
-    """Of the columns that every file has; or of all, where each file is a point or a part of a long export."""
+    """Surveys the columns that every file has; or all, where each file is a point or a part of a long export."""
     found, parts, tables_with = None, dict[str, list[np.ndarray]](), Counter[str]()
     count, in_points = 0, True
     with open_tables(spec) as (tables, _):
@@ -69,7 +69,7 @@ def survey(spec: LogsSpec) -> Survey:
 
 
 def _nameless_value(read: Collection[str], varied: list[str]) -> str | None:
-    """Of a point's file, where it says nothing of which point that is."""
+    """Finds the value column of a point's file, where it says nothing of which point that is."""
     names = varied or list(read)[-1:]
     return next(iter(called([*long_format.VALUE_PATTERNS, r"column ?\d+"], names)), None)
 

@@ -1,4 +1,4 @@
-"""What a tag's name suggests of its part in a loop."""
+"""Says what a tag's name suggests of its part in a loop."""
 
 import re
 
@@ -22,7 +22,7 @@ def says(name: str, words: str) -> bool:
 
 
 def stem_of(name: str) -> set[str]:
-    """What is left of a name without its role and its unit."""
+    """Returns what is left of a name without its role and its unit."""
     words = re.findall(r"[^\W\d]+|\d+", words_of(re.sub(r"[(\[].*", "", name)))
     return {word for word in words if not re.fullmatch(f"{SET_POINT}|{OUTPUT}|{MEASUREMENT}", word)}
 

@@ -1,4 +1,4 @@
-"""Every tag of a log side by side in time, with NaN where one is missing."""
+"""Holds every tag of a log side by side in time, with NaN where one is missing."""
 
 from dataclasses import dataclass
 

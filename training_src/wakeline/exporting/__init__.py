@@ -1,1 +1,1 @@
-"""Writing policy.onnx and source code, reading a policy file back, and starting a learner from one."""
+"""Writes policy.onnx and source code, reads a policy file back, and starts a learner from one."""

@@ -1,4 +1,4 @@
-"""What the search, the judge and the service know of a candidate's policy: it can step, and be written as ONNX.
+"""Defines what the search, the judge and the service know of a candidate's policy: it can step, and be written as ONNX.
 
 The search rates a policy by the step that is traced into the file, and the judge runs the file itself.
 """
@@ -24,15 +24,15 @@ from wakeline_core.policy import POLICY_FILE, OnnxPolicy, PolicyInfo
 
 class CandidatePolicy(Protocol):
     def driver(self, log: ScaledLog) -> Driver:
-        """What steps it in a model of this log's plant, on the CPU."""
+        """Returns what steps it in a model of this log's plant, on the CPU."""
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:
-        """The policy file, marked with the rows of this log that it was trained or picked on."""
+        """Returns the policy file, marked with the rows of this log that it was trained or picked on."""
 
 
 @dataclass(frozen=True)
 class Network:
-    """What a learner made, in the log's standardised units."""
+    """Holds what a learner made, in the log's standardised units."""
 
     weights: Weights
 
@@ -48,7 +48,7 @@ class Network:
 
 @dataclass(frozen=True)
 class Laws:
-    """A law for each action, and the controller that runs them, with any network beside them."""
+    """Holds a law for each action, and the controller that runs them, with any network beside them."""
 
     laws: Sequence[Law]
     controller: Controller
@@ -62,7 +62,7 @@ class Laws:
 
 @dataclass(frozen=True)
 class PolicyFile:
-    """An earlier policy, or a SageMaker trial's, that competes as it is."""
+    """Holds an earlier policy, or a SageMaker trial's, that competes as it is."""
 
     content: bytes
 

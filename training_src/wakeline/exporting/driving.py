@@ -1,4 +1,4 @@
-"""Anybody's policy file, run in a job's terms: its answers are checked, and kept within the job's limits."""
+"""Runs anybody's policy file in a job's terms: its answers are checked, and kept within the job's limits."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +42,7 @@ class FileDriver:
         return action, torch.cat([torch.from_numpy(remembered).view(memory.shape), holds], dim=-1)
 
     def act(self, states: np.ndarray) -> np.ndarray:
-        """For a policy with no memory."""
+        """Maps states to actions, for a policy with no memory."""
         return self._within_limits(self._answers(states.astype(np.float32), None, np.zeros((len(states), 0)))[0])
 
     def _within_limits(self, actions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The checks around a policy with a memory. They are traced with it, so every form of the policy has them."""
+"""Holds the checks around a policy with a memory. They are traced with it, so every form of the policy has them."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""A learner's weights by the names that they have in policy.onnx. These are part of the stored format."""
+"""Holds a learner's weights by the names that they have in policy.onnx. These are part of the stored format."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,6 @@
-"""policy.onnx: a controller's step, its guards and, for a learner, what its networks can say beside the action."""
+"""Writes policy.onnx: a controller's step, its guards and, for a learner, what its networks can say beside
+the action.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

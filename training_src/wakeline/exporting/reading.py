@@ -1,4 +1,7 @@
-"""The policy in what a user or SageMaker hands over as a model, and whether it fits. Nothing is unpacked to disk."""
+"""Finds the policy in what a user or SageMaker hands over as a model, and whether it fits.
+
+Nothing is unpacked to disk.
+"""
 
 import re
 import tarfile
@@ -15,7 +18,7 @@ _UNNAMED = re.compile(r"(obs|actions)(\[\d+\])?")
 
 
 def read_policy(path: Path) -> tuple[Path, bytes]:
-    """The file that holds the policy, and the policy's bytes."""
+    """Returns the file that holds the policy, and the policy's bytes."""
     file = _only_model_in(path) if path.is_dir() else path
     try:
         _require_small_enough(file.stat().st_size, file)

@@ -1,4 +1,4 @@
-"""The one way that a policy becomes ONNX: its own step in torch is traced."""
+"""Is the one way that a policy becomes ONNX: its own step in torch is traced."""
 
 import builtins
 import io

@@ -1,4 +1,4 @@
-"""Starting from an earlier policy.onnx, re-expressed for the statistics of the new logs."""
+"""Starts from an earlier policy.onnx, re-expressed for the statistics of the new logs."""
 
 import hashlib
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class SavedModel:
 
     @property
     def shape(self) -> dict[str, int]:
-        """The `[train]` keys that its networks were built with. A law has none."""
+        """Returns the `[train]` keys that its networks were built with. A law has none."""
         if not (biases := [x for name, x in self.tensors.items() if name.startswith("actor.") and x.dim() == 1]):
             return {}
         return {"number_of_layers": len(biases) - 1, "hidden_units": len(biases[0])}

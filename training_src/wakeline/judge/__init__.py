@@ -1,1 +1,1 @@
-"""Whether a policy is better, by the log alone: the evidence, its uncertainty and the verdict."""
+"""Judges whether a policy is better, by the log alone: the evidence, its uncertainty and the verdict."""

@@ -1,4 +1,6 @@
-"""What a policy is held against: the log itself or, where a test was running, the controller's law without the test."""
+"""Defines what a policy is held against: the log itself or, where a test was running, the controller's law without the
+test.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

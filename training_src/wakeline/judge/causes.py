@@ -1,4 +1,4 @@
-"""Why a log gives no basis for a verdict, and what to do about it."""
+"""Says why a log gives no basis for a verdict, and what to do about it."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Cause(NamedTuple):
 
 
 def no_basis(evidence: Evidence, *assessments: Assessment) -> Cause | None:
-    """What, if anything, makes the model's figure meaningless: for any policy, or for those that were assessed."""
+    """Says what, if anything, makes the model's figure meaningless: for any policy, or for those that were assessed."""
     departs = np.logical_or.reduce([assessment.departs for assessment in assessments])
     return (
         _of_the_export(evidence)
@@ -43,7 +43,7 @@ def no_basis(evidence: Evidence, *assessments: Assessment) -> Cause | None:
 
 
 def unsure_of_a_loop(evidence: Evidence) -> Cause | None:
-    """Why a verdict that has a basis may stay undecided all the same."""
+    """Says why a verdict that has a basis may stay undecided all the same."""
     dataset = evidence.log.dataset
     for law in dataset.control.laws:
         low, middle, high = np.quantile(_gains_by_member(evidence)[:, law.action, law.measurement], [0.05, 0.5, 0.95])
@@ -59,7 +59,9 @@ def unsure_of_a_loop(evidence: Evidence) -> Cause | None:
 
 
 def knows_the_plant(evidence: Evidence) -> bool:
-    """Well enough for a figure that comes with no interval, such as a margin or the upset of a test."""
+    """Says whether the model knows the plant well enough for a figure that comes with no interval, such as a margin or
+    the upset of a test.
+    """
     return not (no_basis(evidence) or unsure_of_a_loop(evidence))
 
 
@@ -78,8 +80,8 @@ def _of_the_amount(evidence: Evidence) -> Cause | None:
     if small or len(evidence.sampling.logged) < FEWEST_PARTS or not (evidence.judged & log_sample.today).any():
         return Cause(
             "too_few_episodes",
-            f"The log has too few episodes ({len(dataset.returns)}) and steps ({log_sample.today.sum():,}) under today's "
-            "controller to tell a real gain from luck.",
+            f"The log has too few episodes ({len(dataset.returns)}) and steps ({log_sample.today.sum():,}) under "
+            "today's controller to tell a real gain from luck.",
             f"Log at least {ENOUGH_EPISODES} episodes, or some thousands of steps of one run.",
         )
     if (
@@ -210,7 +212,7 @@ def _gains(evidence: Evidence) -> np.ndarray:
 
 
 def _gains_by_member(evidence: Evidence) -> np.ndarray:
-    """[members, actions, states], once any inverse response is over."""
+    """Returns the plant's gains [members, actions, states], once any inverse response is over."""
     return evidence.responses[len(evidence.responses) // 3 :].mean(axis=0)
 
 

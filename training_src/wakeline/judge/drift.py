@@ -1,4 +1,4 @@
-"""Whether fresh logs still come from the plant that a run modelled.
+"""Finds whether fresh logs still come from the plant that a run modelled.
 
 A change of gain, of dead time or in a valve is each a change in what reaches the plant. So the logged actions are
 altered in each of those ways, and the model is asked which of them explains the fresh rows best.
@@ -44,7 +44,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class FreshLog:
-    """Rows in the order that they happened, in the stored model's units."""
+    """Holds rows in the order that they happened, in the stored model's units."""
 
     plant: StoredPlant
     signals: np.ndarray
@@ -67,7 +67,9 @@ class FreshLog:
         return (self.changes - self.plant.changes(signals, self.follows))[:, self.moved]
 
     def residuals(self, missed: np.ndarray, start: int = 0) -> np.ndarray:
-        """What its own past does not foretell either, by a fit to the rows from `start`. Loads are free to change."""
+        """Returns what its own past does not foretell either, by a fit to the rows from `start`. Loads are free to
+        change.
+        """
         left, rows = np.zeros_like(missed), start + np.flatnonzero(self.warm[start:])
         rates = tap_rates(3, 60, 1.8)[: 1 + len(rows) // 25]
         for output, own in enumerate(missed.T):
@@ -111,7 +113,7 @@ def _own(plant: StoredPlant, log: LogSample) -> FreshLog:
 
 
 def changes_in(fresh: FreshLog) -> tuple[list[Change], bool]:
-    """Also whether half of each gain would have shown, had it been lost."""
+    """Returns the changes, and whether half of each gain would have shown, had it been lost."""
     if stuck := list(_stuck_sensors(fresh)):
         return stuck, True
     found, telling = list(_new_regions(fresh)), True
@@ -125,7 +127,7 @@ def changes_in(fresh: FreshLog) -> tuple[list[Change], bool]:
 
 
 def _longest_rest(values: np.ndarray, follows: np.ndarray) -> tuple[int, int]:
-    """Its first row and its length."""
+    """Returns the first row and the length of the longest spell in which the values stand still."""
     spell = np.cumsum((np.diff(values, prepend=np.nan) != 0) | ~follows)
     longest = np.bincount(spell).argmax()
     return int(np.searchsorted(spell, longest)), int(np.sum(spell == longest))
@@ -152,7 +154,7 @@ def _new_regions(fresh: FreshLog) -> Iterator[Change]:
 
 
 def _onset(evidence: np.ndarray) -> int:
-    """The row from which on the sum is highest."""
+    """Returns the row from which on the sum is highest."""
     return int(np.cumsum(evidence[::-1])[::-1].argmax())
 
 
@@ -225,7 +227,7 @@ def _tolerance(kind: Kind, reference: Reference) -> float:
 
 
 def _dead_time(fresh: FreshLog, action: int) -> int:
-    """In the model."""
+    """Returns the action's dead time in the model, in steps."""
     signals = np.zeros((2, 2 * max(DELAYS), fresh.signals.shape[1]))
     signals[1, 1:, fresh.changes.shape[1] + action] = 0.5
     rest, step = (fresh.plant.changes(own, np.arange(len(own)) > 0) for own in signals)

@@ -1,4 +1,4 @@
-"""What the verdict rests on, gathered once for a log: a plant model of its own, and what the log can show.
+"""Holds what the verdict rests on, gathered once for a log: a plant model of its own, and what the log can show.
 
 For a policy that was trained or picked on this log, the model is fitted to the held-out blocks alone, and the policy is
 replayed in those. Any other policy has had no chance to please the log, so all of it is used.
@@ -47,7 +47,7 @@ class Evidence:
 
     @property
     def backtest(self) -> Backtest:
-        """Of the verdict's model, unless only the picking model failed its own."""
+        """Returns the backtest of the verdict's model, unless only the picking model failed its own."""
         failed = self.rival and self.simulation.is_trusted and not self.rival.is_trusted
         backtest = (self.rival if self.rival and failed else self.simulation).backtest
         assert backtest
@@ -55,12 +55,14 @@ class Evidence:
 
     @cached_property
     def responses(self) -> np.ndarray:
-        """As `step_responses`."""
+        """Returns the step responses of the verdict's model, as `step_responses` gives them."""
         return step_responses(self.log_sample, self.simulation.replay)
 
     @cached_property
     def leverage(self) -> Leverage | None:
-        """None for a replay with an exact reward, where the ranges and the members' spread have proved enough."""
+        """Returns None for a replay with an exact reward, where the ranges and the members' spread have
+        proved enough.
+        """
         replay = self.simulation.replay
         if replay.family == Ensemble.family or (replay.model.outcomes and replay.model.outcomes.networks):
             return Leverage.of(self.log_sample, self.log.relevant)

@@ -1,4 +1,4 @@
-"""The feedback in a log whose set points stand still, where something else must have moved the actions.
+"""Finds the feedback in a log whose set points stand still, where something else must have moved the actions.
 
 That something is a test signal, or an answer to a load that was not logged. With no set point to compare it with, two
 signs are left: which way the feedback pushes, and whether the rest of the action looks like a test or like a load.
@@ -20,7 +20,9 @@ class Feedback(NamedTuple):
 
 
 def unsteered_feedback(log: LogSample, moved: np.ndarray) -> Feedback | None:
-    """Only for a measurement to each action, as in process control. `moved` are the states that the actions move."""
+    """Finds the feedback, but only for a measurement to each action, as in process control. `moved` are the states that
+    the actions move.
+    """
     states, dataset = len(moved), log.dataset
     state, action = log.signals[:, :states], log.signals[:, states:]
     rise, move = state - state[log.before], action - action[log.before]

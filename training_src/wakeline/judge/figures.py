@@ -1,4 +1,6 @@
-"""A loop's error, overshoot, settling time and travel: in the log, and under a policy in the same stretches."""
+"""Works out a loop's error, overshoot, settling time and travel: in the log, and under a policy in the same
+stretches.
+"""
 
 import numpy as np
 
@@ -48,7 +50,9 @@ def loop_figures(evidence: Evidence, assessment: Assessment | None) -> list[Loop
 
 
 def _after_a_step(measured: np.ndarray, wanted: np.ndarray, own: np.ndarray) -> tuple[float | None, float | None]:
-    """Of the mean answer to the set point's steps, in which loads and noise cancel. Large steps count for more."""
+    """Returns the overshoot and the settling time of the mean answer to the set point's steps, in which loads and noise
+    cancel. Large steps count for more.
+    """
     steps = np.diff(wanted, axis=0, prepend=wanted[:1]).T.ravel()
     error, counts = (measured - wanted).T.ravel(), own.T.ravel()
     breaks = np.append(np.flatnonzero((steps != 0) | ~counts | (np.arange(len(steps)) % len(wanted) == 0)), len(steps))

@@ -1,4 +1,4 @@
-"""Whether the log can show what its actions do.
+"""Finds whether the log can show what its actions do.
 
 Under feedback an action is a function of earlier measurements, so a fit may return the controller in place of the
 plant. Only the part of an action that the measurements and loads do not explain can tell them apart. Set-point moves,
@@ -98,7 +98,7 @@ def identify(log: LogSample, replay: Replay) -> Identification:
 
 
 def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:
-    """In proportion, wherever it is off its limits."""
+    """Says whether the action follows from the inputs in proportion, wherever it is off its limits."""
     rows = np.flatnonzero((action > action.min()) & (action < action.max()))
     if not inputs.shape[1] or len(rows) < FEWEST_ROWS_PER_INPUT * (inputs.shape[1] + 4) or not np.ptp(action[rows]):
         return False
@@ -106,7 +106,7 @@ def _follows_from(action: np.ndarray, inputs: np.ndarray) -> bool:
 
 
 def _is_a_function(values: np.ndarray, of: np.ndarray, jumps: bool) -> np.ndarray:
-    """For each column: whether it is all but the same wherever the early and the late log meet the same state.
+    """Says for each column whether it is all but the same wherever the early and the late log meet the same state.
 
     That finds a fixed rule of any shape, such as a table. Where it `jumps`, some neighbours lie on either side.
     """
@@ -120,14 +120,16 @@ def _is_a_function(values: np.ndarray, of: np.ndarray, jumps: bool) -> np.ndarra
 
 
 def _left_over(inputs: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For every row, and zero in those that were not fitted."""
+    """Returns a ridge fit's residuals for every row, and zero in those that were not fitted."""
     ridge, left = Ridge(inputs[rows], targets[rows]), np.zeros_like(targets)
     left[rows] = targets[rows] - inputs[rows] @ ridge.weights - ridge.offset(ridge.weights)
     return left
 
 
 def _explained(known: np.ndarray, added: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each target: by how many standard errors the `added` inputs explain more than chance, and how much more."""
+    """Returns for each target by how many standard errors the `added` inputs explain more than chance, and how much
+    more.
+    """
     columns = np.column_stack([known, added, targets])
     columns = columns - columns.mean(axis=0)
     products, first, inputs = columns.T @ columns, known.shape[1], known.shape[1] + added.shape[1]

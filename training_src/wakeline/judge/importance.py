@@ -1,4 +1,4 @@
-"""A second opinion that needs no model: logged returns, weighted by how likely the policy was to earn them."""
+"""Gives a second opinion that needs no model: logged returns, weighted by how likely the policy was to earn them."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class Weighted(NamedTuple):
 
 
 def importance_sampling(ratio: np.ndarray, episode: np.ndarray, returns: np.ndarray) -> Weighted | None:
-    """Self-normalised, from each step's policy probability over its logged propensity.
+    """Estimates the gain by importance sampling, self-normalised, from each step's policy probability over its logged
+    propensity.
 
     None if too few episodes match the policy throughout, or if the propensities cannot be real.
     """

@@ -1,4 +1,6 @@
-"""A policy's returns in the verdict's model, and the one budget of doubts about its gain over the log or a rival."""
+"""Holds a policy's returns in the verdict's model, and the one budget of doubts about its gain over the log
+or a rival.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +22,7 @@ USUAL_LEVEL = 0.9  # Two-sided, so a false `better` has a chance of 5%.
 
 
 class Returns(NamedTuple):
-    """In each independent part of the log."""
+    """Holds a policy's returns in each independent part of the log."""
 
     by_member: np.ndarray  # [members, parts]
     in_rival: np.ndarray | None  # [parts], in the picking model
@@ -87,7 +89,7 @@ def _lost(evidence: Evidence, trace: Trace, action: torch.Tensor) -> torch.Tenso
 
 
 def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
-    """1 where a discrete action has a value that the log does not hold."""
+    """Gives 1 where a discrete action has a value that the log does not hold."""
     log, unknown = evidence.log_sample, np.zeros(action.shape[:-1], bool)
     for column, values in log.dataset.action_values.items():
         for value in values:
@@ -98,7 +100,9 @@ def _never_chosen(evidence: Evidence, action: torch.Tensor) -> torch.Tensor:
 
 @torch.no_grad()
 def _departs(evidence: Evidence, driver: Driver) -> np.ndarray:
-    """Asked only where it matters: of actions whose effect the log does not show."""
+    """Says for each action whether the policy would differ from the log, if that does not show every action's
+    effect.
+    """
     replay, scenarios, log = evidence.simulation.replay, evidence.simulation.scenarios, evidence.log_sample
     if evidence.identification.known.all():
         return np.zeros(log.data.action.shape[1], bool)

@@ -1,4 +1,4 @@
-"""How far a pair of state and action lies from the logged pairs, though each column may be within its range.
+"""Works out how far a pair of state and action lies from the logged pairs, though each column may be within its range.
 
 Leverage is the regression's own measure of such hidden extrapolation (Montgomery, Peck and Vining). It is taken on
 random features, and so shares no blind spot with the models.
@@ -49,7 +49,7 @@ class Leverage:
         return cls(columns, hinges, mean.float(), whitening.float(), usual + 1e-9, rate)
 
     def lost(self, signals: Tensor) -> Tensor:
-        """From standardised pairs [steps, ..., signals] to how far each rollout has been lost so far, from 0 to 1."""
+        """Maps standardised pairs [steps, ..., signals] to how far each rollout has been lost so far, from 0 to 1."""
         recent, lost = torch.zeros(signals.shape[1:-1]), []
         for steps in signals[..., self.columns].split(64):
             leverage = ((_features(steps, self.hinges) - self.mean) @ self.whitening).square().sum(-1)

@@ -1,4 +1,4 @@
-"""How often the log and a policy pass each of the job's limits, and what that means for the verdict."""
+"""Works out how often the log and a policy pass each of the job's limits, and what that means for the verdict."""
 
 import numpy as np
 
@@ -30,7 +30,9 @@ def limit_shares(evidence: Evidence, assessment: Assessment | None) -> list[Limi
 
 
 def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> Interval:
-    """The same doubts as the gain's: the sample, the members, and the picking model."""
+    """Returns the share of steps past a limit, with the gain's doubts: the sample, the members and the
+    picking model.
+    """
 
     def by_member(trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         parts = (trace.passes[..., place] * trace.running).numpy(), trace.running.numpy()
@@ -54,7 +56,7 @@ def _policys_share(evidence: Evidence, assessment: Assessment, place: int) -> In
 
 
 def passed_limit(shares: list[LimitShares]) -> Cause | None:
-    """Why a policy that earns more is no better."""
+    """Says why a policy that earns more is no better."""
     for limit in sorted(shares, key=lambda limit: limit.kept is None):
         if limit.policy and not limit.kept:
             how = "breaks" if limit.kept is False else "may break"
@@ -67,7 +69,7 @@ def passed_limit(shares: list[LimitShares]) -> Cause | None:
 
 
 def mended_limit(shares: list[LimitShares]) -> Cause | None:
-    """Why a policy that earns no more may be wanted all the same."""
+    """Says why a policy that earns no more may be wanted all the same."""
     for limit in shares if all(limit.policy and limit.kept is not False for limit in shares) else ():
         if limit.policy and limit.logged.low > max(limit.allowed, limit.policy.high):
             return Cause(

@@ -1,4 +1,4 @@
-"""A loop's stability margins, from the plant's step response; and the PI that keeps a given peak sensitivity.
+"""Works out a loop's stability margins, from the plant's step response; and the PI that keeps a given peak sensitivity.
 
 Times are in steps.
 """
@@ -37,7 +37,7 @@ def _controller(law: PidLaw) -> np.ndarray:
 
 
 def _is_stable(loop: np.ndarray) -> np.ndarray:
-    """Nyquist's test. Each of the two integrators that there may be starts the curve a quarter turn behind."""
+    """Applies Nyquist's test. Each of the two integrators that there may be starts the curve a quarter turn behind."""
     start = np.angle((1 + loop[..., 0]) * np.exp(0.75j * np.pi)) - 0.75 * np.pi
     turned = np.angle((1 + loop[..., 1:]) / (1 + loop[..., :-1])).sum(axis=-1)
     return np.abs(start + turned) < np.pi / 2
@@ -64,9 +64,7 @@ def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
 
 
 def robust_pi(law: PidLaw, plants: np.ndarray, peak: float, most_gain: float) -> PidLaw | None:
-    """With the most integral action, which is what removes a load's error, that keeps both sensitivities to `peak`
-    in each of the `plants`.
-    """
+    """Returns the PI with the most integral action that keeps both sensitivities to `peak` in each of the `plants`."""
     sign, best = np.sign(law.integral or law.proportional), None
     bare = replace(law, derivative=0.0, derivative_filter=0.0, proportional=1.0, integral=0.0)
     seen, rates = (sign * plants * _controller(bare))[:, None, ::3], np.geomspace(2e-4, 2, 60)

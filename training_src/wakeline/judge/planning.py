@@ -1,4 +1,6 @@
-"""The smallest test that shows what the actions do: a random square wave on each output, or on each set point."""
+"""Designs the smallest test that shows what the actions do: a random square wave on each output, or on each
+set point.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,7 +24,7 @@ DRAWS = 40  # Of the waves, of which the least correlated is taken.
 
 @dataclass(frozen=True)
 class Path:
-    """From one action to what it moves most. Times are in steps."""
+    """Describes the path from one action to what it moves most. Times are in steps."""
 
     action: int
     state: int
@@ -96,7 +98,7 @@ def _path(evidence: Evidence, action: int) -> Path:
 
 
 def _waves(holds: list[float], steps: int, seed: int) -> np.ndarray:
-    """[signals, steps], of 1 and -1. Short holds show the dead time, and long ones the gain."""
+    """Returns square waves [signals, steps], of 1 and -1. Short holds show the dead time, and long ones the gain."""
     random, waves = np.random.default_rng(seed), []
     for hold in holds:
         lengths = np.ceil(hold / 4 + random.exponential(0.75 * hold, steps) - 0.5).astype(int)
@@ -105,7 +107,7 @@ def _waves(holds: list[float], steps: int, seed: int) -> np.ndarray:
 
 
 def _cross_correlation(waves: np.ndarray) -> float:
-    """To each other, also some steps apart, and to a constant."""
+    """Returns how alike the waves are to each other, also some steps apart, and to a constant."""
     both, others = np.vstack([waves, np.ones(waves.shape[1])]), 1 - np.eye(len(waves) + 1)
     return max(np.abs(both @ np.roll(both, shift, axis=1).T * others).max() for shift in (0, 2, 5, 10, 20))
 
@@ -132,7 +134,7 @@ def _signal(log: LogSample, path: Path, on_set_point: bool, hold: float, wave: n
 
 
 def _answer(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
-    """Of the state and the action, in a first-order plant under the logged PI."""
+    """Simulates the upset of the state and the action, in a first-order plant under the logged PI."""
     path, offsets = signal.path, signal.offsets
     if not isinstance(path.law, PidLaw):
         follows = first_order_lag(np.append(np.zeros(path.dead_time), offsets)[: len(offsets)], 1 / (1 + path.lag))
@@ -149,7 +151,10 @@ def _answer(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _passed_limit(log: LogSample, signals: list[Signal]) -> str | None:
-    """One that the log keeps, and would not with the test on top. An assumed gain may be half the real one."""
+    """Names a limit that the log keeps, and would not with the test on top.
+
+    An assumed gain may be half the real one.
+    """
     rows = np.column_stack([log.state, log.data.action])
     for signal in signals:
         rows[:, signal.path.state] += np.resize(signal.upset, len(rows)) * (1 if signal.path.is_known else 2)

@@ -1,4 +1,6 @@
-"""What logged propensities add to a model: a correction of its rewards, and an opinion that needs no model."""
+"""Works out what logged propensities add to a model: a correction of its rewards, and an opinion that needs
+no model.
+"""
 
 import numpy as np
 import torch
@@ -12,7 +14,8 @@ from wakeline_core.result import Interval
 
 
 def step_ratios(evidence: Evidence, driver: Driver) -> np.ndarray | None:
-    """For each row of the log sample: 1 over its propensity where the policy would have acted as logged, and else 0.
+    """Returns for each row of the log sample 1 over its propensity where the policy would have acted as logged, and
+    else 0.
 
     None unless the actions are discrete, every judged row has a propensity, and the policy has no memory.
     """

@@ -1,4 +1,4 @@
-"""The gain where it may differ from the mean: on bad days, in each category and in each operating region."""
+"""Works out the gain where it may differ from the mean: on bad days, in each category and in each operating region."""
 
 import math
 from collections.abc import Iterator
@@ -47,7 +47,9 @@ def _tenths(
 
 
 def _conditions(evidence: Evidence, rows: np.ndarray, unit: np.ndarray) -> Iterator[_Situation]:
-    """By what the policy does not move. Where the log's own state was good by chance, any policy would look worse."""
+    """Yields the situations, by what the policy does not move. Where the log's own state was good by chance, any policy
+    would look worse.
+    """
     dataset, state = evidence.log.dataset, evidence.log_sample.state[rows]
     for column, names in dataset.categories.items():
         for place, name in enumerate(names):
@@ -69,7 +71,9 @@ def _conditions(evidence: Evidence, rows: np.ndarray, unit: np.ndarray) -> Itera
 
 
 def _gain(gains: np.ndarray, unit: np.ndarray, resolution: float, chosen: bool) -> Interval:
-    """From [members, steps]. Parts that were `chosen` for their gains are no sample, so only the model is in doubt."""
+    """Returns the interval of a mean gain, from [members, steps]. Parts that were `chosen` for their gains are no
+    sample, so only the model is in doubt.
+    """
     by_member = gains.mean(axis=1, dtype=float)
     estimate, place = float(np.median(by_member)), np.unique(unit, return_inverse=True)[1]
     left, count = np.bincount(place, np.median(gains, axis=0) - estimate), place.max() + 1

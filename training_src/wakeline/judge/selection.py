@@ -1,4 +1,4 @@
-"""Which of a shortlist is exported: one rule, and one budget for the chance of a false `better`.
+"""Works out which of a shortlist is exported: one rule, and one budget for the chance of a false `better`.
 
 The shortlist is fixed before any held-out row is seen. Its first entry is the favourite, and its last the fallback.
 """
@@ -16,7 +16,7 @@ from wakeline_core.result import Judgement
 
 
 class Standing(NamedTuple):
-    """What the verdict says of one entry."""
+    """Holds what the verdict says of one entry."""
 
     verdict: str
     has_basis: bool
@@ -44,12 +44,14 @@ def excess_share(judgement: Judgement) -> float:
 
 
 def level_of(place: int, entries: int) -> float:
-    """Of an entry's interval. The favourite has the usual one, and the others share as much risk again (Bonferroni)."""
+    """Returns the level of an entry's interval. The favourite has the usual one, and the others share as much risk
+    again (Bonferroni).
+    """
     return 1 - (1 - USUAL_LEVEL) / (entries - 1 if place else 1)
 
 
 def select(trained_in_a_model: Sequence[bool], standing: Callable[[int], Standing]) -> int:
-    """The place of the entry to export. `standing` is asked for an entry's only where the rule needs it.
+    """Returns the place of the entry to export. `standing` is asked for an entry's only where the rule needs it.
 
     The first that is `better` wins. Short of that, a network that was trained in a model is never exported: it may have
     learned nothing but that model's errors. Of the rest, one that mends a limit wins, and then the one that passes the

@@ -1,4 +1,4 @@
-"""Confidence intervals for means."""
+"""Holds confidence intervals for means."""
 
 import math
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ RESAMPLES = 4000  # Enough to place a 5% quantile to a few percent.
 
 
 def t_quantile(freedom: int, level: float = 0.9) -> float:
-    """Student's, for a two-sided interval."""
+    """Returns Student's quantile for a two-sided interval."""
     return float(stdtrit(freedom, (1 + level) / 2))
 
 
 def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: float = 0.9) -> Interval:
-    """For a mean or a difference of means, by Student's t with the smaller sample's degrees of freedom."""
+    """Returns the interval for a mean or a difference of means, by Student's t with the smaller sample's degrees of
+    freedom.
+    """
     samples = [sample] if less is None else [sample, -less]
     mean, error = sum(x.mean() for x in samples), math.sqrt(sum(x.var(ddof=1) / len(x) for x in samples))
     reach = error * t_quantile(min(map(len, samples)) - 1, level)
@@ -27,7 +29,9 @@ def mean_interval(sample: np.ndarray, less: np.ndarray | None = None, level: flo
 
 
 def share_interval(passed: np.ndarray, steps: np.ndarray) -> Interval:
-    """At 90%, from counts in independent parts. Passes come in runs, so the parts' spread says what a step is worth."""
+    """Returns a share's interval at 90%, from counts in independent parts. Passes come in runs, so the parts' spread
+    says what a step is worth.
+    """
     share, total = passed.sum() / steps.sum(), steps.sum()
     variance = np.square(passed - share * steps).sum() * len(steps) / max(1, len(steps) - 1) / total**2
     worth = min(total, share * (1 - share) / variance) if variance else total
@@ -41,7 +45,7 @@ def group_means(sample: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Interval:
-    """For a mean, by resampling whole groups, of which there must be two.
+    """Returns the interval for a mean, by resampling whole groups, of which there must be two.
 
     A bootstrap of few groups is too narrow, so it is widened as Student's t widens the normal.
     """
@@ -58,7 +62,7 @@ def grouped_interval(sample: np.ndarray, group: np.ndarray, level: float) -> Int
 
 @dataclass(frozen=True)
 class Sampling:
-    """From what a policy gains in some parts of a log to its gain in an episode.
+    """Extrapolates from what a policy gains in some parts of a log to its gain in an episode.
 
     Where those parts were shorter or easier than the rest for the logged controller, the policy had less to gain in
     them. A regression on their steps and logged rewards takes that luck out.
@@ -88,7 +92,9 @@ class Sampling:
         return self.parts_per_episode * self.every.mean(axis=0) @ self._solution
 
     def half_width(self, gains: np.ndarray) -> float:
-        """Of the 90% interval: for the parts that were not replayed, and for the log as a sample of its own."""
+        """Returns the half width of the 90% interval: for the parts that were not replayed, and for the log as a sample
+        of its own.
+        """
         fit, freedom = self._solution @ gains, max(1, len(gains) - np.linalg.matrix_rank(self._solution))
         left = self.weights * (gains - self.replayed @ fit)
         variance = np.square(left).sum() * len(gains) / freedom

@@ -1,4 +1,4 @@
-"""Settings to type in: each in the controller's own form, with its margins and a verdict of its own."""
+"""Gives settings to type in: each in the controller's own form, with its margins and a verdict of its own."""
 
 from collections.abc import Sequence
 from dataclasses import replace

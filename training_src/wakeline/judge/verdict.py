@@ -1,4 +1,4 @@
-"""From the evidence to `better`, `worse` or `cannot_tell`: over the logged controller, or over another policy."""
+"""Goes from the evidence to `better`, `worse` or `cannot_tell`: over the logged controller, or over another policy."""
 
 import functools
 
@@ -25,7 +25,7 @@ CLOSE_IN_RESOLUTIONS = 3  # An interval within so many of zero says that two pol
 def judge(
     evidence: Evidence, driver: Driver, level: float = USUAL_LEVEL, assessment: Assessment | None = None
 ) -> tuple[Judgement, Assessment]:
-    """The verdict over the logged controller, by an interval at this `level`."""
+    """Returns the verdict over the logged controller, by an interval at this `level`."""
     assessment, log = assessment or assess(evidence, driver), evidence.log_sample
     modelled, doubts = gain_over(evidence, assessment.returns, baseline(evidence).returns, level)
     second, cause = second_opinion(evidence, driver), no_basis(evidence, assessment)
@@ -79,7 +79,7 @@ def judge(
 
 
 def _means_nothing(evidence: Evidence, assessment: Assessment, gain: Interval) -> bool:
-    """Whether a figure would mislead: it decides on what the model cannot know, or is lost in its own interval."""
+    """Says whether a figure would mislead: it decides on what the model cannot know, or is lost in its own interval."""
     if assessment.lost_share > MOST_OUTSIDE_SHARE:
         return True
     return gain.low < 0 < gain.high and gain.high - gain.low > WIDEST_IN_TOLERANCES * evidence.backtest.tolerance > 0

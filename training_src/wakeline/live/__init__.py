@@ -1,1 +1,1 @@
-"""The loop beside a running plant, over OPC UA."""
+"""Holds the loop beside a running plant, over OPC UA."""

@@ -1,4 +1,4 @@
-"""Reading and writing a plant's tags. This is the only module that uses asyncua."""
+"""Reads and writes a plant's tags. This is the only module that uses asyncua."""
 
 import contextlib
 import logging
@@ -17,7 +17,7 @@ _FRACTIONAL = (ua.VariantType.Float, ua.VariantType.Double)
 
 
 class Lost(Exception):
-    """The plant does not answer, or does not take a value."""
+    """This is raised where the plant does not answer, or does not take a value."""
 
 
 class Reading(NamedTuple):
@@ -64,7 +64,9 @@ class Link:
         return readings
 
     async def write(self, values: Mapping[str, float]) -> None:
-        """Each in the type that its node was read in, and with no timestamp, which many servers refuse."""
+        """Writes values, each in the type that its node was read in, and with no timestamp, which many
+        servers refuse.
+        """
         with _as_lost():
             typed = []
             for node, value in values.items():

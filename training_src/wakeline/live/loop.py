@@ -1,4 +1,4 @@
-"""Each period: read the tags, ask the policy, log, and write only while all is well and the operator allows it.
+"""In each period, reads the tags, asks the policy, logs, and writes only while all is well and the operator allows.
 
 After any fault it writes nothing, not even its heartbeat, until the operator has switched the enable tag off and on.
 """
@@ -131,7 +131,7 @@ class LiveLoop:
         return math.nan
 
     def _advised(self, row: dict[str, object]) -> np.ndarray | None:
-        """None where a reading cannot be trusted."""
+        """Returns the policy's action, or None where a reading cannot be trusted."""
         info = self._info
         state, applied = ([self._number(name, row[name]) for name in names] for names in (self._states, info.actions))
         if info.has_memory:

@@ -1,4 +1,4 @@
-"""The live loop's log, which the run's own job reads as it is."""
+"""Holds the live loop's log, which the run's own job reads as it is."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Where the plant is, which node is which column, and whether anything may be written."""
+"""Says where the plant is, which node is which column, and whether anything may be written."""
 
 import ipaddress
 import os

@@ -1,4 +1,4 @@
-"""What is wrong with a log as a whole: its amount, its unused columns, its reward and its copies."""
+"""Finds what is wrong with a log as a whole: its amount, its unused columns, its reward and its copies."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +62,7 @@ def _undeclared_parts(schema: Schema, findings: Findings) -> None:
 
 
 def _dead_columns(schema: Schema, findings: Findings) -> None:
-    """Among those that the job does not use, so that no one is tempted by them."""
+    """Finds dead columns among those that the job does not use, so that no one is tempted by them."""
     used = {loosely(column.name) for column in (*schema.spans, *schema.roles.places())}
     dead = [
         f"{quoted(name)} ({text}{', a sentinel value' * is_sentinel(as_number(text))})"
@@ -76,7 +76,7 @@ def _dead_columns(schema: Schema, findings: Findings) -> None:
 
 @dataclass
 class Sample:
-    """The rows that a check fits its regressions to."""
+    """Holds the rows that a check fits its regressions to."""
 
     dataset: Dataset
 
@@ -86,12 +86,12 @@ class Sample:
 
     @cached_property
     def follows(self) -> np.ndarray:
-        """For each transition, whether the one before it is of its episode."""
+        """Says for each transition whether the one before it is of its episode."""
         return np.append(False, np.diff(self.data.episode) == 0)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """A sample of the transitions that have one before them, if there are such."""
+        """Returns a sample of the transitions that have one before them, if there are such."""
         return some(
             self.follows if self.follows.sum() >= FEWEST_TRANSITIONS else np.ones_like(self.follows), SAMPLED_ROWS
         )

@@ -1,4 +1,4 @@
-"""The one transition format that every learner and the judge read."""
+"""Holds the one transition format that every learner and the judge read."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -65,16 +65,16 @@ class Dataset:
 
     @property
     def is_in_order(self) -> bool:
-        """Whether a later row may be taken to have happened later."""
+        """Says whether a later row may be taken to have happened later."""
         return self.is_timed or len(self.returns) == 1
 
     @property
     def mask_states(self) -> list[int]:
-        """The states that say which discrete values are allowed."""
+        """Returns the states that say which discrete values are allowed."""
         return sorted({state for states in self.masks.values() for state in states if state is not None})
 
     def forbidding(self, features: int) -> np.ndarray | None:
-        """[features + 1, choices]: from the states, and then a 1, to how many masks forbid each choice."""
+        """Returns [features + 1, choices]: from the states, and then a 1, to how many masks forbid each choice."""
         if not self.masks or self.choices is None:
             return None
         counts = np.zeros((features + 1, len(self.choices)))
@@ -86,7 +86,7 @@ class Dataset:
 
     @property
     def action_values(self) -> dict[int, np.ndarray]:
-        """Of each discrete action, by its place."""
+        """Returns the values of each discrete action, by its place."""
         choices = self.mixed_choices if self.choices is None else self.choices
         columns = () if choices is None else enumerate(choices.T)
         return {place: np.unique(values) for place, values in columns if not np.isnan(values[0])}
@@ -96,7 +96,7 @@ class Dataset:
         return present_count(len(self.state_names), len(self.action_names), self.history)
 
     def latest(self, most: int) -> np.ndarray:
-        """The last transitions, in the order that they happened."""
+        """Returns the last transitions, in the order that they happened."""
         episode = self.transitions.episode
         newest_first = np.argsort(-self.order)
         counts = np.cumsum(np.bincount(episode, minlength=len(self.order))[newest_first])

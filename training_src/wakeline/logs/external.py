@@ -1,4 +1,4 @@
-"""Which states the actions do not move, as far as the log alone can show."""
+"""Works out which states the actions do not move, as far as the log alone can show."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ FEWEST_SIZES = 20  # Of a state's moves. With fewer it may be a latch, of which 
 
 
 def external_states(job: Job, transitions: Transitions, names: list[str], findings: Findings) -> np.ndarray:
-    """For each state, history included. `names` are the present ones."""
+    """Says for each state, history included, whether it is external. `names` are the present ones."""
     present = replace(
         transitions, state=transitions.state[:, : len(names)], next_state=transitions.next_state[:, : len(names)]
     )
@@ -24,7 +24,7 @@ def external_states(job: Job, transitions: Transitions, names: list[str], findin
 
 
 def _external(job: Job, transitions: Transitions, names: list[str], findings: Findings) -> np.ndarray:
-    """The declared external states, or else those that nearly always stand still, as set points do."""
+    """Returns the declared external states, or else those that nearly always stand still, as set points do."""
     if job.logs.external is not None:
         external = np.zeros(len(names), bool)
         for declared in job.logs.external:
@@ -49,13 +49,15 @@ def _external(job: Job, transitions: Transitions, names: list[str], findings: Fi
 
 
 def _is_set_off(moved: np.ndarray, direction: np.ndarray, action: np.ndarray) -> bool:
-    """Whether the jumps go one way, as doses do, or come with an unusual action. The timing then tells their cause."""
+    """Says whether the jumps go one way, as doses do, or come with an unusual action. The timing then tells their
+    cause.
+    """
     apart = np.abs(action[moved].mean(axis=0)) / (action.std(axis=0) + 1e-30)
     return bool(abs(direction[moved].mean()) > 0.5 or (apart > 1).any())
 
 
 def follows_the_actions(data: Transitions) -> np.ndarray:
-    """Whether each state's next change goes with this action or an earlier one.
+    """Says whether each state's next change goes with this action or an earlier one.
 
     Even a coarse sensor's does, or a latch's, or that of a state behind a dead time.
     """

@@ -1,4 +1,4 @@
-"""What reading a log has to tell: its findings, and a count of every row that was left out."""
+"""Collects what reading a log has to tell: its findings, and a count of every row that was left out."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Fingerprints by which a policy's training episodes are known again in a later, longer log."""
+"""Holds fingerprints by which a policy's training episodes are known again in a later, longer log."""
 
 import base64
 
@@ -13,7 +13,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)  # The golden ratio's multiplier, which mix
 
 
 def _hashes(data: Transitions) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row, and of the 32 rows that it starts. They are part of the stored format."""
+    """Returns the hashes of each row, and of the 32 rows that it starts. They are part of the stored format."""
 
     def mixed(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
         hashes = (hashes * _ODD ^ more) * _ODD
@@ -34,7 +34,9 @@ def _occurs_once(hashes: np.ndarray) -> np.ndarray:
 
 
 def fingerprints_of(data: Transitions, segment: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Of each trained segment's first and last rows, and some between. What recurs, such as idling, gives none."""
+    """Returns the fingerprints of each trained segment's first and last rows, and some between. What recurs, such as
+    idling, gives none.
+    """
     own, window = _hashes(data)
     edge = np.diff(segment, prepend=-1, append=-1) != 0
     chosen = trained & (edge[:-1] | edge[1:] | (np.arange(len(data)) % _EVERY == 0))
@@ -42,7 +44,7 @@ def fingerprints_of(data: Transitions, segment: np.ndarray, trained: np.ndarray)
 
 
 def fingerprinted_rows(data: Transitions, segment: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
-    """The rows of every segment that holds a fingerprint."""
+    """Returns the rows of every segment that holds a fingerprint."""
     if not len(fingerprints):
         return np.zeros(len(data), bool)
     return np.isin(segment, segment[np.isin(_hashes(data), fingerprints).any(axis=0)])

@@ -1,4 +1,4 @@
-"""A policy's inputs from raw rows, built as they were for its training."""
+"""Builds a policy's inputs from raw rows, built as they were for its training."""
 
 import functools
 import logging
@@ -107,7 +107,7 @@ def _require_same_period(step: float | None, trained: float | None) -> None:
 
 
 def _with_padded_history(steps: Steps, schema: Schema, info: PolicyInfo, history: int) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs, and whether each reaches back before its episode."""
+    """Returns the inputs, and whether each reaches back before its episode."""
     state, action = (schema.part(steps.values, part) for part in (schema.roles.states, schema.roles.actions))
     starts, rows = np.roll(steps.last, 1), np.arange(len(steps))
     earliest = np.maximum.accumulate(np.where(starts, rows, 0))
@@ -119,7 +119,9 @@ def _with_padded_history(steps: Steps, schema: Schema, info: PolicyInfo, history
 
 
 def _roles(spec: LogsSpec, actions: Sequence[str], table: Table, columns: list[str]) -> ColumnRoles:
-    """By name, where `obs[2]` is an element of a list column; or RLlib's columns, for names that it leaves out."""
+    """Finds the columns by name, where `obs[2]` is an element of a list column; or RLlib's columns, for names that it
+    leaves out.
+    """
 
     def present(name: str | None) -> str | None:
         return name if name and spelling(name, table.columns) else None

@@ -1,4 +1,4 @@
-"""From a job to its Dataset."""
+"""Goes from a job to its Dataset."""
 
 import contextlib
 import functools
@@ -114,7 +114,7 @@ def _counts_seconds(steps: Steps, spec: LogsSpec) -> bool:
 def read_steps(
     spec: LogsSpec, actions: Mapping[str, ActionSpec], roles_of: RolesOf, findings: Findings
 ) -> tuple[Steps, Schema, int]:
-    """The good rows in order, and how many rows the files hold."""
+    """Returns the good rows in order, and how many rows the files hold."""
     rows, schema, count = gather(spec, declared_names(spec, actions), roles_of, findings)
     mark_missing(rows, schema, spec, actions, findings)
     rows, run = in_runs(rows, schema, spec, findings)
@@ -129,7 +129,7 @@ def in_periods(
 
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:
-    """What a header should hold, or a long table's tags."""
+    """Returns what a header should hold, or a long table's tags."""
     names = [
         *(spec.states or ()),
         *actions,

@@ -1,4 +1,4 @@
-"""How much of one column others can explain, by a fit that is quick and needs no torch."""
+"""Measures how much of one column others can explain, by a fit that is quick and needs no torch."""
 
 import itertools
 
@@ -8,7 +8,7 @@ _MOST_PAIRED, _RANDOM_FEATURES = 16, 64  # They keep the fit to some hundreds of
 
 
 def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """For each column of `targets`, the share of its variance that a fit misses, on rows that it did not see.
+    """Returns for each column of `targets` the share of its variance that a fit misses, on rows that it did not see.
 
     The features are what rewards and controllers are made of: sums, products, and distances between columns.
     """
@@ -29,7 +29,7 @@ def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def correlation(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """[left's columns, right's columns], unsigned; 0 for a constant column."""
+    """Returns the unsigned correlations [left's columns, right's columns], and 0 for a constant column."""
     return np.abs(_standardised(left).T @ _standardised(right)) / len(left)
 
 

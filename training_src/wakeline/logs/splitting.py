@@ -1,4 +1,4 @@
-"""Setting episodes aside. No seed from the job is used: trials must split alike to be comparable."""
+"""Sets episodes aside. No seed from the job is used: trials must split alike to be comparable."""
 
 from dataclasses import replace
 from typing import Literal, NamedTuple, Self, TypeVar
@@ -24,7 +24,7 @@ def in_pieces(group: np.ndarray, longer_than: int, most_steps: int) -> np.ndarra
 
 
 def segments(episode: np.ndarray) -> np.ndarray:
-    """The parts of a log that count as independent: its episodes, or pieces of a few long runs."""
+    """Returns the parts of a log that count as independent: its episodes, or pieces of a few long runs."""
     few = len(np.unique(episode)) < ENOUGH_EPISODES
     return in_pieces(episode, LONG_EPISODE_STEPS if few else len(episode), SEGMENT_STEPS)
 
@@ -49,7 +49,7 @@ class Stretches(NamedTuple):
 
 
 def sampled(episode: np.ndarray, most: int, favoured: np.ndarray) -> Stretches:
-    """About `most` transitions, in whole episodes; very long ones give segments that stand for them.
+    """Returns about `most` transitions, in whole episodes; very long ones give segments that stand for them.
 
     However few the `favoured` transitions are, they fill up to half of the sample.
     """
@@ -96,7 +96,7 @@ def _long_spans(first: np.ndarray, rows: int, longest: int) -> np.ndarray:
 
 
 def set_aside(dataset: Dataset, segment: np.ndarray, split: Split, trained_on: np.ndarray) -> np.ndarray:
-    """A mask of whole segments, for the verdict. `trained_on` rows are avoided while there are others.
+    """Returns a mask of whole segments, for the verdict. `trained_on` rows are avoided while there are others.
 
     "blocks" are blocks of time, spread over the log, and the latest first. "by_return" takes segments evenly from all
     ranks of return, whatever their order. "random" is only for the checkpoints that were trained under it.
@@ -120,7 +120,7 @@ def _spread_out(places: np.ndarray) -> np.ndarray:
 
 
 def _first_of(order: np.ndarray, segment: np.ndarray, share: float, trained_on: np.ndarray) -> np.ndarray:
-    """Whole segments, or the end of a lone one."""
+    """Returns whole segments, or the end of a lone one."""
     names, lengths = np.unique(segment, return_counts=True)
     order = order[lengths[order] <= len(segment) / 2]
     fresh = order[~np.isin(names[order], segment[trained_on])]

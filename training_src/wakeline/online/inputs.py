@@ -1,4 +1,4 @@
-"""What a job with a simulator reads, checked before it trains or writes."""
+"""Holds what a job with a simulator reads, checked before it trains or writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The verdict on a finished policy, measured in the job's simulator."""
+"""Gives the verdict on a finished policy, measured in the job's simulator."""
 
 import logging
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def judged_in_simulator(inputs: SimulatedInputs, actor: Actor, policy: bytes) ->
 
 
 def tested(inputs: SimulatedInputs, outcomes: Sequence[CandidateState]) -> tuple[Judged, Result]:
-    """The candidate with the best validation return, on episodes that it was not picked on."""
+    """Returns the candidate with the best validation return, on episodes that it was not picked on."""
     best = pick(inputs.job.tune.objective, outcomes)
     policy = exported(best, inputs.log, inputs.job.logs, inputs.lineage)
     verdict = judged_in_simulator(inputs, Policy(policy).act, policy)

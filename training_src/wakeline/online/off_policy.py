@@ -1,4 +1,4 @@
-"""Online rounds for the learners that keep a buffer: act, store the steps, and go on updating as offline."""
+"""Runs online rounds for the learners that keep a buffer: act, store the steps, and go on updating as offline."""
 
 import math
 
@@ -67,7 +67,7 @@ class OffPolicy:
         return start + (online.exploration_end - start) * min(1, self._progress.steps / online.exploration_steps)
 
     def _choose(self, states: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Epsilon-greedy, or with Gaussian noise of that size."""
+        """Chooses actions epsilon-greedily, or with Gaussian noise of that size."""
         if not self._problem.config.discrete:
             noise = random.normal(0, self._exploration, (len(states), len(self._one_hot)))
             return np.nan_to_num(self._act(states) + noise).clip(-1, 1).astype(np.float32)

@@ -1,4 +1,6 @@
-"""RLlib's PPO. The run's learner holds its actor, so rating, checkpoints and export are as for any other algorithm."""
+"""Runs RLlib's PPO. The run's learner holds its actor, so rating, checkpoints and export are as for any other
+algorithm.
+"""
 
 import math
 from contextlib import ExitStack
@@ -79,14 +81,14 @@ class Ppo:
         return int(next(iter(self._own.get_optimizer().state.values()), {"step": 0})["step"])
 
     def _actor_pairs(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Each of our layers, and a view of RLlib's in the same shape."""
+        """Returns each of our layers, and a view of RLlib's in the same shape."""
         module = self._own.module[DEFAULT_MODULE_ID]
         plain = [*module.encoder.actor_encoder.parameters(), *module.pi.parameters()]
         theirs = [*module.shared, *(torch.atleast_2d(own.t())[None] for own in plain)]
         return list(zip(self._learner.actor, theirs, strict=True))
 
     def state(self) -> State:
-        """As plain tensors: RLlib's own checkpoints are pickles."""
+        """Returns the state as plain tensors: RLlib's own checkpoints are pickles."""
         state = {"ppo.kl": self._own.curr_kl_coeffs_per_module[DEFAULT_MODULE_ID]}
         optimiser = self._own.get_optimizer()
         for index, parameter in enumerate(optimiser.param_groups[0]["params"]):

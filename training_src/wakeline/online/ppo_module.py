@@ -1,4 +1,4 @@
-"""RLlib's PPO networks and loss, with room for an encoder and a teacher."""
+"""Holds RLlib's PPO networks and loss, with room for an encoder and a teacher."""
 
 from typing import Any
 

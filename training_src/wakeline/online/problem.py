@@ -1,4 +1,4 @@
-"""What a run needs when there is a simulator to rate policies in."""
+"""Holds what a run needs when there is a simulator to rate policies in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class SimulatedProblem(TrainingProblem):
         return True
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
-        """Greedy, and always on the same episodes, so that rounds and trials are comparable."""
+        """Rates the policy greedily, and always on the same episodes, so that rounds and trials are comparable."""
         spec = self.simulator.spec
         greedy = greedy_actor(learner, spec.copies * self.simulator.task.agents)
 
@@ -43,7 +43,7 @@ class SimulatedProblem(TrainingProblem):
 
 
 def greedy_actor(learner: Learner, most_rows: int) -> Actor:
-    """The learner's present policy, captured, from and to its own units. The next call overwrites an answer."""
+    """Returns the learner's present policy, captured, from and to its own units. The next call overwrites an answer."""
     asked = torch.zeros(1, most_rows, learner.config.states, device=learner.device)
     answer = Captured(torch.no_grad()(lambda: learner.act(learner.actor, asked)), learner.device)
 

@@ -1,4 +1,4 @@
-"""What has happened online so far, and what every way of learning online offers the run."""
+"""Holds what has happened online so far, and what every way of learning online offers the run."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Protocol, Self
@@ -27,7 +27,7 @@ class Progress:
         self._figures += figures
 
     def take_figures(self) -> dict[str, float]:
-        """The means of the simulator's own measures, over the episodes since the last call."""
+        """Returns the means of the simulator's own measures, over the episodes since the last call."""
         noted, self._figures = self._figures, []
         return {name: float(np.concatenate([f[name] for f in noted]).mean()) for name in (noted[0] if noted else ())}
 
@@ -65,7 +65,7 @@ class OnlineAlgorithm(Protocol):
     """Improves the run's learner in the simulator, and notes its steps and episodes in the run's Progress."""
 
     def train_round(self) -> tuple[int, dict[str, float]]:
-        """The count of gradient updates, and the metrics."""
+        """Returns the count of gradient updates, and the metrics."""
 
     def state(self) -> State: ...
 

@@ -1,4 +1,4 @@
-"""The run loop's online part: rounds in the simulator after the offline iterations, and stopping early."""
+"""Holds the run loop's online part: rounds in the simulator after the offline iterations, and stopping early."""
 
 import logging
 import math
@@ -33,7 +33,7 @@ def saved_scaling(fresh: Scaling, saved: State) -> Scaling:
 
 
 class OnlineRun(Run):
-    """Of one candidate."""
+    """This is the run of one candidate."""
 
     problem: SimulatedProblem
 

@@ -1,4 +1,4 @@
-"""TensorBoard's event files."""
+"""Writes TensorBoard's event files."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from wakeline_core.result import Measured
 
 
 class Scalars:
-    """By simulator step; offline figures and histograms, which have none, by gradient update."""
+    """Writes figures by simulator step; offline figures and histograms, which have none, by gradient update."""
 
     def __init__(self, folder: Path) -> None:
         # An absolute path: the writer takes one that starts with "s3:" or "gs:" for a bucket.

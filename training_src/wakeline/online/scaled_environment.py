@@ -1,4 +1,4 @@
-"""One lane of the simulator in the learner's units, as RLlib's workers run it."""
+"""Holds one lane of the simulator in the learner's units, as RLlib's workers run it."""
 
 import os
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Training with a simulator, from the run to its one test and the files."""
+"""Trains with a simulator, from the run to its one test and the files."""
 
 import logging
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`tune` with a simulator: the learners train on the logs, and the simulator picks among them."""
+"""Runs `tune` with a simulator: the learners train on the logs, and the simulator picks among them."""
 
 import contextlib
 import logging

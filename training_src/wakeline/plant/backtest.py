@@ -1,4 +1,7 @@
-"""Whether a model gives the log's own controllers about what they really earned. No simulator is needed for that."""
+"""Tests whether a model gives the log's own controllers about what they really earned.
+
+No simulator is needed for that.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +25,7 @@ FEWEST_EPISODES = 3  # Of a policy, for a mean and its spread.
 
 @dataclass(frozen=True)
 class LoggedLaws:
-    """The recovered laws as a driver. They may stand for only some of the actions."""
+    """Holds the recovered laws as a driver. They may stand for only some of the actions."""
 
     driver: Driver
     covered: Tensor  # [actions]

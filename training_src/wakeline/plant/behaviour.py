@@ -1,4 +1,4 @@
-"""The policies that wrote the log, with their noise: one network, with a head for each group of episodes.
+"""Holds the policies that wrote the log, with their noise: one network, with a head for each group of episodes.
 
 Episodes start in groups by their return, and move to the head that explains their actions best. Continuous actions
 follow a logistic distribution that is censored at their limits, and discrete ones a softmax.
@@ -68,7 +68,7 @@ class Behaviour:
         return Heads(centre, log_scale, scores.log_softmax(-1) if len(self.choices) else scores)
 
     def encoded(self, action: Tensor) -> Tensor:
-        """From the log's units to the continuous actions in -1..1, and then the choice, one-hot."""
+        """Maps actions from the log's units to the continuous actions in -1..1, and then the choice, one-hot."""
         unit = (action - self.middle) @ self.to_unit
         if not len(self.choices):
             return unit
@@ -76,7 +76,10 @@ class Behaviour:
         return torch.cat([unit, torch.zeros_like(apart).scatter_(-1, apart.argmin(-1, keepdim=True), 1.0)], dim=-1)
 
     def surprisal(self, heads: Heads, encoded: Tensor, tempered: bool = False) -> Tensor:
-        """[..., heads]: the negative log likelihood. Tempered, precise rows count for no more than noisy ones."""
+        """Returns [..., heads]: the negative log likelihood.
+
+        Tempered, precise rows count for no more than noisy ones.
+        """
         unit, chosen = encoded[..., None, :].split([self.to_unit.shape[1], len(self.choices)], dim=-1)
         z = (unit - heads.centre) * (-heads.log_scale).exp()
         above, below = F.softplus(z), F.softplus(-z)
@@ -85,7 +88,7 @@ class Behaviour:
         return nats.sum(-1) - (heads.log_chances * chosen).sum(-1)
 
     def departure(self, heads: Heads, action: Tensor) -> Tensor:
-        """[..., heads]: the mean squared distance from each head's own action, in deviations of its noise."""
+        """Returns [..., heads]: the mean squared distance from each head's own action, in deviations of its noise."""
         unit, chosen = self.encoded(action)[..., None, :].split([self.to_unit.shape[1], len(self.choices)], dim=-1)
         parts = ((unit - heads.centre.clamp(-1, 1)) * (-heads.log_scale).exp()).square() / LOGISTIC_VARIANCE
         if len(self.choices):
@@ -94,7 +97,7 @@ class Behaviour:
         return parts.mean(-1)
 
     def drawn(self, heads: Heads, head: Tensor, generator: torch.Generator) -> Tensor:
-        """Actions in the log's units, from each lane's own head. `head` is [lanes, heads, 1], one-hot."""
+        """Returns actions in the log's units, from each lane's own head. `head` is [lanes, heads, 1], one-hot."""
         centre, log_scale, log_chances = ((part * head).sum(-2) for part in heads)
         noise = torch.rand(centre.shape, generator=generator).clamp(1e-6, 1 - 1e-6)
         action = (centre + log_scale.exp() * (noise / (1 - noise)).log()).clamp(-1, 1) @ self.from_unit + self.middle
@@ -107,7 +110,7 @@ class Behaviour:
     def fit(
         cls, log: LogSample, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: Deadline
     ) -> Self:
-        """To the rows `among`, and shown the `relevant` states."""
+        """Fits it to the rows `among`, and shown the `relevant` states."""
         dataset = log.dataset
         low, high = dataset.action_min, dataset.action_max
         discrete = np.isin(np.arange(len(low)), list(dataset.action_values))
@@ -151,7 +154,8 @@ class Behaviour:
 
     @torch.no_grad()
     def groups(self, log: LogSample, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each run, the head that explains its rows `among` best; and for each head, the policy that it stands for.
+        """Returns for each run the head that explains its rows `among` best; and for each head, the policy that it
+        stands for.
 
         One policy's lucky episodes can get a head of their own, so heads that act alike count as one policy.
         """
@@ -170,7 +174,7 @@ class Behaviour:
 
 
 def _by_return(log: LogSample, among: np.ndarray) -> np.ndarray:
-    """For each row, which quarter of the rows its run's return puts it in. A few runs all get the first head."""
+    """Returns for each row which quarter of the rows its run's return puts it in. A few runs all get the first head."""
     returns = np.bincount(log.run, log.data.reward)[log.run]
     if len(np.unique(log.run[among])) < ENOUGH_EPISODES:
         return np.zeros(len(log), np.int64)
@@ -179,7 +183,10 @@ def _by_return(log: LogSample, among: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class NoisyClone:
-    """A driver that acts as the logging policies did, noise and all. Its memory is the last state, and a flag."""
+    """This is a driver that acts as the logging policies did, noise and all.
+
+    Its memory is the last state, and a flag.
+    """
 
     behaviour: Behaviour
     head: Tensor  # [scenarios, heads, 1], one-hot

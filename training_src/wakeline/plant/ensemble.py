@@ -1,4 +1,4 @@
-"""Rollouts in a probabilistic ensemble (Chua et al. 2018), for plants that are no regulated loops.
+"""Runs rollouts in a probabilistic ensemble (Chua et al. 2018), for plants that are no regulated loops.
 
 A walking robot under another policy is soon out of phase with its log, so no logged residual is added back. Such a
 model is also too kind to a policy that strays: it draws every rollout back to the gaits that it has seen. So each lane
@@ -61,11 +61,11 @@ class Ensemble(Replay):
         return ((self.curvature * peak - TRUSTED_DEPARTURE) / (UNTRUSTED_DEPARTURE - TRUSTED_DEPARTURE)).clamp(0, 1)
 
     def step_departure(self, lanes: RolloutState) -> Tensor:
-        """How far the last action was from the nearest logging policy's, weighted by the plant's curvature."""
+        """Returns how far the last action was from the nearest logging policy's, weighted by the plant's curvature."""
         return self.curvature * lanes.support[..., -2]
 
     def step_uncertainty(self, lanes: RolloutState) -> Tensor:
-        """The deviation that was predicted for the last step, in the spread of what a linear model misses."""
+        """Returns the deviation that was predicted for the last step, in the spread of what a linear model misses."""
         return lanes.support[..., -1]
 
     def _first_support(self, rows: Tensor) -> Tensor:

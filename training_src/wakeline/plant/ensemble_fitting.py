@@ -1,4 +1,4 @@
-"""From a log to a probabilistic ensemble: a ridge regression, and Gaussian networks for what that leaves over."""
+"""Goes from a log to a probabilistic ensemble: a ridge regression, and Gaussian networks for what that leaves over."""
 
 import math
 from dataclasses import fields, replace
@@ -49,7 +49,9 @@ class FittedNetworks(NamedTuple):
 
 
 def fit_members(log: LogSample, among: np.ndarray, relevant: np.ndarray, budget: Budget) -> FittedNetworks:
-    """To the rows `among` of a log that may be longer than the one that is rolled out, but has the same units."""
+    """Fits the members to the rows `among` of a log that may be longer than the one that is rolled out, but has the
+    same units.
+    """
     model = _frame(log, relevant)
     inputs, shown = _inputs(log, model), _shown(log, model, relevant)
     others = (log.reward.others - model.other_units[0].numpy()) / model.other_units[1].numpy()
@@ -80,7 +82,7 @@ def fit_members(log: LogSample, among: np.ndarray, relevant: np.ndarray, budget:
 
 
 def _variance(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Of each column, where it is known. A reward may vary at the ends alone."""
+    """Returns the variance of each column, where it is known. A reward may vary at the ends alone."""
     return np.ma.masked_array(values, known == 0).var(axis=0).filled(0)
 
 
@@ -115,7 +117,7 @@ def ensemble_of(
 
 
 def _frame(log: LogSample, relevant: np.ndarray) -> PlantModel:
-    """All but the fit. States that do not matter are taken from the log."""
+    """Returns a model that has everything but its fit. States that do not matter are taken from the log."""
     dataset, signals = log.dataset, log.signals.shape[1]
     rates = memory_rates(dataset)
     rates = np.ones(dataset.history + 1) if rates is None else rates
@@ -130,7 +132,7 @@ def _frame(log: LogSample, relevant: np.ndarray) -> PlantModel:
 
 
 def _within(log: LogSample, spans: float) -> np.ndarray:
-    """[2, states]: the logged range, and so many spans beyond it on a side that has no natural bound."""
+    """Returns [2, states]: the logged range, and so many spans beyond it on a side that has no natural bound."""
     state = log.signals[:, : log.state.shape[1]]
     seen = np.concatenate([state, state + log.changes])
     room = spans * np.ptp(seen, axis=0)
@@ -151,7 +153,7 @@ def _shown(log: LogSample, model: PlantModel, relevant: np.ndarray) -> np.ndarra
 
 
 def _means(members: FittedNetworks, frame: Predictor, outputs: slice) -> Predictor:
-    """Some of the predicted means and the odds of an end, in the form that forecasts and `plant.npz` take."""
+    """Returns some of the predicted means and the odds of an end, in the form that forecasts and `plant.npz` take."""
     *hidden, weight, bias = members.networks
     count, columns = len(weight), [*range(len(members.sizes))[outputs], -1]
     sizes, linear = F.pad(members.sizes[outputs], (0, 1), value=1.0), F.pad(members.linear[:, outputs], (0, 1))
@@ -163,7 +165,7 @@ def _means(members: FittedNetworks, frame: Predictor, outputs: slice) -> Predict
 def _fit(
     table: Tensor, widths: list[int], weights: Tensor, log: LogSample, among: np.ndarray, budget: Budget
 ) -> tuple[Layers, np.ndarray]:
-    """The networks; and their squared errors [rows, outputs] in rows that they never saw.
+    """Returns the networks; and their squared errors [rows, outputs] in rows that they never saw.
 
     `weights` are the shares of each output's variance that are left for the networks. The loss is the Gaussian's,
     with each term weighted by its predicted deviation (Seitzer et al. 2022).

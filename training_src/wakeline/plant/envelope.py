@@ -1,4 +1,4 @@
-"""The range of each state and action that the log vouches for.
+"""Holds the range of each state and action that the log vouches for.
 
 Plants trip when one variable passes a limit, and a limit that the log never reached leaves no trace in it.
 A model then says that further is better for ever, so a policy must pay for going there.
@@ -59,22 +59,28 @@ class OperatingEnvelope:
         return cls(start, slope, high - low or abs(high), trusted, fading, beyond, min(low, 0.0))
 
     def relaxed(self) -> Self:
-        """With a penalty only where trust fades. A good gait is often at the edge of what a noisy one reached."""
+        """Returns the envelope with a penalty only where trust fades. A good gait is often at the edge of what a noisy
+        one reached.
+        """
         states = self.start.shape[1]
         return replace(self, start=self.trusted[:, :states], slope=self.fading[:, :states])
 
     def penalty(self, state: Tensor) -> Tensor:
-        """[..., states] to a cost in reward units: nothing inside, and `price` about where the log ends."""
+        """Maps standardised states [..., states] to a cost in reward units: nothing inside, and `price` about where the
+        log ends.
+        """
         below, above = (-state - self.start[0]).relu(), (state - self.start[1]).relu()
         return self.price * torch.addcmul(below * self.slope[0], above, self.slope[1]).amax(-1)
 
     def distrust(self, signals: Tensor) -> Tensor:
-        """For each state and action, from 0 to 1."""
+        """Returns the distrust for each state and action, from 0 to 1."""
         return ((torch.stack([-signals, signals], dim=-2) - self.trusted) * self.fading).amax(-2).clamp(0, 1)
 
 
 def _towards_the_limits(log: LogSample, rows: np.ndarray) -> np.ndarray:
-    """[2, signals]: how much further each may go. What moved with a limited quantity in the log goes along with it."""
+    """Returns [2, signals]: how much further each may go. What moved with a limited quantity in the log goes along with
+    it.
+    """
     signals, further = log.signals[rows], np.zeros((2, log.signals.shape[1]))
     for limit in log.dataset.limits:
         value = limit.value(np.column_stack([log.state, log.data.action])[rows])

@@ -1,4 +1,4 @@
-"""The two families of model, and the backtest that chooses between them."""
+"""Holds the two families of model, and the backtest that chooses between them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -49,11 +49,11 @@ class Modeller:
     _behaviour: Behaviour | None = field(default=None, init=False)
 
     def picking(self, deadline: Deadline = NEVER, bad_days: float = 0.0) -> Simulation:
-        """The model that candidates are ranked in. It knows nothing of the held-out rows."""
+        """Returns the model that candidates are ranked in. It knows nothing of the held-out rows."""
         return _first_to_pass(self._picking(family, deadline, bad_days) for family in self._while_there_is(deadline))
 
     def verdicts_fit(self, family: str, held_out: bool, deadline: Deadline = NEVER) -> Fit:
-        """To the held-out rows alone, or else to all."""
+        """Fits a model to the held-out rows alone, or else to all."""
         use_one_blas_thread()
         budget = Budget(MEMBERS[family][1], self.updates, deadline)
         if family == Ensemble.family:
@@ -62,7 +62,9 @@ class Modeller:
         return replay_of(self.log.log_sample, judged, ~judged, budget)
 
     def for_the_verdict(self, picking: Simulation | None, fit: Fit | None = None) -> Simulation:
-        """Of the picking model's family, and on the held-out rows. With no picking model, nothing is held out."""
+        """Returns a model of the picking model's family, and on the held-out rows. With no picking model, nothing is
+        held out.
+        """
         if picking:
             return self._for_the_verdict(fit or self.verdicts_fit(picking.replay.family, True), True)
         return _first_to_pass(self._for_the_verdict(self.verdicts_fit(own, False), False) for own in self.families)
@@ -111,7 +113,7 @@ class Modeller:
         return replace(simulation, backtest=backtest)
 
     def _cloned(self, held_out: bool, deadline: Deadline = NEVER, remembers: bool = False) -> Behaviour:
-        """Fitted once, and to no held-out row."""
+        """Returns the clone of the logging policies, which is fitted once, and to no held-out row."""
         if not self._behaviour:
             log, dataset = self._long, self.log.dataset
             rows = _training_rows(log) if held_out else np.ones(len(log), bool)
@@ -138,7 +140,7 @@ def families_for(dataset: AnalysedLog) -> tuple[str, ...]:
 
 
 def _first_to_pass(simulations: Iterator[Simulation]) -> Simulation:
-    """Or else the first, which is then not trusted."""
+    """Returns the first that passes its backtest, or else the very first, which is then not trusted."""
     first = next(simulations)
     return first if first.is_trusted else next((other for other in simulations if other.is_trusted), first)
 
@@ -152,7 +154,7 @@ def judged_rows(log: LogSample, held_out: bool) -> np.ndarray:
 
 
 def scenario_rows(log: LogSample, judged: np.ndarray) -> np.ndarray:
-    """Those under today's controller, if there are any."""
+    """Marks the judged rows under today's controller, if there are any, and else all of them."""
     return judged & log.today if (judged & log.today).any() else judged
 
 

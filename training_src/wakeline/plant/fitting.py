@@ -1,4 +1,4 @@
-"""From a log to a plant model. Nothing is seeded by the job, so a log gets one model."""
+"""Goes from a log to a plant model. Nothing is seeded by the job, so a log gets one model."""
 
 from dataclasses import replace
 
@@ -27,7 +27,9 @@ _Rows = tuple[np.ndarray, np.ndarray]  # To learn from: as `rows` and `cold` of 
 
 
 def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budget: Budget) -> Replay:
-    """Fitted to the rows `among`. Unless others are `tested`, some blocks of those say which form predicts best."""
+    """Returns a replay that is fitted to the rows `among`. Unless others are `tested`, some blocks of those say which
+    form predicts best.
+    """
     fitted = among
     if tested is None or not tested.any():
         tested = among & ((np.cumsum(among) - 1) * _BLOCKS // among.sum() % _TESTED_EVERY == 1)
@@ -53,7 +55,7 @@ def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budg
 
 
 def _free_form(log: LogSample, rows: _Rows, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
-    """A model with any lags and any curve, and its inputs for each row."""
+    """Returns a model with any lags and any curve, and its inputs for each row."""
     external, states, ended = replayed_states(log), log.state.shape[1], log.data.terminal
     model = unfitted(log, external)
     state, action = as_tensor(log.signals).tensor_split([states], dim=1)
@@ -108,8 +110,8 @@ def _with_outcomes(
 
 
 def _without_the_states(examples: Examples, states: int) -> Examples:
-    """With only the errors and the actions. A fixed law ties its action to the states, so a fit with both could not
-    tell which of them is paid for.
+    """Returns the examples with only the errors and the actions. A fixed law ties its action to the states, so a fit
+    with both could not tell which of them is paid for.
     """
     signals, extras = examples.signals.copy(), examples.extras.copy()
     signals[:, :states] = extras[:, :states] = 0
@@ -154,7 +156,9 @@ def _from_the_states_first(
 def _as_transfer_functions(
     log: LogSample, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, members: int
 ) -> tuple[PlantModel, Tensor] | None:
-    """For a plant that has a memory, unless the free form clearly predicts the `test` rows better."""
+    """Refits the model as transfer functions, for a plant that has a memory, unless the free form clearly predicts the
+    `test` rows better.
+    """
     moved, input_indices = np.flatnonzero(~model.external.numpy()), model.input_indices.tolist()
     longest = min(LONGEST_REACH, log.usual_length // 2)
     data = RegressionData(
@@ -181,7 +185,9 @@ def _as_transfer_functions(
 
 
 def replayed_states(log: LogSample) -> np.ndarray:
-    """As the job or the audit has them, but a loop's set point is external, and its measurement is not."""
+    """Marks the external states as the job or the audit has them, but a loop's set point is external, and its
+    measurement is not.
+    """
     dataset = log.dataset
     external = dataset.external[: dataset.present_states].copy()
     external[[*dataset.control.set_points, *dataset.categories]] = True

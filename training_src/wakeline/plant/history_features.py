@@ -1,4 +1,4 @@
-"""What a policy with a memory would have remembered of the log."""
+"""Holds what a policy with a memory would have remembered of the log."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def memory_rates(dataset: Dataset) -> np.ndarray | None:
 
 
 def as_networks_see(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Each transition's state and next state, with what a policy that watched the log would remember."""
+    """Returns each transition's state and next state, with what a policy that watched the log would remember."""
     data = dataset.transitions
     if (rates := memory_rates(dataset)) is None:
         return data.state, data.next_state

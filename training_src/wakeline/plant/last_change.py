@@ -1,4 +1,4 @@
-"""When the plant itself last changed. A model of the old and the new one together would be true of neither."""
+"""Finds when the plant itself last changed. A model of the old and the new one together would be true of neither."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ NOTICEABLE = 0.2  # Of the action's effect. The search's own margin covers less.
 
 
 def last_plant_change(dataset: AnalysedLog) -> np.ndarray | None:
-    """The transitions since then, in the order that they happened. It is looked for only in loops."""
+    """Returns the transitions since then, in the order that they happened. It is looked for only in loops."""
     data, states = dataset.transitions, dataset.present_states
     measured = [state for state in range(states) if state not in dataset.control.set_points]
     if not dataset.control.laws or len(measured) + data.action.shape[1] > MOST_SIGNALS or len(data) < 2 * FEWEST_ROWS:
@@ -39,7 +39,7 @@ def last_plant_change(dataset: AnalysedLog) -> np.ndarray | None:
 
 
 def _split(line: np.ndarray, own: np.ndarray, signals: np.ndarray, change: np.ndarray) -> int:
-    """The row from which the action's part of a linear fit must be larger, smaller, earlier or later; or 0."""
+    """Returns the row from which the action's part of a linear fit must be larger, smaller, earlier or later; or 0."""
     if len(line) < 2 * FEWEST_ROWS:
         return 0
     inputs = np.column_stack([line, np.ones(len(line))])
@@ -54,7 +54,7 @@ def _split(line: np.ndarray, own: np.ndarray, signals: np.ndarray, change: np.nd
     left = change - inputs @ (inverse @ (inputs.T @ change))
 
     def since(columns: np.ndarray) -> np.ndarray:
-        """[starts, ways, columns]: their products, from each start on."""
+        """Returns the products [starts, ways, columns] of the ways and these columns, from each start on."""
         blocks = zip(np.split(ways, starts[1:]), np.split(columns, starts[1:]), strict=True)
         return np.cumsum([one.T @ other for one, other in blocks][::-1], axis=0)[::-1]
 

@@ -1,4 +1,4 @@
-"""The linear backbone of a model: ridge regression on a delay line, whose length the log itself chooses.
+"""Holds the linear backbone of a model: ridge regression on a delay line, whose length the log itself chooses.
 
 Long lags stand in for dead time, sensor noise and slow unlogged loads at once. That is why a direct fit of the next
 change holds in closed loop, where a short one would learn the controller instead of the plant.
@@ -29,7 +29,7 @@ def use_one_blas_thread() -> None:
 
 @dataclass(frozen=True)
 class Examples:
-    """Every row of a log, and which of them to learn from."""
+    """Holds every row of a log, and which of them to learn from."""
 
     signals: np.ndarray  # [rows, signals], which the delay line remembers
     extras: np.ndarray  # [rows, extras], of which only the present counts
@@ -46,7 +46,9 @@ class Examples:
 
 
 class Ridge:
-    """With an intercept, and for each output the penalty that predicts left-out blocks of time best."""
+    """This is a ridge regression with an intercept, and for each output the penalty that predicts left-out blocks of
+    time best.
+    """
 
     def __init__(self, inputs: np.ndarray, targets: np.ndarray, penalties: Sequence[float] = PENALTIES) -> None:
         self.mean, deviation = inputs.mean(axis=0), inputs.std(axis=0)
@@ -106,7 +108,7 @@ class Ridge:
         return self._centre - self.mean @ weights
 
     def draws(self, residuals: np.ndarray, count: int) -> np.ndarray:
-        """[count, inputs, outputs]: the weights, and then pairs on either side that fit the log about as well.
+        """Returns [count, inputs, outputs]: the weights, and then pairs on either side that fit the log about as well.
 
         Each block's residuals get a random weight, which shows what other luck would have taught. The penalty pulls
         towards a random point, so that what the log leaves open stays open.
@@ -120,12 +122,12 @@ class Ridge:
 
 
 def design(inputs: np.ndarray, signals: int, taps: int) -> np.ndarray:
-    """A line and its extras, as they are regressed on."""
+    """Returns a line and its extras, as they are regressed on."""
     return np.column_stack([in_differences(inputs[:, : signals * taps], signals), inputs[:, signals * taps :]])
 
 
 def possible_lines(examples: Examples, run_length: int) -> list[np.ndarray]:
-    """The rates of each, shortest first."""
+    """Returns the rates of each delay line that may be tried, shortest first."""
     longest = min(LONGEST_REACH, run_length // 2)
     shapes = [(0, 0), (1, 1), (3, 3), (3, 20), (3, longest), (8, 40), (8, longest), (18, longest), (36, longest)]
     fitting = dict.fromkeys((min(sharp, longest), min(reach, longest)) for sharp, reach in shapes)
@@ -135,7 +137,7 @@ def possible_lines(examples: Examples, run_length: int) -> list[np.ndarray]:
 
 
 def best_line(examples: Examples, run_length: int) -> np.ndarray:
-    """The shortest that predicts as well as any."""
+    """Returns the rates of the shortest delay line that predicts as well as any."""
     rows, signals = examples.rows, examples.signals.shape[1]
     targets, lines = examples.targets[rows], possible_lines(examples, run_length)
     if len(lines) == 1:
@@ -160,7 +162,7 @@ def best_line(examples: Examples, run_length: int) -> np.ndarray:
 
 
 def random_features(inputs: np.ndarray) -> np.ndarray:
-    """Products and random hinges, with which a linear fit can follow a smooth curve."""
+    """Returns products and random hinges, with which a linear fit can follow a smooth curve."""
     random, inputs = np.random.default_rng(0), (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
     mixed = inputs @ random.normal(size=(inputs.shape[1], _RANDOM_FEATURES)) / inputs.shape[1] ** 0.5
     pairs = itertools.combinations_with_replacement(inputs.T[-_MOST_MULTIPLIED:], 2)

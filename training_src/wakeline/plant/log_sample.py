@@ -1,4 +1,4 @@
-"""The part of a log that the plant is modelled on and replayed through: all of it, unless it is very long."""
+"""Holds the part of a log that the plant is modelled on and replayed through: all of it, unless it is very long."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,12 +24,12 @@ def positions_in_runs(follows: np.ndarray) -> np.ndarray:
 
 
 def is_wide(dataset: AnalysedLog) -> bool:
-    """Whether it has more signals than a process model can tell apart, and is no feedback loop."""
+    """Says whether it has more signals than a process model can tell apart, and is no feedback loop."""
     return dataset.present_states + len(dataset.action_names) > MOST_NARROW_SIGNALS and not dataset.control.is_a_loop
 
 
 def is_large(dataset: AnalysedLog) -> bool:
-    """Whether it is an RL data set that needs more than the small learners."""
+    """Says whether it is an RL data set that needs more than the small learners."""
     remembers = dataset.memory is not None
     return is_wide(dataset) or (len(dataset.transitions) >= LARGE_LOG and not (dataset.control.is_a_loop or remembers))
 
@@ -48,7 +48,7 @@ def with_starts(rows: np.ndarray, position: np.ndarray, usual_length: int) -> np
 
 @dataclass(frozen=True)
 class LogSample:
-    """In the log's units."""
+    """Holds the sampled rows, in the log's units."""
 
     dataset: AnalysedLog
     data: Transitions
@@ -87,12 +87,12 @@ class LogSample:
         return is_wide(self.dataset)
 
     def with_starts(self, among: np.ndarray) -> np.ndarray:
-        """The rows of a mask, and a quarter as many again from the first steps of their runs."""
+        """Returns the rows of a mask, and a quarter as many again from the first steps of their runs."""
         return with_starts(np.flatnonzero(among), self.position, self.usual_length)
 
     @property
     def state(self) -> np.ndarray:
-        """Without any history."""
+        """Gives the states [rows, states], without any history."""
         return self.data.state[:, : self.dataset.present_states]
 
     @property
@@ -101,7 +101,7 @@ class LogSample:
 
     @cached_property
     def before(self) -> np.ndarray:
-        """Each row's last one, or itself."""
+        """Returns each row's last one, or itself."""
         return np.arange(len(self)) - self.follows
 
     @cached_property
@@ -111,17 +111,17 @@ class LogSample:
 
     @cached_property
     def position(self) -> np.ndarray:
-        """Within its run."""
+        """Gives each row's place within its run."""
         return positions_in_runs(self.follows)
 
     @cached_property
     def usual_length(self) -> int:
-        """Of the run that a row is in."""
+        """Gives the median length of the run that a row is in."""
         return int(np.median(np.bincount(self.run)[self.run]))
 
     @cached_property
     def warm(self) -> np.ndarray:
-        """False at a run's start, where a model's memory is made up."""
+        """Is False at a run's start, where a model's memory is made up."""
         return self.position >= min(WARM_UP_ROWS, self.usual_length // 10)
 
     @cached_property
@@ -130,26 +130,26 @@ class LogSample:
 
     @cached_property
     def ends(self) -> np.ndarray:
-        """The terminal rows, but for those at the step that no episode outlasts, which no action has caused."""
+        """Returns the terminal rows, but for those at the step that no episode outlasts, which no action has caused."""
         last = self.data.terminal & (self.position == self.position.max())
         return self.data.terminal & ~(last & (last.sum() > 1))
 
     @cached_property
     def steps_per_episode(self) -> float:
-        """Under today's controller, in the log as it was read."""
+        """Gives an episode's mean length under today's controller, in the log as it was read."""
         dataset = self.dataset
         episodes = np.unique(dataset.transitions.episode[dataset.control.today])
         return float(dataset.steps[episodes].mean() * dataset.pieces_per_episode)
 
     @cached_property
     def resolution(self) -> float:
-        """A gain in an episode that is too small to tell from nothing: a fiftieth of how the reward varies."""
+        """Returns a gain in an episode that is too small to tell from nothing: a fiftieth of how the reward varies."""
         reward = self.data.reward[self.today]
         return float(np.abs(reward - reward.mean()).mean() * self.steps_per_episode / 50)
 
     @cached_property
     def units(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the spread of each state, and then of each action."""
+        """Returns the mean and the spread of each state, and then of each action."""
         if self.given_units:
             return self.given_units
         both = np.column_stack([self.state, self.data.action])
@@ -157,16 +157,16 @@ class LogSample:
 
     @cached_property
     def signals(self) -> np.ndarray:
-        """The states and then the actions, standardised."""
+        """Returns the states and then the actions, standardised."""
         return (np.column_stack([self.state, self.data.action]) - self.units[0]) / self.units[1]
 
     @cached_property
     def changes(self) -> np.ndarray:
-        """Of each standardised state, to the next step."""
+        """Gives the change of each standardised state, to the next step."""
         return (self.next_state - self.state) / self.units[1][: self.state.shape[1]]
 
     @cached_property
     def excess(self) -> np.ndarray:
-        """[rows, limits]: as `Limit.excess`."""
+        """Gives each row's excess over each limit, [rows, limits], as `Limit.excess` does."""
         rows = np.column_stack([self.state, self.data.action])
         return np.reshape([limit.excess(rows) for limit in self.dataset.limits], (-1, len(self))).T

@@ -1,4 +1,4 @@
-"""What the log says of the plant: how the states move, when the process ends, and the reward's other columns."""
+"""Holds what the log says of the plant: how the states move, when the process ends, and the reward's other columns."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -14,7 +14,7 @@ MOST_PRODUCTS = 64  # Of categories and actions. More would have too few rows ea
 
 
 class Logged(NamedTuple):
-    """What a model makes of each row of the log."""
+    """Holds what a model makes of each row of the log."""
 
     line: Tensor  # [rows, elements]: its memory after the row,
     outcome_line: Tensor  # and that of the outcomes.
@@ -37,7 +37,9 @@ class Curves(NamedTuple):
 
 @dataclass(frozen=True)
 class PlantModel:
-    """In standardised states and actions. A set point is no input to `dynamics`: it moves only the controller."""
+    """This model works in standardised states and actions. A set point is no input to `dynamics`: it moves only the
+    controller.
+    """
 
     dynamics: Predictor
     input_indices: Tensor  # Which of the states and actions those are driven by.
@@ -70,7 +72,10 @@ class PlantModel:
     def outcome_extras(
         self, state: Tensor, after: Tensor, action: Tensor, last_action: Tensor, others: Tensor
     ) -> Tensor:
-        """What rewards are made of, so that a kink is no curve to be learned. `others` are the step before's."""
+        """Returns what rewards are made of, so that a kink is no curve to be learned.
+
+        `others` are the step before's.
+        """
         moments = state, after, torch.where(self.external, state, after)  # The last, against the set point as it was.
         errors = [part @ self.compared[:-1] + self.compared[-1] for part in moments]
         kinks = torch.cat([*errors, action - last_action], dim=-1)
@@ -78,7 +83,7 @@ class PlantModel:
         return torch.cat([*parts, *[others] * self.remembers_others], dim=-1)
 
     def move_columns(self, actions: int) -> np.ndarray:
-        """Where `outcome_extras` has the size of each action's move, and its square."""
+        """Returns where `outcome_extras` has the size of each action's move, and its square."""
         errors = 3 * self.compared.shape[1]
         sizes = len(self.external) + errors + np.arange(actions)
         return np.append(sizes, sizes + errors + actions)
@@ -89,7 +94,7 @@ class PlantModel:
 
 
 def is_saturated(values: np.ndarray) -> np.ndarray:
-    """For each column, whether its highest value is commoner than the next, as at an empty tank or a full scale."""
+    """Says for each column whether its highest value is commoner than the next, as at an empty tank or a full scale."""
     highest = values == values.max(axis=0)
     runner_up = values == np.where(highest, -np.inf, values).max(axis=0)
     return highest.sum(axis=0) >= np.maximum(max(3, len(values) / 1000), runner_up.sum(axis=0))

@@ -1,4 +1,4 @@
-"""Networks for what a linear fit leaves over. They are kept only where they predict unseen rows better."""
+"""Holds networks for what a linear fit leaves over. They are kept only where they predict unseen rows better."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class TrainingSet(NamedTuple):
     ends: Tensor  # [rows, 1]: 1 where the process ended
 
     def losses(self, output: Tensor, can_end: bool) -> Tensor:
-        """For each row and output. The last output is the log odds of an end."""
+        """Returns the loss for each row and output. The last output is the log odds of an end."""
         missed = (output[..., :-1] - self.targets).square() * self.known
         ending = F.softplus(output[..., -1:]) - output[..., -1:] * self.ends
         return torch.cat([missed, ending * can_end], dim=-1)
@@ -37,8 +37,8 @@ class TrainingSet(NamedTuple):
 def fit_networks(
     training_set: TrainingSet, test: TrainingSet, can_end: bool, updates: int, deadline: Deadline
 ) -> Layers:
-    """Empty if they do not help. Each network weighs blocks of the log at random, so their spread shows how much
-    another log would have taught something else.
+    """Returns the networks, or none if they do not help. Each network weighs blocks of the log at random, so their
+    spread shows how much another log would have taught something else.
     """
     generator, outputs = torch.Generator().manual_seed(len(training_set.inputs)), training_set.targets.shape[1]
     layers = initial_layers([training_set.inputs.shape[1], *HIDDEN, outputs + 1], NETWORKS, generator)
@@ -85,7 +85,7 @@ def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:
 
 
 def _pools(training_set: TrainingSet) -> Tensor:
-    """[networks, draws]: the rows that each network samples from, evenly."""
+    """Returns [networks, draws]: the rows that each network samples from, evenly."""
     random, rows = np.random.default_rng(0), len(training_set.inputs)
     weights = random.exponential(size=(NETWORKS, _BLOCKS))[:, np.arange(rows) * _BLOCKS // rows]
     draws = min(10 * rows, 300_000)

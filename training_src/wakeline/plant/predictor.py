@@ -1,4 +1,4 @@
-"""Several members that each predict some outputs from a delay line: a linear map, and networks for the rest."""
+"""Holds several members that each predict some outputs from a delay line: a linear map, and networks for the rest."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -39,7 +39,7 @@ class Predictor:
     limits: Tensor | None = None  # [2, scheduled]: beyond the log, a gain stays as it is.
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        """From [members, rows, inputs]: the line, and then the extras."""
+        """Predicts [members, rows, outputs + 1] from [members, rows, inputs]: the line, and then the extras."""
         output = self._scheduled(inputs, torch.baddbmm(self.offset.mT, self.weights.mT, inputs.mT).mT)
         if not self.networks:
             return output
@@ -48,7 +48,7 @@ class Predictor:
 
     @torch.no_grad()
     def on_rows(self, inputs: Tensor) -> Tensor:
-        """[rows, inputs] to [members, rows, outputs + 1]."""
+        """Maps [rows, inputs] to [members, rows, outputs + 1]."""
         output = self._scheduled(inputs, inputs @ self.weights + self.offset)
         if self.networks:
             count = len(self.networks[0])
@@ -65,7 +65,7 @@ class Predictor:
         return output[..., 0, :] + (output[..., 1:, :] * factors).sum(-2)
 
     def first(self, count: int) -> Self:
-        """Of a predictor with one member for each network."""
+        """Keeps the first members of a predictor with one member for each network."""
         networks = [layer[:count] for layer in self.networks]
         return replace(self, weights=self.weights[:count], offset=self.offset[:count], networks=networks)
 
@@ -131,8 +131,8 @@ def _without_chance_paths(ridge: Ridge, examples: Examples, taps: int) -> None:
 
 
 def _network_view(rates: np.ndarray, signals: int, weights: np.ndarray) -> np.ndarray:
-    """[inputs, what the networks see]: the present, the changes over a few spans, and the extras. With a memory, also
-    what the linear fit makes of each signal, which has found its dead time.
+    """Returns [inputs, what the networks see]: the present, the changes over a few spans, and the extras. With a
+    memory, also what the linear fit makes of each signal, which has found its dead time.
     """
     identity, lags = np.eye(len(weights)), np.cumsum(1 / rates) - 1
     chosen = np.unique([0, *np.abs(lags - np.array(_SEEN_LAGS)[:, None]).argmin(axis=1)])

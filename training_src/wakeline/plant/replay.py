@@ -1,4 +1,4 @@
-"""Counterfactual replay: the log's own set points, loads and residuals, with another controller in charge.
+"""Implements counterfactual replay: the log's own set points, loads and residuals, with another controller in charge.
 
 A residual is what the model missed of a logged step. It is added back at that step, so the logged actions give back the
 log exactly, and a policy differs from the log only by what the model makes of its other actions.
@@ -21,17 +21,17 @@ _TORCH_NAMES = {"power": "pow", "absolute": "abs", "equal": "eq"}
 
 
 class Driver(Protocol):
-    """One or more policies. Tensors are [members, policies, scenarios, columns], in the log's units."""
+    """This steps one or more policies. Tensors are [members, policies, scenarios, columns], in the log's units."""
 
     @property
     def memory_width(self) -> int: ...
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The action, and the next memory."""
+        """Returns the action, and the next memory."""
 
 
 class RolloutState(NamedTuple):
-    """Each replay at one step, its action chosen and not yet felt. Tensors are as a driver's."""
+    """Holds each rollout at one step, with its action chosen and not yet applied. Tensors are as a driver's."""
 
     state: Tensor  # Standardised.
     seen: Tensor  # What the policy is given: the state in the log's units, and any history.
@@ -45,7 +45,7 @@ class RolloutState(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a model makes of one step. The parts are as those of `RolloutState`."""
+    """Holds what a model makes of one step. The parts are as those of `RolloutState`."""
 
     state: Tensor
     others: Tensor
@@ -125,7 +125,10 @@ class Replay:
         return replace(self, logged=self.logged._replace(residual=residual))
 
     def distrust(self, lanes: RolloutState) -> Tensor | None:
-        """For each lane, from 0 to 1: how far it has strayed from the logging policies. A replay does not say."""
+        """Returns for each lane how far it has strayed from the logging policies, from 0 to 1.
+
+        A replay does not say.
+        """
         return None
 
     def in_units(self, state: Tensor) -> Tensor:
@@ -139,14 +142,19 @@ class Replay:
         return LoggedRow(*self.table.index_select(0, rows).split([self.table.shape[1] - sum(widths), *widths], dim=1))
 
     def watch(self, driver: Driver, rows: Tensor, policies: int) -> Tensor:
-        """The memory that a driver has after seeing these rows [steps, scenarios] go by, other than those below 0."""
+        """Returns the memory that a driver has after seeing these rows [steps, scenarios] go by, other than those below
+        0.
+        """
         memory = self.table.new_zeros(1, policies, rows.shape[1], driver.memory_width)
         for step in rows if driver.memory_width else ():
             memory = torch.where((step >= 0)[:, None], self.ask(driver, step.clamp(min=0), memory)[1], memory)
         return memory
 
     def ask(self, driver: Driver, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """What a driver would do in logged rows. Before a run's first row, the action is taken to be the same."""
+        """Returns what a driver would do in logged rows.
+
+        Before a run's first row, the action is taken to be the same.
+        """
         given = self.row(rows).seen, self.row(self.before.index_select(0, rows)).action
         seen, last_action = (part.expand(*memory.shape[:-1], -1) for part in given)
         return driver.step(seen, last_action, memory)
@@ -164,7 +172,9 @@ class Replay:
     def advance(
         self, driver: Driver, lanes: RolloutState, rows: Tensor, own: Tensor | float = 1.0, with_residuals: bool = True
     ) -> tuple[RolloutState, Tensor, Tensor | None]:
-        """One step on. Also gives each lane's reward, and its chance of going on if the process can end."""
+        """Moves every lane on by one step. Also gives each lane's reward, and its chance of going on if the process can
+        end.
+        """
         model, row, states, applied = self.model, self.row(rows), self.states, self.scaled(lanes.action)
         state, others, line, outcome_line, goes_on, support = self._outcome(
             lanes, rows, row, applied, own, with_residuals
@@ -260,7 +270,7 @@ def _predicted(predictor: Callable[[Tensor], Tensor], line: Tensor, *extras: Ten
 
 
 def with_torch(function: Callable[..., Any], *values: Any) -> Any:
-    """A reward's arithmetic, with a gradient, and on any device."""
+    """Does a reward's arithmetic, with a gradient, and on any device."""
     like = next((value for value in values if isinstance(value, Tensor)), None)
     if like is None:
         return float(function(*values))

@@ -1,4 +1,4 @@
-"""The model in open loop: what it forecasts for given actions, and how it answers a step."""
+"""Runs the model in open loop: what it forecasts for given actions, and how it answers a step."""
 
 from dataclasses import dataclass, replace
 
@@ -30,7 +30,7 @@ class OpenLoopPolicy:
 
 
 def windows(log: LogSample, among: np.ndarray, steps: int, count: int) -> Tensor:
-    """[steps, count]: runs of consecutive rows that start in `among`; shorter, if the log has none so long."""
+    """Returns [steps, count]: runs of consecutive rows that start in `among`; shorter, if the log has none so long."""
     left = np.bincount(log.run)[log.run] - log.position
     steps = min(steps, left[among].max())
     possible = among & (left >= steps)
@@ -40,7 +40,7 @@ def windows(log: LogSample, among: np.ndarray, steps: int, count: int) -> Tensor
 
 @torch.no_grad()
 def open_loop(replay: Replay, rows: Tensor, actions: Tensor, with_residuals: bool) -> Tensor:
-    """The standardised states after each step: [steps, members, policies, scenarios, states]."""
+    """Returns the standardised states after each step: [steps, members, policies, scenarios, states]."""
     script = OpenLoopPolicy(actions)
     lanes, states = replay.start(script, rows[0], torch.zeros(1, *actions.shape[1:3], 1)), []
     for step in rows:
@@ -54,7 +54,8 @@ def logged_actions(replay: Replay, rows: Tensor) -> Tensor:
 
 
 def step_responses(log: LogSample, replay: Replay) -> np.ndarray:
-    """[steps, members, actions, states]: how far a state moves, in its units, when an action is one unit higher.
+    """Returns [steps, members, actions, states]: how far a state moves, in its units, when an action is one unit
+    higher.
 
     It is the mean over logged moments, of the change from what really followed. Each step is small, and is towards the
     middle of the logged actions, where the model is best known.
@@ -71,8 +72,8 @@ def step_responses(log: LogSample, replay: Replay) -> np.ndarray:
 
 
 def unmoved_states(log: LogSample, replay: Replay, among: np.ndarray) -> np.ndarray:
-    """Such as the weather. Two different actions, held for many steps, move them far less than they move anyway; or
-    their own past foretells them as well as the whole model does.
+    """Marks the states that the actions do not move, such as the weather. Two different actions, held for many steps,
+    move them far less than they move anyway; or their own past foretells them as well as the whole model does.
     """
     dataset, rows = log.dataset, windows(log, among, int(np.clip(replay.model.dynamics.reach, 20, 100)), 256)
     drawn = torch.from_numpy(np.random.default_rng(1).choice(np.flatnonzero(among), (2, rows.shape[1])))

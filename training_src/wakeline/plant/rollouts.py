@@ -1,4 +1,4 @@
-"""The model as the search and the judge use it: policies rolled out through scenarios, from start to end."""
+"""Holds the model as the search and the judge use it: policies rolled out through scenarios, from start to end."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ LOOK_EVERY = 50  # Steps between two looks at whether every lane has ended.
 
 
 class Trace(NamedTuple):
-    """Of one policy. Each is [steps, members, scenarios, ...]."""
+    """Holds the steps of one policy. Each is [steps, members, scenarios, ...]."""
 
     reward: Tensor
     running: Tensor  # The chance that the step is taken at all.
@@ -51,7 +51,9 @@ class Simulation:
         return self.constraints.excess(lanes.seen[..., : self.replay.states], lanes.action)
 
     def rating(self, total: Tensor, *passes: Tensor) -> Tensor:
-        """From sums over the steps: [..., scenarios] of reward, and [..., scenarios, limits] of passes and depth."""
+        """Returns an episode's rating from sums over the steps: [..., scenarios] of reward, and [..., scenarios,
+        limits] of passes and depth.
+        """
         lengths = self.scenarios.counts.sum(0)
         total = (total * with_bad_days(total, lengths, self.bad_days) if self.bad_days else total).sum(-1)
         if self.constraints:
@@ -60,7 +62,7 @@ class Simulation:
         return total * self.scenarios.per_episode
 
     def shortened(self, most_steps: int) -> Self:
-        """With fewer scenarios, for a quicker rating on about the same scale."""
+        """Returns the simulation with fewer scenarios, for a quicker rating on about the same scale."""
         scenarios = self.scenarios
         every = max(1, min(round(scenarios.counts.sum().item() / most_steps), scenarios.rows.shape[1] // 4))
         kept = (
@@ -71,7 +73,9 @@ class Simulation:
         return replace(self, scenarios=Scenarios(*kept, scenarios.per_episode / share))  # type: ignore[call-arg, arg-type]
 
     def with_gain_factors(self, gains: Sequence[float]) -> Self:
-        """With one member for each of these factors on the plant's gain, unless its own are wider."""
+        """Returns the simulation with one member for each of these factors on the plant's gain, unless its own are
+        wider.
+        """
         gain_factor = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
         replay = self.replay.first(len(gains))
         wider = replay.gain_factor is not None and replay.gain_factor.max() > gain_factor.max()
@@ -86,14 +90,16 @@ class Simulation:
         return lambda: self.rating(*sums())
 
     def earnings(self, driver: Driver, generators: Sequence[torch.Generator]) -> Tensor:
-        """[members, scenarios]: what one policy earns, where a step beyond the trusted states earns the least.
+        """Returns [members, scenarios]: what one policy earns, where a step beyond the trusted states earns the least.
 
         The driver is torch alone, and draws from these generators.
         """
         return self._sums(driver, 1, True, generators, penalised=False)()[0][:, 0]
 
     def penalty(self, after: RolloutState, reward: Tensor) -> Tensor:
-        """For a step that ends beyond the logged states, or that follows a departure from the logged actions."""
+        """Returns the cost, in reward units, for a step that ends beyond the logged states, or that follows a departure
+        from the logged actions.
+        """
         penalty, distrust = self.envelope.penalty(after.state), self.replay.distrust(after)
         return penalty if distrust is None else penalty + LOST_SHARE * distrust * (reward - self.envelope.floor).relu()
 

@@ -1,4 +1,4 @@
-"""A dataset in the learners' units, split into what may be learned from and what is kept for the verdict."""
+"""Holds a dataset in the learners' units, split into what may be learned from and what is kept for the verdict."""
 
 import math
 from dataclasses import dataclass, replace
@@ -79,7 +79,7 @@ class ScaledLog:
         return cls._prepared(dataset, audit, discount, earlier_fingerprints, split, hold_out, shows_every_state)
 
     def as_trained(self, discount: float, split: Split, screened: bool) -> Self:
-        """As an earlier run had it: what that has trained on must not now be held out."""
+        """Returns the log as an earlier run had it: what that has trained on must not now be held out."""
         own = split if self.split else None
         if (discount, own, screened and bool(own)) == (self.scaling.discount, self.split, self.screened):
             return self
@@ -147,7 +147,7 @@ class ScaledLog:
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        """Of all that a policy trained here has learned from, its forebears included."""
+        """Returns the fingerprints of all that a policy trained here has learned from, its forebears included."""
         return np.union1d(
             self.earlier_fingerprints, fingerprints_of(self.dataset.transitions, self.segment, ~self.held_out)
         )
@@ -158,7 +158,7 @@ class ScaledLog:
 
     @property
     def rank(self) -> np.ndarray:
-        """For each row, the share of the training rows whose segments earned more."""
+        """Returns for each row the share of the training rows whose segments earned more."""
         returns, rows = (np.bincount(self.segment, own) for own in (self.dataset.transitions.reward, ~self.held_out))
         best_first = np.argsort(-returns, kind="stable")
         ahead = np.empty(len(returns))
@@ -166,7 +166,7 @@ class ScaledLog:
         return (ahead / max(1, rows.sum()))[self.segment]
 
     def for_learners(self, rows: np.ndarray) -> TransitionTable:
-        """With standardised rewards, less a price for each step that ends beyond a limit."""
+        """Returns these rows with standardised rewards, less a price for each step that ends beyond a limit."""
         data, transitions = self.dataset.transitions, self.transitions.take(rows)
         reward = self.scaling.rewards(data.reward[rows], data.terminal[rows])
         for limit in self.dataset.limits:

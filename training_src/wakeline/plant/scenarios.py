@@ -1,4 +1,4 @@
-"""The stretches of the log that a policy is replayed through."""
+"""Holds the stretches of the log that a policy is replayed through."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Scenarios:
 
 
 class RestartRows(NamedTuple):
-    """For replays that start anywhere, and go on for as long as the log does."""
+    """Holds the rows for replays that start anywhere, and go on for as long as the log does."""
 
     rows: Tensor  # That may be used.
     starts: Tensor  # Those, with the first of each run more often: every episode has to pass through one.

@@ -1,4 +1,4 @@
-"""Which of many states matter: sure independence screening (Fan and Lv 2008)."""
+"""Finds which of many states matter: sure independence screening (Fan and Lv 2008)."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ MOST_ROWS, MOST_INTERACTING = 50_000, 8  # They bound the screening's time.
 
 
 def relevant_states(dataset: AnalysedLog, held_out: np.ndarray) -> np.ndarray:
-    """For each state, whether the reward, an end, an action or another relevant state goes with it.
+    """Says for each state whether the reward, an end, an action or another relevant state goes with it.
 
     Each state is tried alone, squared, and times each action, in rows that are not held out.
     """

@@ -1,4 +1,4 @@
-"""Finding an output's main lag, and the dead time and faster lags by which each input reaches it."""
+"""Finds an output's main lag, and the dead time and faster lags by which each input reaches it."""
 
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class ShapeSearch:
         products = data.products(lines, white[:, self.own] * (pull is None), target)
 
         def terms(places: list[int]) -> np.ndarray:
-            """[columns, terms]: the chosen shapes of these sources, and the main lag."""
+            """Returns [columns, terms]: the chosen shapes of these sources, and the main lag."""
             bent = np.zeros((len(products), len(places), 3))
             for term, place in enumerate(places):
                 shape, bends = chosen[place]
@@ -82,7 +82,9 @@ class ShapeSearch:
         return ShapeFit(shapes, bent, noise, float(innovation[data.rows].var()) * charge, chosen)
 
     def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
-        """The one that explains most, and how many times a row's noise that is. It is bent only if it has to be."""
+        """Returns the shape that explains most, and how many times a row's noise that is. It is bent only if it has to
+        be.
+        """
         gram, along = self.bases.swapaxes(1, 2) @ products @ self.bases, cross @ self.bases
         plain, bent = along[:, 0] ** 2 / (gram[:, 0, 0] + 1e-12), (along * solved(gram, along)).sum(axis=1)
         noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.data.rows)

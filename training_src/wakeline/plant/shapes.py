@@ -1,4 +1,4 @@
-"""The usual responses of a process, a dead time and up to two lags, as weights on the taps of a delay line."""
+"""Holds the usual responses of a process, a dead time and up to two lags, as weights on the taps of a delay line."""
 
 import functools
 from typing import NamedTuple
@@ -14,7 +14,7 @@ MOST_SHARP_TAPS = 32  # A longer dead time is blurred.
 
 
 class Shape(NamedTuple):
-    """In steps."""
+    """Holds a dead time and two lags, in steps."""
 
     dead_time: int
     lag: float
@@ -32,14 +32,14 @@ def shapes_within(longest: int) -> list[Shape]:
 
 
 def line_for(shapes: list[Shape]) -> np.ndarray:
-    """The rates of a line that can hold them all."""
+    """Returns the rates of a line that can hold them all."""
     sharp = min(MOST_SHARP_TAPS, max(shape.dead_time for shape in shapes) + 2)
     return tap_rates(sharp, int(max(shape.length for shape in shapes)), _GROWTH)
 
 
 def on_line(shapes: list[Shape], rates: np.ndarray) -> np.ndarray:
-    """[shapes, taps, 3]: each one's own weights, and two ways to bend it, which to first order stand for a fraction of
-    a step in its dead time, a lead, and a change in its lags.
+    """Returns [shapes, taps, 3]: each shape's weights, and two ways to bend it, which to first order stand for a
+    fraction of a step in its dead time, a lead, and a change in its lags.
     """
     steps = int(3 * np.sum(1 / rates)) + 10
     pulse = (np.arange(steps + 1) == 1).astype(float)
@@ -50,7 +50,7 @@ def on_line(shapes: list[Shape], rates: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(2048)
 def _responses(shape: Shape, steps: int) -> np.ndarray:
-    """To a step."""
+    """Returns [steps, 3]: the shape's unit step response, the slope of that, and the slope behind a lag."""
 
     def behind(values: np.ndarray, lag: float) -> np.ndarray:
         return first_order_lag(values, -np.expm1(-1 / lag)) if lag else values

@@ -1,4 +1,4 @@
-"""A step response as an engineer would read it off a chart."""
+"""Reads a step response as an engineer would read it off a chart."""
 
 from typing import NamedTuple
 
@@ -15,14 +15,16 @@ class StepFigures(NamedTuple):
 
 
 def settles(response: np.ndarray) -> bool:
-    """Whether its last quarter adds little; or its second, since a log says least about the far end."""
+    """Says whether its last quarter adds little; or its second, since a log says least about the far end."""
     first, second, third = (response[max(0, len(response) * quarters // 4 - 1)] for quarters in (1, 2, 3))
     size = np.abs(response).max()
     return bool(abs(response[-1] - third) < 0.12 * size or (abs(second - first) < 0.12 * size < abs(first) / 4))
 
 
 def step_figures(response: np.ndarray, settled: bool) -> StepFigures:
-    """Of a first-order lag through its points at 28% and 63%; or of the line through its middle and its end."""
+    """Returns the figures of a first-order lag through its points at 28% and 63%; or of the line through its middle and
+    its end.
+    """
     curve = np.append(0, response)
     if not settled:
         middle = len(curve) // 4
@@ -34,7 +36,9 @@ def step_figures(response: np.ndarray, settled: bool) -> StepFigures:
 
 
 def answer_time(responses: np.ndarray) -> int:
-    """The steps until the slowest action clearly begins to move what it moves most. From [steps, actions, states]."""
+    """Returns the steps until the slowest action clearly begins to move what it moves most. From [steps, actions,
+    states].
+    """
     size = np.abs(responses).max(axis=0)
     strongest = np.abs(responses[:, np.arange(len(size)), size.argmax(axis=1)])
     return int((strongest >= 0.15 * size.max(axis=1)).argmax(axis=0).max())

@@ -1,4 +1,6 @@
-"""plant.npz: the model of the plant that a run keeps, for fresh logs to be held against. It holds no pickle."""
+"""Reads and writes plant.npz: the model of the plant that a run keeps, for fresh logs to be held against. It holds no
+pickle.
+"""
 
 import io
 import zipfile
@@ -22,7 +24,7 @@ _INDICATORS = ("values", "categories")
 
 
 class Reference(BaseModel):
-    """What was usual in the run's log. Lists have an entry for each state, and `units` then for each action."""
+    """Holds what was usual in the run's log. Lists have an entry for each state, and `units` then for each action."""
 
     model_config = ConfigDict(populate_by_name=True)
 
@@ -49,7 +51,7 @@ class StoredPlant:
     model: PlantModel
 
     def changes(self, signals: np.ndarray, follows: np.ndarray) -> np.ndarray:
-        """Of each standardised state, as the members expect on average."""
+        """Returns the change of each standardised state, as the members expect on average."""
         model, given = self.model, as_tensor(signals)
         inputs = model.dynamics_inputs(given).numpy()
         line = as_tensor(along_log(inputs, follows, model.dynamics.rates[:: inputs.shape[1]].double().numpy()))

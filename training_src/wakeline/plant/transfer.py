@@ -1,4 +1,4 @@
-"""The plant as transfer functions: a main lag, and from each input a gain, a dead time and faster lags.
+"""Holds the plant as transfer functions: a main lag, and from each input a gain, a dead time and faster lags.
 
 A controller that was tuned gently says little about how the plant answers a bold one, and a free fit of every lag
 leaves that open. These few numbers are pinned down by the same log. The unlogged loads and the sensor's noise get a
@@ -37,7 +37,7 @@ class Transfer(NamedTuple):
 
 
 class _Curve(NamedTuple):
-    """A further signal: by how much one passes a knot, perhaps times another. It acts as its `action` does."""
+    """This is a further signal: by how much one passes a knot, perhaps times another. It acts as its `action` does."""
 
     action: int
     signal: int
@@ -103,7 +103,9 @@ def fit_transfer(
 
 
 def _possible_curves(data: RegressionData, loads: list[int]) -> list[list[_Curve]]:
-    """In groups that join a model together: a valve's curve, and a load that thins or thickens what it delivers."""
+    """Returns the curves to try, in groups that join a model together: a valve's curve, and a load that thins or
+    thickens what it delivers.
+    """
     signals, groups = data.signals[data.rows], []
     for action in range(signals.shape[1] - data.actions, signals.shape[1]):
         groups.append(
@@ -120,7 +122,9 @@ def _possible_curves(data: RegressionData, loads: list[int]) -> list[list[_Curve
 
 
 def _few_values(signal: np.ndarray) -> list[float]:
-    """All but the highest, for a grade or a speed. With a knot at each, every value has an effect of its own."""
+    """Returns all but the highest of a signal's values, if it has few, as a grade or a speed has. With a knot at each,
+    every value has an effect of its own.
+    """
     values = np.unique(signal).tolist()
     return values[:-1] if 2 < len(values) <= MOST_VALUES else []
 
@@ -136,7 +140,7 @@ def _as_tensors(curves: list[_Curve], signals: int) -> Curves:
 def _terms(
     data: RegressionData, rates: np.ndarray, curves: list[list[_Curve]], own: int, found: ShapeFit
 ) -> tuple[list[_Term], list[list[_Term]]]:
-    """The linear terms of one output, and the groups of others that may join them."""
+    """Returns the linear terms of one output, and the groups of others that may join them."""
     count, states, shapes = data.signals.shape[1], data.signals.shape[1] - data.actions, found.shapes
     bases = dict(zip(shapes, np.pad(on_line(list(shapes.values()), rates), ((0, 0), (0, 1), (0, 0))), strict=True))
     (now, constant), place = np.eye(len(rates) + 1)[[0, -1]], itertools.count(count)
@@ -162,7 +166,9 @@ def _fitted(
     groups: list[list[_Term]],
     members: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[members, taps + 1, signals, factors], and each row's innovation. The shapes are fixed by now."""
+    """Returns the weights [members, taps + 1, signals, factors], and each row's innovation. The shapes are fixed by
+    now.
+    """
 
     def columns_of(terms: list[_Term]) -> np.ndarray:
         return np.column_stack(
@@ -208,7 +214,7 @@ def _fitted(
 
 
 def _doubts(inputs: np.ndarray, innovation: np.ndarray, main: float, members: int) -> np.ndarray:
-    """[members, inputs]: how the weights might differ. The first is the `main` lag's.
+    """Returns how the weights might differ, [members, inputs]. The first is the `main` lag's.
 
     That one can trade places with a faster lag along a curved valley. A straight step far along it would leave the
     valley for a plant that runs away, so such steps are shortened.

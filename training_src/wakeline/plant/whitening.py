@@ -1,4 +1,6 @@
-"""Regression whose errors have a past: unlogged loads wander, and a sensor's noise comes back in the next change."""
+"""Implements regression whose errors have a past: unlogged loads wander, and a sensor's noise comes back in the next
+change.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,22 +27,24 @@ class RegressionData:
         return tap_rates(min(3, self.longest), self.longest, _GROWTH)
 
     def past(self, values: np.ndarray, change: np.ndarray | float = 0.0) -> np.ndarray:
-        """[rows, taps]: of one column, up to the row before. Before a run all stood still, so less any `change`."""
+        """Returns the past [rows, taps] of one column, up to the row before. Before a run all stood still, so less any
+        `change`.
+        """
         earlier = np.where(self.follows, np.roll(values, 1), values - change)
         return in_differences(along_log(earlier[:, None], self.follows, self.noise_rates), 1)
 
     def whitened(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """What the `noise` filter leaves of each."""
+        """Returns what the `noise` filter leaves of each."""
         return np.column_stack([column - self.past(column) @ noise for column in columns.T])
 
     def noise_of(self, left: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The past of what a fit leaves of a `change`, and the filter that foretells it best from that."""
+        """Returns the past of what a fit leaves of a `change`, and the filter that foretells it best from that."""
         past = self.past(left, change)
         products = self.products(past, left)
         return past, solved(products[:-1, :-1], products[-1, :-1])
 
     def filtered(self, left: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """That filter, and what even it did not foresee."""
+        """Returns the noise filter, and what even it did not foresee."""
         past, noise = self.noise_of(left, change)
         innovation = left - past @ noise
         aside = self._aside[1]
@@ -57,18 +61,18 @@ class RegressionData:
 
     @cached_property
     def _aside(self) -> tuple[np.ndarray, np.ndarray]:
-        """Centred, and the map that regresses on it."""
+        """Gives the other columns centred, and the map that regresses on it."""
         centred = self.aside - self.aside[self.rows].mean(axis=0)
         return centred, np.linalg.pinv(centred[self.rows])
 
 
 def solved(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
-    """The normal equations, for one system or a stack of them, damped just enough to have an answer."""
+    """Solves the normal equations, for one system or a stack of them, damped just enough to have an answer."""
     damping = 1e-9 * np.einsum("...ii->...i", gram)[..., None] + 1e-18
     return np.linalg.solve(gram + damping * np.eye(gram.shape[-1]), cross[..., None])[..., 0]
 
 
 def misfit(products: np.ndarray) -> float:
-    """What is left of the last column's squares, once it is regressed on the others."""
+    """Returns what is left of the last column's squares, once it is regressed on the others."""
     left = products[-1, -1] - products[-1, :-1] @ solved(products[:-1, :-1], products[-1, :-1])
     return float(max(left, 1e-9 * products[-1, -1], 1e-30))

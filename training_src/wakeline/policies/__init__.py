@@ -1,1 +1,1 @@
-"""What can be in charge of a plant, and the file that holds it. This file imports nothing, not even torch."""
+"""Holds what can be in charge of a plant. This file imports nothing, not even torch."""

@@ -1,4 +1,4 @@
-"""A learner's actor in the log's units, as the search rates it and as policy.onnx holds it."""
+"""Holds a learner's actor in the log's units, as the search rates it and as policy.onnx holds it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self

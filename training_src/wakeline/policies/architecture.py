@@ -1,4 +1,4 @@
-"""A learner's networks: their weights, and how those are evaluated."""
+"""Holds a learner's networks: their weights, and how those are evaluated."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

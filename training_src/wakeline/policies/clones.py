@@ -1,4 +1,4 @@
-"""A clone of the log that is trained to its end, as a fallback or as another learner's start."""
+"""Holds a clone of the log that is trained to its end, as a fallback or as another learner's start."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A policy as it runs: a law, a network, or a network that trims a law, with its memory and its limits."""
+"""Holds a policy as it runs: a law, a network, or a network that trims a law, with its memory and its limits."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -25,7 +25,9 @@ FARTHEST_INPUT = 6.0  # In standard deviations. Further out a trim stays as it i
 
 
 class Trim(NamedTuple):
-    """A small network beside a PID, for what that cannot do: a curved plant, a gain that moves, a long dead time."""
+    """Holds a small network beside a PID, for what that cannot do: a curved plant, a gain that moves, a long
+    dead time.
+    """
 
     layers: Layers  # Each without an axis for networks.
     view: Tensor  # [features, inputs]: also each loop's error, and all standardised.
@@ -39,7 +41,7 @@ class Trim(NamedTuple):
     by_category: Tensor | None = None
 
     def at_rest(self, law: BatchedPid, seed: int) -> Self:
-        """With layers that leave the law as it is. The choices start as those nearest to its own."""
+        """Returns the trim with layers that leave the law as it is. The choices start as those nearest to its own."""
         pushes, names = (2 + (self.steers is not None)) * len(self.size), law.by_category.shape[1]
         choices = torch.zeros(0, len(self.size)) if self.choices is None else (self.choices - law.bias[0]) / self.size
         start = F.pad(-NEARNESS * choices.square().sum(-1), (pushes, 0))
@@ -95,7 +97,9 @@ class Controller:
 
     @property
     def _widths(self) -> list[int]:
-        """Of the memory's parts: whether it has begun, its last output, its delay line, the law's own, the holds."""
+        """Gives the widths of the memory's parts: whether it has begun, its last output, its delay line, the law's own,
+        the holds.
+        """
         if self.interface.rates is None:
             return []
         line = len(self.interface.rates) if self.trim or self.actor else 0
@@ -119,7 +123,7 @@ class Controller:
         return sum(self._widths)
 
     def given(self, memory: Tensor) -> Tensor:
-        """Its own last output."""
+        """Returns the controller's own last output, from its memory."""
         return memory[..., 1 : 1 + self.interface.actions]
 
     def line(self, memory: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a job's policy is given, what it remembers, and what it may do."""
+"""Holds what a job's policy is given, what it remembers, and what it may do."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -60,19 +60,19 @@ class PolicyInterface:
         return len(self.low)
 
     def possible(self, action: Tensor) -> Tensor:
-        """The nearest that the job allows."""
+        """Returns the nearest action that the job allows."""
         action = action.clamp(self.low, self.high)
         return self.switching.nearest(action) if self.switching else action
 
     def allowed(self, last_action: Tensor) -> tuple[Tensor, Tensor]:
-        """The lowest and the highest action for this step."""
+        """Returns the lowest and the highest action for this step."""
         if self.max_change is None:
             return self.low, self.high
         low, high = (last_action - self.max_change, last_action + self.max_change)
         return low.clamp(self.low, self.high), high.clamp(self.low, self.high)
 
     def remembered(self, state: Tensor, last_action: Tensor, line: Tensor, started: Tensor) -> tuple[Tensor, Tensor]:
-        """What a network is shown, and the next line."""
+        """Returns what a network is shown, and the next line."""
         assert self.rates is not None
         signals = torch.cat([state, last_action], dim=-1)
         width = self.states + self.actions

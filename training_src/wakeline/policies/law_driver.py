@@ -1,4 +1,4 @@
-"""A law as the plant's own controller runs it."""
+"""Holds a law as the plant's own controller runs it."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""What every learner shares: a population of candidates, trained as one batched computation.
+"""Holds what every learner shares: a population of candidates, trained as one batched computation.
 
 Every tensor has the members on its first axis. They share batches and noise, and no gradient crosses
 between them, so each learns exactly what it would learn alone from the same seed.
@@ -36,7 +36,7 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Config:
-    """What the members share. Discrete actions are one-hot, and `actions` counts the choices."""
+    """Holds what the members share. Discrete actions are one-hot, and `actions` counts the choices."""
 
     states: int
     actions: int
@@ -66,7 +66,7 @@ class Config:
 
 @dataclass(frozen=True)
 class Member:
-    """What may differ between them."""
+    """Holds what may differ between them."""
 
     actor_learning_rate: float
     critic_learning_rate: float
@@ -79,7 +79,9 @@ def setting(default: Any, description: str) -> Any:
 
 
 def critic_metrics(q_logged: Tensor, error: Tensor) -> Metrics:
-    """From [members, ...] Q values of the logged actions and their TD errors. Only `td_mse` has a gradient."""
+    """Returns the metrics, from [members, ...] Q values of the logged actions and their TD errors. Only `td_mse` has a
+    gradient.
+    """
     q, error = q_logged.detach().flatten(1), error.flatten(1)
     spread = {"min_q": q.amin(1), "mean_q": q.mean(1), "max_q": q.amax(1)}
     return {"td_mse": error.square().mean(1), "td_error": error.detach().abs().mean(1), **spread}
@@ -178,12 +180,12 @@ class Learner(ABC):
         return 2
 
     def _trained_critics(self, critics: Layers) -> Layers:
-        """The saved critics, and behind them any that only training needs."""
+        """Returns the saved critics, and behind them any that only training needs."""
         return critics
 
     @abstractmethod
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
-        """Each member's loss, whose gradient trains all of its networks at once, and its parts."""
+        """Returns each member's loss, whose gradient trains all of its networks at once, and its parts."""
 
     def head(self, actor: Layers, state: Tensor) -> Tensor:
         """Gives the actor's raw outputs for states [batch, states], as `Architecture.head` does."""
@@ -213,7 +215,7 @@ class Learner(ABC):
         return -(weight * (means[..., -count:].log_softmax(-1) * (logged > 0)).sum(-1)).mean(1)
 
     def cloning_error(self, batch: Batch) -> Tensor:
-        """[members, batch]: the cross-entropy to the logged choice, or the distance from the logged action.
+        """Returns [members, batch]: the cross-entropy to the logged choice, or the distance from the logged action.
 
         The distance is absolute, so the clone takes the median. Where noise was clipped or squashed at the limits, or
         some actions were random, that is the controller's own action, and the mean is not.
@@ -227,7 +229,7 @@ class Learner(ABC):
         return (own + CLONING_SMOOTHING**2).sqrt().sum(-1) + choice.sum(-1)
 
     def update(self, transitions: TransitionTable) -> Metrics:
-        """One gradient step for every member, with no host sync."""
+        """Makes one gradient step for every member, with no host sync."""
         if not self._rates_are_held:
             self._set_rates(self.optimiser.steps)
         with computing_in(self.precision):
@@ -256,7 +258,7 @@ class Learner(ABC):
             torch.mul(self._first_critic_rates, self._paces[1], out=self._critic_rates)
 
     def _actor_steps(self, updates: Tensor | int) -> Tensor | int:
-        """1 if the actor steps at this update, and else 0."""
+        """Returns 1 if the actor steps at this update, and else 0."""
         return 1
 
     def hold_rates(self, updates: int) -> Tensor:
@@ -266,7 +268,7 @@ class Learner(ABC):
         return self.optimiser.rates.clone()
 
     def captured_update(self, transitions: TransitionTable) -> Captured[tuple[list[str], Tensor]]:
-        """`update`, fast. It gives the metrics' names, and their values as [metrics, members]."""
+        """Returns `update` as a captured step. It gives the metrics' names, and their values as [metrics, members]."""
 
         def step() -> tuple[list[str], Tensor]:
             metrics = self.update(transitions)
@@ -276,11 +278,11 @@ class Learner(ABC):
 
     @torch.no_grad()
     def validate(self, batch: Batch) -> Metrics:
-        """With fixed noise of its own, so that validating does not change what is learned."""
+        """Returns the metrics, with fixed noise of its own, so that validating does not change what is learned."""
         return self.losses(batch, torch.Generator(self.device).manual_seed(0))[1]
 
     def weights(self, member: int) -> Weights:
-        """A copy, on the CPU, of one member."""
+        """Returns a copy, on the CPU, of one member."""
 
         def copy(stacked: Tensor) -> Tensor:
             return stacked.detach().chunk(self.size)[member].to("cpu", copy=True)
@@ -298,13 +300,13 @@ class Learner(ABC):
         }
 
     def state(self, member: int) -> State:
-        """A copy, on the CPU, of all that one member needs to go on, here or in another population."""
+        """Returns a copy, on the CPU, of all that one member needs to go on, here or in another population."""
         own = {name: vector[self._owner == member].cpu() for name, vector in self._vectors().items()}
         own |= {} if self._clone is None else {"clone": self._clone.to("cpu", copy=True)}
         return own | {"steps": self.optimiser.steps.to("cpu", copy=True), "random": self.generator.get_state()}
 
     def restore(self, states: Sequence[State]) -> None:
-        """One state for each member, all taken after the same number of updates."""
+        """Takes one state for each member, all taken after the same number of updates."""
         for member, state in enumerate(states):
             for name, vector in self._vectors().items():
                 vector[self._owner == member] = state[name].to(self.device)

@@ -1,4 +1,4 @@
-"""A user's `torch.nn.Module` as the encoder of the actor and of each critic."""
+"""Holds a user's `torch.nn.Module` as the encoder of the actor and of each critic."""
 
 import functools
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""From a job's `algorithm`, `settings` and `encoder` to the classes that they name, built in or a user's own."""
+"""Goes from a job's `algorithm`, `settings` and `encoder` to the classes that they name, built in or a user's own."""
 
 import inspect
 from dataclasses import fields, is_dataclass

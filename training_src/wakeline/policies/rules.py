@@ -1,4 +1,4 @@
-"""The hard rules of discrete actions: only their own values, and no switch within `min_hold`."""
+"""Holds the hard rules of discrete actions: only their own values, and no switch within `min_hold`."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -45,7 +45,7 @@ class Switching:
         return snapped
 
     def watched(self, applied: Tensor, memory: Tensor) -> Tensor:
-        """The next memory: what was applied, and for how many steps it has stood. At the start, for 1."""
+        """Returns the next memory: what was applied, and for how many steps it has stood. At the start, for 1."""
         assert self.min_hold is not None
         before, age = memory[..., : len(self.discrete)], memory[..., len(self.discrete) :]
         older = (age + 1).clamp(min=1).minimum(self.min_hold + 1)

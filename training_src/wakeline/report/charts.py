@@ -1,4 +1,4 @@
-"""The charts of a verdict."""
+"""Holds the charts of a verdict."""
 
 from collections.abc import Mapping
 
@@ -93,7 +93,7 @@ def learning(online: OnlineRecord, logged_return: float | None) -> str:
 
 @styled
 def actions(evidence: Evidence, assessment: Assessment) -> str:
-    """For episodes of one step, which have no stretch to show."""
+    """Draws the actions, for episodes of one step, which have no stretch to show."""
     dataset, random = evidence.log.dataset, np.random.default_rng(0)
     logged = evidence.log_sample.data.action[evidence.simulation.scenarios.rows[0, :400].numpy()]
     chosen = assessment.trace.action[0, 0, :400].numpy()

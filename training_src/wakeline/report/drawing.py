@@ -1,4 +1,4 @@
-"""What all charts share. Each becomes the address of an inline SVG image."""
+"""Holds what all charts share. Each becomes the address of an inline SVG image."""
 
 import base64
 import io
@@ -34,7 +34,7 @@ def image(figure: Figure) -> str:
 
 
 def panels_for(titles: Sequence[str], height: float = 2.0) -> tuple[Figure, list[Axes]]:
-    """With fixed margins: a computed layout takes longer than all the drawing."""
+    """Makes panels with fixed margins: a computed layout takes longer than all the drawing."""
     titles = titles[:MOST_PANELS]
     columns = min(COLUMNS, max(2, len(titles)))
     rows = -(-len(titles) // columns)
@@ -48,7 +48,7 @@ def panels_for(titles: Sequence[str], height: float = 2.0) -> tuple[Figure, list
 
 
 def strips_for(titles: Sequence[str], time_unit: str) -> tuple[Figure, list[Axes]]:
-    """One above the other, as on a trend screen."""
+    """Makes strips one above the other, as on a trend screen."""
     figure = Figure((WIDTH_INCHES, 1.6 * len(titles) + 0.5))
     inch = 1 / figure.get_figheight()
     grid = figure.add_gridspec(len(titles), 1, left=0.08, right=0.98, top=1 - 0.3 * inch, bottom=0.5 * inch, hspace=0.5)

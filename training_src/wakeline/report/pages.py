@@ -1,4 +1,4 @@
-"""report.html: one self-contained page for an engineer who knows the plant and no RL."""
+"""Writes report.html: one self-contained page for an engineer who knows the plant and no RL."""
 
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
@@ -101,7 +101,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment) ->
 
 
 def _network_adds(result: Result) -> float | None:
-    """To the best law, in the picking model."""
+    """Returns what the best network adds to the best law, in the picking model."""
     rated = [(c.algorithm, c.estimated_return) for c in result.candidates if c.estimated_return is not None]
     laws = [rating for kind, rating in rated if kind.endswith("_law") and kind != "trimmed_law"]
     networks = [rating for kind, rating in rated if kind == "trimmed_law" or not charts.is_a_law(kind)]

@@ -1,4 +1,4 @@
-"""plan.html: what to do on the plant, for how long, and what to expect."""
+"""Writes plan.html: what to do on the plant, for how long, and what to expect."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the model makes of the plant, and what the policy would have done with it."""
+"""Draws what the model makes of the plant, and what the policy would have done with it."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Travel(NamedTuple):
 
 
 def _moved(evidence: Evidence) -> list[int]:
-    """The loops' measurements first."""
+    """Returns the states that the actions move, the loops' measurements first."""
     moved = np.flatnonzero(~evidence.simulation.replay.model.external.numpy()).tolist()
     return list(dict.fromkeys([*(law.measurement for law in evidence.log.dataset.control.laws), *moved]))
 
@@ -45,7 +45,10 @@ def _pairs(evidence: Evidence) -> list[tuple[int, int]]:
 
 
 def _shown(response: np.ndarray) -> np.ndarray:
-    """[steps, members], cut a little after it has settled. Later, the members only drift apart."""
+    """Returns a step response [steps, members], cut a little after it has settled.
+
+    Later, the members only drift apart.
+    """
     middle = np.median(response, axis=1)
     for steps in range(12, len(middle), 4):
         if settles(middle[:steps]) and abs(middle[steps - 1]) > 0.7 * np.abs(middle).max():
@@ -111,7 +114,7 @@ def travel(evidence: Evidence, assessment: Assessment) -> list[Travel]:
 
 @styled
 def stretch(evidence: Evidence, assessment: Assessment, unit: str) -> str:
-    """The latest of the long scenarios, whatever the policy gains there."""
+    """Draws the latest of the long scenarios, whatever the policy gains there."""
     log, scenarios, replay = evidence.log_sample, evidence.simulation.scenarios, evidence.simulation.replay
     lengths = scenarios.own.sum(0)
     lane = int(torch.where(lengths >= lengths.median())[0][-1])

@@ -1,4 +1,4 @@
-"""Filling in a page. Whatever a user wrote is escaped."""
+"""Fills in a page. Whatever a user wrote is escaped."""
 
 import jinja2
 

@@ -1,4 +1,4 @@
-"""What the commands print. Results go to standard output; notes and progress go to standard error."""
+"""Holds what the commands print. Results go to standard output; notes and progress go to standard error."""
 
 import json
 import logging

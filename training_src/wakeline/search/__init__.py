@@ -1,1 +1,1 @@
-"""Searching for the best candidate, on one machine or on a Ray cluster."""
+"""Searches for the best candidate, on one machine or on a Ray cluster."""

@@ -1,4 +1,4 @@
-"""The end of a search: the shortlist is judged, one entry is exported, and settings are proposed."""
+"""Ends a search: the shortlist is judged, one entry is exported, and settings are proposed."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -62,7 +62,9 @@ def _note_out_of_time(judgement: Judgement, how: str) -> None:
 
 
 def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
-    """What to say of an export that only imitates. A clone is a copy where it gives the actions that it never saw."""
+    """Returns what to say of an export that only imitates. A clone is a copy where it gives the actions that it never
+    saw.
+    """
     candidate, weights, log = chosen.outcome.candidate, chosen.outcome.weights, conclusion.inputs.log
     if candidate.algorithm == LOGGED_LAW and not is_faithful(log.log_sample, chosen.outcome.laws or ()):
         return " The exported policy has the recovered laws, and its other actions rest at their usual values."

@@ -1,4 +1,4 @@
-"""Where the budget goes: successive halving over learners and settings.
+"""Works out where the budget goes: successive halving over learners and settings.
 
 Every candidate gets a short training. The better ones go on to the full one, and the leaders beyond it.
 Now and then the leader is also refined in the plant model.
@@ -70,7 +70,7 @@ class SuccessiveHalving:
 
     @property
     def has_refined(self) -> bool:
-        """Or has no refining to do, and every learner has had its turns."""
+        """Says whether every refining is done, or there is none to do, and every learner has had its turns."""
         return not (self._to_refine or self._opening or self._clones)
 
     def next_task(self, closing: bool = False) -> SearchTask | None:
@@ -174,7 +174,7 @@ class SuccessiveHalving:
         return self._task(self._from_the_best_clone(made), 0) if made else None
 
     def _exploration(self) -> SearchTask | None:
-        """New candidates: every other time for the leading learner, else for the one least tried."""
+        """Starts new candidates: every other time for the leading learner, else for the one least tried."""
         open_ = [name for name, space in self._spaces.items() if not space.exhausted]
         if not open_ or not self._room:
             return None
@@ -213,5 +213,5 @@ class SuccessiveHalving:
 
 
 def _in_step(candidate: Candidate) -> tuple[object, ...]:
-    """What the members of a population must share."""
+    """Returns what the members of a population must share."""
     return candidate.algorithm, candidate.updates, candidate.settings.get("best_share"), candidate.started_from

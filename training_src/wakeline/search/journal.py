@@ -1,4 +1,5 @@
-"""The search's checkpoint: what was asked of the agenda, and each task's outcomes. NumPy archives, with no pickle.
+"""Keeps the search's checkpoint: what was asked of the scheduler, and each task's outcomes. NumPy archives, with no
+pickle.
 
 Given the same answers, the agenda asks for the same tasks. So a search resumes by telling it the old ones again.
 Where it now asks for others, as after an upgrade, what the old tasks made competes beside the new.
@@ -51,7 +52,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Entry(BaseModel):
-    """One task that has ended."""
+    """Holds one task that has ended."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
@@ -136,7 +137,7 @@ class Journal:
         return sorted(self._folder.glob("kept-*.npz"))
 
     def left_over(self) -> list[CandidateState]:
-        """The latest form of each candidate from the tasks that the agenda did not ask for again."""
+        """Returns the latest form of each candidate from the tasks that the scheduler did not ask for again."""
         found = {}
         for path in self._kept():
             for outcome in ((entry := _entry_in(path)) and _outcomes(path, entry, self._inputs)) or ():

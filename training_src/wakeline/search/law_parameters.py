@@ -1,4 +1,4 @@
-"""What may be changed in a law: settings that are turned, and choices that are tried one by one."""
+"""Holds what may be changed in a law: settings that are turned, and choices that are tried one by one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,9 @@ MOST_NAMES = 12  # Of all categories. More are left to the networks.
 
 @dataclass(frozen=True)
 class Parameter:
-    """One setting of one law, as a function of a number that is 0 for the law as it is, and 1 for a bold change."""
+    """Holds one setting of one law, as a function of a number that is 0 for the law as it is, and 1 for a
+    bold change.
+    """
 
     action: int
     turn: Callable[[Law, float], Law]
@@ -31,7 +33,7 @@ class Change(NamedTuple):
 
 
 def other_values(laws: Sequence[Law], interface: PolicyInterface, law_space: LawSearchSpace) -> Iterator[Change]:
-    """Each value of each discrete action that has no law: for each name of a category, or else for good."""
+    """Yields each value of each discrete action that has no law: for each name of a category, or else for good."""
 
     def resting(law: PidLaw, name: int, value: float) -> Law:
         return (
@@ -46,7 +48,7 @@ def other_values(laws: Sequence[Law], interface: PolicyInterface, law_space: Law
 
 
 def old_feeds(laws: Sequence[Law], before: Sequence[Law]) -> Iterator[Change]:
-    """Each feed-forward put back as it was."""
+    """Yields each feed-forward, put back as it was."""
 
     def put_back(law: PidLaw, old: PidLaw, column: int) -> Law:
         gains = {own: gain for own, gain in law.feed_forward.items() if own != column}
@@ -114,7 +116,7 @@ def _set_point_turns(law: Law, size: float) -> list[Callable]:
 
 
 def _lengthened(time: float, by: float) -> float:
-    """On a logarithmic scale that reaches zero."""
+    """Lengthens a time on a logarithmic scale that reaches zero."""
     return max(0.0, (1 + time) * np.exp(1.2 * by) - 1)
 
 

@@ -1,4 +1,4 @@
-"""The quickest search: the logged laws are retuned and judged, and no network is trained."""
+"""Runs the quickest search: the logged laws are retuned and judged, and no network is trained."""
 
 from functools import cache
 
@@ -21,7 +21,9 @@ _PART_OF_THE_WAY = "The settings go only as far as this log can vouch for. Log u
 
 
 def retune_only(inputs: Inputs) -> tuple[Result, str]:
-    """With its report. Where no law was recovered, there is a result with the loop's health, and no verdict."""
+    """Returns the result, and its report. Where no law was recovered, there is a result with the loop's health, and no
+    verdict.
+    """
     job, log = inputs.job, inputs.log
     if not log.dataset.control.laws:
         warnings = [f.message for f in log.audit.findings if f.kind in ("logged_too_slowly", "no_set_point")]

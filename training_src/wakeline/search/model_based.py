@@ -1,4 +1,6 @@
-"""The search's work in the picking model: the laws, a trim for the best of them, and refining a learner's leader."""
+"""Does the search's work in the picking model: the laws, a trim for the best of them, and refining a
+learner's leader.
+"""
 
 from collections.abc import Sequence
 
@@ -32,7 +34,7 @@ TRIM_GAIN_FACTORS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Factors on the plant'
 
 
 def tune_laws(problem: Problem, states: Sequence[CandidateState], deadline: Deadline) -> list[CandidateState]:
-    """The logged laws, retuned, and retuned with more terms. One with nothing to add comes back unrated."""
+    """Returns the logged laws, retuned, and retuned with more terms. One with nothing to add comes back unrated."""
     assert problem.law_space
     made, laws = [problem.with_laws(states[0].candidate, problem.law_space.laws)], problem.law_space.laws
     for state, extended in zip(states[1:], (False, True), strict=True):
@@ -162,7 +164,7 @@ def _in_rounds(
 
 
 def _too_often(problem: Problem, rollouts: RolloutOptimizer) -> bool:
-    """Whether it passes a limit too often in whole scenarios. If so, the rehearsal aims lower from now on."""
+    """Says whether it passes a limit too often in whole scenarios. If so, the rehearsal aims lower from now on."""
     if not (constraints := problem.simulation.constraints):
         return False
     trace = problem.simulation.trace(rollouts.settled)

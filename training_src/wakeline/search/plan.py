@@ -1,4 +1,4 @@
-"""The shape and the timetable of one search, fixed at its start from its budget and the size of its log."""
+"""Holds the shape and the timetable of one search, fixed at its start from its budget and the size of its log."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The search's tasks in worker processes on this machine, each with one thread."""
+"""Runs the search's tasks in worker processes on this machine, each with one thread."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""The search's tasks as Ray tasks, on any cluster. Ray runs one again elsewhere if its worker or node is lost."""
+"""Runs the search's tasks as Ray tasks, on any cluster. Ray runs one again elsewhere if its worker or node is lost."""
 
 import functools
 import io
@@ -97,7 +97,7 @@ def _perform(job: Job, problem: list[ray.ObjectRef], device: torch.device, task:
 
 
 def each_on_a_cluster(address: str, work: Callable[[Job], T], jobs: Sequence[Job]) -> Iterator[tuple[int, T]]:
-    """Whole jobs, each with its place, as they end. Every node must reach their logs."""
+    """Runs whole jobs, each with its place, as they end. Every node must reach their logs."""
     with connected(address, runtime_env=_runtime_env(jobs[0])):
         remote = ray.remote(max_retries=RETRIES)(work)
         places = {remote.remote(job): place for place, job in enumerate(jobs)}

@@ -1,4 +1,4 @@
-"""Retuning the logged laws in the picking model, by the cross-entropy method."""
+"""Retunes the logged laws in the picking model, by the cross-entropy method."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -110,7 +110,9 @@ def retune(
 def _changed(
     rated: Callable[[Sequence[Sequence[Law]]], np.ndarray], laws: Sequence[Law], changes: list[Change], spare: float
 ) -> list[Law]:
-    """With the best change of each setting, the best first, for as long as that loses no more than `spare`."""
+    """Returns the laws with the best change of each setting, the best first, for as long as that loses no more than
+    `spare`.
+    """
 
     def made(laws: Sequence[Law], change: Change) -> list[Law]:
         return [change.make(law) if law.action == change.action else law for law in laws]
@@ -126,8 +128,8 @@ def _changed(
 
 
 def gentler(logged: Sequence[Law], tuned: Sequence[Law], state: np.ndarray) -> Iterator[list[Law]]:
-    """Tunings part of the way from the logged one. A sluggish loop's log hides its dead time, and so can vouch for a
-    step towards the best tuning where it cannot for the whole way.
+    """Yields tunings part of the way from the logged one. A sluggish loop's log hides its dead time, and so can vouch
+    for a step towards the best tuning where it cannot for the whole way.
     """
 
     def between(old: float, new: float, share: float) -> float:
@@ -161,7 +163,10 @@ def _without_idle_ends(law: Law, law_space: LawSearchSpace) -> Law:
 def _cross_entropy(
     rated: Callable[[np.ndarray], np.ndarray], size: int, reach: float, enough: float, deadline: Deadline
 ) -> np.ndarray:
-    """The best point tried. The elite's spread is taken around the old mean, which keeps it wide along a slope."""
+    """Returns the best point tried.
+
+    The elite's spread is taken around the old mean, which keeps it wide along a slope.
+    """
     random, mean, cover = np.random.default_rng(0), np.zeros(size), np.eye(size) * reach**2
     best, history, pace = mean, [], min(0.7, ELITE / (2 * size))
     weights = np.log(ELITE + 0.5) - np.log(np.arange(1, ELITE + 1))

@@ -1,4 +1,4 @@
-"""Improving a network in the picking model: a learner's actor, or a trim beside the best law.
+"""Improves a network in the picking model: a learner's actor, or a trim beside the best law.
 
 Many short replays run side by side. Each goes on from where it stood, so that the network is taught where it goes
 itself, and now and then starts again from a logged row.
@@ -41,7 +41,7 @@ Build = Callable[[Layers], Controller]
 
 @dataclass(frozen=True)
 class HeldActionPolicy:
-    """A controller whose discrete actions stay as they are, in the lanes that say so."""
+    """Wraps a controller whose discrete actions stay as they are, in the lanes that say so."""
 
     controller: Controller
     lanes: Tensor  # [lanes, actions]
@@ -56,7 +56,7 @@ class HeldActionPolicy:
 
 
 class RolloutOptimizer:
-    """The replays, and the step that learns from them."""
+    """Holds the replays, and the step that learns from them."""
 
     def __init__(self, simulation: Simulation, build: Build, layers: Layers, horizon: int, seed: int) -> None:
         self.simulation, self.horizon, device = simulation, horizon, simulation.replay.table.device
@@ -100,7 +100,7 @@ class RolloutOptimizer:
     def earn(
         self, driver: Driver, lanes: RolloutState, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
     ) -> tuple[Tensor, RolloutState, Tensor, Tensor]:
-        """What each lane earns in so many steps, less penalties, and where it then stands."""
+        """Returns what each lane earns in so many steps, less penalties, and where it then stands."""
         total, restarts = torch.zeros_like(running), self.simulation.restarts
         constraints, passed = self.simulation.constraints, torch.zeros_like(self.aims)
         prices = self.log_prices.exp() * (constraints.price if constraints else 0)
@@ -127,7 +127,7 @@ class RolloutOptimizer:
         return total, lanes, rows, running
 
     def _doubt(self, departure: Tensor, uncertainty: Tensor) -> Tensor:
-        """A step's penalty for the ensemble's uncertainty (Yu et al. 2020), and for its action's departure."""
+        """Returns a step's penalty for the ensemble's uncertainty (Yu et al. 2020), and for its action's departure."""
         strayed = self.log_departure_price.exp() * (departure + departure.clamp(max=FARTHEST).square())
         return self.simulation.envelope.price * (UNCERTAINTY_PRICE * uncertainty + DEPARTURE_PRICE * strayed)
 
@@ -141,7 +141,9 @@ class RolloutOptimizer:
             old.copy_(new)
 
     def step(self, reward_scale: float, anchor: Callable[[], Tensor | float] = lambda: 0.0) -> Captured[None]:
-        """One update: of the continuous actions by their gradient, and of the discrete ones by trying them."""
+        """Returns a step that makes one update: of the continuous actions by their gradient, and of the discrete ones
+        by trying them.
+        """
         switching = self.settled.interface.switching
         climbs = not (switching and switching.discrete.all())
 
@@ -200,7 +202,7 @@ class RolloutOptimizer:
         return loss, RolloutState(*(part[:, :, ::branches] for part in end)), last[::branches], running[..., ::branches]
 
     def features(self, lanes: RolloutState) -> Tensor:
-        """What the network was shown when it chose the lanes' actions."""
+        """Returns what the network was shown when it chose the lanes' actions."""
         interface = self.settled.interface
         if interface.rates is None:
             return lanes.seen

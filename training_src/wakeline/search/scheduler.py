@@ -1,4 +1,4 @@
-"""What to work on next, and when to stop: the laws first, and beside them the learners' successive halving."""
+"""Decides what to work on next, and when to stop: the laws first, and beside them the learners' successive halving."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The few candidates that `tune` may export, fixed before any held-out row is seen."""
+"""Holds the few candidates that `tune` may export, fixed before any held-out row is seen."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ FILTERED_SHARE = 0.25  # Of the transitions. The best quarter is usually one pol
 
 @dataclass
 class Entry:
-    """A candidate that is made only if `select` comes to it."""
+    """Holds a candidate that is made only if `select` comes to it."""
 
     make: Callable[[], CandidateState]
     trained_in_a_model: bool = False
@@ -40,7 +40,9 @@ class Entry:
 
 
 def shortlist(conclusion: Conclusion, with_tunings: bool) -> list[Entry]:
-    """The favourite; the best that no model trained; the retuned law, and milder forms of it; and the fallback."""
+    """Returns the favourite; the best that no model trained; the retuned law, and milder forms of it; and the
+    fallback.
+    """
     problem, outcomes = conclusion.problem, conclusion.outcomes
     copy = _best_copy(conclusion)
     ranked = []
@@ -68,7 +70,9 @@ def of_kind(outcomes: Sequence[CandidateState], algorithm: str) -> CandidateStat
 
 
 def _milder(conclusion: Conclusion, laws: Sequence[Law]) -> Iterator[Sequence[Law]]:
-    """Near a limit, with a set point that was moved towards it taken part of the way back. Else with lower gains."""
+    """Yields the laws with a set point that was moved towards a limit taken part of the way back. Else with lower
+    gains.
+    """
     law_space = conclusion.problem.law_space
     assert law_space
     if conclusion.problem.simulation.constraints and any(law.set_point is None for law in laws):
@@ -80,7 +84,7 @@ def _milder(conclusion: Conclusion, laws: Sequence[Law]) -> Iterator[Sequence[La
 
 
 def _resting_laws(conclusion: Conclusion) -> dict[int, Law]:
-    """Of the extended law: the best values, for each category, of the actions that are in no loop."""
+    """Returns the extended law's best values, for each category, of the actions that are in no loop."""
     extended = of_kind(conclusion.outcomes, EXTENDED_LAW)
     in_loops = {law.action for law in conclusion.inputs.log.dataset.control.laws}
     return {law.action: law for law in (extended and extended.laws) or () if law.action not in in_loops}
@@ -92,7 +96,9 @@ def _entered(conclusion: Conclusion, algorithm: str, laws: Sequence[Law]) -> Can
 
 
 def _has_the_laws(conclusion: Conclusion) -> bool:
-    """Whether they are a copy of the logged controller: they are all known, and hold the plant in a trusted model."""
+    """Says whether they are a copy of the logged controller: they are all known, and hold the plant in a
+    trusted model.
+    """
     law_space, simulation = conclusion.problem.law_space, conclusion.problem.simulation
     logged, backtest = of_kind(conclusion.outcomes, LOGGED_LAW), simulation.backtest
     shortfall = simulation.logged_return - logged.score("estimated_return") if logged else 0
@@ -108,7 +114,7 @@ def _has_the_laws(conclusion: Conclusion) -> bool:
 
 
 def _best_copy(conclusion: Conclusion) -> CandidateState | None:
-    """Among the search's candidates: the logged law, or else the best of the clones that were trained to their end."""
+    """Returns the logged law, or else the best of the search's clones that were trained to their end."""
     if _has_the_laws(conclusion):
         return of_kind(conclusion.outcomes, LOGGED_LAW)
     if conclusion.problem.config.schedule != "cosine" or conclusion.problem.start:  # It may have kept its start.
@@ -133,7 +139,9 @@ def _share_to_clone(conclusion: Conclusion) -> float:
 
 
 def _new_copy(conclusion: Conclusion) -> CandidateState:
-    """Its law if that was recovered, and else a clone whose training owes nothing to the search's settings."""
+    """Returns the logged law if that was recovered, and else a clone whose training owes nothing to the search's
+    settings.
+    """
     log, problem = conclusion.inputs.log, conclusion.problem
     if _has_the_laws(conclusion) and problem.law_space:
         return _entered(conclusion, LOGGED_LAW, problem.law_space.laws)

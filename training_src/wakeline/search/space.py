@@ -1,4 +1,4 @@
-"""Which settings to try: first an even spread over the ranges, then Optuna's guesses from the results."""
+"""Works out which settings to try: first an even spread over the ranges, then Optuna's guesses from the results."""
 
 import math
 
@@ -15,7 +15,7 @@ Settings = dict[str, float]
 
 
 class Space:
-    """For one algorithm."""
+    """Proposes settings for one algorithm."""
 
     def __init__(self, job: Job, algorithm: str) -> None:
         used = learner_for(algorithm, job.discrete, job.train.code_path).searched

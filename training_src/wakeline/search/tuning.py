@@ -1,4 +1,4 @@
-"""The schedule's tasks on every core, until the time or the count is spent."""
+"""Runs the schedule's tasks on every core, until the time or the count is spent."""
 
 import contextlib
 import logging
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 class Pool(Protocol):
-    """Where tasks run."""
+    """This is where tasks run."""
 
     count: int
     device: torch.device
@@ -47,7 +47,7 @@ class Pool(Protocol):
     def submit(self, task: bytes) -> Future[bytes]: ...
 
     def outcome(self, future: Future[bytes]) -> bytes:
-        """Of a task that is done. Raises if it failed."""
+        """Returns the outcome of a task that is done. Raises if it failed."""
 
     def check(self) -> None:
         """Raises if no result can come any more."""

@@ -1,4 +1,4 @@
-"""One task of the search: training a population, or work in the picking model."""
+"""Performs one task of the search: training a population, or work in the picking model."""
 
 import math
 import pickle

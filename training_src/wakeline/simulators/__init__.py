@@ -1,4 +1,4 @@
-"""The built-in simulators: small plants, order execution and railway dispatching."""
+"""Holds the built-in simulators: small plants, order execution and railway dispatching."""
 
 from wakeline.simulators.plants import PLANTS, Plant
 

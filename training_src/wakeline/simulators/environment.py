@@ -1,4 +1,4 @@
-"""The plants as Gymnasium environments, one episode at a time."""
+"""Holds the plants as Gymnasium environments, one episode at a time."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""The one run loop, with its inputs, checkpoints and results, and the search over its settings."""
+"""Holds the one run loop, with its inputs, checkpoints and results."""

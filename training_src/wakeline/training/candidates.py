@@ -1,4 +1,4 @@
-"""A candidate; the kinds of candidate, simplest first; the pick among them; and each as a policy file."""
+"""Holds a candidate; the kinds of candidate, simplest first; the pick among them; and each as a policy file."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,10 @@ _ROW_KEYS |= {"history", "columns", "tag", "value"}
 
 @dataclass
 class CandidateState:
-    """A candidate's record, and the policy that this describes. One that is untrained or has diverged has none."""
+    """Holds a candidate's record, and the policy that this describes.
+
+    One that is untrained or has diverged has none.
+    """
 
     candidate: Candidate
     policy: CandidatePolicy | None = None
@@ -64,7 +67,7 @@ class CandidateState:
 def pick(
     objective: str, outcomes: Sequence[CandidateState], logged: float = math.nan, resolution: float = 0
 ) -> CandidateState:
-    """The best by the objective. Given the `logged` return, the simplest of those that tie with it."""
+    """Returns the best by the objective. Given the `logged` return, the simplest of those that tie with it."""
     best = max(outcomes, key=lambda outcome: (outcome.score(objective), outcome.policy is not None))
     if not best.policy:
         which = "Training" if len(outcomes) == 1 else "Every candidate"

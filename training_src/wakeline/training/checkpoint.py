@@ -1,4 +1,4 @@
-"""A run's whole state as a NumPy archive: arrays and one JSON record, no pickle."""
+"""Holds a run's whole state as a NumPy archive: arrays and one JSON record, no pickle."""
 
 import hashlib
 import io
@@ -69,7 +69,7 @@ class Saved(NamedTuple):
 
 
 def _migrated(record: dict[str, Any]) -> dict[str, Any]:
-    """A record of any earlier version as today's. The arrays have never changed."""
+    """Returns a record of any earlier version as today's. The arrays have never changed."""
     if record["format_version"] < 2:
         record["neighbours"] = []
     if record["format_version"] < 3:
@@ -80,7 +80,9 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def checkpoint_path(folder: Path, inputs: Inputs, population: Sequence[CandidateState]) -> Path:
-    """Named for all that decides what is learned, so that no job resumes from or overwrites another's."""
+    """Returns a path that is named for all that decides what is learned, so that no job resumes from or overwrites
+    another's.
+    """
     job, dataset, model, device = inputs.job, inputs.log.dataset, inputs.model, inputs.device
     identity = [
         job.model_dump(include=_IDENTITY),
@@ -140,7 +142,7 @@ def write_archive(path: Path, record: BaseModel, arrays: dict[str, np.ndarray]) 
 
 
 def load(path: Path, inputs: Inputs) -> Saved | None:
-    """None if there is none to use."""
+    """Returns the checkpoint, or None if there is none to use."""
     if not path.exists():
         return None
     try:

@@ -1,4 +1,4 @@
-"""From the candidates to a verdict on one of them, and the run's files."""
+"""Goes from the candidates to a verdict on one of them, and the run's files."""
 
 import logging
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class Conclusion:
         return judged
 
     def write_the_pick(self, out: Path) -> Result:
-        """For `train`, which exports what it was asked to train."""
+        """Judges and writes the pick, for `train`, which exports what it was asked to train."""
         judged = self.judge(self.pick(self.outcomes))
         if judged.judgement.verdict != "better":
             state = "is worse than the logged controller" if judged.judgement.verdict == "worse" else "is not proven"

@@ -1,4 +1,4 @@
-"""TensorBoard's event files for offline runs, by gradient update."""
+"""Writes TensorBoard's event files for offline runs, by gradient update."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -26,7 +26,7 @@ class Curves:
 
 
 def write_candidates(folder: Path, candidates: Iterable[Candidate]) -> None:
-    """Each one's ratings, under its number and learner."""
+    """Writes each one's ratings, under its number and learner."""
     with closing(Curves(folder)) as curves:
         for candidate in candidates:
             for updates, rating in candidate.curve:

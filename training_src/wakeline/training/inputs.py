@@ -1,4 +1,4 @@
-"""Everything a command reads, checked before it trains or writes."""
+"""Holds everything a command reads, checked before it trains or writes."""
 
 import logging
 import math
@@ -58,7 +58,7 @@ class Inputs:
     serving: tuple[int, Policy] | None = field(default=None, kw_only=True)
 
     def as_trained(self, job: Job, split: Split, screened: bool) -> Self:
-        """As they were for a stored run."""
+        """Returns the inputs as they were for a stored run."""
         return replace(self, job=job, log=self.log.as_trained(job.train.discount, split, screened))
 
     @property
@@ -71,12 +71,12 @@ class Inputs:
 
     @property
     def lineage(self) -> Lineage | None:
-        """Of the policy that these train. One that learns from logs alone has none."""
+        """Gives the lineage of the policy that these train. One that learns from logs alone has none."""
         return None
 
     @property
     def identity(self) -> list[object]:
-        """What else decides what is learned, for a checkpoint's name."""
+        """Returns what else decides what is learned, for a checkpoint's name."""
         return []
 
 

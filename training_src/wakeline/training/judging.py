@@ -1,4 +1,4 @@
-"""The verdict on a finished policy, modelled from the job's logs."""
+"""Gives the verdict on a finished policy, modelled from the job's logs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from wakeline_core.result import PLANT_FILE, Comparison, Judgement, Measured, Re
 
 @dataclass(frozen=True)
 class Judged:
-    """A policy file with its verdict, by the logs or by a simulator."""
+    """Holds a policy file with its verdict, by the logs or by a simulator."""
 
     policy: bytes
     judgement: Judgement

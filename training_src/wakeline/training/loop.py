@@ -1,4 +1,4 @@
-"""Training one configuration and its neighbours, with checkpoints."""
+"""Trains one configuration and its neighbours, with checkpoints."""
 
 import logging
 import time
@@ -105,7 +105,9 @@ def run_training(
 
 
 def _resumed(inputs: Inputs, folder: Path) -> tuple[Inputs, Path, list[CandidateState], dict[str, float]]:
-    """With its checkpoint's path, population and last metrics. A run that was begun with no sizing goes on so."""
+    """Returns the inputs with its checkpoint's path, population and last metrics. A run that was begun with no sizing
+    goes on so.
+    """
     for job in (inputs.job, inputs.unsized):
         path = checkpoint.checkpoint_path(folder, replace(inputs, job=job), population_around(job))
         if saved := checkpoint.load(path, replace(inputs, job=job)):
@@ -117,7 +119,7 @@ def _resumed(inputs: Inputs, folder: Path) -> tuple[Inputs, Path, list[Candidate
 
 
 class Trainer(Protocol):
-    """A run, and the way that its best policy is judged."""
+    """This is a run, and the way that its best policy is judged."""
 
     @property
     def inputs(self) -> Inputs: ...

@@ -1,4 +1,4 @@
-"""The population that one training makes around its settings."""
+"""Holds the population that one training makes around its settings."""
 
 from torch.quasirandom import SobolEngine
 
@@ -9,7 +9,9 @@ REACH = 3  # A neighbour's setting is at most this many times larger or smaller.
 
 
 def population_around(job: Job) -> list[CandidateState]:
-    """First the `[train]` values. The others vary only what `[tune]` searches, and keep to its ranges."""
+    """Returns the population, whose first member has the `[train]` values. The others vary only what `[tune]` searches,
+    and keep to its ranges.
+    """
     first = CandidateState.untrained(job, 0, job.train.algorithm, {})
     given = first.candidate.settings
     spans = {}

@@ -1,4 +1,6 @@
-"""A trial of a user's own encoder and learners, so that a fault in them shows before any time or money is spent."""
+"""Makes a trial of a user's own encoder and learners, so that a fault in them shows before any time or money
+is spent.
+"""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""How many candidates to train as one batched computation."""
+"""Works out how many candidates to train as one batched computation."""
 
 import torch
 
@@ -11,7 +11,7 @@ _POPULATION_LIMITS = {"cpu": (4, 2**22), "cuda": (64, 2**25)}
 
 
 def population_size(config: Config, device: torch.device) -> int:
-    """Sized for continuous CQL, whose critics see the most rows."""
+    """Returns a size that is made for continuous CQL, whose critics see the most rows."""
     rows = config.batch_size * (1 if config.discrete else 2 * (1 + 3 * CQL.settings_in(config).sampled_actions))
     members, activations = _POPULATION_LIMITS[device.type]
     return max(1, min(members, activations // (rows * config.hidden_units * config.number_of_layers)))

@@ -1,4 +1,4 @@
-"""What a run needs, in a form that can go to a worker process or a GPU."""
+"""Holds what a run needs, in a form that can go to a worker process or a GPU."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -45,7 +45,7 @@ WORTHWHILE_SHARE = 0.01  # Of the gain so far.
 
 @dataclass(frozen=True)
 class TrainingProblem:
-    """What to learn from. A subclass also has a way to rate what is learned."""
+    """Holds what to learn from. A subclass also has a way to rate what is learned."""
 
     config: Config
     scaling: Scaling
@@ -60,11 +60,11 @@ class TrainingProblem:
 
     @property
     def rating_seconds(self) -> float:
-        """For one member: a guess, until a rating has been timed."""
+        """Gives the seconds for one member: a guess, until a rating has been timed."""
         return 0.0
 
     def best_episodes(self, share: float) -> TransitionTable:
-        """That share of the transitions, or a little more, in whole episodes."""
+        """Returns that share of the transitions, or a little more, in whole episodes."""
         return (
             self.transitions
             if share >= 1
@@ -77,13 +77,13 @@ class TrainingProblem:
         return lambda: {f"validation_{name}": value for name, value in learner.validate(batch).items()} if batch else {}
 
     def worthwhile(self, rating: float) -> float:
-        """The least improvement on this rating that is worth more work."""
+        """Returns the least improvement on this rating that is worth more work."""
         return WORTHWHILE_SHARE * abs(rating)
 
 
 @dataclass(frozen=True)
 class LawSearchSpace:
-    """The logged laws, and what their search needs of the log."""
+    """Holds the logged laws, and what their search needs of the log."""
 
     laws: Sequence[Law]
     loads: Sequence[int]  # States that the actions do not move, and that are no set points.
@@ -125,7 +125,7 @@ class Problem(TrainingProblem):
         return lambda: losses() | dict(zip(("rating", "model_spread"), rate(), strict=True))
 
     def rated(self, state: CandidateState, driver: Driver, captured: bool = True) -> CandidateState:
-        """With the rating of its `driver`, if the model may give one."""
+        """Returns the candidate with the rating of its `driver`, if the model may give one."""
         if not self.rates:
             return state
         rating, spread = (value.item() for value in self.simulation.rater(driver, 1, captured)())
@@ -183,7 +183,7 @@ def training_problem(inputs: Inputs) -> TrainingProblem:
 
 
 def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = NEVER, bad_days: float = 0) -> Problem:
-    """On one CPU thread, so that the judge is the same whatever the job then trains on."""
+    """Fits the picking model on one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
     log, simulation = modeller.log, modeller.picking(deadline, bad_days)
     log_sample, replay, slowness = log.log_sample, simulation.replay, 1.0
@@ -212,7 +212,7 @@ def verdicts_model(
 def of_the_same_family(
     modeller: Modeller, problem: Problem, begun: Callable[[], Fit], deadline: Deadline = NEVER
 ) -> AbstractContextManager[Callable[[], Fit]]:
-    """The verdict's model that was `begun`, unless the backtest has since chosen the other family."""
+    """Returns the verdict's model that was `begun`, unless the backtest has since chosen the other family."""
     family = problem.simulation.replay.family
     return nullcontext(begun) if family == modeller.families[0] else verdicts_model(modeller, family, deadline)
 

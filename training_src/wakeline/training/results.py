@@ -1,4 +1,4 @@
-"""Writing policy.onnx, result.json and report.html."""
+"""Writes policy.onnx, result.json and report.html."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ SKIPPED = UNJUDGED.model_copy(update={"reason": "[judge] verdict is false, so th
 
 
 def write_unjudged(out: Path, inputs: Inputs, outcomes: Sequence[CandidateState], why: Judgement = UNJUDGED) -> Result:
-    """The best so far, with no report."""
+    """Writes the best so far, with no report."""
     best = pick(inputs.job.tune.objective, outcomes)
     policy = exported(best, inputs.log, inputs.job.logs, inputs.lineage)
     return write_files(out, training_result(inputs, outcomes, best, why, None, policy), None, policy)
@@ -84,7 +84,7 @@ def _held_out(log: ScaledLog) -> HeldOut | None:
 
 
 def result_of(inputs: Inputs, judgement: Judgement, evidence: Evidence | None, policy: bytes) -> Result:
-    """All but how the policy was trained."""
+    """Returns a result with all but how the policy was trained."""
     audit, has_logs = inputs.log.audit, inputs.job.has_logs
     external = (evidence.simulation.replay.model.external if evidence else inputs.log.dataset.external).tolist()
     return Result(

@@ -1,4 +1,4 @@
-"""The one run loop: train a population, assess it, and keep each member's best."""
+"""Is the one run loop: train a population, assess it, and keep each member's best."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -61,7 +61,7 @@ class Run:
             self.assess()  # So that a warm start never ends with a policy that it rates below its start.
 
     def train_iteration(self, should_stop: Callable[[], bool] = lambda: False) -> None:
-        """At least one update, and at most `updates_per_iteration`."""
+        """Makes at least one update, and at most `updates_per_iteration`."""
         total, done = torch.zeros((), device=self.learner.device), 0
         is_paced = self.actor_waits or self.train.schedule == "cosine"
         with seeded(self.train.seed + self.updates):
@@ -84,7 +84,7 @@ class Run:
         return all_metrics
 
     def resumable(self) -> list[CandidateState]:
-        """The outcomes, with the states that they can go on from. Call it after `assess`."""
+        """Returns the outcomes, with the states that they can go on from. Call it after `assess`."""
         for member, outcome in enumerate(self.outcomes):
             if outcome.candidate.status != "diverged":
                 outcome.state = self.learner.state(member)
@@ -115,7 +115,7 @@ class Run:
             outcome.policy = Network(self.learner.weights(member))
 
     def counters(self, best: CandidateState) -> dict[str, float]:
-        """What ends a line of metrics."""
+        """Returns what ends a line of metrics."""
         counts = {"timesteps_total": self.updates * self.train.batch_size, "num_grad_updates_lifetime": self.updates}
         return counts | ({"estimated_return": best.score("estimated_return")} if best.is_rated else {})
 
@@ -130,7 +130,7 @@ class Run:
 
     @property
     def stopped(self) -> str | None:
-        """Why it should end before its last iteration."""
+        """Says why it should end before its last iteration."""
         return None
 
     @property

@@ -1,4 +1,4 @@
-"""The `[train]` keys that a job leaves open, from the size of its log and of its budget.
+"""Fills in the `[train]` keys that a job leaves open, from the size of its log and of its budget.
 
 The keys' own defaults suit a few signals and some thousands of rows. What a job sets is never changed.
 """

@@ -1,4 +1,4 @@
-"""A job's model.tar.gz, checked against its own result. Nothing is unpacked to disk."""
+"""Holds a job's model.tar.gz, checked against its own result. Nothing is unpacked to disk."""
 
 import hashlib
 import tarfile

@@ -1,4 +1,4 @@
-"""How long each part of a run may take, and what that can cost."""
+"""Works out how long each part of a run may take, and what that can cost."""
 
 import math
 from dataclasses import dataclass

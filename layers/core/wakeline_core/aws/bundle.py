@@ -1,4 +1,4 @@
-"""The source bundle: all that a trial runs."""
+"""Holds the source bundle: all that a trial runs."""
 
 import gzip
 import hashlib
@@ -15,7 +15,7 @@ RAY_REQUIREMENT = "ray[rllib]==2.61.0"  # The image has none, and only some jobs
 
 
 def code_digest() -> str:
-    """Of the two packages, whether they lie in a checkout, a wheel, a layer or a trial."""
+    """Returns a digest of the two packages, whether they lie in a checkout, a wheel, a layer or a trial."""
     digest = hashlib.sha256()
     for name, path in sorted(_files().items()):
         if "/" in name:
@@ -34,7 +34,7 @@ def _files() -> dict[str, Path]:
 
 
 def source_bundle(with_ray: bool = False, pinned: bool = True) -> bytes:
-    """A tar.gz with no timestamps, so that the same code gives the same bytes.
+    """Returns a tar.gz with no timestamps, so that the same code gives the same bytes.
 
     Local trials install nothing, so they take whichever versions are there.
     """

@@ -1,4 +1,4 @@
-"""The training job that closes a run: it searches beside the tuner's winners, and judges its pick."""
+"""Holds the training job that closes a run: it searches beside the tuner's winners, and judges its pick."""
 
 from typing import Any
 
@@ -16,7 +16,9 @@ def comparison_name(run: str) -> str:
 def comparison_request(
     tuning_job: dict[str, Any], winners: list[str], serving: tuple[int, str] | None, closing: Closing | None
 ) -> dict[str, Any]:
-    """On the trials' own image, code, logs and kind of instance, for which the account is known to have a quota."""
+    """Builds a request for the closing job on the trials' own image, code, logs and kind of instance, for which the
+    account is known to have a quota.
+    """
     trial = tuning_job["TrainingJobDefinition"]
     models = dict(zip(WINNER_CHANNELS, winners[: 3 if closing else 1], strict=False)) | (
         {SERVING_CHANNEL: serving[1]} if serving else {}

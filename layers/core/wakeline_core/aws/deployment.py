@@ -1,4 +1,4 @@
-"""The parts of one deployment that its functions and the command line talk to."""
+"""Holds the parts of one deployment that its functions and the command line talk to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class Deployment:
         return Registry(self.sagemaker, self.store, self.settings.group) if self.settings.group else None
 
     def latest_runs(self) -> list[str]:
-        """Their names, oldest first."""
+        """Returns the latest runs' names, oldest first."""
         return [entry.name for entry in (self.store.get(LEDGER, Ledger) or Ledger()).runs]
 
     def tuning_job(self, name: str) -> dict[str, Any] | None:
@@ -68,7 +68,7 @@ class Deployment:
             raise
 
     def trials(self, tuning_job: dict[str, Any]) -> list[dict[str, Any]]:
-        """All of a job's own trials, the best first. Those of a warm start's parents saw other logs."""
+        """Returns all of a job's own trials, the best first. Those of a warm start's parents saw other logs."""
         name = tuning_job["HyperParameterTuningJobName"]
         pages = self.sagemaker.get_paginator("list_training_jobs_for_hyper_parameter_tuning_job").paginate(
             HyperParameterTuningJobName=name, PaginationConfig={"PageSize": 100}
@@ -88,6 +88,6 @@ class Deployment:
 
 
 def score(trial: dict[str, Any]) -> float | None:
-    """None unless the trial has ended with a model."""
+    """Returns None unless the trial has ended with a model."""
     ended = trial["TrainingJobStatus"] in ("Completed", "Stopped")
     return trial.get("FinalHyperParameterTuningJobObjectiveMetric", {}).get("Value") if ended else None

@@ -1,4 +1,4 @@
-"""The serving function's state: the approved policy, looked up again every few seconds."""
+"""Holds the serving function's state: the approved policy, looked up again every few seconds."""
 
 import base64
 import json
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Passing(Exception):
-    """A fault of AWS's, such as throttling."""
+    """This is a fault of AWS's that will pass, such as throttling."""
 
 
 class Endpoint:
@@ -44,7 +44,7 @@ class Endpoint:
         self._checked = -math.inf
 
     def handle(self, event: Any) -> dict[str, Any]:
-        """A function URL's event, or the request itself."""
+        """Answers a function URL's event, or the request itself."""
         try:
             request = _request(event)
             if not (server := self._current()):

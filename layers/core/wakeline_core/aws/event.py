@@ -1,4 +1,4 @@
-"""The launcher's event: a person's, or EventBridge's."""
+"""Holds the launcher's event: a person's, or EventBridge's."""
 
 from typing import Self
 

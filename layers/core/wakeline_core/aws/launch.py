@@ -1,4 +1,4 @@
-"""Starting a tuning job: at most once for each event, and on a schedule only when one is due."""
+"""Starts a tuning job: at most once for each event, and on a schedule only when one is due."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -38,7 +38,7 @@ class QuotaExceeded(Refusal):
 
 
 class _Halt(Exception):
-    """How a hook stops the SDK just before it sends."""
+    """A hook raises this, which is how a hook stops the SDK just before it sends."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -58,7 +58,7 @@ def launch(event: object, environment: Mapping[str, str], submission: Submission
 
 
 def preview(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Preview:
-    """The request that `launch` would send. Writes nothing."""
+    """Returns the request that `launch` would send. Writes nothing."""
     settings, deployment = _connect(environment)
     plan = make_plan(settings, event, deployment, submission)
 
@@ -118,7 +118,7 @@ def _launch(
 def _create(
     plan: Plan, settings: Settings, deployment: Deployment, before_sending: Callable[[dict[str, Any]], None]
 ) -> bool:
-    """False if the job is already there."""
+    """Returns False if the job is already there."""
     from wakeline_core.aws.tuner import build_tuner
 
     def check(params: dict[str, Any], model: Any, **_: Any) -> None:

@@ -1,4 +1,4 @@
-"""From a finished tuning job to a registered version.
+"""Goes from a finished tuning job to a registered version.
 
 An event only says which run to look at. Each step goes by what SageMaker and S3 say now, so events may be
 repeated, late, out of order or lost.
@@ -26,7 +26,7 @@ _STATUS_WORDS = {APPROVED: "is approved", PENDING: "waits for approval", REJECTE
 
 
 def promote(event: object, environment: Mapping[str, str]) -> dict[str, str]:
-    """What became of each run that was looked at. An event that names no job stands for all the latest runs."""
+    """Returns what became of each run that was looked at. An event that names no job stands for all the latest runs."""
     deployment = Deployment.from_environment(environment)
     if not deployment.registry:
         raise Refusal("MODEL_PACKAGE_GROUP is not set, so there is nowhere to register a policy. Set it.")
@@ -99,7 +99,7 @@ class _Promotion:
         return ended.subject
 
     def _winners(self, job: dict[str, Any], count: int) -> tuple[list[str], list[str]]:
-        """The best trials' artifacts that are whole, and what went wrong with others."""
+        """Returns the best trials' artifacts that are whole, and what went wrong with others."""
         trials = self.deployment.trials(job)
         failed = [trial for trial in trials if trial["TrainingJobStatus"] == "Failed"]
         reasons = dict.fromkeys(trial.get("FailureReason", "No reason was given.").strip()[:400] for trial in failed)

@@ -1,4 +1,4 @@
-"""What the service remembers, as JSON in its bucket. Readers ignore keys they do not know."""
+"""Holds what the service remembers, as JSON in its bucket. Readers ignore keys they do not know."""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class Record(BaseModel):
 
 
 class Closing(BaseModel):
-    """For a run whose closing job searches."""
+    """Holds the closing job's settings, for a run whose closing job searches."""
 
     search_minutes: float
     minutes: int  # For the whole job.
 
 
 class Summary(Record):
-    """All that the schedule and promotion need of a run. Its list of logs can take megabytes."""
+    """Holds all that the schedule and promotion need of a run. Its list of logs can take megabytes."""
 
     job_file: str | None
     code: str
@@ -41,7 +41,7 @@ class Summary(Record):
 
 
 class Run(Record):
-    """What a tuning job was started on."""
+    """Holds what a tuning job was started on."""
 
     name: str
     logs_at: str  # The prefix that the `train` channel takes. Empty for a job with a simulator alone.
@@ -66,7 +66,7 @@ class Run(Record):
 
     @property
     def channels(self) -> dict[str, tuple[str, list[S3Object]]]:
-        """The prefix and the objects of each channel that holds logs or data."""
+        """Returns the prefix and the objects of each channel that holds logs or data."""
         return {TRAIN_CHANNEL: (self.logs_at, self.logs)} | {data_channel(name): own for name, own in self.data.items()}
 
     def reads_nothing_new(self, earlier: "Run") -> bool:
@@ -86,13 +86,13 @@ class Entry(BaseModel):
 
 
 class Ledger(Record):
-    """The latest runs, oldest first."""
+    """Holds the latest runs, oldest first."""
 
     runs: list[Entry] = []
 
 
 class Outcome(Record):
-    """Written last, when a run has been reported."""
+    """This record is written last, when a run has been reported."""
 
     subject: str
     message: str
@@ -100,7 +100,7 @@ class Outcome(Record):
 
 
 class Approvals(Record):
-    """The approved versions, in the order of their approval."""
+    """Holds the approved versions, in the order of their approval."""
 
     versions: list[int] = []
 
@@ -160,7 +160,7 @@ class Store:
             ) from None
 
     def put(self, key: str, content: Record | bytes, **options: str) -> bool:
-        """False if a condition among the `options` fails."""
+        """Returns False if a condition among the `options` fails."""
         body = content if isinstance(content, bytes) else content.model_dump_json().encode()
         try:
             self.s3.put_object(Bucket=self.bucket, Key=key, Body=body, **options)

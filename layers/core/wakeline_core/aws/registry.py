@@ -1,4 +1,4 @@
-"""The model package group: which versions there are, and which one serves."""
+"""Holds the model package group: which versions there are, and which one serves."""
 
 import hashlib
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Registry:
         )
 
     def approved(self, order: list[int] | None = None) -> list[Version]:
-        """The last is the one that serves.
+        """Returns the approved versions. The last is the one that serves.
 
         The registry alone says what is approved. It does not list when, so the order is remembered apart, and a
         version that is not yet remembered is the latest. No late or lost event can then keep a rejected one serving.
@@ -70,7 +70,7 @@ class Registry:
         return self.sagemaker.describe_model_package(ModelPackageName=version.arn)
 
     def serving(self) -> tuple[Version | None, Artifact | None, list[str]]:
-        """The latest approved version whose artifact is whole, and what is wrong with any later ones."""
+        """Returns the latest approved version whose artifact is whole, and what is wrong with any later ones."""
         problems: list[str] = []
         for version in reversed(self.approved()):
             try:
@@ -80,7 +80,9 @@ class Registry:
         return None, None, problems
 
     def register(self, run: str, artifact: Artifact, image: str, status: str, summary: str) -> Version:
-        """At most once for a run. A version that is there already keeps the status that it has now."""
+        """Registers a version, at most once for a run. A version that is there already keeps the status that it has
+        now.
+        """
         if version := self.version_of(run):
             return version
         result = self.store.uri(run_key(run, RESULT_FILE))

@@ -1,4 +1,4 @@
-"""What an s3:// location stands for. The launcher and the laptop must agree on it."""
+"""Holds what an s3:// location stands for. The launcher and the laptop must agree on it."""
 
 import glob
 import re
@@ -45,7 +45,7 @@ class NothingThere(Refusal):
 
 @dataclass(frozen=True)
 class Selection:
-    """The objects that a location selects."""
+    """Holds the objects that a location selects."""
 
     prefix: S3Uri  # As a SageMaker channel takes it; it may cover more than `objects`.
     pattern: str  # The glob that picks them from the folder that the channel fills.
@@ -93,12 +93,12 @@ def _with_classes(s3: Any, prefix: S3Uri) -> dict[S3Object, str]:
 
 
 def relative_key(key: str, prefix: S3Uri) -> str:
-    """Where a channel puts an object: its key after the prefix's last slash."""
+    """Returns where a channel puts an object, which is its key after the prefix's last slash."""
     return key[prefix.key.rfind("/") + 1 :]
 
 
 def select(s3: Any, uri: S3Uri, what: str = "logs") -> Selection:
-    """One object, else a folder, else a glob or plain prefix. So `logs` does not take `logs-old/`."""
+    """Selects one object, else a folder, else a glob or plain prefix. So `logs` does not take `logs-old/`."""
     stem = _WILDCARD.split(uri.key)[0]
     found = {item: kind for item, kind in _with_classes(s3, S3Uri(uri.bucket, stem)).items() if item.size}
     folder = S3Uri(uri.bucket, uri.key.rstrip("/") + "/" if uri.key else "")
@@ -117,7 +117,7 @@ def select(s3: Any, uri: S3Uri, what: str = "logs") -> Selection:
 
 
 def require_readable(s3: Any, selection: Selection, region: str) -> None:
-    """What would otherwise fail every trial, after its instance has started."""
+    """Refuses what would otherwise fail every trial, after its instance has started."""
     bucket = selection.prefix.bucket
     with explained(S3Uri(bucket, "")):
         home = s3.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", region)
@@ -129,7 +129,7 @@ def require_readable(s3: Any, selection: Selection, region: str) -> None:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """As a glob does on disk: the pattern picks the file, or a folder above it."""
+    """Matches as a glob does on disk: the pattern picks the file, or a folder above it."""
     if "**" in pattern:
         return fnmatchcase(name, pattern.replace("**/", "*"))
     parts, wanted = name.split("/"), pattern.rstrip("/").split("/")

@@ -1,4 +1,4 @@
-"""Whether a scheduled run is due, and which earlier run it can learn from."""
+"""Finds whether a scheduled run is due, and which earlier run it can learn from."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ class Skip(NamedTuple):
 
 
 def _is_going(entry: Entry, job: dict[str, Any] | None, is_reported: bool) -> bool:
-    """For a run that has no outcome yet."""
+    """Says whether a run that has no outcome yet is still going."""
     now = datetime.now(UTC)
     if job is None:
         return now - entry.claimed < LAUNCHING
@@ -80,14 +80,14 @@ class Schedule:
         return None
 
     def _reads_nothing_new(self, run: Summary, name: str, earlier: Summary) -> bool:
-        """Only where logs were removed does it take the whole list to tell."""
+        """Says whether the logs are as before. Only where some were removed does it take the whole list to tell."""
         if run.objects >= earlier.objects:
             return run.digest == earlier.digest
         whole = self._deployment.store.get(run_key(name), Run)
         return bool(whole and self._plan.run.reads_nothing_new(whole))
 
     def parent(self) -> tuple[str | None, list[str]]:
-        """The tuning job whose search this one can go on from, or a note on why there is none."""
+        """Returns the tuning job whose search this one can go on from, or a note on why there is none."""
         earlier = next((entry for entry in reversed(self._others) if entry.routine), None)
         if not earlier:
             return None, []

@@ -1,4 +1,4 @@
-"""A boto3 session for AWS, or for the stand-in that `wakeline local` runs."""
+"""Holds a boto3 session for AWS, or for the stand-in that `wakeline local` runs."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The functions' environment variables."""
+"""Holds the functions' environment variables."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -45,7 +45,7 @@ CommaSeparated = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
 class ServiceSettings(StrictModel):
-    """What every function needs."""
+    """Holds what every function needs."""
 
     whose: ClassVar[str] = "The function's settings"
 

@@ -1,4 +1,6 @@
-"""The token that a job's hosts share. Hyperparameters and variables can be read by anyone who can describe the job."""
+"""Holds the token that a job's hosts share. Hyperparameters and variables can be read by anyone who can describe the
+job.
+"""
 
 import contextlib
 import hashlib

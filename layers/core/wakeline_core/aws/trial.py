@@ -1,4 +1,4 @@
-"""What the launcher hands to a trial, defined once for both sides."""
+"""Holds what the launcher hands to a trial, defined once for both sides."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ JOB_FILE = "job.toml"
 
 
 class Hyperparameters(TrainSpec):
-    """Any `[train]` key, and what else a trial needs to run with no job file."""
+    """Holds any `[train]` key, and what else a trial needs to run with no job file."""
 
     number_of_state_variables: int | None = Field(None, ge=1)
     number_of_actions: int | None = Field(None, ge=1)
@@ -37,12 +37,12 @@ class Hyperparameters(TrainSpec):
 
 
 def data_channel(name: str) -> str:
-    """For one of `[simulator.data]`."""
+    """Names the channel for one of `[simulator.data]`."""
     return f"data_{name}"
 
 
 def further_logs(job: Job) -> dict[str, str]:
-    """The logs' locations after the first, by their names as data."""
+    """Returns the logs' locations after the first, by their names as data."""
     return {f"logs_{number}": path for number, path in enumerate(job.logs.more_paths, 2)}
 
 
@@ -52,6 +52,6 @@ def channel_folder(environment: Mapping[str, str], name: str) -> Path | None:
 
 
 def job_from_names(logs: str, states: Sequence[str] | None, actions: Sequence[str] | None) -> Job:
-    """The job when there is no job file. Its actions have the logged range as their limits."""
+    """Returns the job when there is no job file. Its actions have the logged range as their limits."""
     document = {"logs": {"path": logs, "states": states}, "actions": {name: {} for name in actions or ()}}
     return Job.checked(document, "The names of the states and actions")

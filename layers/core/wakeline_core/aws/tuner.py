@@ -1,4 +1,4 @@
-"""The only module that uses the SageMaker SDK. Importing it takes seconds, so do it inside a handler."""
+"""Builds the tuner. No other module uses the SageMaker SDK. Importing it takes seconds, so do it inside a handler."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""From settings and an event to all that a tuning job needs. It checks everything and writes nothing."""
+"""Goes from settings and an event to all that a tuning job needs. It checks everything and writes nothing."""
 
 import base64
 import hashlib
@@ -46,7 +46,7 @@ LARGEST_JOB_FILE_BYTES = 16 * 2**20  # A larger file is a log that was named by 
 
 @dataclass(frozen=True)
 class Submission:
-    """A job file from a laptop, and those of its files that are not on S3 yet."""
+    """Holds a job file from a laptop, and those of its files that are not on S3 yet."""
 
     job_file: bytes
     selections: dict[str, Selection]  # By channel.
@@ -287,7 +287,7 @@ def _job_file(s3: Any, uri: S3Uri) -> bytes:
 
 
 def _staged(settings: Settings, content: bytes, name: str) -> S3Uri:
-    """Addressed by content, so that no launch changes what another one reads."""
+    """Returns a place addressed by content, so that no launch changes what another one reads."""
     return S3Uri(settings.bucket, f"source/{hashlib.sha256(content).hexdigest()[:32]}/{name}")
 
 

@@ -20,7 +20,7 @@ LONGEST_SECONDS = 1800  # A watch trains nothing, so this only stops one that ha
 
 
 def start_watching(deployment: Deployment, registry: Registry) -> str:
-    """With the code and the job file of the policy's own run. At most one job starts in an hour."""
+    """Starts a watch with the code and the job file of the policy's own run. At most one job starts in an hour."""
     version, artifact, _ = registry.serving()
     run = version.description.partition(": ")[0] if version else ""
     closing = deployment.training_job(comparison_name(run)) if artifact and PLANT_FILE in artifact.files else None

@@ -1,4 +1,4 @@
-"""Whether the parts of a job can work together."""
+"""Finds whether the parts of a job can work together."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def require_trainable(job: Job) -> None:
 
 
 def _conflicts(job: Job) -> Iterator[str]:
-    """Each as a message for the user."""
+    """Yields each conflict as a message for the user."""
     yield from _of_actions(job)
     algorithm = job.train.algorithm
     if algorithm != "ppo" and (keys := PPO_KEYS & _changed(job.train)):
@@ -117,7 +117,10 @@ def _with_a_simulator(job: Job) -> Iterator[str]:
 
 
 def idle_keys(job: Job) -> list[str]:
-    """Offline learners' `[train]` keys that DQN or PPO passes over. They are allowed: a job may serve several."""
+    """Returns offline learners' `[train]` keys that DQN or PPO passes over.
+
+    They are allowed: a job may serve several.
+    """
     idle = {
         "dqn": _CONTINUOUS_KEYS
         | {"actor_learning_rate"}

@@ -1,4 +1,4 @@
-"""A PID's settings as its faceplate has them. `wakeline/control/forms.py` converts them."""
+"""Holds a PID's settings as its faceplate has them. `wakeline/control/forms.py` converts them."""
 
 from typing import Literal, Self
 

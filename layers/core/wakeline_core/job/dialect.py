@@ -1,4 +1,4 @@
-"""How a user's tables are written, for what a file cannot tell itself."""
+"""Declares how a user's tables are written, for what a file cannot tell itself."""
 
 import codecs
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""From a TOML file and `--set` overrides to a Job."""
+"""Goes from a TOML file and `--set` overrides to a Job."""
 
 import io
 import os
@@ -41,7 +41,10 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
 
 
 def minari_folder(name: str, beside: Path) -> str | None:
-    """Where Minari keeps the data set of this id. None if it is no such id, or names something in that folder."""
+    """Returns where Minari keeps the data set of this id.
+
+    None if it is no such id, or names something in that folder.
+    """
     if not _MINARI_ID.fullmatch(name) or (beside / name).exists():
         return None
     root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets")
@@ -65,7 +68,7 @@ def parse_job(content: bytes, origin: str, overrides: Iterable[str] = ()) -> Job
 
 
 def _hint(text: str, error: str) -> str:
-    """The line at fault, and what a word processor or a web page may have put there."""
+    """Returns the line at fault, and what a word processor or a web page may have put there."""
     place = re.search(r"line (\d+), column (\d+)", error)
     line = text.split("\n")[int(place[1]) - 1] if place else ""
     hint = f" The line is {quoted(line)}." if line else ""

@@ -1,4 +1,4 @@
-"""The job's sections for the logs and their actions."""
+"""Holds the job's sections for the logs and their actions."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -53,7 +53,7 @@ def _is_history(value: Any) -> Any:
 
 
 class LogsSpec(Dialect):
-    """Where the logs are and what their columns mean. RLlib's columns need no declaring."""
+    """Holds where the logs are and what their columns mean. RLlib's columns need no declaring."""
 
     path: Name
     more_paths: Names = ()  # The rest of a `path` that is a list.
@@ -128,7 +128,7 @@ class LogsSpec(Dialect):
 
 
 class ActionSpec(StrictModel):
-    """One action column: limits, discrete values, or neither for the logged range."""
+    """Declares one action column: limits, discrete values, or neither for the logged range."""
 
     min: float | tuple[float, ...] | None = None
     max: float | tuple[float, ...] | None = None
@@ -166,7 +166,7 @@ class ActionSpec(StrictModel):
 
 
 class LimitSpec(StrictModel):
-    """On a state, or on an expression of the states and actions."""
+    """Declares a limit on a state, or on an expression of the states and actions."""
 
     min: float | None = None
     max: float | None = None

@@ -1,4 +1,4 @@
-"""The job's sections for a simulator, online rounds and a cluster."""
+"""Holds the job's sections for a simulator, online rounds and a cluster."""
 
 import datetime
 from typing import Any, Self
@@ -61,7 +61,7 @@ class SimulatorSpec(StrictModel):
 
     @property
     def task_spec(self) -> TaskSpec | None:
-        """If it is a built-in simulator."""
+        """Returns the built-in simulator's description, or None for any other simulator."""
         return TASKS.get(self.environment)
 
     def task_arguments(self) -> TaskArguments:
@@ -74,7 +74,7 @@ class SimulatorSpec(StrictModel):
 
 
 class DemonstrationsSpec(StrictModel):
-    """Logs that one of the simulator's rules writes before training."""
+    """Declares logs that one of the simulator's rules writes before training."""
 
     rule: Name
     episodes: int | None = Field(None, ge=1, le=1_000_000)

@@ -1,4 +1,4 @@
-"""The settings that each learner's paper gives for D4RL's locomotion tasks. A job's own keys win over them."""
+"""Holds the settings that each learner's paper gives for D4RL's locomotion tasks. A job's own keys win over them."""
 
 from typing import Literal
 

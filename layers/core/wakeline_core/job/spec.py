@@ -1,4 +1,4 @@
-"""The job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
+"""Holds the job spec. It imports without torch, so a Lambda refuses a bad job before it costs money."""
 
 import functools
 import importlib.util
@@ -94,7 +94,7 @@ class TrainSpec(StrictModel):
 
     @property
     def length(self) -> int:
-        """Of a full offline training, in updates."""
+        """Returns the length of a full offline training, in updates."""
         return self.training_iterations * self.updates_per_iteration
 
     @classmethod
@@ -117,7 +117,7 @@ class TrainSpec(StrictModel):
 
 
 class Range(StrictModel):
-    """Searched on a log scale. Equal ends fix the value."""
+    """This range is searched on a log scale. Equal ends fix the value."""
 
     min: float = Field(gt=0)
     max: float = Field(gt=0)
@@ -162,7 +162,7 @@ class TuneSpec(StrictModel):
 
     @property
     def ranges(self) -> dict[str, Range]:
-        """The searched `[train]` keys."""
+        """Returns the searched `[train]` keys."""
         return {name: value for name, value in self if isinstance(value, Range)}
 
     @property
@@ -236,7 +236,7 @@ class Job(StrictModel):
         return self
 
     def document(self) -> dict[str, Any]:
-        """The keys that were set, as a job file holds them."""
+        """Returns the keys that were set, as a job file holds them."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
     def with_logs(self, **changes: object) -> Self:
@@ -258,7 +258,7 @@ class Job(StrictModel):
 
     @property
     def has_memory(self) -> bool:
-        """Whether its policy takes `last_action` and `memory` beside the state."""
+        """Says whether its policy takes `last_action` and `memory` beside the state."""
         return self.logs.history == "auto" or any(a.max_change or a.min_hold for a in self.actions.values())
 
     @property
@@ -267,7 +267,7 @@ class Job(StrictModel):
 
     @property
     def stacked_steps(self) -> int:
-        """How many earlier steps the state itself holds."""
+        """Returns how many earlier steps the state itself holds."""
         return 0 if self.has_memory else int(self.logs.history)
 
     @property
@@ -288,7 +288,7 @@ class Job(StrictModel):
 
     @property
     def ranges(self) -> dict[str, Range]:
-        """The `[train]` keys that a tuner searches."""
+        """Returns the `[train]` keys that a tuner searches."""
         if self.train.algorithm == "ppo":
             return {name: self.tune.ranges.get(name, usual) for name, usual in PPO_RANGES.items()}
         if self.train.algorithm == "bc" and not self.tune.algorithms:
@@ -302,7 +302,7 @@ class Job(StrictModel):
 
     @property
     def algorithms(self) -> tuple[str, ...]:
-        """What `tune` searches. Cloning is always among them: it is the policy to beat."""
+        """Returns what `tune` searches. Cloning is always among them: it is the policy to beat."""
         if self.tune.objective == "validation_actor_loss":
             return ("bc",)
         usual = DISCRETE_ALGORITHMS if self.discrete else CONTINUOUS_ALGORITHMS

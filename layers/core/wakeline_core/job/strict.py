@@ -1,4 +1,4 @@
-"""Validation of what users write, with pydantic's errors put into one plain message."""
+"""Validates what users write, and puts pydantic's errors into one plain message."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -21,7 +21,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 
 
 class StrictModel(BaseModel):
-    """Frozen, and refuses unknown keys by naming the nearest known one."""
+    """This model is frozen, and refuses an unknown key by naming the nearest known one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -43,7 +43,7 @@ class StrictModel(BaseModel):
 
     @classmethod
     def explain_unknown(cls, key: str) -> str | None:
-        """For a key that users know from elsewhere."""
+        """Returns advice for a key that users know from elsewhere."""
         return None
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The built-in simulators, as a job declares them. The launcher checks these without importing one."""
+"""Holds the built-in simulators, as a job declares them. The launcher checks these without importing one."""
 
 import datetime
 import re
@@ -21,16 +21,16 @@ MarketColumn = Literal[
 
 class TaskArguments(StrictModel):
     def data_problem(self, data: Mapping[str, str]) -> str | None:
-        """What is wrong with `[simulator.data]`, given these arguments."""
+        """Returns what is wrong with `[simulator.data]`, given these arguments."""
         return None
 
     def rules(self, data: Mapping[str, str]) -> tuple[str, ...]:
-        """The policies that the simulator has built in."""
+        """Returns the policies that the simulator has built in."""
         return ()
 
 
 def session_minutes(spans: tuple[str, ...]) -> list[int]:
-    """Of the day, from spans such as "09:30-16:00"."""
+    """Returns the minutes of the day, from spans such as "09:30-16:00"."""
     minutes: list[int] = []
     for span in spans:
         match = re.fullmatch(r"\s*(\d\d?):([0-5]\d)\s*[-\u2013]\s*(\d\d?):([0-5]\d)\s*", span)

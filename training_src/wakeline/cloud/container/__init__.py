@@ -1,4 +1,4 @@
-"""What runs inside a SageMaker job."""
+"""Holds what runs inside a SageMaker job."""
 
 from wakeline.cloud.container.entry import run_trial
 

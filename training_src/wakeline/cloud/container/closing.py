@@ -1,4 +1,5 @@
-"""A run's closing job: the search with the tuner's winners among its candidates, or a comparison of one model alone.
+"""Holds a run's closing job: the search with the tuner's winners among its candidates, or a comparison of one model
+alone.
 
 Either way, the policy is held against the logged controller and the serving policy, on fresh episodes.
 """

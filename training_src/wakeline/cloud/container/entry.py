@@ -1,4 +1,4 @@
-"""SageMaker's script-mode contract: SM_* variables in; a policy, metrics and a failure file out."""
+"""Keeps SageMaker's script-mode contract: SM_* variables in; a policy, metrics and a failure file out."""
 
 import json
 import os
@@ -101,7 +101,7 @@ def _json(environment: Mapping[str, str], name: str, default: object) -> Any:
 
 
 def _job(given: Hyperparameters, environment: Mapping[str, str]) -> Job:
-    """The job file, or else the names among the hyperparameters; the other hyperparameters override either."""
+    """Returns the job file, or else the names among the hyperparameters; the other hyperparameters override either."""
     logs, folder, code = (channel_folder(environment, name) for name in (TRAIN_CHANNEL, JOB_CHANNEL, SIMULATOR_CHANNEL))
     job = load_job(folder / JOB_FILE) if folder else job_from_names("logs", given.state_names, given.action_names)
     if job.has_logs:

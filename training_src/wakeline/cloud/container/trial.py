@@ -1,4 +1,4 @@
-"""What a SageMaker job does on the host that trains: a trial, a search on a cluster, or the closing job."""
+"""Holds what a SageMaker job does on the host that trains: a trial, a search on a cluster, or the closing job."""
 
 import time
 from collections.abc import Mapping
@@ -87,7 +87,7 @@ def work(
 
 
 def _require_the_gpu(job: Job, environment: Mapping[str, str]) -> None:
-    """Where one is paid for."""
+    """Refuses to train on the CPU where one is paid for."""
     kind = environment.get("SM_CURRENT_INSTANCE_TYPE", "")
     paid = environment.get("SM_NUM_GPUS", "0") not in ("", "0") or kind.startswith(("ml.g", "ml.p"))
     if paid and job.train.device != "cpu" and not torch.cuda.is_available():

@@ -1,4 +1,4 @@
-"""The job that watches the plant: `wakeline watch` on the logs that came after a run."""
+"""Holds the job that watches the plant: `wakeline watch` on the logs that came after a run."""
 
 import tempfile
 from collections.abc import Mapping

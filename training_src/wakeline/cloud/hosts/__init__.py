@@ -1,1 +1,1 @@
-"""Forming a Ray cluster from SageMaker's hosts, with no torch."""
+"""Forms a Ray cluster from SageMaker's hosts, with no torch."""

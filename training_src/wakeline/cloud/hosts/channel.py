@@ -1,4 +1,4 @@
-"""The line between the head and each other host: JSON messages, after both have shown that they hold the token.
+"""Holds the line between the head and each other host: JSON messages, after both have shown that they hold the token.
 
 Ray cannot say that a job has finished well. A host learns of it here, and a line that just closes is a failure.
 """
@@ -33,7 +33,7 @@ class Line:
             self.connection.send_bytes(json.dumps(message).encode())
 
     def receive(self, seconds: float) -> dict[str, Any] | None:
-        """None if nothing came in time."""
+        """Returns None if nothing came in time."""
         try:
             return json.loads(self.connection.recv_bytes(LONGEST_MESSAGE)) if self.connection.poll(seconds) else None
         except (EOFError, OSError):
@@ -41,7 +41,7 @@ class Line:
 
 
 class HostListener:
-    """The head's side. Each caller arrives in `callers` with its name, or with none if its token was wrong."""
+    """This is the head's side. Each caller arrives in `callers` with its name, or with none if its token was wrong."""
 
     def __init__(self, address: str, port: int, token: str) -> None:
         try:

@@ -1,4 +1,4 @@
-"""A Ray cluster from the hosts of a SageMaker job. The first leads and trains; the others only serve."""
+"""Forms a Ray cluster from the hosts of a SageMaker job. The first leads and trains; the others only serve."""
 
 import functools
 import logging

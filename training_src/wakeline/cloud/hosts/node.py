@@ -1,4 +1,4 @@
-"""One Ray node, as a child process that cannot outlive this one. `ray stop` would end other people's too."""
+"""Holds one Ray node, as a child process that cannot outlive this one. `ray stop` would end other people's too."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""A stand-in for SageMaker on loopback: moto for S3, and the real training toolkit for trials."""
+"""Holds a stand-in for SageMaker on loopback: moto for S3, and the real training toolkit for trials."""
 
 import importlib.util
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The HTTP side: tuning calls go to the local service, and everything else to moto."""
+"""Holds the HTTP side: tuning calls go to the local service, and everything else to moto."""
 
 import ipaddress
 import json
@@ -84,7 +84,7 @@ def _require_toolkit(python: Path) -> None:
 
 
 def _listen(endpoint: str) -> socket.socket:
-    """Loopback only: whoever reaches this server can have it run their code."""
+    """Listens on loopback only: whoever reaches this server can have it run their code."""
     try:
         parts = urlsplit(endpoint)
         host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname or ""

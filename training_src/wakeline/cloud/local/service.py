@@ -1,4 +1,4 @@
-"""The tuning and training calls of SageMaker's API. moto answers them with made-up trials, or not at all."""
+"""Holds the tuning and training calls of SageMaker's API. moto answers them with made-up trials, or not at all."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""One trial: the real training toolkit in a folder that stands for /opt/ml, and the service's work around it."""
+"""Holds one trial: the real training toolkit in a folder that stands for /opt/ml, and the service's work around it."""
 
 import hashlib
 import io

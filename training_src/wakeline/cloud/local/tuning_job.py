@@ -1,4 +1,4 @@
-"""One tuning job: a random search over the request's ranges, within its limits."""
+"""Holds one tuning job: a random search over the request's ranges, within its limits."""
 
 import logging
 import math
@@ -58,7 +58,7 @@ class TuningJob(threading.Thread):
             trial.run(self._stopping, cores)
 
     def _has_converged(self) -> bool:
-        """As SageMaker counts: so many trials in a row have not beaten the best by 1%."""
+        """Says whether, as SageMaker counts, so many trials in a row have not beaten the best by 1%."""
         criteria = self._config.get("TuningJobCompletionCriteria", {}).get("BestObjectiveNotImproving", {})
         sign, best, stalled = 1 if self._objective["Type"] == "Maximize" else -1, None, 0
         for trial in self.trials:
@@ -111,7 +111,7 @@ class TuningJob(threading.Thread):
 
 
 def _sample(ranges: dict[str, list[dict[str, Any]]], chance: random.Random) -> dict[str, str]:
-    """As strings, which is how the service hands them over."""
+    """Draws the hyperparameters as strings, which is how the service hands them over."""
     values = {span["Name"]: chance.choice(span["Values"]) for span in ranges.get("CategoricalParameterRanges", ())}
     for kind in ("Continuous", "Integer"):
         for span in ranges.get(f"{kind}ParameterRanges", ()):

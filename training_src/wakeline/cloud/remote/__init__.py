@@ -1,1 +1,1 @@
-"""`wakeline submit` and `wakeline status`: a deployment, seen from a laptop."""
+"""Runs `wakeline submit` and `wakeline status`: a deployment, seen from a laptop."""

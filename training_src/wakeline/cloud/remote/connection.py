@@ -1,4 +1,4 @@
-"""Where a command finds the deployment's settings."""
+"""Works out where a command finds the deployment's settings."""
 
 import importlib.util
 import os

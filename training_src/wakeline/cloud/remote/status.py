@@ -1,4 +1,4 @@
-"""`wakeline status`: a run's trials, progress and verdict, and its files."""
+"""Runs `wakeline status`: a run's trials, progress and verdict, and its files."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ SHOWN_TRIALS = 10  # What fits on a terminal.
 
 
 def status(name: str | None, environment: Mapping[str, str], out: Path | None) -> Iterator[str]:
-    """Lines to print. With no `name`, for the latest run."""
+    """Returns lines to print. With no `name`, for the latest run."""
     if out:
         require_writable_folder(out)
     deployment = Deployment.from_environment(environment)

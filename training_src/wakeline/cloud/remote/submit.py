@@ -1,4 +1,4 @@
-"""`wakeline submit`: a laptop's job, with its logs and its simulator's code, as a tuning job."""
+"""Runs `wakeline submit`: a laptop's job, with its logs and its simulator's code, as a tuning job."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ LARGEST_CODE_BYTES = 2**28  # More is data or an environment, which every trial 
 
 
 def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:
-    """What to print."""
+    """Returns what to print."""
     require_trainable(job)
     settings = Settings.from_environment(environment)
     submission = _submission(job, settings.bucket)
@@ -80,7 +80,9 @@ def _submission(job: Job, bucket: str) -> Submission:
 
 
 def _python_in(folder: Path) -> dict[str, bytes]:
-    """Its modules, and its packages with their data. The job's folder may also hold logs, runs and environments."""
+    """Returns a folder's modules, and its packages with their data. The job's folder may also hold logs, runs and
+    environments.
+    """
     packages = [marker.parent for marker in folder.glob("*/__init__.py")]
     paths = [*folder.glob("*.py"), *(path for package in packages for path in package.rglob("[!.]*"))]
     paths = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)

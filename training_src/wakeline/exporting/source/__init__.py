@@ -1,1 +1,1 @@
-"""A policy as source code for a controller: C, or IEC 61131-3 Structured Text."""
+"""Writes a policy as source code for a controller: C, or IEC 61131-3 Structured Text."""

@@ -1,4 +1,4 @@
-"""A program as C99 that includes nothing, links against nothing and allocates nothing."""
+"""Writes a program as C99 that includes nothing, links against nothing and allocates nothing."""
 
 import textwrap
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""From a policy file's graph to a program, for a batch of one.
+"""Goes from a policy file's graph to a program, for a batch of one.
 
 Each value of the graph is known in advance, or else is an array of the addresses that will hold it. A node that only
 rearranges is run on those addresses, and so costs the program nothing.

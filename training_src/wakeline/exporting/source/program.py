@@ -1,4 +1,4 @@
-"""One step of a policy file, as loops over arrays of numbers that any language can spell."""
+"""Holds one step of a policy file, as loops over arrays of numbers that any language can spell."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ CONSTANTS, WORK = "k", "t"
 
 
 class Span(NamedTuple):
-    """A stretch of an array. One of width 1 serves for every element."""
+    """Holds a stretch of an array. One of width 1 serves for every element."""
 
     array: str
     start: int
@@ -27,7 +27,9 @@ class Span(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """`kind` is elementwise; or MatMul, of a vector and a matrix; or Choose, a matrix's row for the highest score."""
+    """Its `kind` is elementwise; or MatMul, of a vector and a matrix; or Choose, a matrix's row for the
+    highest score.
+    """
 
     kind: str
     result: Span
@@ -57,7 +59,7 @@ class Program:
 
 
 def commented(text: str) -> str:
-    """A user's text, with nothing left that could end a comment or start a directive in either language."""
+    """Returns a user's text, with nothing left that could end a comment or start a directive in either language."""
     return re.sub(r"[^A-Za-z0-9 _.,:%=+\[\]-]", "_", text)[:200]
 
 

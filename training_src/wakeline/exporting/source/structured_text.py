@@ -1,4 +1,4 @@
-"""A program as an IEC 61131-3 function block, with only the standard's own types and functions."""
+"""Writes a program as an IEC 61131-3 function block, with only the standard's own types and functions."""
 
 import textwrap
 from collections.abc import Iterator, Sequence

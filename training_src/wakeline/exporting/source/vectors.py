@@ -1,4 +1,4 @@
-"""Test vectors for commissioning: one made-up run, and what the ONNX file answers at each step."""
+"""Writes test vectors for commissioning: one made-up run, and what the ONNX file answers at each step."""
 
 import csv
 import io

@@ -1,1 +1,1 @@
-"""From ordered rows to steps, episodes and transitions, and setting some of them aside."""
+"""Goes from ordered rows to steps, episodes and transitions, and sets some of them aside."""

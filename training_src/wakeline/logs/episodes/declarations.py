@@ -19,7 +19,7 @@ MOST_CHOICES = 1024  # A network has an output for each combination.
 
 
 def action_limits(job: Job, rows: Steps, schema: Schema, findings: Findings) -> tuple[np.ndarray, np.ndarray]:
-    """The declared limits of each action element, or else its logged range."""
+    """Returns the declared limits of each action element, or else its logged range."""
     action = schema.part(rows.values, schema.roles.actions)
     low, high = np.nan_to_num(np.fmin.reduce(action)), np.nan_to_num(np.fmax.reduce(action))
     for index, (key, name) in enumerate(schema.actions):
@@ -48,7 +48,7 @@ def action_limits(job: Job, rows: Steps, schema: Schema, findings: Findings) -> 
 
 
 def action_choices(job: Job, schema: Schema) -> np.ndarray | None:
-    """Every combination of the discrete actions' values, with NaN for each continuous action."""
+    """Returns every combination of the discrete actions' values, with NaN for each continuous action."""
     if not any(action.values for action in job.actions.values()):
         return None
     values = [sorted(set(job.actions[key].values or [np.nan])) for key, _ in schema.actions]
@@ -58,7 +58,9 @@ def action_choices(job: Job, schema: Schema) -> np.ndarray | None:
 
 
 def action_masks(job: Job, rows: Steps, schema: Schema, findings: Findings) -> dict[int, tuple[int | None, ...]]:
-    """As `Dataset.masks`. A logged action that its own mask forbids shows that the mask is read wrongly."""
+    """Returns the masks as `Dataset.masks` holds them. A logged action that its own mask forbids shows that the mask is
+    read wrongly.
+    """
     state, action = (schema.part(rows.values, part) for part in (schema.roles.states, schema.roles.actions))
     names, masks = schema.state_names, {}
     for index, (key, name) in enumerate(schema.actions):

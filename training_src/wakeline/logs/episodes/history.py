@@ -1,4 +1,4 @@
-"""Earlier states and actions as further states, for plants that answer late."""
+"""Adds earlier states and actions as further states, for plants that answer late."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ MOST_STACKED_AT_ONCE = 2**23  # Values. A larger history stays a view of the row
 
 
 def history_names(states: Sequence[str], actions: Sequence[str], history: int) -> list[str]:
-    """The present states; then the states and actions of one step back, of two steps back, and so on."""
+    """Returns the present states; then the states and actions of one step back, of two steps back, and so on."""
     return [*states, *(f"{name}[t-{lag}]" for lag in range(1, history + 1) for name in (*states, *actions))]
 
 
 def present_count(states: int, actions: int, history: int) -> int:
-    """How many of the states are not history."""
+    """Returns how many of the states are not history."""
     return (states + actions) // (history + 1) - actions
 
 
@@ -71,7 +71,7 @@ class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
 def states_with_history(
     state: np.ndarray, action: np.ndarray, rows: np.ndarray, history: int, after: np.ndarray
 ) -> tuple[Any, Any]:
-    """And the next states. Small ones are plain arrays."""
+    """Returns the states and the next states, each with its history. Small ones are plain arrays."""
     both = Stacked(state, action, rows, history), Stacked(state, action, rows, history, after)
     return both if math.prod(both[0].shape) > MOST_STACKED_AT_ONCE else (both[0][:], both[1][:])
 
@@ -79,7 +79,9 @@ def states_with_history(
 def with_history(
     state: np.ndarray, action: np.ndarray, rows: np.ndarray, earliest: np.ndarray, history: int
 ) -> np.ndarray:
-    """For each of `rows`. Where the history would reach before `earliest`, that row stands in."""
+    """Returns the state with its history for each of `rows`. Where the history would reach before `earliest`, that row
+    stands in.
+    """
     states, both = state.shape[1], state.shape[1] + action.shape[1]
     width = states + history * both
     if history:
@@ -93,7 +95,7 @@ def with_history(
 
 
 def one_step_on(state: np.ndarray, action: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The state with history that follows `state` and `action`, given the `present` part of it."""
+    """Returns the state with history that follows `state` and `action`, given the `present` part of it."""
     states = present.shape[1]
     if states == state.shape[1]:
         return present

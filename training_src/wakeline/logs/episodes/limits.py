@@ -1,4 +1,4 @@
-"""The job's `[limits]`, in a form that can be worked out for other states and actions than the logged ones."""
+"""Holds the job's `[limits]`, in a form that can be worked out for other states and actions than the logged ones."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Limit:
         return _parsed(self.text, self.names, compute).formula(lambda column, _: self._column(rows, column))
 
     def excess(self, rows: Any, compute: Compute = with_numpy) -> Any:
-        """By how many spreads each row passes it. Below zero, that is the room."""
+        """Returns by how many spreads each row passes it. Below zero, that is the room."""
         value, low, high = self.value(rows, compute), self.spec.min, self.spec.max
         sides = [sign * (value - end) for sign, end in ((-1, low), (1, high)) if end is not None]
         return (compute(np.maximum, *sides) if len(sides) > 1 else sides[0]) / self.spread

@@ -1,4 +1,4 @@
-"""One step for each control period, from rows that were logged more often."""
+"""Makes one step for each control period, from rows that were logged more often."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The reward in a form that can be worked out for other states and actions than the logged ones."""
+"""Holds the reward in a form that can be worked out for other states and actions than the logged ones."""
 
 import functools
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class RewardFormula:
         return replace(self, others=self.others[rows], next_action=next_action)
 
     def function(self, compute: Compute = with_numpy) -> Callable[[Any], Any]:
-        """From rows [rows, columns], in any array library, to what each of them earns."""
+        """Returns a function from rows [rows, columns], in any array library, to what each of them earns."""
         if self.text is None:
             return lambda rows: rows[:, -1]
         expression = _parsed(self.text, self.is_column, compute)

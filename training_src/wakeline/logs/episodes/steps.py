@@ -1,4 +1,4 @@
-"""From ordered rows to decisions: which rows count, where each episode ends, and what each step earned."""
+"""Goes from ordered rows to decisions: which rows count, where each episode ends, and what each step earned."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -18,7 +18,7 @@ from wakeline_core.job.logs import LogsSpec
 
 @dataclass(frozen=True)
 class Steps:
-    """Good rows only, in order. What a row tells of an outcome is still in that row."""
+    """Holds the good rows only, in order. What a row tells of an outcome is still in that row."""
 
     values: np.ndarray  # As in `Rows`.
     reward: np.ndarray  # NaN in a first or last row that has none.
@@ -34,7 +34,7 @@ class Steps:
         return len(self.line)
 
     def usual_step(self) -> float | None:
-        """None if steps are uneven, or too few to tell."""
+        """Returns the usual time between steps, or None if they are uneven or too few to tell."""
         rows = some(~self.last)
         low, middle, high = (
             np.quantile(self.time[rows + 1] - self.time[rows], [0.1, 0.5, 0.9]) if len(rows) else (0, 0, 0)
@@ -126,7 +126,9 @@ def _bad_rows(
     terminal: np.ndarray,
     findings: Findings,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows with a bad cell; those that `where` really turns down; and those that need no reward and have none."""
+    """Returns rows with a bad cell; those that `where` really turns down; and those that need no reward and
+    have none.
+    """
     roles, bad, no_reward = schema.roles, np.zeros(len(rows), bool), np.zeros(len(rows), bool)
     outcome_follows = spec.reward_row == "next"
     # An episode's last row may only observe, and its first may have no outcome to tell.

@@ -1,4 +1,4 @@
-"""From steps to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
+"""Goes from steps to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
 
 import hashlib
 from dataclasses import dataclass, fields, replace
@@ -15,7 +15,7 @@ from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place
 
 @dataclass(frozen=True)
 class Transitions:
-    """In the log's units, ordered by episode and then by time."""
+    """Holds transitions in the log's units, ordered by episode and then by time."""
 
     state: np.ndarray  # [transitions, states]
     action: np.ndarray  # [transitions, actions]
@@ -53,7 +53,9 @@ class Episodes:
 
 
 def with_outcomes_moved_up(steps: Steps, schema: Schema) -> Steps:
-    """For logs in which a row tells the outcome of the action before it: its reward, and whether the process ended."""
+    """Moves the outcomes up, for logs in which a row tells the outcome of the action before it: its reward, and whether
+    the process ended.
+    """
     for position in schema.positions(schema.roles.actions):
         steps.values[steps.last, position] = np.nan  # Nothing tells what came of it.
     reward = np.where(steps.last, np.nan, np.roll(steps.reward, -1))
@@ -101,7 +103,9 @@ def build_episodes(
 
 
 def _in_order_of_time(steps: Steps) -> tuple[np.ndarray, bool]:
-    """Each episode's place, and whether the times give it. Where episodes overlap, only the files have an order."""
+    """Returns each episode's place, and whether the times give it. Where episodes overlap, only the files have an
+    order.
+    """
     starts, ends = steps.time[np.roll(steps.last, 1)], steps.time[steps.last]
     order = np.argsort(starts, kind="stable")
     apart = len(order) > 1 and np.mean(starts[order[1:]] > ends[order[:-1]]) > 0.5
@@ -109,7 +113,7 @@ def _in_order_of_time(steps: Steps) -> tuple[np.ndarray, bool]:
 
 
 def _across_resets(steps: Steps, state: np.ndarray, own_next: np.ndarray, findings: Findings) -> np.ndarray:
-    """Last rows whose next state the logger wrote after the reset.
+    """Returns last rows whose next state the logger wrote after the reset.
 
     A plant that runs on through the end of a shift joins up with the following episode too, but takes
     an ordinary step there.

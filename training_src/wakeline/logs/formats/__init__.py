@@ -1,1 +1,1 @@
-"""Every file format, read into named columns of numbers."""
+"""Reads every file format into named columns of numbers."""

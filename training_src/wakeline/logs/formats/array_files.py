@@ -1,4 +1,6 @@
-"""HDF5 (D4RL's, d3rlpy's and Minari's), MATLAB and NumPy files. An array of objects is a pickle, and stays unread."""
+"""Reads HDF5 (D4RL's, d3rlpy's and Minari's), MATLAB and NumPy files. An array of objects is a pickle, and stays
+unread.
+"""
 
 import math
 import re
@@ -88,7 +90,7 @@ def _from_d3rlpy(name: str, found: dict[str, Any], store: Any) -> ArrayTable:
 
 
 def matlab_table(file: LogFile, wanted: Collection[str], is_hdf5: bool) -> ArrayTable:
-    """Vectors and matrices, also a struct's. Scalars, text and objects are passed over."""
+    """Reads vectors and matrices, also a struct's. Scalars, text and objects are passed over."""
     with _unreadable_if_it_fails(file):
         found = dict(_hdf5_variables(file) if is_hdf5 else _matlab_variables(file))
     found = {name: own for name, own in found.items() if own.size > 1 and own.dtype.kind in "biuf" and own.ndim <= 2}
@@ -132,7 +134,7 @@ def _hdf5_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def numpy_table(file: LogFile) -> ArrayTable:
-    """An archive's arrays; or the fields, or else the columns, of one array."""
+    """Reads an archive's arrays; or the fields, or else the columns, of one array."""
     with _unreadable_if_it_fails(file):
         loaded = np.load(file.path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):

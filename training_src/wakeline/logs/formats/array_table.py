@@ -1,4 +1,4 @@
-"""A table whose columns are arrays of numbers."""
+"""Holds a table whose columns are arrays of numbers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ class ArrayTable:
 
 
 def episodes_as_table(name: str, episodes: Sequence[Mapping[str, Any]]) -> ArrayTable:
-    """From the arrays of each episode, in which observations have one row more than the rest."""
+    """Makes a table from the arrays of each episode, in which observations have one row more than the rest."""
     columns: dict[str, list[np.ndarray]] = {}
     for number, episode in enumerate(episodes):
         steps = len(episode["rewards"])

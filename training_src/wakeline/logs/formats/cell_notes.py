@@ -1,4 +1,4 @@
-"""What an export writes beside a number: a quality in another column, or a unit or a word in its own cell.
+"""Reads what an export writes beside a number: a quality in another column, or a unit or a word in its own cell.
 
 Each is dealt with by changing the SQL for the cell, so the rest of the reading sees a number or none.
 """
@@ -23,7 +23,7 @@ _UNIT_NAMES = (r"((eng|engineering|value) )?units?( (abbreviation|of measure(men
 
 
 class _Noted(NamedTuple):
-    """The cells that have one note."""
+    """Holds the cells that have one note."""
 
     cells: int
     kinds: int  # Of number.
@@ -32,7 +32,7 @@ class _Noted(NamedTuple):
 
 
 def without_bad_values(table: "SqlTable", names: Collection[str], used: Collection[str]) -> dict[str, str]:
-    """The new SQL of those of `names` that a quality column distrusts somewhere."""
+    """Returns the new SQL of those of `names` that a quality column distrusts somewhere."""
     parts = quality_columns(table.columns, table.sample())
     vouching = {name: qualities_of(name, table.columns, parts) for name in names}
     columns = [
@@ -57,7 +57,10 @@ def without_bad_values(table: "SqlTable", names: Collection[str], used: Collecti
 
 
 def without_units(table: "SqlTable", name: str) -> str | None:
-    """The column's new SQL. A unit is dropped only if it is the same all down a column or tag, in every file."""
+    """Returns the column's new SQL.
+
+    A unit is dropped only if it is the same all down a column or tag, in every file.
+    """
     cell = table.cells[name]
     tag = f"coalesce({loosely_sql(table.cells[table.tags[0]] + '::VARCHAR')}, '')" if table.tags else "''"
     noted = NOTED.pattern.replace("'", "''")
@@ -90,7 +93,7 @@ def without_units(table: "SqlTable", name: str) -> str | None:
 
 
 def require_one_unit_a_tag(table: "SqlTable", used: Collection[str]) -> None:
-    """Where a long export gives the unit in a column of its own."""
+    """Refuses a tag with several units, where a long export gives the unit in a column of its own."""
     for name in (name for name in called(_UNIT_NAMES, table.columns) if name not in used and table.tags):
         assert table.tags
         tag, unit = (f"trim({table.cells[column]}::VARCHAR)" for column in (table.tags[0], name))
@@ -108,7 +111,9 @@ def _several_units(table: "SqlTable", name: str, units: set[str], advice: str) -
 
 
 def _are_states(notes: dict[str, _Noted]) -> bool:
-    """As in 1 Running: each word goes with one small number, and none is another with a prefix."""
+    """Says whether the words are states, as in 1 Running: each goes with one small number, and none is another with a
+    prefix.
+    """
     return all(
         kinds == 1
         and re.fullmatch(r"-?\d\d?([.,]0)?", number)

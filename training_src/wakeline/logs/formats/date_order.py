@@ -1,4 +1,4 @@
-"""Whether dates such as 03/04/2026 have the day first, settled over all the files."""
+"""Finds whether dates such as 03/04/2026 have the day first, settled over all the files."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""CSV and its relatives: where the table starts, what its columns are called, and which rows are whole."""
+"""Reads CSV and its relatives: where the table starts, what its columns are called, and which rows are whole."""
 
 import csv
 import re
@@ -32,7 +32,7 @@ _FIXED = "header = false, comment = '', compression = 'none', hive_partitioning 
 
 
 def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | None) -> int | None:
-    """The line that holds the job's names; or else the fullest line of words above the data."""
+    """Returns the line that holds the job's names; or else the fullest line of words above the data."""
     between = re.compile(rf'\s*[{re.escape(separator or _SEPARATORS)}"]\s*')
     words = [[word for word in between.split(line.strip()) if word] for line in lines]
     names = set(map(loosely, wanted))
@@ -115,7 +115,7 @@ def delimited_table(
 
 
 def _stack(rows: Sequence[Sequence[str]], header: int) -> tuple[int, int]:
-    """The first of the rows of words around the header, and the one after the last."""
+    """Returns the first of the rows of words around the header, and the one after the last."""
     fits = [len(row) == len(rows[header]) and sum(map(bool, row)) > 1 and not is_data(row) for row in rows]
     first, end = header, header + 1
     while first > max(0, header - MOST_STACKED) and fits[first - 1]:

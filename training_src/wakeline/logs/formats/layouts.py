@@ -1,4 +1,6 @@
-"""Text that is a table only after some rearranging: blocks under annotations, columns of spaces, stacked names."""
+"""Reads text that is a table only after some rearranging: blocks under annotations, columns of spaces,
+stacked names.
+"""
 
 import itertools
 import re
@@ -35,7 +37,7 @@ def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[t
 
 
 def _blocks(text: Text, scratch: Path) -> Iterator[int]:
-    """InfluxDB's. Blocks with the same header are one table."""
+    """Splits a file into InfluxDB's annotated blocks. Blocks with the same header are one table."""
     header = ""
 
     def table_of(numbered: tuple[int, str]) -> str:
@@ -53,7 +55,7 @@ def _blocks(text: Text, scratch: Path) -> Iterator[int]:
 
 
 def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
-    """If spaces part the columns, what turns them into tabs."""
+    """Returns what turns spaces into tabs, if spaces part the columns."""
     filled = [line for line in lines if line.strip()]
     body = [line.strip(" #%") for line in filled[len(filled) // 2 :][:20]]
     if not body or any(
@@ -77,7 +79,7 @@ def _splitter(lines: Sequence[str]) -> Callable[[str], str] | None:
 
 
 def _spacing(lines: Sequence[str], body: Sequence[str]) -> str | None:
-    """That which gives the rows as many cells as a line of names."""
+    """Returns the spacing that gives the rows as many cells as a line of names."""
     words = [line.strip(" #%") for line in lines if not is_data(line.split()) and re.search("[A-Za-z]", line)]
     for spaces in _SPACES:
         width = Counter(len(re.split(spaces, line)) for line in body).most_common(1)[0][0]
@@ -88,7 +90,7 @@ def _spacing(lines: Sequence[str], body: Sequence[str]) -> str | None:
 
 
 def _gutters(lines: Sequence[str]) -> tuple[int, list[int]]:
-    """The line of names, and the places that are blank in it and in every row.
+    """Returns the line of names, and the places that are blank in it and in every row.
 
     One space parts only columns that each have a name and cells.
     """
@@ -122,7 +124,9 @@ def _own_or_left(left: str, own: str) -> str:
 
 
 def stacked_names(stack: Sequence[Sequence[str]], main: int, wanted: Collection[str]) -> list[str]:
-    """From several rows of names. A column has the job's name from any row, or from two that are joined by a space."""
+    """Makes one name for each column from several rows of names. A column has the job's name from any row, or from two
+    that are joined by a space.
+    """
     rows = [[cell.strip() for cell in row] for row in stack]
     # A merged cell is written once, above the first of its columns.
     spread = [list(itertools.accumulate(row, _own_or_left)) for row in rows]

@@ -14,7 +14,7 @@ def require_memory(needed: int, what: str, advice: str) -> None:
 
 
 def _free_bytes() -> int:
-    """The machine's, within any cap on this process or its container."""
+    """Returns the machine's free memory in bytes, within any cap on this process or its container."""
     import psutil
 
     process, free = psutil.Process(), [psutil.virtual_memory().available]

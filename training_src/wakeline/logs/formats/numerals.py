@@ -50,7 +50,7 @@ _VALID = {".": _with_mark(".", ","), ",": _with_mark(",", ".")}
 
 
 def _marks(cell: str) -> set[str]:
-    """The decimal marks under which a cell is a number."""
+    """Returns the decimal marks under which a cell is a number."""
     bare = re.sub(f"{_DECORATION}|{_MINUS}|[()]|-$", "", cell)
     return {mark for mark, valid in _VALID.items() if re.fullmatch(valid, bare) and re.search("[0-9]", bare)}
 
@@ -70,7 +70,7 @@ def shown_marks(cells: Iterable[str]) -> set[str]:
 def decimal_marks(
     sample: Mapping[str, Sequence[str]], unused: Iterable[str], usual: str | None, table: str
 ) -> dict[str, str]:
-    """Each column's mark, from its own cells or else the job's other columns, or else `unused` cells.
+    """Returns each column's mark, from its own cells or else the job's other columns, or else `unused` cells.
 
     `usual` is what the format suggests.
     """
@@ -90,7 +90,9 @@ def decimal_marks(
 
 
 def number_sql(cell: str, mark: str) -> str:
-    """NULL for what is no number. A cell that is a number under the other mark alone is read so."""
+    """Returns the SQL that reads a number, and gives NULL for what is none. A cell that is a number under the other
+    mark alone is read so.
+    """
     bare = f"regexp_replace({cell}, {_literal(_DECORATION)}, '', 'g')"
     signed = rf"regexp_replace(regexp_replace({bare}, '{_MINUS}', '-'), '^\((.*)\)$|^([^-].*)-$', '-\1\2')"
 
@@ -105,7 +107,7 @@ def number_sql(cell: str, mark: str) -> str:
 
 
 def plain_number_sql(cell: str, mark: str) -> str:
-    """The quick part of `number_sql`."""
+    """Returns the quick part of `number_sql`."""
     if mark == ".":
         return f"try_cast({cell} AS DOUBLE)"
     return f"CASE WHEN NOT contains({cell}, '.') THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END"

@@ -36,7 +36,7 @@ _UNREAD = {
 
 @contextmanager
 def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[Iterator[Table], Sources]]:
-    """The tables at `spec.path`, each readable until the next, and the files that they come from."""
+    """Returns the tables at `spec.path`, each readable until the next, and the files that they come from."""
     with opened(spec, wanted) as (sources, opener):
         yield (table for file in sources for table in opener.tables(file)), sources
 

@@ -1,4 +1,4 @@
-"""RLlib's packed columns: base64 of an LZ4 frame of a pickled NumPy array."""
+"""Reads RLlib's packed columns: base64 of an LZ4 frame of a pickled NumPy array."""
 
 import base64
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ def is_packed(cell: object) -> bool:
 
 
 def unpack(text: str) -> Any:
-    """An array of numbers, or a dictionary of them. Raises ValueError for anything else."""
+    """Returns an array of numbers, or a dictionary of them. Raises ValueError for anything else."""
     try:
         frame = lz4.frame.LZ4FrameDecompressor()
         pickled = frame.decompress(
@@ -59,7 +59,9 @@ def unpack(text: str) -> Any:
 
 
 def _parts(loaded: object, room: list[int], depth: int = 0) -> dict[str, Any]:
-    """A tuple's are numbered. A pickle can refer to itself, so `room` counts the parts that are still allowed."""
+    """Returns the named parts of a packed value. A tuple's are numbered. A pickle can refer to itself, so `room` counts
+    the parts that are still allowed.
+    """
     if not isinstance(loaded, dict | tuple) or not loaded or len(loaded) > room[0] or depth > 8:
         raise ValueError("it holds something other than one array of numbers, or a dictionary of them")
     room[0] -= len(loaded)

@@ -1,4 +1,4 @@
-"""Parquet: plain columns, and what RLlib's recorder packs into them."""
+"""Reads Parquet: plain columns, and what RLlib's recorder packs into them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,7 +59,7 @@ def parquet_table(connection: duckdb.DuckDBPyConnection, file: LogFile, spec: Lo
 
 
 def as_parquet(file: LogFile, copy: Path) -> LogFile:
-    """From an Arrow file or stream, a batch at a time."""
+    """Writes Parquet from an Arrow file or stream, a batch at a time."""
     import pyarrow.parquet
 
     try:
@@ -77,7 +77,7 @@ def as_parquet(file: LogFile, copy: Path) -> LogFile:
 
 
 def _parts(source: Source, selected: str, prefix: str) -> Iterator[tuple[str, str, str]]:
-    """Each column's name, SQL and type. The fields of a struct are columns, as in obs/level."""
+    """Returns each column's name, SQL and type. The fields of a struct are columns, as in obs/level."""
     described = replace(source, reader=f"(DESCRIBE SELECT {selected} FROM {source.reader})").query("*")
     for name, kind in zip(described["column_name"].tolist(), described["column_type"].tolist(), strict=True):
         cell = identifier(name) if selected == "*" else f"{selected[7:-1]}.{identifier(name)}"
@@ -99,7 +99,7 @@ def _fetched(source: Source, cells: dict[str, str]) -> Iterable[tuple[str, np.nd
 
 
 def _stacked(steps: Any) -> Any:
-    """An array with a row for each step, or a dictionary of them."""
+    """Returns an array with a row for each step, or a dictionary of them."""
     if isinstance(steps, dict):
         return {key: _stacked(own) for key, own in steps.items()}
     if isinstance(steps, list) and steps and isinstance(steps[0], dict):
@@ -118,14 +118,16 @@ def _unpacked(cells: np.ndarray) -> Any:
 
 
 def _array(item: Mapping[Any, Any]) -> Any:
-    """msgpack-numpy's form of an array or a scalar. Those of objects are pickles, and stay unread."""
+    """Decodes msgpack-numpy's form of an array or a scalar. Those of objects are pickles, and stay unread."""
     if b"nd" not in item or item.get(b"kind") in (b"O", b"V"):
         return item
     return np.frombuffer(item[b"data"], np.dtype(str(item[b"type"]))).reshape(item.get(b"shape", ()))
 
 
 def _episode(packed: bytes) -> dict[str, np.ndarray]:
-    """From `SingleAgentEpisode.get_state`, whose buffers begin with steps that an earlier chunk holds."""
+    """Reads an episode from `SingleAgentEpisode.get_state`, whose buffers begin with steps that an earlier
+    chunk holds.
+    """
     state = msgpack.unpackb(packed, object_hook=_array, strict_map_key=False)
     episode = {
         name: values[state[key]["lookback"] :]

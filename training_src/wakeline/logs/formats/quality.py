@@ -1,4 +1,4 @@
-"""Columns that say whether a value can be trusted: whose they are, and which of their entries mean no."""
+"""Finds columns that say whether a value can be trusted: whose they are, and which of their entries mean no."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +23,7 @@ _SAYS_FAULT = re.compile(r".*(fail|error|fault|time ?out|no data|not connected|o
 
 
 def quality_parts(name: str, word: str = _WORD) -> tuple[str, str] | None:
-    """Whose quality it is, if the name says, and the word for it."""
+    """Returns whose quality it is, if the name says, and the word for it."""
     words = words_of(unnumbered(name))
     match = re.fullmatch(rf"(?:(?P<owner>.+?) )??(?P<word>{word})", words)
     match = match or re.fullmatch(rf"(?P<owner>)(?P<word>{_QUALITY}|status) ?\d+", words)  # A repeat, numbered.
@@ -44,7 +44,7 @@ def quality_columns(columns: Sequence[str], sample: Mapping[str, Sequence[str]])
 
 
 def qualities_of(name: str, columns: Sequence[str], parts: Mapping[str, tuple[str, str]]) -> dict[str, bool]:
-    """The columns that vouch for one, and whether each is its own and not that of a whole row or loop."""
+    """Returns the columns that vouch for one, and whether each is its own and not that of a whole row or loop."""
     own = words_of(re.sub(r"(?<=\S) *(\[.*\]|\(.*\))$", "", name))  # Less its unit.
     own_names = {loosely(words_of(name)), loosely(own), loosely(re.sub(r"(value|\bpv)$", "", own))} - {""}
     found, known = {}, {loosely(words_of(column)) for column in columns}
@@ -68,7 +68,9 @@ def qualities_of(name: str, columns: Sequence[str], parts: Mapping[str, tuple[st
 
 
 def bad_entries(name: str, entries: Sequence[str], is_own: bool, good: Collection[str] | None) -> list[str] | None:
-    """None where the codes do not explain themselves. A status may be a pump's, so it must read like a quality."""
+    """Returns the entries that mean a bad value, or None where the codes do not explain themselves. A status may be a
+    pump's, so it must read like a quality.
+    """
     word = (quality_parts(name) or ("", ""))[1]
     if good is not None:
         known = {loosely(text).removesuffix(".0") for text in good}
@@ -95,7 +97,7 @@ def bad_entries(name: str, entries: Sequence[str], is_own: bool, good: Collectio
 def distrusted(
     table: str, vouching: Mapping[str, bool], entries: Mapping[str, list[str]], good: Collection[str] | None
 ) -> dict[str, list[str]]:
-    """The bad entries of each of a value's quality columns. One that explains itself speaks for the others."""
+    """Returns the bad entries of each of a value's quality columns. One that explains itself speaks for the others."""
     found = {name: bad_entries(name, entries[name], is_own, good) for name, is_own in vouching.items()}
     if not any(found.values()) and (unclear := next((name for name, bad in found.items() if bad is None), None)):
         raise Refusal(

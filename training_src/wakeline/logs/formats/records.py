@@ -1,4 +1,4 @@
-"""JSON with one object for each step: as lines, in an array, or with nothing between them."""
+"""Reads JSON with one object for each step: as lines, in an array, or with nothing between them."""
 
 import re
 from itertools import islice
@@ -19,7 +19,7 @@ _RECORDS_FOR_KEYS = 200  # The first ones, which name the columns.
 
 
 def is_json(head: str) -> bool:
-    """Also where the first line or two are something else."""
+    """Says whether a file is JSON, also where its first line or two are something else."""
     return head.lstrip("[ \t\n").startswith("{") or any(line.startswith('{"') for line in head.split("\n", 3)[:3])
 
 

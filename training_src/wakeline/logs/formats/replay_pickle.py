@@ -1,4 +1,4 @@
-"""Replay buffers saved with pickle: lists of dicts with obs, action, reward, next_obs and done."""
+"""Reads replay buffers saved with pickle: lists of dicts with obs, action, reward, next_obs and done."""
 
 from typing import Any
 
@@ -92,7 +92,9 @@ def _column(entries: list[Any], key: str, file: str) -> np.ndarray:
 
 
 def _numbers(value: object, most: int) -> Any:
-    """Flattened. A list can hold one list many times over, so each part gets only its share of `most`."""
+    """Returns a value's numbers, flattened. A list can hold one list many times over, so each part gets only its share
+    of `most`.
+    """
     if isinstance(value, int | float):
         return [float(value)]
     if isinstance(value, PickledArray) and 0 < value.values.size <= most:

@@ -73,7 +73,7 @@ class _Builder:
 
 
 class ArrayUnpickler(pickle._Unpickler):
-    """Python's own: the one in C allocates whatever a damaged index or length asks for."""
+    """This builds on Python's own unpickler: the one in C allocates whatever a damaged index or length asks for."""
 
     dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012 - as in the base class
     memo: dict[int, object]
@@ -98,7 +98,7 @@ class ArrayUnpickler(pickle._Unpickler):
         return self._builders[f"{module}.{name}"]
 
     def _encode(self, text: Any, encoding: object) -> bytes:
-        """How protocol 2 spells bytes."""
+        """Decodes bytes as protocol 2 spells them."""
         self._encodable -= len(text)
         if encoding != "latin1" or self._encodable < 0:
             raise ValueError("it decodes to more than it holds")

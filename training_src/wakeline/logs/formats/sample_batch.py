@@ -1,4 +1,4 @@
-"""RLlib's SampleBatch JSON: each line holds one step, or columns for several, of one agent or many."""
+"""Reads RLlib's SampleBatch JSON: each line holds one step, or columns for several, of one agent or many."""
 
 import contextlib
 import json
@@ -33,7 +33,7 @@ def is_sample_batch(record: dict[str, Any]) -> bool:
 
 
 def objects_in(text: str) -> Iterator[tuple[dict[str, Any], int]]:
-    """The JSON objects that a text begins with, and where each ends."""
+    """Returns the JSON objects that a text begins with, and where each ends."""
     decoder, end = json.JSONDecoder(), 0
     while opening := _OPENING.match(text, end):
         try:
@@ -108,7 +108,7 @@ class SampleBatchTable:
         return Cells(arrays, np.insert(lines, places, damaged), np.insert(np.zeros(len(lines), bool), places, True))
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any] | None]]:
-        """None for what is not a whole JSON object."""
+        """Yields the records, and None for what is not a whole JSON object."""
         with self._path.open(encoding="utf-8") as lines:
             for number, line in enumerate(lines, start=1):
                 read_to = 0

@@ -1,4 +1,4 @@
-"""From a file, folder, glob or S3 prefix to plain files on disk, in a stable order."""
+"""Goes from a file, folder, glob or S3 prefix to plain files on disk, in a stable order."""
 
 import contextlib
 import glob
@@ -182,7 +182,7 @@ class Sources:
 
 
 def zip_kind(path: Path) -> str | None:
-    """For the zip files that are one table's format, rather than a folder of logs."""
+    """Names the format, for the zip files that are one table's format, rather than a folder of logs."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
     if "[Content_Types].xml" in names:
@@ -191,5 +191,5 @@ def zip_kind(path: Path) -> str | None:
 
 
 def _natural_order(name: str) -> list[str | int]:
-    """part-2 before part-10."""
+    """Returns a sort key that puts part-2 before part-10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]

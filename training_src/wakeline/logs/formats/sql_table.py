@@ -1,4 +1,4 @@
-"""Tables that DuckDB reads. Text is read as text and converted here, by what each column is seen to hold."""
+"""Opens tables that DuckDB reads. Text is read as text and converted here, by what each column is seen to hold."""
 
 import glob
 import re
@@ -57,7 +57,7 @@ def identifier(name: str) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    """A file as a query sees it."""
+    """Holds a file as a query sees it."""
 
     connection: duckdb.DuckDBPyConnection
     name: str
@@ -112,14 +112,14 @@ class SqlTable:
         return replace(self, source=replace(self.source, reader=first), rows=SAMPLE_ROWS)
 
     def distinct(self, name: str, most: int) -> list[str]:
-        """A column's commonest texts."""
+        """Returns a column's commonest texts."""
         tail = f"WHERE {self.row_kind} = {WHOLE} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {most}"
         return [
             text.strip() for text in self.source.texts([self.cells[column_in(self, name)]], tail)[0] if text.strip()
         ]
 
     def labels(self, name: str) -> dict[int, str]:
-        """The text behind each of a column's labels."""
+        """Returns the text behind each of a column's labels."""
         (label,) = self._elements(Column(name, Kind.LABEL), name, [], ".", unusual=False)
         selected = f"{label} AS label, coalesce(min({self.cells[name]}::VARCHAR), '') AS text"
         found = self.source.query(selected, f"WHERE {self.row_kind} = {WHOLE} GROUP BY 1")
@@ -200,7 +200,7 @@ class SqlTable:
     def _plan(
         self, names: dict[Column, str], sample: dict[str, list[str]], numeric: list[str], unusual: Sequence[str]
     ) -> dict[Column, list[str]]:
-        """The SQL for each element of each column."""
+        """Returns the SQL for each element of each column."""
         marks = self._marks(sample, numeric)
         return {
             column: self._elements(column, name, sample[name], marks.get(name, "."), name in unusual)
@@ -261,7 +261,7 @@ class SqlTable:
 
     @staticmethod
     def _list_shape(sample: list[str]) -> tuple[int, int] | None:
-        """How deep the first list is nested, and its count of elements."""
+        """Returns how deep the first list is nested, and its count of elements."""
         first = next((text.strip() for text in sample if is_list(text)), "")
         if not first or any(map(numerals.is_number, sample)):
             return None
@@ -291,7 +291,7 @@ class SqlTable:
     def _bad_rows(
         self, arrays: dict[Column, np.ndarray], kind: np.ndarray, names: list[str]
     ) -> tuple[np.ndarray, dict[str, list[str]]]:
-        """Some rows with a bad cell, for each column from all over the file, and their text."""
+        """Returns some rows with a bad cell, for each column from all over the file, and their text."""
         chosen = [np.zeros(0, int)]
         for column, values in arrays.items():
             failed = is_bad(values).any(axis=1) if column.kind is Kind.NUMBER else is_bad(values).all(axis=1)

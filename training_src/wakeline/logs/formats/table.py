@@ -1,4 +1,4 @@
-"""What every file format is read into: named columns, each of one kind."""
+"""Defines what every file format is read into: named columns, each of one kind."""
 
 import hashlib
 import unicodedata
@@ -45,7 +45,7 @@ class Column(NamedTuple):
 
 @dataclass
 class Cells:
-    """The columns that were asked for, without blank rows."""
+    """Holds the columns that were asked for, without blank rows."""
 
     arrays: dict[Column, np.ndarray]
     line: np.ndarray  # Where in the file each row is.
@@ -61,7 +61,7 @@ class Table(Protocol):
     def read(self, columns: Sequence[Column]) -> Cells: ...
 
     def sample(self) -> dict[str, list[str]]:
-        """The text of each column's first cells, if the format has text."""
+        """Returns the text of each column's first cells, if the format has text."""
 
 
 def column_in(table: Table, name: str) -> str:
@@ -78,7 +78,7 @@ def column_in(table: Table, name: str) -> str:
 
 
 def is_bad(values: np.ndarray) -> np.ndarray:
-    """For each element of an array of `Cells`."""
+    """Says for each element of an array of `Cells` whether it is bad."""
     return values == 0 if values.dtype == np.uint64 else ~((values <= LARGEST_VALUE) & (values >= -LARGEST_VALUE))
 
 
@@ -89,7 +89,7 @@ def label_of(text: str) -> int:
 
 
 def from_numbers(values: np.ndarray, column: Column, table: str) -> np.ndarray:
-    """For formats that hold numbers and no text."""
+    """Makes a column's cells, for formats that hold numbers and no text."""
     if column.is_category:
         return np.where(np.isnan(values), np.nan, places_of(values, column))
     if column.kind is Kind.MATCH:
@@ -105,7 +105,7 @@ def places_of(values: np.ndarray, column: Column) -> np.ndarray:
 
 
 def flattened(record: Mapping[str, Any], glue: str = "/") -> dict[str, Any]:
-    """Each part of a dictionary is a column, as in obs/level. So is each part of a list of them."""
+    """Makes a column of each part of a dictionary, as in obs/level. So is each part of a list of them."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):

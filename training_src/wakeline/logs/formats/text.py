@@ -1,4 +1,4 @@
-"""A text file in any usual encoding, as UTF-8 with one kind of line end."""
+"""Reads a text file in any usual encoding, as UTF-8 with one kind of line end."""
 
 import itertools
 import re
@@ -43,7 +43,7 @@ class Text:
         return next(self.chunks())
 
     def whole_lines(self) -> Iterator[str]:
-        """Chunks that end at a line's end."""
+        """Yields chunks that end at a line's end."""
         rest = ""
         for chunk in self.chunks():
             if len(rest) + len(chunk.partition("\n")[0]) > LONGEST_LINE:  # Any other is shorter than a chunk.

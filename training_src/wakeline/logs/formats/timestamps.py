@@ -1,4 +1,4 @@
-"""Dates and times as people write them, and the SQL that reads them as seconds."""
+"""Recognises dates and times as people write them, and the SQL that reads them as seconds."""
 
 import re
 from collections.abc import Sequence
@@ -100,7 +100,7 @@ def is_time_of_day(cells: Sequence[str]) -> bool:
 
 
 def zones_in(cells: Sequence[str]) -> set[str]:
-    """As they are written, such as Z or -05:00."""
+    """Returns the time zones as they are written, such as Z or -05:00."""
     matches = map(_parts, cells)
     return {match["zone"].strip().upper() for match in matches if match and match["zone"]}
 
@@ -125,7 +125,7 @@ def _date_format(date: str, order: str) -> str:
 
 
 def _format(match: re.Match[str], order: str) -> str:
-    """Built from fixed codes and the signs that `_STAMP` allows, so it is safe in a query."""
+    """Returns a format that is built from fixed codes and the signs that `_STAMP` allows, so it is safe in a query."""
     weekday = re.sub(r"\w+", lambda day: "%a" if len(day[0]) == 3 else "%A", match["weekday"] or "")
     date = weekday + (_date_format(match["date"], order) if match["date"] else "")
     if not match["time"]:
@@ -141,7 +141,9 @@ def _format(match: re.Match[str], order: str) -> str:
 
 
 def timestamp_sql(cell: str, sample: Sequence[str], declared_order: str | None, local: bool) -> list[str]:
-    """One expression, or one for each order that is open: day first, month first, and with a short year, year first."""
+    """Returns one expression, or one for each order that is open: day first, month first, and with a short year, year
+    first.
+    """
     stamps = [text for text in dict.fromkeys(sample) if is_timestamp(text)]
     shapes = {re.sub(r"\d", "0", text): text for text in stamps}
     matches = [match for text in list(shapes.values())[:200] if (match := _parts(text))]

@@ -1,4 +1,4 @@
-"""An Excel workbook, one sheet at a time, as CSV."""
+"""Reads an Excel workbook, one sheet at a time, as CSV."""
 
 import csv
 import warnings

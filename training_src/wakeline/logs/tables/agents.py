@@ -1,4 +1,7 @@
-"""Logs of several agents. Each agent's rows are a trajectory of their own, and those of one episode are a team."""
+"""Handles logs of several agents.
+
+Each agent's rows are a trajectory of their own, and those of one episode are a team.
+"""
 
 from dataclasses import dataclass, field
 
@@ -30,7 +33,10 @@ class Agents:
         return len(set(self._episode_of.values())) < len(self._episode_of)
 
     def of(self, labels: np.ndarray) -> np.ndarray:
-        """A number for each row's team, in order of first appearance. Zeros, if no episode has several agents."""
+        """Returns a number for each row's team, in order of first appearance.
+
+        Zeros, if no episode has several agents.
+        """
         if not self.several:
             return np.zeros(len(labels), np.int32)
         distinct, first, place = np.unique(labels, return_index=True, return_inverse=True)

@@ -1,4 +1,4 @@
-"""What only the order of a file's rows can tell about their times, and about what they are rows of."""
+"""Finds what only the order of a file's rows can tell about their times, and about what they are rows of."""
 
 import contextlib
 import re
@@ -60,14 +60,18 @@ def _part_doubled_hours(time: np.ndarray, zone: str) -> None:
 
 
 def is_epoch(values: np.ndarray) -> bool:
-    """Counts since 1970 that keep one direction. A meter's reading is as large, but grows by more."""
+    """Says whether these are counts since 1970 that keep one direction. A meter's reading is as large, but grows by
+    more.
+    """
     step = np.sign(np.diff(values := values[~np.isnan(values)]))
     unit = len(step) > 2 and counts_in_a_second(values[0])
     return bool(unit and abs(step.sum()) > 0.8 * np.count_nonzero(step) and np.ptp(values) < 0.2 * values[0])
 
 
 def require_one_series(table: Table, cells: Cells, roles: ColumnRoles, tags: Column | None = None) -> None:
-    """From the first rows of the columns that the job leaves out. In a long export, from the first state's records."""
+    """Refuses a table of several series, from the first rows of the columns that the job leaves out. In a long export,
+    from the first state's records.
+    """
     if not isinstance(table, SqlTable) or not roles.actions or roles.next_states:
         return
     used = [column.name for column in (*roles.values(), *cells.arrays)]

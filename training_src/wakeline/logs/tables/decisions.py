@@ -1,4 +1,4 @@
-"""The endpoint's record of its decisions, as rows that go on from the plant's own export.
+"""Reads the endpoint's record of its decisions, as rows that go on from the plant's own export.
 
 A record has names of its own for the time and the episode. It tells the reward and the action that was really applied
 one row late, perhaps in another file.
@@ -30,7 +30,7 @@ class Decisions:
     _parts: list[Cells] = field(default_factory=list)
 
     def take(self, table: Table) -> bool:
-        """Whether it is such a record."""
+        """Says whether it is such a record."""
         if DECISION_KEY not in table.columns:
             return False
         names = [name for name in table.columns if name not in _UNREAD]
@@ -95,7 +95,7 @@ class Decisions:
         )
 
     def _source(self, name: str, column: Column, roles: ColumnRoles) -> str | None:
-        """None for a test, or for an end that the caller never told of."""
+        """Returns a decision's source, or None for a test, or for an end that the caller never told of."""
         own = spelling(name, self.columns)
         if own and (column.kind is not Kind.MATCH or name in self.spec.categories):
             return own

@@ -1,4 +1,4 @@
-"""A reward or a condition, written over columns. It is walked here, never evaluated by Python."""
+"""Parses a reward or a condition, written over columns. It is walked here, never evaluated by Python."""
 
 import ast
 import functools
@@ -61,7 +61,7 @@ def with_numpy(function: Callable[..., Any], *values: Any) -> np.ndarray:
 
 
 class Expression:
-    """The value of the `[logs]` key `key`. `columns` are the ones it reads, and calling it gives [rows]."""
+    """Holds the value of the `[logs]` key `key`. `columns` are the ones it reads, and calling it gives [rows]."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class Expression:
         raise self._not_allowed(node)
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, ahead: bool) -> Formula | None:
-        """With text, or with several values. None for a plain one of numbers."""
+        """Builds a comparison with text, or with several values. None for a plain one of numbers."""
         if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.Tuple | ast.List) and right.elts:
             any_of = ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [item]) for item in right.elts])
             return self._compile(any_of if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), any_of), ahead)

@@ -1,4 +1,4 @@
-"""From the tables at a location to one set of rows, in file order."""
+"""Goes from the tables at a location to one set of rows, in file order."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -48,7 +48,7 @@ class _Files:
 
 
 def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings: Findings) -> tuple[Rows, Schema, int]:
-    """The rows that have a place in time and in an episode, and how many rows the files hold."""
+    """Returns the rows that have a place in time and in an episode, and how many rows the files hold."""
     served = Decisions(spec)
     with open_tables(spec, wanted) as (tables, sources):
         files = _read((t for t in tables if not served.take(t)), spec, wanted, roles_of, sources.skipped, served)

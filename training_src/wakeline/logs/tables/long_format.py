@@ -1,4 +1,4 @@
-"""Historian exports with one record for each tag and time, turned into one row for each time."""
+"""Turns a historian's export, with one record for each tag and time, into one row for each time."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -113,7 +113,7 @@ class LongFormat:
     def _grid(
         self, time: np.ndarray, label: np.ndarray, busiest: np.ndarray, width: int, file: str
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' times, and for each the last record at or before it."""
+        """Returns the rows' times, and for each the last record at or before it."""
         ends_episode = np.append(label[1:] != label[:-1], True)
         at = np.flatnonzero(ends_episode | np.append(np.diff(time) != 0, True))
         steps = np.diff(time[at])[~ends_episode[at[:-1]]]
@@ -139,7 +139,7 @@ class LongFormat:
     def _as_of(
         self, rows: Rows, at: np.ndarray, own: np.ndarray, time: np.ndarray, label: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        """A tag's last value. One that is logged at even steps is missing where a step is; any other holds."""
+        """Returns a tag's last value. One that is logged at even steps is missing where a step is; any other holds."""
         last = np.searchsorted(own, at, side="right") - 1
         known = (last >= 0) & (label[last] == rows.label)
         age, steps = rows.time - time[last], np.diff(time)[(label[1:] == label[:-1]) & (np.diff(time) > 0)]
@@ -160,7 +160,7 @@ def _clashes(
     roles: ColumnRoles,
     findings: Findings,
 ) -> np.ndarray:
-    """Which of a tag's records contradict the one before, at the same time."""
+    """Returns which of a tag's records contradict the one before, at the same time."""
     again = np.append(False, (np.diff(time) == 0) & (label[1:] == label[:-1]))
     clash = again & ~alike(values, np.roll(values, 1))
     switches = np.count_nonzero(np.diff(file[~again]))
@@ -181,7 +181,10 @@ def _clashes(
 
 
 def likely_values(names: Sequence[str], sample: Mapping[str, Sequence[str]]) -> list[str]:
-    """Those that are called a value, as VarValue and Value (%) are, less any that is empty. Or else all."""
+    """Returns the columns that are called a value, as VarValue and Value (%) are, less any that is empty.
+
+    Or else all.
+    """
     named = called(VALUE_PATTERNS, names)
     return [name for name in named if any(sample.get(name, "?"))] or named or list(names)
 

@@ -21,7 +21,7 @@ SENTINELS = np.array(
 
 
 def _near(values: np.ndarray | float, markers: np.ndarray) -> np.ndarray:
-    """Also where a marker has been through float32."""
+    """Matches markers, also where a marker has been through float32."""
     with np.errstate(over="ignore"):
         return np.isin(np.float32(values), markers.astype(np.float32))
 
@@ -31,7 +31,7 @@ def is_sentinel(value: float) -> bool:
 
 
 def sentinels_in(values: np.ndarray) -> np.ndarray | None:
-    """Where a column holds usual markers that lie far from all its other values."""
+    """Marks where a column holds usual markers that lie far from all its other values."""
     if not (is_sentinel(np.fmin.reduce(values)) or is_sentinel(np.fmax.reduce(values))):
         return None
     marked = _near(values, SENTINELS)

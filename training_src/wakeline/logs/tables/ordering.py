@@ -15,7 +15,7 @@ MOST_CLASHING_SHARE = 0.25  # Of the rows. More that share a time are several un
 
 
 def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> tuple[Rows, np.ndarray]:
-    """The sorted rows, and for each its run: rows that share an episode id, or else a file."""
+    """Returns the sorted rows, and for each its run: rows that share an episode id, or else a file."""
     roles = schema.roles
     if roles.actions and not schema.long:
         rows = without_summaries(rows, schema, findings)
@@ -66,7 +66,7 @@ def _same_moment(run: np.ndarray, time: np.ndarray) -> np.ndarray:
 
 
 def _numbered(labels: np.ndarray) -> np.ndarray:
-    """0, 1, 2... in order of first appearance."""
+    """Numbers the labels from 0. in order of first appearance."""
     starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
     _, first, inverse = np.unique(labels[starts], return_index=True, return_inverse=True)
     return np.repeat(np.argsort(np.argsort(first)).astype(np.int32)[inverse], np.diff(starts, append=len(labels)))
@@ -96,7 +96,10 @@ def _apart_where_ids_clash(rows: Rows, run: np.ndarray) -> np.ndarray:
 
 
 def _runs_of_files(rows: Rows, continuous: bool) -> np.ndarray:
-    """Each file's run. Overlapping exports are one run; if `continuous`, so are files that follow each other."""
+    """Returns each file's run.
+
+    Overlapping exports are one run; if `continuous`, so are files that follow each other.
+    """
     run = np.arange(rows.file.max() + 1, dtype=np.int32)
     if len(run) == 1:
         return run
@@ -115,7 +118,7 @@ def _runs_of_files(rows: Rows, continuous: bool) -> np.ndarray:
 
 
 def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> np.ndarray:
-    """A mask that keeps one of each set of equal rows, and none of rows that differ at one time."""
+    """Returns a mask that keeps one of each set of equal rows, and none of rows that differ at one time."""
     again = np.append(False, _same_moment(run, rows.time))
     later = np.flatnonzero(again)
     if not len(later):
@@ -151,7 +154,7 @@ def _without_repeats(rows: Rows, run: np.ndarray, schema: Schema, findings: Find
 
 
 def _id_is_reused(rows: Rows, run: np.ndarray, order: np.ndarray, schema: Schema) -> np.ndarray:
-    """For each sorted row but the last: the next has its id, but belongs to another run.
+    """Returns for each sorted row but the last the next has its id, but belongs to another run.
 
     That can happen only at a seam, where an id goes on in another file or after other ids.
     """

@@ -15,12 +15,14 @@ _CAUSES = "as at a clock change, where a counter starts again, or where another 
 
 
 def are_other_runs(differs: np.ndarray) -> bool:
-    """From rows at the same times. A later export may have revised a few."""
+    """Says whether these are other runs, from rows at the same times. A later export may have revised a few."""
     return bool(differs.sum() > max(MOST_REVISED_SHARE * len(differs), len(differs) >= 4))
 
 
 def _blocks(rows: Rows, own: np.ndarray, series: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """The rows `own`, in file order, cut wherever a series turns against its usual direction; and where it does."""
+    """Returns the rows `own`, in file order, cut wherever a series turns against its usual direction; and where it
+    does.
+    """
     step, same = np.diff(rows.time[own]), (np.diff(series[own]) == 0) & (np.diff(rows.file[own]) == 0)
     forward, back = same & (step > 0), same & (step < 0)
     turns = forward if back.sum() > forward.sum() else back
@@ -30,7 +32,7 @@ def _blocks(rows: Rows, own: np.ndarray, series: np.ndarray) -> tuple[list[np.nd
 
 
 def _crowding(rows: Rows, blocks: list[np.ndarray], series: np.ndarray, by_values: bool) -> Iterator[np.ndarray]:
-    """A block's rows that fall among another's, where they neither fill a hole nor repeat what is there."""
+    """Returns a block's rows that fall among another's, where they neither fill a hole nor repeat what is there."""
     time = rows.time
     blocks = [own if time[own[0]] <= time[own[-1]] else own[::-1] for own in blocks[:MOST_COMPARED] if len(own) > 1]
     blocks.sort(key=lambda own: (series[own[0]], time[own[0]]))
@@ -50,7 +52,7 @@ def _crowding(rows: Rows, blocks: list[np.ndarray], series: np.ndarray, by_value
 
 
 def apart_where_time_goes_back(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> np.ndarray:
-    """The runs, each cut wherever its time goes back, if any does so over rows that are there already."""
+    """Returns the runs, each cut wherever its time goes back, if any does so over rows that are there already."""
     if not (np.diff(rows.time) < 0).any():
         return run
     order = np.argsort(run, kind="stable")
@@ -69,7 +71,9 @@ def apart_where_time_goes_back(rows: Rows, run: np.ndarray, schema: Schema, find
 
 
 def doubled_records(records: Rows, tag: np.ndarray, files: Sequence[str], findings: Findings) -> np.ndarray:
-    """In a long export, those of the hours that a tag goes through twice. A slow tag cannot show which is which."""
+    """Marks the records of the hours that a tag goes through twice, in a long export. A slow tag cannot show which is
+    which.
+    """
     doubled, first = np.zeros(len(records), bool), None
     if not (np.diff(records.time) < 0).any():
         return doubled

@@ -37,13 +37,13 @@ class PointFile(LongFormat):
 
 
 def _time_groups(table: Table, spec: LogsSpec, wanted: Collection[str]) -> dict[str, list[str]]:
-    """Each time column, with the columns that it dates, if the job uses any of them."""
+    """Returns each time column, with the columns that it dates, if the job uses any of them."""
     columns, declared = table.columns, time_columns(spec)
     tags = [name for name in wanted if name not in declared]
     tag_words = {word for name in tags for word in words_of(name).split()}
 
     def stem(name: str) -> str:
-        """What time, time.1 and level_time share."""
+        """Returns what time, time.1 and level_time share."""
         return re.sub(r"\d", "", "".join(word for word in words_of(unnumbered(name)).split() if word not in tag_words))
 
     def is_time(name: str, cells: list[str]) -> bool:
@@ -123,7 +123,7 @@ def _named_by_file(file: str, points: list[str]) -> str | None:
 
 
 def point_name(file: str) -> str:
-    """What its sheet or file is called, less any date or part's number; or, if that is all, its folder."""
+    """Returns what its sheet or file is called, less any date or part's number; or, if that is all, its folder."""
     path = PurePath(file)
     _, is_sheet, name = path.name.rpartition(", sheet ")
     return name if is_sheet else re.sub(_DATED, "", re.sub(_ENDINGS, "", name, flags=re.I)) or path.parent.name

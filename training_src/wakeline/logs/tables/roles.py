@@ -1,4 +1,4 @@
-"""Which column of a table plays which part: the job's declarations, over the names that RL libraries use."""
+"""Works out which column of a table plays which part: the job's declarations, over the names that RL libraries use."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ class ColumnRoles:
         return bool(self.time) and self.time_is_declared
 
     def values(self) -> list[Column]:
-        """The columns that say what happened, the states first."""
+        """Returns the columns that say what happened, the states first."""
         numbers = [*self.states, *self.actions, *self.next_states, *filter(None, [self.propensity])]
         numbers += self.test_signals.values()
         read = [column for part in (self.reward, self.terminal, self.where) if part for column in part.columns]
@@ -54,13 +54,13 @@ class ColumnRoles:
         return {**self.categories, **{after: self.categories[now] for now, after in later if now in self.categories}}
 
     def places(self) -> list[Column]:
-        """The columns that say where a row belongs."""
+        """Returns the columns that say where a row belongs."""
         times = [Column(name, kind) for kind in (Kind.TIME, Kind.CLOCK)[: 1 + self.needs_clock] for name in self.time]
         return times + [Column(name, Kind.LABEL) for name in (self.episode, self.agent) if name]
 
 
 def known_state(columns: list[str]) -> tuple[str, ...]:
-    """The state columns, if the names are RLlib's, D4RL's or Minari's."""
+    """Returns the state columns, if the names are RLlib's, D4RL's or Minari's."""
     if "rewards" not in columns or "actions" not in columns:
         return ()
     parts = (tuple(name for name in columns if name.split("/")[0] == whole) for whole in ("obs", "observations"))

@@ -1,4 +1,4 @@
-"""The rows of every log file as one table, and what its columns mean."""
+"""Holds the rows of every log file as one table, and what its columns mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -23,7 +23,7 @@ class Located(Protocol):
 
 @dataclass(frozen=True)
 class Rows:
-    """Arrays of one length. Bad cells are NaN. A part that the log lacks is zeros."""
+    """Holds arrays of one length. Bad cells are NaN. A part that the log lacks is zeros."""
 
     values: np.ndarray  # [rows, elements], as `Schema.spans` lays them out
     label: np.ndarray
@@ -37,7 +37,7 @@ class Rows:
         return len(self.line)
 
     def take(self, index: np.ndarray) -> Self:
-        """By a mask or by positions. Uses up these rows: their values are rearranged where they lie."""
+        """Takes rows by a mask or by positions. Uses up these rows: their values are rearranged where they lie."""
         if index.dtype == bool and index.all():
             return self
         index = np.flatnonzero(index) if index.dtype == bool else index
@@ -50,19 +50,19 @@ class Rows:
 
 
 def take_in_place(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """A column at a time, since a large log does not fit in memory twice."""
+    """Reorders the rows, a column at a time, since a large log does not fit in memory twice."""
     for column in values.T:
         column[: len(index)] = column[index]
     return values[: len(index)]
 
 
 def jumps_among(change: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
-    """For each row of `change`, whether a state changes by more than in the `ordinary` changes."""
+    """Says for each row of `change` whether a state changes by more than in the `ordinary` changes."""
     return (np.abs(change) > np.quantile(np.abs(ordinary), 0.99, axis=0)).any(axis=1)
 
 
 def alike(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """Equal, but for another export's rounding; or missing in one."""
+    """Says where values are equal, but for another export's rounding; or missing in one."""
     same = ~(np.abs(these - those) > 1e-6 * np.abs(these))
     left = np.flatnonzero(~same)
     a, b = these[left], those[left]
@@ -72,7 +72,7 @@ def alike(these: np.ndarray, those: np.ndarray) -> np.ndarray:
 
 
 def some(mask: np.ndarray, most: int = 100_000) -> np.ndarray:
-    """Positions where `mask` holds: all, or a fixed random choice."""
+    """Returns positions where `mask` holds: all, or a fixed random choice."""
     rows = np.flatnonzero(mask)
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
@@ -108,7 +108,7 @@ class Schema:
         return [position for name in names for position in self.spans[Column(name, Kind.NUMBER)]]
 
     def part(self, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """[rows, elements] of number columns; a view, if they lie side by side."""
+        """Returns the [rows, elements] of number columns; a view, if they lie side by side."""
         positions = self.positions(names)
         adjacent = positions and positions == list(range(positions[0], positions[-1] + 1))
         return values[:, positions[0] : positions[-1] + 1] if adjacent else values[:, positions]
@@ -117,7 +117,7 @@ class Schema:
         return values[:, self.spans[column].start : self.spans[column].stop]
 
     def joins_up(self, rows: Rows) -> np.ndarray:
-        """Whether each row's own next state is the state of the row after it."""
+        """Says whether each row's own next state is the state of the row after it."""
         joins = np.arange(len(rows)) < len(rows) - 1
         for now, after in zip(self.positions(self.roles.states), self.positions(self.roles.next_states), strict=True):
             joins[:-1] &= np.isclose(rows.values[:-1, after], rows.values[1:, now], 1e-5, 1e-8)
@@ -129,7 +129,7 @@ class Schema:
 
     @cached_property
     def actions(self) -> list[tuple[str, str]]:
-        """For each action element, its key under [actions] and its name."""
+        """Returns for each action element its key under [actions] and its name."""
         return self._elements(self.roles.actions, self.roles.action_labels)
 
     def _elements(self, columns: Sequence[str], labels: Sequence[str] = ()) -> list[tuple[str, str]]:

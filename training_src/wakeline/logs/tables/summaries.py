@@ -1,4 +1,4 @@
-"""Rows of sums or means that a spreadsheet puts below a table or a batch, found by their arithmetic."""
+"""Finds rows of sums or means that a spreadsheet puts below a table or a batch, found by their arithmetic."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -71,7 +71,7 @@ def _first_summary(values: np.ndarray, end: int, length: int) -> int | None:
 
 
 def _rounding(values: np.ndarray) -> np.ndarray:
-    """Half of the last digit: a cell's own, or its column's if that is finer."""
+    """Returns half of the last digit: a cell's own, or its column's if that is finer."""
     digits = sum(np.abs(values - values.round(places)) > 1e-9 * np.abs(values) for places in range(6))
     return 0.51 * 10.0 ** -np.maximum(digits, np.median(digits, axis=0)) + 1e-6 * np.abs(values)
 

@@ -1,4 +1,4 @@
-"""How far apart rows usually are, and where time says that one episode ends and another starts."""
+"""Works out how far apart rows usually are, and where time says that one episode ends and another starts."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _MONDAY = 4 * DAY  # The first after 1970 began.
 
 
 def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
-    """In the unit of `time`."""
+    """Returns a duration in the unit of `time`."""
     declared = getattr(spec, key)
     if isinstance(declared, str) and len(time) > 1:
         # Milliseconds since 1970, or a spreadsheet's days since 1900.
@@ -30,7 +30,7 @@ def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
 
 
 class SamplePeriod(NamedTuple):
-    """For each row but the last."""
+    """Holds the usual period for each row but the last."""
 
     step: np.ndarray  # The usual time to the next row, in its file.
     even: np.ndarray  # Whether that file's rows keep to it.
@@ -56,7 +56,7 @@ def sample_period(rows: Rows, same_run: np.ndarray) -> SamplePeriod:
 def gaps(
     rows: Rows, schema: Schema, candidates: np.ndarray, usual: SamplePeriod, spec: LogsSpec, findings: Findings
 ) -> np.ndarray:
-    """For each row but the last, whether the next comes too late. Only `candidates` are looked at."""
+    """Says for each row but the last whether the next comes too late. Only `candidates` are looked at."""
     gap, period = np.diff(rows.time), duration(spec, "period", rows.time)
     longest = duration(spec, "max_gap", rows.time)
     limit = longest or np.maximum(np.where(usual.even, MISSED_STEP, LONG_GAP) * usual.step, (period or 0) / 2)
@@ -83,7 +83,7 @@ def gaps(
 
 
 def calendar_turns(rows: Rows, spec: LogsSpec) -> np.ndarray:
-    """For each row but the last, whether the next is in another day, shift, week or month."""
+    """Says for each row but the last whether the next is in another day, shift, week or month."""
     length = duration(spec, "episode_period", rows.time) or 1
     if spec.episode_period == "month":
         period = rows.clock.astype("datetime64[s]").astype("datetime64[M]")

@@ -1,4 +1,4 @@
-"""What the parts of a log are usually called, in the AWS sample's records among others."""
+"""Holds what the parts of a log are usually called, in the AWS sample's records among others."""
 
 from wakeline.logs.formats.opener import open_tables
 from wakeline.logs.tables.roles import known_state
@@ -18,7 +18,9 @@ def is_from_aws_sample(columns: list[str]) -> bool:
 
 
 def with_usual_names(job: Job) -> Job:
-    """For a trial that has no job file to declare a table's episode, time and terminal columns."""
+    """Fills in the usual names, for a trial that has no job file to declare a table's episode, time and terminal
+    columns.
+    """
     with open_tables(job.logs, [*(job.logs.states or ()), *job.actions]) as (tables, _):
         columns = next((table.columns for table in tables), [])
     if known_state(columns):

@@ -1,4 +1,4 @@
-"""`wakeline collect` and `[demonstrations]`: episodes in the job's simulator, written as logs."""
+"""Runs `wakeline collect` and `[demonstrations]`: episodes in the job's simulator, written as logs."""
 
 import hashlib
 import io
@@ -63,7 +63,10 @@ def collect(
 
 
 def with_demonstrations(job: Job, task: Task, folder: Path) -> Job:
-    """The job with its demonstrations as its logs. They are named for all that decides them, and written once."""
+    """Returns the job with its demonstrations as its logs.
+
+    They are named for all that decides them, and written once.
+    """
     assert job.demonstrations and job.simulator
     asked = job.demonstrations
     identity = job.model_dump(
@@ -83,7 +86,7 @@ def with_demonstrations(job: Job, task: Task, folder: Path) -> Job:
 
 
 def _write(file: Path, moves: Moves, task: Task, seed: int, dataset: Dataset) -> None:
-    """With RLlib's names, and one trajectory for each agent."""
+    """Writes the episodes with RLlib's names, and one trajectory for each agent."""
     first = np.flatnonzero(np.diff(moves.lane, prepend=-1))
     columns = {
         "eps_id": np.char.add(f"{seed}-", (moves.lane // task.agents).astype(str)),

@@ -1,4 +1,4 @@
-"""One copy of a user's Gymnasium environment. Whatever it does wrong becomes one message."""
+"""Holds one copy of a user's Gymnasium environment. Whatever it does wrong becomes one message."""
 
 import math
 import traceback

@@ -1,4 +1,4 @@
-"""A Gymnasium environment as a task: one copy for each lane."""
+"""Holds a Gymnasium environment as a task: one copy for each lane."""
 
 from contextlib import ExitStack, closing
 

@@ -1,4 +1,4 @@
-"""Bringing a job's simulator and its logs to one description, or refusing where they differ."""
+"""Brings a job's simulator and its logs to one description, or refuses where they differ."""
 
 from dataclasses import replace
 
@@ -22,13 +22,13 @@ MOST_OUTSIDE_SHARE = 0.05  # Of the logged rows. With more outside its space, th
 
 
 def matched(job: Job, dataset: Dataset | None = None, task: Task | None = None) -> tuple[Job, Dataset, Simulator]:
-    """The job with its actions declared. With no logs, the dataset is a few episodes that set the scaling."""
+    """Returns the job with its actions declared. With no logs, the dataset is a few episodes that set the scaling."""
     job, found, simulator = paired(job, dataset, task)
     return job, found if job.has_logs else dataset or probed(found, simulator), simulator
 
 
 def paired(job: Job, dataset: Dataset | None = None, task: Task | None = None) -> tuple[Job, Dataset, Simulator]:
-    """As `matched`, but nothing is played: with no logs, the dataset has only names and limits."""
+    """Works as `matched`, but nothing is played: with no logs, the dataset has only names and limits."""
     spec = job.simulator
     assert spec
     task = task or open_task(spec)
@@ -90,7 +90,9 @@ def _require_same_states(dataset: Dataset, task: Task) -> None:
 
 
 def _with_the_simulators_limits(logs: Dataset, own: Dataset, spec: SimulatorSpec) -> Dataset:
-    """Unless the logged actions may be in other units: RL libraries often log them from -1 to 1."""
+    """Takes the limits from the simulator, unless the logged actions may be in other units: RL libraries often log them
+    from -1 to 1.
+    """
     if len(logs.action_names) != len(own.action_names):
         return logs  # It is refused for that.
     low, high = logs.transitions.action.min(axis=0), logs.transitions.action.max(axis=0)
@@ -153,7 +155,7 @@ def _simulator(job: Job, dataset: Dataset, task: Task) -> Simulator:
 
 
 def _described(job: Job, task: Task) -> Dataset:
-    """A dataset with names and limits, and no transitions yet."""
+    """Returns a dataset with names and limits, and no transitions yet."""
     space, specs, names = task.actions, list(job.actions.values()), list(job.actions)
     choices = None
     if isinstance(space, gym.spaces.Box):

@@ -1,4 +1,4 @@
-"""The verdict where there is a simulator: returns are measured, not modelled."""
+"""Gives the verdict where there is a simulator: returns are measured, not modelled."""
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def against_the_logs(simulator: Simulator, actor: Actor, logs: Dataset | None) -
 
 
 def measure_against(simulator: Simulator, actor: Actor, rival: Actor) -> Judgement:
-    """On the same episodes, which neither was picked on."""
+    """Compares two policies on the same episodes, which neither was picked on."""
     count = simulator.spec.test_episodes
     ours, theirs = (scores_of(simulator.play(one, Purpose.COMPARISON, count)).returns for one in (actor, rival))
     said = f"Both were measured on the same {len(ours)} episodes."

@@ -1,4 +1,4 @@
-"""Episodes played in order to keep their steps: by a policy, a rule or chance."""
+"""Records episodes played in order to keep their steps: by a policy, a rule or chance."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -49,7 +49,7 @@ def recorded(
 
 
 def joined(runners: Iterable[EpisodeRunner]) -> Moves:
-    """Lane by lane, with the lanes numbered on through the batches."""
+    """Joins the moves lane by lane, with the lanes numbered on through the batches."""
     parts = [
         (moves := runner.trajectories())._replace(lane=moves.lane + runner.numbers.start * runner.agents)
         for runner in runners
@@ -58,7 +58,9 @@ def joined(runners: Iterable[EpisodeRunner]) -> Moves:
 
 
 def probed(described: Dataset, simulator: Simulator) -> Dataset:
-    """With a few episodes, to set the scaling. They are the same for every seed, so that trials share it."""
+    """Returns the dataset with a few episodes, to set the scaling. They are the same for every seed, so that trials
+    share it.
+    """
     task, runners = simulator.task.for_probing(), []
     with closing(
         recorded(replace(simulator, task=task), described, task.probe_rule, Purpose.PROBE, task.probe_steps)

@@ -1,4 +1,6 @@
-"""One batch of episodes from beginning to end: which lanes must act, what each has earned, and the steps it took."""
+"""Holds one batch of episodes from beginning to end: which lanes must act, what each has earned, and the
+steps it took.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ from wakeline.online.tasks.task import Purpose, Task, TimeStep, VectorEnv
 
 
 class Moves(NamedTuple):
-    """Whole steps. An agent's step lasts until it must act again, so lanes finish theirs at different times."""
+    """Holds whole steps. An agent's step lasts until it must act again, so lanes finish theirs at different times."""
 
     lane: np.ndarray
     state: np.ndarray
@@ -41,7 +43,7 @@ class EpisodeRunner:
 
     @property
     def returns(self) -> np.ndarray:
-        """Of each episode, undiscounted: the mean over its agents."""
+        """Gives the return of each episode, undiscounted: the mean over its agents."""
         return self.totals.reshape(-1, self.agents).mean(axis=1)
 
     def step(self, actions: np.ndarray, noted: np.ndarray) -> Moves:
@@ -67,7 +69,7 @@ class EpisodeRunner:
         return moves if has_acted.all() else Moves(*(part[has_acted] for part in moves))
 
     def trajectories(self) -> Moves:
-        """The recorded moves, lane by lane."""
+        """Returns the recorded moves, lane by lane."""
         moves = Moves(*map(np.concatenate, zip(*self.record, strict=True)))
         order = np.argsort(moves.lane, kind="stable")
         return Moves(*(part[order] for part in moves))

@@ -1,4 +1,4 @@
-"""The job's simulator in the log's units, and whole episodes in it."""
+"""Holds the job's simulator in the log's units, and whole episodes in it."""
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -16,7 +16,7 @@ Runners = Generator[EpisodeRunner, None, None]
 
 
 class Scores(NamedTuple):
-    """Of each episode."""
+    """Holds the scores of each episode."""
 
     returns: np.ndarray
     figures: dict[str, np.ndarray]
@@ -49,17 +49,19 @@ class Simulator:
         return self.values[1, np.abs(actions - self.values[0]).argmin(axis=1), None]
 
     def choices_for(self, advice: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
-        """The place of the nearest choice. With `random`, of one on either side, so that the mean is the advice."""
+        """Returns the place of the nearest choice. With `random`, of one on either side, so that the mean is the
+        advice.
+        """
         assert self.values is not None
         place = np.interp(advice[:, 0], self.values[1], np.arange(self.values.shape[1]))
         return (place + (random.random(len(place)) if random else 0.5)).astype(int)
 
     def play(self, actor: Actor, purpose: Purpose, count: int, seed: int = 0, record: bool = False) -> Runners:
-        """Each batch of episodes as it ends. The episodes are the same for every actor."""
+        """Yields each batch of episodes as it ends. The episodes are the same for every actor."""
         return self.drive(lambda runner: actor(runner.states), purpose, count, seed, record)
 
     def follow(self, rule: str, purpose: Purpose, count: int, record: bool = False) -> Runners:
-        """The rule itself, whose actions may lie between the job's choices."""
+        """Follows the rule itself, whose actions may lie between the job's choices."""
         return self._envs(lambda runner: (runner.advice, runner.advice), purpose, count, 0, record, rule, record)
 
     def drive(

@@ -1,4 +1,4 @@
-"""What every simulator is to the run loop: many episodes at once, each with one or more agents."""
+"""Defines what every simulator is to the run loop: many episodes at once, each with one or more agents."""
 
 import functools
 import pkgutil
@@ -32,7 +32,10 @@ def seed_for(purpose: Purpose, *numbers: int) -> int:
 
 
 class TimeStep(NamedTuple):
-    """The lanes that have ended or must now act. A lane is one agent of one episode: `episode * agents + agent`."""
+    """Holds the lanes that have ended or must now act.
+
+    A lane is one agent of one episode: `episode * agents + agent`.
+    """
 
     lane: np.ndarray
     state: np.ndarray
@@ -43,7 +46,7 @@ class TimeStep(NamedTuple):
 
 
 class VectorEnv(ABC):
-    """Episodes that are stepped together, in the simulator's own units. It is over when no lane must act."""
+    """Holds episodes that are stepped together, in the simulator's own units. It is over when no lane must act."""
 
     @abstractmethod
     def begin(self, purpose: Purpose, seed: int, numbers: range) -> TimeStep:
@@ -51,10 +54,10 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> TimeStep:
-        """One row for each lane of the last time step that has not ended."""
+        """Takes one row for each lane of the last time step that has not ended."""
 
     def figures(self) -> dict[str, np.ndarray]:
-        """The task's own measures of each episode, once all are over."""
+        """Returns the task's own measures of each episode, once all are over."""
         return {}
 
     def close(self) -> None:  # noqa: B027 - most environments hold nothing
@@ -69,7 +72,7 @@ class TestedPolicy(NamedTuple):
 
 @dataclass(frozen=True)
 class TestResult:
-    """The one test of a finished policy."""
+    """Holds the one test of a finished policy."""
 
     judgement: Judgement
     returns: np.ndarray
@@ -115,7 +118,7 @@ class Task(ABC):
         return self.spec.copies
 
     def lineage(self, start: Lineage | None = None) -> Lineage:
-        """Of a policy that trains here. It also knows what its starting policy had seen."""
+        """Returns the lineage of a policy that trains here. It also knows what its starting policy had seen."""
         seen = dict(sorted([*self.seen_until.items(), *(start.seen_until.items() if start else ())]))
         return Lineage(
             state_arguments=self.spec.task_arguments().model_dump(include=set(self.state_arguments)), seen_until=seen

@@ -1,4 +1,4 @@
-"""The logged controller's laws, as near as a job's policy can come to them."""
+"""Holds the logged controller's laws, as near as a job's policy can come to them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,12 +20,12 @@ def law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> Batc
 
 
 def has_other_antiwindup(laws: Sequence[Law]) -> bool:
-    """Whether the plant's own controller treats a limit in another way than a policy does."""
+    """Says whether the plant's own controller treats a limit in another way than a policy does."""
     return any(isinstance(law, PidLaw) and law.at_a_limit != "stops" for law in laws)
 
 
 def typed_law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> BatchedPid | BatchedOnOff:
-    """As these settings would run in the plant's own controller."""
+    """Returns the laws as these settings would run in the plant's own controller."""
     law = law_of(tunings, interface)
     if not (isinstance(law, BatchedPid) and has_other_antiwindup(tunings[0])):
         return law
@@ -34,7 +34,7 @@ def typed_law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -
 
 
 def copied_laws(log: LogSample) -> list[Law]:
-    """One for each action, or none. Beside a PID, an action that has no law rests where it usually is."""
+    """Returns a law for each action, or none. Beside a PID, an action that has no law rests where it usually is."""
     dataset, found = log.dataset, {law.action: law for law in log.dataset.control.laws}
     actions = range(len(dataset.action_names))
     steps = np.inf if dataset.memory is not None else dataset.history
@@ -52,7 +52,7 @@ def copied_laws(log: LogSample) -> list[Law]:
 
 
 def is_faithful(log: LogSample, laws: Sequence[Law]) -> bool:
-    """Whether they stand for the whole controller."""
+    """Says whether they stand for the whole controller."""
     resting = [law.action for law in laws if isinstance(law, PidLaw) and not law.proportional]
     return bool(laws) and not np.ptp(log.data.action[log.today][:, resting], axis=0).any()
 
@@ -63,7 +63,9 @@ def _on_off_within(law: OnOffLaw, steps: float) -> OnOffLaw:
 
 
 def _pid_within(law: PidLaw, steps: float, log: LogSample) -> PidLaw:
-    """For a policy that remembers so many `steps`. With none, the set point and the loads stand in for the integral."""
+    """Returns the law for a policy that remembers so many `steps`. With none, the set point and the loads stand in for
+    the integral.
+    """
     if steps == np.inf:
         return law
     law = replace(law, measurement_filter=0.0, derivative_filter=0.0, at_a_limit="stops")

@@ -1,4 +1,4 @@
-"""On/off rules with a dead band, which may look ahead along the measurement's trend."""
+"""Holds on/off rules with a dead band, which may look ahead along the measurement's trend."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""PID loops with feed-forward, in a form that takes over without a bump and cannot wind up."""
+"""Holds PID loops with feed-forward, in a form that takes over without a bump and cannot wind up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What the laws share."""
+"""Holds what the laws share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +21,7 @@ class LawInput(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """From a network to a law."""
+    """Holds what goes from a network to a law."""
 
     offset: Any = None  # Added to its output.
     gain_factor: Any = None  # Multiplies its moves.
@@ -57,7 +57,7 @@ def setting(tunings: Sequence[Sequence[AnyLaw]], of: Callable[[AnyLaw], float]) 
 
 
 def smoothed(value: Any, before: Any, rate: Tensor, started: Any) -> tuple[Any, Any]:
-    """A first-order filter's output, and its change."""
+    """Returns a first-order filter's output, and its change."""
     before = torch.where(started, before, value)
     change = rate * (value - before)
     return before + change, change

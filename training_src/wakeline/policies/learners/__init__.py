@@ -1,4 +1,4 @@
-"""The built-in learners, each in a module that is named for its `algorithm`. They need only torch and numpy."""
+"""Holds the built-in learners, each in a module that is named for its `algorithm`. They need only torch and numpy."""
 
 import importlib
 

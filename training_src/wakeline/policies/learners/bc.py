@@ -1,4 +1,4 @@
-"""Behaviour cloning, which gives the logged controller without its noise."""
+"""Clones behaviour, which gives the logged controller without its noise."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Conservative Q-learning, CQL(H) (Kumar et al. 2020, eq. 4 and appendix F)."""
+"""Implements conservative Q-learning, CQL(H) (Kumar et al. 2020, eq. 4 and appendix F)."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Noise(NamedTuple):
 
 
 def _squashed_gaussian(head: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Actions [members, samples, batch, actions] and their log densities [members, samples, batch]."""
+    """Returns actions [members, samples, batch, actions] and their log densities [members, samples, batch]."""
     mean, log_std = head[:, None].chunk(2, dim=-1)
     log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
     raw = torch.addcmul(mean, log_std.exp(), noise)

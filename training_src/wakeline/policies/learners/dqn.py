@@ -1,4 +1,4 @@
-"""DQN (Mnih et al. 2015), which is discrete CQL once the online rounds have taken its penalty away."""
+"""Implements DQN (Mnih et al. 2015), which is discrete CQL once the online rounds have taken its penalty away."""
 
 from wakeline.policies.learners.cql import DiscreteCQL
 

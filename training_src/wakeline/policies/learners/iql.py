@@ -1,4 +1,4 @@
-"""Implicit Q-learning (Kostrikov et al. 2021), which values only logged actions.
+"""Implements implicit Q-learning (Kostrikov et al. 2021), which values only logged actions.
 
 A continuous actor is deterministic. A discrete one gives the log odds of each choice, and the critics see it one-hot.
 """

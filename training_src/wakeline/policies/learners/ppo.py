@@ -1,4 +1,4 @@
-"""PPO's part in offline training. `online/ppo.py` has its rounds."""
+"""Holds PPO's part in offline training. `online/ppo.py` has its rounds."""
 
 from wakeline.policies.learners.bc import Cloning
 

@@ -1,4 +1,5 @@
-"""ReBRAC (Tarasov et al. 2023): TD3+BC with a delayed actor, and a cloning penalty of its own for the critics.
+"""Implements ReBRAC (Tarasov et al. 2023): TD3+BC with a delayed actor, and a cloning penalty of its own for the
+critics.
 
 Both penalties are in the paper's terms, which are the log's own reward units.
 """

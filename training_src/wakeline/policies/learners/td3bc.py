@@ -1,4 +1,4 @@
-"""TD3+BC (Fujimoto and Gu 2021) with two of ReBRAC's changes (Tarasov et al. 2023).
+"""Implements TD3+BC (Fujimoto and Gu 2021) with two of ReBRAC's changes (Tarasov et al. 2023).
 
 The critics have layer normalisation, which curbs their extrapolation, and the cloning penalty is in the
 critics' target as well as in the actor's loss. The actor steps at every update, not at every second one.
@@ -21,12 +21,16 @@ class TD3BC(Learner):
     normalised_critics = True
 
     def _penalties(self) -> tuple[Tensor, Tensor | float, float]:
-        """The actor's and the critics', and what is added to a value before the actor's loss is divided by its size."""
+        """Returns the actor's penalty and the critics', and what is added to a value before the actor's loss is divided
+        by its size.
+        """
         penalty = PENALTY_PER_WEIGHT * self.weight[:, None]
         return penalty, penalty, 0.0
 
     def _anchor(self, batch: Batch) -> Tensor:
-        """What the actor is held near. A clone's action has none of the log's noise, whose mean a limit may bias."""
+        """Returns what the actor is held near. A clone's action has none of the log's noise, whose mean a limit may
+        bias.
+        """
         return batch.action if self.clone is None else self.act(self.clone, batch.state)
 
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:

@@ -1,1 +1,1 @@
-"""Order execution: trading an order through one day of minute bars."""
+"""Simulates order execution: trading an order through one day of minute bars."""

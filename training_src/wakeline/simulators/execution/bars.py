@@ -1,4 +1,7 @@
-"""From rows of minute bars to whole sessions. A bar that is missing, unreadable or without volume trades nothing."""
+"""Goes from rows of minute bars to whole sessions.
+
+A bar that is missing, unreadable or without volume trades nothing.
+"""
 
 import numpy as np
 
@@ -94,7 +97,9 @@ def _usable(records: Records, findings: Findings) -> np.ndarray:
 
 
 def _spikes(values: dict[str, np.ndarray], usable: np.ndarray) -> np.ndarray:
-    """Lone closes far from their neighbours. A move that lasts is kept, so later prices never unmake earlier bars."""
+    """Returns lone closes far from their neighbours. A move that lasts is kept, so later prices never unmake earlier
+    bars.
+    """
     rows, spikes = np.flatnonzero(usable), np.zeros(len(usable), bool)
     keys, day = np.unique(values["symbol"][rows] * 2**32 + values["time"][rows] // DAY, return_inverse=True)
     high, low = np.zeros(len(keys)), np.full(len(keys), np.inf)
@@ -109,7 +114,7 @@ def _spikes(values: dict[str, np.ndarray], usable: np.ndarray) -> np.ndarray:
 
 
 def _fill_prices(records: Records, rows: np.ndarray, ranged: np.ndarray, findings: Findings) -> np.ndarray:
-    """The bar's VWAP; or else the mean of its high, low and close."""
+    """Returns the bar's VWAP; or else the mean of its high, low and close."""
     high, low, close, vwap = (records.values[name] for name in ("high", "low", "close", "vwap"))
     slack = np.full(len(close), RANGE_SLACK)
     if len(bare := rows[~ranged[rows] & ~np.isnan(vwap[rows])]) > 1:  # With no range, a few usual moves stand in.

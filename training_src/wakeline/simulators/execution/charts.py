@@ -1,4 +1,4 @@
-"""The charts of an execution report."""
+"""Holds the charts of an execution report."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,7 +16,7 @@ SHOWN_ORDERS = 6  # What can be read on one page.
 
 @styled
 def fills(market: Market, rules: ExecutionArguments, orders: Orders, shares: np.ndarray, edge: np.ndarray) -> str:
-    """Of orders from all through the ranking, so that the picture flatters nothing."""
+    """Draws the fills of orders from all through the ranking, so that the picture flatters nothing."""
     ranks = np.unique(((np.arange(SHOWN_ORDERS) + 0.5) / SHOWN_ORDERS * len(edge)).astype(int))
     shown = np.argsort(edge)[ranks]
     orders = orders.take(shown)

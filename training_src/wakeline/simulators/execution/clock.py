@@ -1,4 +1,4 @@
-"""From a file's columns of dates and times to seconds on the exchange's clock."""
+"""Goes from a file's columns of dates and times to seconds on the exchange's clock."""
 
 import re
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Clock:
         self._time_zone, self._findings = time_zone, findings
 
     def column(self, table: SqlTable, name: str) -> Column:
-        """How to read it: as a count, as a time in UTC, or as it is written."""
+        """Returns how to read the column: as a count, as a time in UTC, or as it is written."""
         table.types.pop(name, None)  # As text, 20260304 is seen to be a date.
         sample = table.sample()[name]
         if not holds_timestamps(sample) and not is_time_of_day(sample):
@@ -32,7 +32,7 @@ class Clock:
     def moments(
         self, file: str, columns: Mapping[str, Column], arrays: Mapping[Column, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """`time`; `date`, which is that time's unless it has a column of its own; and `end`, or infinity."""
+        """Returns `time`; `date`, which is that time's unless it has a column of its own; and `end`, or infinity."""
         moments: dict[str, np.ndarray] = {}
         for part in filter(columns.__contains__, PARTS):
             column = columns[part]
@@ -64,7 +64,7 @@ class Clock:
 
 
 def _from_digits(numbers: np.ndarray) -> np.ndarray | None:
-    """Times of day written as 93000 or 930, if all are."""
+    """Reads times of day written as 93000 or 930, if all are."""
     digits = np.where(np.isfinite(numbers), numbers, np.nan)
     digits *= 1 if (digits >= 2400).any() else 100
     hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100

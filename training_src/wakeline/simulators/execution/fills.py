@@ -1,4 +1,4 @@
-"""Logged fills, as the schedule that each order followed."""
+"""Reads logged fills, as the schedule that each order followed."""
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def with_fills(orders: Orders, files: Files, market: Market) -> Orders:
 
 
 def _minutes(records: Records, files: Files, market: Market) -> np.ndarray:
-    """Each fill's minute of the session, or the nearest before it."""
+    """Returns each fill's minute of the session, or the nearest before it."""
     if not (time_of_day := records.values["time"] % DAY).any():
         raise Refusal(f"The fills at {files.locations['fills']} have dates, but no time of day. Add a time column.")
     place = (np.searchsorted(market.minutes, time_of_day // 60, "right") - 1).clip(0)

@@ -1,4 +1,4 @@
-"""A made-up market, with or without a signal to find. It says nothing about real ones."""
+"""Holds a made-up market, with or without a signal to find. It says nothing about real ones."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Lean's minute files: one symbol-day each, with the symbol and the date only in the name."""
+"""Reads Lean's minute files: one symbol-day each, with the symbol and the date only in the name."""
 
 import re
 from datetime import UTC, datetime

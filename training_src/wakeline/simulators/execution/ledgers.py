@@ -1,4 +1,4 @@
-"""The test's tables: one row for each order, and one for each minute in which an order asked for something."""
+"""Holds the test's tables: one row for each order, and one for each minute in which an order asked for something."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ MOST_LISTED_MINUTES = 4_000_000  # It bounds the size of the tables.
 
 
 def replayed(market: Market, rules: ExecutionArguments, orders: Orders, shares: np.ndarray) -> Interval:
-    """The whole day: [orders, the session's minutes]."""
+    """Replays the whole day: [orders, the session's minutes]."""
     left, day = np.ones(len(shares)), np.zeros((3, len(shares), market.decisions, market.interval))
     for decision in range(market.decisions):
         live = (left > DUST) & (market.last_minute[orders.row] >= decision * market.interval)

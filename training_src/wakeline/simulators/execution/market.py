@@ -1,4 +1,4 @@
-"""Minute bars, arranged for trading: by symbol-day, interval and minute."""
+"""Holds minute bars, arranged for trading: by symbol-day, interval and minute."""
 
 import copy
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _TRADED = ("open", "close", "price", "volume")
 
 
 class Bars(NamedTuple):
-    """One row for each symbol-day that traded, by symbol and then by day."""
+    """Holds one row for each symbol-day that traded, by symbol and then by day."""
 
     symbols: list[str]
     symbol: np.ndarray  # [rows]: the place in `symbols`.
@@ -55,7 +55,9 @@ class Market:
         self.seen = self._observed(bars, np.where(np.isnan(close), before_today[:, None], close), before_today)
 
     def narrowed(self, bars: Bars, row: np.ndarray, window: np.ndarray) -> "Market":
-        """With a row for each window, outside which nothing trades. The whole day's past is still seen."""
+        """Returns the market with a row for each window, outside which nothing trades. The whole day's past is still
+        seen.
+        """
         require_small_enough(len(row), len(self.minutes), "With one for each order's own times, the market")
         minute, own = np.arange(len(self.minutes)), copy.copy(self)
         inside = (minute >= window[:, :1]) & (minute < window[:, 1:])
@@ -92,11 +94,11 @@ class Market:
         return first < end
 
     def decisions_in(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first, and the one after the last."""
+        """Returns the first decision, and the one after the last."""
         return window[:, 0] // self.interval, -(-window[:, 1] // self.interval)
 
     def time_gone(self, row: np.ndarray) -> np.ndarray:
-        """[rows, decisions]: the share of the window that is past, after each interval."""
+        """Returns [rows, decisions]: the share of the window that is past, after each interval."""
         first, end = self.window[row].T[..., None]
         return ((self._lengths.cumsum() - first) / (end - first)).clip(0, 1)
 
@@ -105,13 +107,13 @@ class Market:
         return np.pad(values, ((0, 0), (0, padding))).reshape(len(values), self.decisions, self.interval)
 
     def _trailing_mean(self, values: np.ndarray) -> np.ndarray:
-        """Over the symbol's earlier days; 0 on its first."""
+        """Returns the mean over the symbol's earlier days; 0 on its first."""
         lags = range(1, TRAILING_DAYS + 1)
         total = sum(np.roll(values, lag, axis=0) * (self.earlier_days >= lag)[:, None] for lag in lags)
         return total / np.maximum(self.earlier_days, 1)[:, None]
 
     def _observed(self, bars: Bars, close: np.ndarray, before_today: np.ndarray) -> np.ndarray:
-        """[rows, decisions, observed bars, features]: at each decision, the interval that has just ended."""
+        """Returns [rows, decisions, observed bars, features]: at each decision, the interval that has just ended."""
         seen = np.zeros((len(close), self.decisions, self.observed_bars, BAR_FEATURES), np.float32)
         edges = np.linspace(0, self.interval, self.observed_bars + 1).astype(int)
         starts, usual = edges[:-1], self.usual_volume.sum(axis=1, keepdims=True) / len(self.minutes) * np.diff(edges)

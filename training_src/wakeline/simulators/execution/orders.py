@@ -1,4 +1,4 @@
-"""The orders: read or made, and split by date."""
+"""Holds the orders: read or made, and split by date."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Splits(NamedTuple):
 
 
 def made_orders(market: Market, size: float) -> Orders:
-    """A buy and a sell for each symbol-day, sized from earlier days alone."""
+    """Returns a buy and a sell for each symbol-day, sized from earlier days alone."""
     row = np.repeat(np.flatnonzero(market.earlier_days), 2)
     amount = size * market.usual_volume[row].sum(axis=1)
     return Orders(row, np.resize([BUY, SELL], len(row)), amount, market.window[row], np.zeros((len(row), 0)))
@@ -95,7 +95,7 @@ def split(orders: Orders, market: Market, arguments: ExecutionArguments) -> Spli
 def read_trades(
     files: Files, key: str, size: str, market: Market, dated_by: str, *optional: str
 ) -> tuple[Records, np.ndarray, np.ndarray, np.ndarray]:
-    """Of orders or fills: each record's row in the market or -1, its side and its size."""
+    """Reads orders or fills, and returns each record's row in the market or -1, its side and its size."""
     records, location, findings = files.read(key, (size,), ("side", *optional)), files.locations[key], files.findings
     other = np.isnan(records.values["time"]) & ~np.isfinite(records.values["side"])  # Units, or totals.
     if other.any() and not other.all():
@@ -125,6 +125,6 @@ def read_trades(
 
 
 def places(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """In the sorted `known`, or -1."""
+    """Returns each one's place in the sorted `known`, or -1."""
     place = np.searchsorted(known, keys).clip(max=len(known) - 1)
     return np.where(known[place] == keys, place, -1)

@@ -1,4 +1,4 @@
-"""The rules that a policy is held against, and taught by."""
+"""Holds the rules that a policy is held against, and taught by."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -33,19 +33,21 @@ class Schedules:
         return _following(_left_after(np.where(usual.any(axis=1, keepdims=True), usual, even)))
 
     def _almgren_chriss(self, orders: Orders) -> Plan:
-        """Almgren and Chriss 2000, eq. 17, with `urgency` for kappa T."""
+        """Follows Almgren and Chriss 2000, eq. 17, with `urgency` for kappa T."""
         urgency, time = self._rules.urgency, self._market.time_gone(orders.row)
         return _following(np.sinh(urgency * (1 - time)) / np.sinh(urgency))
 
     @cached_property
     def _best_fixed(self) -> np.ndarray:
-        """For buys and for sells: what would have done best, on average, on the training dates."""
+        """Returns, for buys and for sells, the schedule that would have done best on average on the training dates."""
         sample = self._training.take(slice(20_000))
         sides = [sample.take(own) if (own := sample.side == side).any() else sample for side in (BUY, SELL)]
         return _best_shares(np.stack([self._worth(own).mean(axis=0) for own in sides]))
 
     def _worth(self, orders: Orders) -> np.ndarray:
-        """[orders, decisions + 1, shares]: each share's price advantage less its penalty, and last the remainder's."""
+        """Returns [orders, decisions + 1, shares]: each share's price advantage less its penalty, and last the
+        remainder's.
+        """
         market, row = self._market, orders.row
         minutes = np.column_stack([market.traded[row], np.ones(len(row))])
         price = np.column_stack([market.price[row].sum(axis=2), market.last_price[row]]) / minutes.clip(1)
@@ -73,7 +75,9 @@ def _looking_up(shares: np.ndarray) -> Plan:
 
 
 def _best_shares(worth: np.ndarray) -> np.ndarray:
-    """[orders, decisions, parts left], by dynamic programming. It takes no account of a volume cap."""
+    """Finds the best shares [orders, decisions, parts left], by dynamic programming. It takes no account of a volume
+    cap.
+    """
     rest = np.subtract.outer(np.arange(_PARTS + 1), np.arange(_PARTS + 1))  # [left, traded]
     value, best = worth[:, -1], np.zeros_like(worth[:, 1:])
     for decision in reversed(range(worth.shape[1] - 1)):

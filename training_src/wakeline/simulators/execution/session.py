@@ -1,4 +1,4 @@
-"""Which minutes of the day are traded."""
+"""Works out which minutes of the day are traded."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ LEAST_VOLUME_SHARE = 0.1  # Of the mean minute's. Out of hours there is far less
 def session_for(
     minute: np.ndarray, volume: np.ndarray, declared: tuple[str, ...] | None, location: str, findings: Findings
 ) -> np.ndarray:
-    """From each bar's minute of the day and its volume."""
+    """Finds the session from each bar's minute of the day and its volume."""
     totals = np.bincount(minute, volume, minlength=24 * 60 + 1)
     busy = np.flatnonzero(totals >= LEAST_VOLUME_SHARE * totals[totals > 0].mean())
     session = np.array(session_minutes(declared)) if declared else _joined(busy)
@@ -47,7 +47,7 @@ def spans(session: np.ndarray) -> str:
 
 
 def _joined(minutes: np.ndarray) -> np.ndarray:
-    """From the earliest to the latest, but for long breaks."""
+    """Returns the minutes from the earliest to the latest, but for long breaks."""
     return np.concatenate([np.arange(run[0], run[-1] + 1) for run in _runs(minutes, SHORTEST_BREAK_MINUTES)])
 
 

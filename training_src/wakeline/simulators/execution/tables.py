@@ -1,4 +1,4 @@
-"""From files of bars, orders or fills to columns of numbers, with each row's symbol and time."""
+"""Goes from files of bars, orders or fills to columns of numbers, with each row's symbol and time."""
 
 import re
 import unicodedata
@@ -49,7 +49,7 @@ _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|parquet|pq|xlsx|json|jsonl|gz|zip))+\
 
 @dataclass
 class Part:
-    """One file. NaN stands for a cell that cannot be read, and infinity for an optional column that it lacks."""
+    """Holds one file. NaN stands for a cell that cannot be read, and infinity for an optional column that it lacks."""
 
     name: str
     line: np.ndarray
@@ -59,7 +59,7 @@ class Part:
 
 
 class Records:
-    """All the files' rows. `symbol` is a place in `symbols`, and `side` is 1 for a sell and -1 for a buy."""
+    """Holds all the files' rows. `symbol` is a place in `symbols`, and `side` is 1 for a sell and -1 for a buy."""
 
     def __init__(self, parts: list[Part], symbols: list[str]) -> None:
         self.symbols, self._parts = symbols, parts
@@ -95,7 +95,7 @@ class Records:
 
 
 class Files:
-    """Those of `[simulator.data]`, and what reading them has found."""
+    """Holds the files of `[simulator.data]`, and what reading them has found."""
 
     def __init__(self, locations: Mapping[str, str], arguments: ExecutionArguments) -> None:
         self.locations, self.arguments, self.findings = locations, arguments, Findings()

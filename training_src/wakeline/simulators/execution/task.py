@@ -1,4 +1,4 @@
-"""The market and its orders as a simulator."""
+"""Holds the market and its orders as a simulator."""
 
 import gymnasium as gym
 import numpy as np

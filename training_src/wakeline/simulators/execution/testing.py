@@ -1,4 +1,4 @@
-"""The one test on the latest dates: the policy beside the rules, the verdict, and res.json."""
+"""Holds the one test on the latest dates: the policy beside the rules, the verdict, and res.json."""
 
 import json
 import time
@@ -100,7 +100,7 @@ def tested(
 
 
 def _played(simulator: Simulator, actor: Actor, count: int, decisions: int) -> tuple[Scores, np.ndarray]:
-    """Also the share that the policy chose for each order at each decision."""
+    """Plays the orders, and also returns the share that the policy chose for each at each decision."""
     shares, decision = np.zeros((count, decisions)), np.zeros(count, int)
 
     def choose(runner: EpisodeRunner) -> np.ndarray:
@@ -125,7 +125,9 @@ def _headline(scores: Scores) -> dict[str, float | None]:
 
 
 def _gain_loss_ratio(advantage: np.ndarray) -> float | None:
-    """Undefined without both. TWAP's own advantage is zero but for rounding."""
+    """Returns the mean gain over the mean loss, which is undefined without both. TWAP's own advantage is zero but for
+    rounding.
+    """
     gains, losses = advantage[advantage > 1e-6], advantage[advantage < -1e-6]
     return -gains.mean() / losses.mean() if len(gains) and len(losses) else None
 

@@ -1,4 +1,4 @@
-"""Many orders traded together, one interval at a step. Their fills move no prices."""
+"""Trades many orders together, one interval at a step. Their fills move no prices."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ Plan = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Interval(NamedTuple):
-    """[orders, minutes], as fractions of each order."""
+    """Holds arrays [orders, minutes], as fractions of each order."""
 
     requested: np.ndarray
     cap: np.ndarray | float
@@ -86,7 +86,7 @@ class Trading(VectorEnv):
         return self._time_step((advantage - self._rules.penalty * crowding) / REWARD_UNIT, ended)
 
     def _gain(self, row: np.ndarray, decision: int, paid: np.ndarray, held: np.ndarray, left: np.ndarray) -> np.ndarray:
-        """Of a sell, as a fraction."""
+        """Returns the gain of a sell, as a fraction."""
         market = self._market
         if self._rules.reward == "arrival":  # The change in what the order is worth, so each step pays for its own.
             worth = paid + left * market.marks[row, decision + 1] - held * market.marks[row, decision]

@@ -1,4 +1,4 @@
-"""Small plants whose true returns are known: for the demo, and to test the judge. No job picks with one."""
+"""Holds small plants whose true returns are known: for the demo, and to test the judge. No job picks with one."""
 
 from wakeline.simulators.plants.chemical import Reactor, TwoTanks
 from wakeline.simulators.plants.mechanical import GoalCartPole

@@ -1,4 +1,4 @@
-"""Process plants with two actions each."""
+"""Holds process plants with two actions each."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -10,7 +10,7 @@ from wakeline.simulators.plants.plant import Advance, Plant, redrawn
 
 
 class Reactor(Plant):
-    """An exothermic stirred tank. It earns by what it converts, runs best hot, and trips at 400 K."""
+    """This is an exothermic stirred tank. It earns by what it converts, runs best hot, and trips at 400 K."""
 
     states = ("concentration", "temperature_k", "feed_k")
     limits: ClassVar = {"feed_flow": (0, 2), "cooling": (0, 1)}

@@ -1,4 +1,4 @@
-"""An unstable mechanical plant."""
+"""Holds an unstable mechanical plant."""
 
 from collections.abc import Sequence
 from typing import ClassVar

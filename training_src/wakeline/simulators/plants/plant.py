@@ -1,4 +1,4 @@
-"""What the simulators share: many episodes stepped at once, a family of controllers, and logging."""
+"""Holds what the simulators share: many episodes stepped at once, a family of controllers, and logging."""
 
 import csv
 import io
@@ -47,7 +47,7 @@ class Plant(ABC):
 
     @abstractmethod
     def control(self, seen: np.ndarray, gains: np.ndarray) -> Sequence[np.ndarray]:
-        """Each action, before limits."""
+        """Returns each action, before limits."""
 
     def within_limits(self, action: np.ndarray) -> np.ndarray:
         limits = [np.array(limit) for limit in self.limits.values()]
@@ -90,7 +90,7 @@ class Plant(ABC):
         return float(sum(step.reward.mean() for step in self.drive(controller, episodes, seed)))
 
     def policy_return(self, act: Callable[[np.ndarray], np.ndarray], episodes: int = 2000) -> float:
-        """For a policy, which sees only the logged states."""
+        """Returns the mean return for a policy, which sees only the logged states."""
         return self.mean_return(lambda seen: act(seen[:, : len(self.states)]), episodes)
 
     def write_job(
@@ -121,5 +121,5 @@ class Plant(ABC):
 
 
 def redrawn(value: np.ndarray, due: bool, low: float, high: float, random: Generator) -> np.ndarray:
-    """A set point, moved when it is due."""
+    """Returns a set point, moved when it is due."""
     return random.uniform(low, high, len(value)) if due else value

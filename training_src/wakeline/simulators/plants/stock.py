@@ -1,4 +1,4 @@
-"""A stock and a queue, both with discrete actions and random demand."""
+"""Holds a stock and a queue, both with discrete actions and random demand."""
 
 from collections.abc import Sequence
 from typing import ClassVar

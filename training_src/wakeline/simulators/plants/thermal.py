@@ -1,4 +1,4 @@
-"""Thermal plants: with noisy sensors, with dead time, and with a disturbance that is not logged."""
+"""Holds thermal plants: with noisy sensors, with dead time, and with a disturbance that is not logged."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -36,7 +36,7 @@ class Room(Plant):
 
 
 class Shower(Plant):
-    """A mixing valve whose water takes three steps to arrive. The water in the pipe is not logged."""
+    """This is a mixing valve whose water takes three steps to arrive. The water in the pipe is not logged."""
 
     states = ("water_c", "wanted_c")
     limits: ClassVar = {"hot_share": (0, 1)}

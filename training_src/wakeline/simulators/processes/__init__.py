@@ -1,4 +1,4 @@
-"""The classic cases of process control, each under a controller that could be tuned better."""
+"""Holds the classic cases of process control, each under a controller that could be tuned better."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The controllers that write a process's log, as a plant's own would. They share no code with Wakeline's laws."""
+"""Holds the controllers that write a process's log, as a plant's own would. They share no code with Wakeline's laws."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,8 @@ from wakeline.simulators.processes.process import MIDDLE, Operator
 
 @dataclass
 class Pid:
-    """The ideal form, with the derivative on the measurement, and no integration into a limit. Times are in steps.
+    """This is a PID in the ideal form, with the derivative on the measurement, and no integration into a limit. Times
+    are in steps.
 
     Each setting is one number, one for each loop, or [runs, loops].
     """
@@ -38,7 +39,7 @@ class Pid:
 
 @dataclass
 class Thermostat:
-    """On where the measurement is this far below the set point, and off where it is that far above."""
+    """It is on where the measurement is this far below the set point, and off where it is that far above."""
 
     below: ArrayLike
     above: ArrayLike

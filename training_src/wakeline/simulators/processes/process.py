@@ -1,4 +1,6 @@
-"""A process as a control engineer draws it: valves and loads acting on measurements through dead times and lags."""
+"""Holds a process as a control engineer draws it: valves and loads acting on measurements through dead times
+and lags.
+"""
 
 import io
 import json
@@ -19,7 +21,7 @@ LOAD = -1  # As the source of a response.
 
 
 class Response(NamedTuple):
-    """Of one measurement to one valve, or to the load. Times are in steps."""
+    """This is the response of one measurement to one valve, or to the load. Times are in steps."""
 
     gain: float
     lags: tuple[float, ...]
@@ -32,7 +34,7 @@ class Response(NamedTuple):
 
 class Operator(Protocol):
     def __call__(self, state: np.ndarray, last_action: np.ndarray, coming_upset: np.ndarray, /) -> np.ndarray:
-        """Each is [runs, ...]. Only a person on the plant can see an upset coming."""
+        """Every argument is [runs, ...]. Only a person on the plant can see an upset coming."""
 
 
 class Trend(NamedTuple):
@@ -102,7 +104,7 @@ class Process:
         return MIDDLE + np.take_along_axis(random.uniform(-1, 1, shape), moves, axis=0).round(2) * self.set_point_reach
 
     def returns(self, trend: Trend) -> np.ndarray:
-        """For each run."""
+        """Gives the return for each run."""
         error = trend.state[1:, :, : self.loops] - trend.state[:-1, :, self.loops : 2 * self.loops]
         return -(np.abs(error) + self.move_cost * np.abs(np.diff(trend.action, axis=0))).sum(axis=(0, 2))
 
@@ -149,7 +151,7 @@ class _Path:
 
 
 def _wandering(random: Generator, shape: tuple[int, ...], steps: float) -> np.ndarray:
-    """With a deviation of 1, and a memory of `steps`."""
+    """Returns a random drift with a deviation of 1, and a memory of `steps`."""
     values, kept = random.normal(size=shape), np.exp(-1 / steps)
     for step in range(1, len(values)):
         values[step] = kept * values[step - 1] + (1 - kept**2) ** 0.5 * values[step]

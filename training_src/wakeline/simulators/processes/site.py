@@ -1,4 +1,4 @@
-"""A site's export: many loops side by side, of which a few are sluggish, ringing or sticking."""
+"""Holds a site's export: many loops side by side, of which a few are sluggish, ringing or sticking."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ class SiteLoop(NamedTuple):
 
 
 def sticking(band: float) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
-    """A `delivery`, for one run."""
+    """Returns a `delivery`, for one run."""
     position = np.zeros(())
 
     def delivery(valve: np.ndarray, measurement: np.ndarray, load: np.ndarray) -> np.ndarray:
@@ -32,7 +32,9 @@ def sticking(band: float) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.n
 
 
 def write_site(file: Path, faults: Sequence[str], steps: int, seed: int, named: float = 0.5) -> list[SiteLoop]:
-    """A row a minute, and a loop for each of `faults`, or "". Only the share `named` have tags that tell their part."""
+    """Writes a row a minute, and a loop for each of `faults`, or "". Only the share `named` have tags that tell their
+    part.
+    """
     random, columns, loops = np.random.default_rng(seed), dict[str, np.ndarray](), []
     serials = iter(random.permutation(9000) + 1000)
     for number, fault in enumerate(faults):

@@ -1,1 +1,1 @@
-"""Railway dispatching in Flatland. It needs the flatland extra."""
+"""Simulates railway dispatching in Flatland. It needs the flatland extra."""

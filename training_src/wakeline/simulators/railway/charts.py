@@ -1,4 +1,4 @@
-"""The picture of a run."""
+"""Draws the picture of a run."""
 
 import itertools
 
@@ -13,7 +13,7 @@ from wakeline.simulators.railway.network import HEADINGS, Journeys
 
 @styled
 def runs(ours: list[Journeys], experts: list[Journeys]) -> str:
-    """On the map in the middle of the ranking against the expert, and on the last."""
+    """Draws the runs on the map in the middle of the ranking against the expert, and on the last."""
     ranked = np.argsort([a.arrived.sum() - b.arrived.sum() for a, b in zip(ours, experts, strict=True)], kind="stable")
     figure = Figure((WIDTH_INCHES, WIDTH_INCHES * 0.9))
     rows = figure.subplots(2, 2, gridspec_kw={"left": 0.02, "right": 0.98, "top": 0.95, "bottom": 0.02, "hspace": 0.12})

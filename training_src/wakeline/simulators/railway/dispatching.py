@@ -1,4 +1,4 @@
-"""Several maps as one environment, with a lane for each train. A train earns 1 when it arrives."""
+"""Holds several maps as one environment, with a lane for each train. A train earns 1 when it arrives."""
 
 import numpy as np
 

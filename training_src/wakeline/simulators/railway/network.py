@@ -1,4 +1,4 @@
-"""One generated map, with its trains, from the first departure to the end of the timetable."""
+"""Holds one generated map, with its trains, from the first departure to the end of the timetable."""
 
 import warnings
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ MOST_TRIES = 20  # Flatland fails to lay out some maps.
 
 
 class Journeys(NamedTuple):
-    """How the trains of one map fared."""
+    """Holds how the trains of one map fared."""
 
     grid: np.ndarray  # Flatland's 16 bits for each cell.
     paths: list[list[Cell]]
@@ -48,7 +48,7 @@ class Network:
 
     @property
     def arrived(self) -> np.ndarray:
-        """Not Flatland's `dones`, which all turn true when time is up."""
+        """Says which trains have arrived. Flatland's `dones` all turn true when time is up."""
         return np.array([train.state == TrainState.DONE for train in self._trains])
 
     @property
@@ -84,7 +84,7 @@ class Network:
         return Journeys(env.rail.grid, self._paths, targets, self.arrived, self._deadlocked(), float(score))
 
     def _deadlocked(self) -> np.ndarray:
-        """The trains whose every way on is held by another of them."""
+        """Returns the trains whose every way on is held by another of them."""
         places = {train.handle: train.current_configuration for train in self._trains if train.current_configuration}
         ways = {
             number: {

@@ -1,4 +1,4 @@
-"""Flatland's generated railways as a simulator. All trains share one policy, and each sees its own tree."""
+"""Holds Flatland's generated railways as a simulator. All trains share one policy, and each sees its own tree."""
 
 import gymnasium as gym
 import numpy as np

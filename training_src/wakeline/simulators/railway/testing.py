@@ -1,4 +1,4 @@
-"""The one test on unseen maps: the policy driving alone, beside the expert and two naive rules."""
+"""Holds the one test on unseen maps: the policy driving alone, beside the expert and two naive rules."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -68,7 +68,9 @@ def _driven(runners: Iterable[EpisodeRunner]) -> _Driven:
 
 
 def _imitation(simulator: Simulator, policy: TestedPolicy, moves: list[Moves], depth: int) -> dict[str, float | None]:
-    """In the expert's own states. Most of its moves are forced, so the plain accuracy flatters."""
+    """Measures how the policy imitates the expert, in the expert's own states. Most of its moves are forced, so the
+    plain accuracy flatters.
+    """
     states, taught = np.concatenate([own.state for own in moves]), np.concatenate([own.action for own in moves])
     chosen, loss = simulator.for_the_task(policy.act(states)), None
     if policy.chances:

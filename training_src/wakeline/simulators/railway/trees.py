@@ -1,4 +1,6 @@
-"""Flatland's tree observation as finite numbers: 12 for each node, the root first and then each branch in depth."""
+"""Holds Flatland's tree observation as finite numbers: 12 for each node, the root first and then each branch
+in depth.
+"""
 
 import itertools
 import math
@@ -22,7 +24,7 @@ def nodes(depth: int) -> int:
 
 
 class Trees(TreeObsForRailEnv):
-    """Flatland's tree, with two additions that come from the trains' predicted shortest paths.
+    """This is Flatland's tree, with two additions that come from the trains' predicted shortest paths.
 
     The conflicts are found here: flatland-rl 4.3 compares a list with numbers for them, and never finds one. And the
     root, which Flatland leaves nearly empty, tells of the trains that are oncoming on the train's own path.
@@ -35,7 +37,7 @@ class Trees(TreeObsForRailEnv):
         self._coming: dict[Cell, list[tuple[int, int]]] = {}  # The trains that will enter a cell, and their headings.
 
     def states(self, trains: list[int]) -> np.ndarray:
-        """Zeros for a train that has arrived."""
+        """Returns each train's state, which is zeros for one that has arrived."""
         self._coming, agents = {}, self.env.agents
         paths = self.env.distance_map.get_shortest_paths(max_depth=self._steps)
         for number, path in paths.items():
