@@ -36,7 +36,7 @@ test-flatland: .cache/flatland/installed
 	$(FLATLAND)/python -m pytest tests/simulators/test_railway.py
 
 test-slow: test-setup
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

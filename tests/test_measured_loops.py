@@ -62,6 +62,7 @@ def test_a_log_that_cannot_be_tuned_says_why(name, logs, kind):
     assert kind in [finding.kind for finding in audited.findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("logs", "states", "actions", "kind"),
     [

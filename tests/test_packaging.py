@@ -10,6 +10,7 @@ from environments import without_wakeline
 from support import ROOT, RUN_QUICKLY, result_in, tank_job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path, source):
     if source == "wheel":

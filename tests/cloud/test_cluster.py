@@ -90,6 +90,7 @@ def cluster(tmp_path):
         yield Cluster(tmp_path, stack)
 
 
+@pytest.mark.slow
 def test_three_hosts_train_ppo_with_rollouts_from_each_and_leave_nothing(cluster):
     cluster.start(HOSTS)
     assert cluster.statuses() == [0, 0, 0], [cluster.log(index) for index in range(3)]
@@ -146,6 +147,7 @@ def test_killing_a_host_ends_the_other_and_the_job_resumes(cluster, victim, word
         assert cluster.lines()[0][counter] > last[counter]
 
 
+@pytest.mark.slow
 def test_hosts_share_an_offline_search(cluster):
     job = tank_job(cluster.folder / "logs", RUN_QUICKLY.replace("threads = 1", "") + "[tune]\ncandidates = 4")
     cluster.start(HOSTS[:2], job.read_text(), SM_CHANNEL_TRAIN=str(cluster.folder / "logs/logs.csv"))

@@ -70,6 +70,7 @@ def test_a_trial_prints_all_metrics_and_its_last_line_describes_the_saved_model(
     assert (info.action_min, info.action_max) == ([min(pumps)], [max(pumps)])
 
 
+@pytest.mark.slow
 def test_a_killed_trial_resumes_and_matches_an_uninterrupted_one(tmp_path, channel):
     longer = {"training_iterations": 8, "updates_per_iteration": 60}
     whole = metric_lines(finish(tmp_path / "whole", channel, longer)[1])

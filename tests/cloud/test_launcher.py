@@ -199,6 +199,7 @@ def test_a_repeated_event_starts_one_job(launcher):
     assert len(started_jobs()) == 2
 
 
+@pytest.mark.slow
 def test_another_id_content_setting_or_log_starts_another_job(launcher):
     names = {launcher.name(SCHEDULED), launcher.name({"id": "next"}), launcher.name({})}
     names |= {launcher.name({"max_tuning_jobs": 2}), launcher.name({}, MAX_TUNING_JOBS="2")}
@@ -209,6 +210,7 @@ def test_another_id_content_setting_or_log_starts_another_job(launcher):
     assert {len(name) for name in names} == {32}
 
 
+@pytest.mark.slow
 def test_a_schedule_waits_for_new_logs_and_a_person_does_not(launcher):
     first = launcher.name(SCHEDULED)
     assert launcher(SCHEDULED | {"id": "2"})[1] == {
@@ -354,6 +356,7 @@ def test_the_request_check_finds_what_moto_lets_through(launcher):
     assert len(list(violations(request, shape))) == 3
 
 
+@pytest.mark.slow
 def test_ppo_on_several_hosts_gets_its_own_search_ray_encryption_and_a_secret_token(launcher):
     job = '[simulator]\nenvironment = "CartPole-v1"\n[train]\nalgorithm = "ppo"\n[tune]\nkl_coefficient = 0.5'
     event = {"job_uri": launcher.put("ppo.toml", job.encode()), "instance_count": 3}

@@ -85,12 +85,14 @@ def built(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ["LaunchFunction", "PromoteFunction", "ServeFunction"])
 def test_a_function_and_its_layers_fit_in_a_lambda(built, function):
     files = [path for folder in (built / function, *layers_of(built, function)) for path in folder.rglob("*")]
     assert 50e6 < sum(path.stat().st_size for path in files if path.is_file()) < 250e6
 
 
+@pytest.mark.slow
 def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, stand_in, tmp_path):
     states = [[490, 500], [505, 498.5], [900, 500]]
     with contextlib.ExitStack() as stack:
@@ -171,6 +173,7 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
     assert subjects[2] == "Wakeline: the plant has changed" and len(subjects) == 4
 
 
+@pytest.mark.slow
 def test_a_failed_trial_reports_its_reason(stand_in):
     example = [sys.executable, ROOT / "examples/launch_locally.py", ROOT / "events/default.json"]
     changes = {"WAKELINE_LOCAL_ENDPOINT": stand_in.endpoint, "MAX_TUNING_JOBS": "1"}
@@ -187,6 +190,7 @@ def test_the_stand_in_answers_a_container_but_not_a_browser(stand_in):
     assert requests.get(stand_in.endpoint, headers={"Origin": "http://page.example"}, timeout=10).status_code == 403
 
 
+@pytest.mark.slow
 def test_stopping_keeps_the_model_so_far_and_leaves_no_process(stand_in):
     event = stand_in.job_event(TANK_JOB + RUN_QUICKLY.replace("iterations = 3", "iterations = 100000"))
     name = launch(event, stand_in.settings).name
@@ -208,9 +212,10 @@ def test_the_stand_in_listens_only_on_loopback():
 
 @pytest.mark.parametrize(
     "settings",
-    ["", pytest.param("[cluster]\ninstance_count = 2\n[tune]\npasses = [3, 5]", marks=pytest.mark.slow)],
+    ["", "[cluster]\ninstance_count = 2\n[tune]\npasses = [3, 5]"],
     ids=["dqn", "ppo on two hosts"],
 )
+@pytest.mark.slow
 def test_a_job_with_a_simulator_is_launched_trained_compared_and_registered(built, stand_in, tmp_path, settings):
     stand_in.put("simulator/toy_simulators.py", (ROOT / "tests/toy_simulators.py").read_bytes())
     job = CORRIDOR_JOB.replace(str(ROOT / "tests"), f"s3://{BUCKET}/simulator/") + settings

@@ -189,6 +189,7 @@ def test_the_best_whole_trial_of_over_a_hundred_wins(service, monkeypatch):
     assert "1 of 105 trials failed" in told and f"{name}-104 was passed over" in told and "is approved" in told
 
 
+@pytest.mark.slow
 def test_failures_and_quotas_are_told_in_plain_words(service, monkeypatch):
     name = service.start(all="failed")
     service.local.finished(name)
@@ -220,6 +221,7 @@ def test_failures_and_quotas_are_told_in_plain_words(service, monkeypatch):
     assert service.local.get(f"runs/{name}/report.html") == f"{name}-001".encode()
 
 
+@pytest.mark.slow
 def test_only_better_on_both_is_approved(service):
     assert service.cycle() == "version 1 is approved"
     assert service.cycle(versus="cannot_tell") == "version 2 waits for approval"
@@ -232,6 +234,7 @@ def test_only_better_on_both_is_approved(service):
     assert service.call("promote", comparison_ended(name)) == {name: "version 6 waits for approval"}
 
 
+@pytest.mark.slow
 def test_approving_switches_and_rejecting_goes_back_whether_or_not_the_event_has_come(service, monkeypatch):
     monkeypatch.setenv("APPROVAL", "manual")
     for _ in range(3):
@@ -376,6 +379,7 @@ def test_the_templates_rules_take_the_events_that_promotion_needs():
     assert [sum(fits(pattern, event) for pattern in patterns) for event in sent] == [1, 1, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_caller_can_pin_a_version_and_a_throttled_cold_start_serves_no_older_one(service):
     assert [service.cycle(), service.cycle(), service.cycle(versus="worse")][1] == "version 2 is approved"
     service.faults = {"DescribeModelPackage": "ThrottlingException"}

@@ -57,6 +57,7 @@ def test_the_c_compiles_with_no_library_and_gives_the_files_actions(runs, tmp_pa
         assert controller.step(state, last_action if len(last_action) else None) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["law", "mixed"])
 def test_the_structured_text_gives_the_test_vectors(runs, tmp_path, kind):
     export(runs[kind], "st", tmp_path, force=True)

@@ -33,6 +33,7 @@ def job(tmp_path_factory):
     return loop_job(tmp_path_factory.mktemp("oven"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "law"),
     [
@@ -82,6 +83,7 @@ def true_error(controller):
     return np.abs(trend.state[1:, :, 0] - trend.state[:-1, :, 1]).mean()
 
 
+@pytest.mark.slow
 def test_three_tunings_have_the_true_plants_margins_and_figures(job, tmp_path):
     result = tune(load_job(job, [*BRIEFLY, "tune.refine=false"]), tmp_path)
     tunings = {tuning.name: tuning for tuning in result.loops[0].tunings}
@@ -162,6 +164,7 @@ def test_init_leaves_out_manual_rows_and_a_feedback_and_without_the_flag_asks_fo
         assert len(read(tmp_path / f"{loop}.toml").transitions) == 1799 and (loop or "--loop" in text)
 
 
+@pytest.mark.slow
 def test_a_survey_finds_the_loops_and_puts_the_bad_ones_first(tmp_path):
     truth = write_site(tmp_path / "site.csv", ["", "sluggish", "", "ringing"], 3000, seed=0)
     loops = survey(str(tmp_path / "site.csv"), tmp_path / "out").loops

@@ -30,6 +30,7 @@ def under_test(controller, offsets):
     return operator
 
 
+@pytest.mark.slow
 def test_the_planned_test_turns_cannot_tell_into_an_honest_better_over_the_untested_controller(tmp_path):
     assert wakeline("plan", loop_job(tmp_path, STEADY), "--out", tmp_path, "--set", BRIEFLY[-1]).returncode == 0
     offsets = offsets_in(tmp_path)

@@ -36,6 +36,7 @@ def fresh(folder, process=OVEN, second=None, steps=4000):
     return load_job(process.write_job(folder, process.run(SLUGGISH(), 1, steps, 7, second)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "kind", "size"),
     [

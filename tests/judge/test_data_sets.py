@@ -12,6 +12,7 @@ def judged(job, policy):
     return evaluate(load_job(job, MODEL), policy.save(job.parent / "theirs.onnx"), job.parent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "verdict"), [(1.0, "better"), (-0.1, "worse")])
 def test_a_wide_log_is_judged_in_an_ensemble(tmp_path, gain, verdict):
     policy = LinearPolicy(gains(gain), [0, 0], -1, 1)

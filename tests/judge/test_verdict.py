@@ -34,6 +34,7 @@ def test_evaluate_ends_with_the_verdict_and_its_interval_holds_the_truth(tmp_pat
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["plant.npz", "report.html", "result.json"]
 
 
+@pytest.mark.slow
 def test_a_worse_policy_is_called_worse(tmp_path):
     plant = PLANTS["cart-pole"]
     job = plant.write_job(tmp_path, plant.controller(skill=0.3, noise=0.3), episodes=60, seed=0)

@@ -200,6 +200,7 @@ def test_init_reads_a_long_export_and_keeps_odd_names_as_text(tmp_path):
     assert dataset.transitions.reward[0] == -tank_rows()[0]["reward"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "logs",
     ["solar-thermal", "batch-dryer", "kamyr-digester", "tclab/second_order_mimo.txt", "rllib-cartpole/large.json"],

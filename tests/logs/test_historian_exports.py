@@ -60,6 +60,7 @@ def test_an_export_reads_as_its_plain_form(case):
     assert np.sort(export.transitions.state) == pytest.approx(np.sort(plain.transitions.state))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", EXPORTS, ids=lambda case: case.name)
 def test_what_init_drafts_the_audit_accepts(case, tmp_path):
     job = load_job(case / "job.toml")

@@ -34,6 +34,7 @@ def batch(states, **columns):
     } | columns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "steps", "episodes", "mean_return", "terminals"),
     [
@@ -64,6 +65,7 @@ def test_every_transition_of_the_replay_file_obeys_the_pendulum_equation(tmp_pat
     np.testing.assert_allclose(data.next_state[:, 2], speed, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_packed_json_and_parquet_of_one_log_agree(tmp_path):
     zipped = read_rllib(tmp_path, sample("rllib-pendulum/enormous.zip")).transitions
     parquet = read_rllib(tmp_path, sample("rllib-pendulum-parquet")).transitions

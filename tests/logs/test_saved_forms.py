@@ -362,6 +362,7 @@ def write_packed_batch(path):
     path.write_text(json_lines([batch] * 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_npz, write_rllib_episodes, write_packed_batch, None])
 def test_a_file_with_bytes_changed_at_random_is_read_or_refused(tmp_path, write):
     log, job, outcomes = tmp_path / "logs", tmp_path / "job.toml", set()

@@ -60,6 +60,7 @@ def test_a_huge_array_file_is_refused_before_it_is_read(tmp_path, rows, message)
     assert message in capped(small_log(tmp_path, "s"), "--set", "logs.path=log.h5")
 
 
+@pytest.mark.slow
 def test_a_long_history_is_read_with_no_copies_and_training_on_it_is_refused_with_the_figure(tmp_path):
     job = small_log(tmp_path, "s,a,reward " + " ".join(f"{n % 997},{n % 7},3" for n in range(600_000)), "history = 100")
     capped(job, status=0, at=2**30)
@@ -163,6 +164,7 @@ def test_a_value_may_be_as_large_as_1e30(tmp_path):
     assert read(small_log(tmp_path, "s,a,reward 1,1,1 -1e30,2,2 1e30,2,2 1.000001e30,2,2")).dropped == {"bad_rows": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "message"), [(2**28, "other than one array"), (2**28 + 1, "256 MiB")])
 def test_a_packed_column_may_unpack_to_256_mib(tmp_path, size, message):
     line = {"obs": base64.b64encode(lz4.frame.compress(bytes(size))).decode(), "actions": [1], "rewards": [1]}
@@ -176,6 +178,7 @@ def is_read_or_refused(job, *overrides):
     return True
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=120)
 @given(
     st.sampled_from(SEEDS),
@@ -193,6 +196,7 @@ def texts_of(*pieces):
     return st.lists(st.sampled_from(pieces), min_size=1, max_size=9).map("".join)
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=60)
 @given(
     texts_of("2026", "03", "14", "Mar", "/", "-", ".", " ", "T", "08:00", "24:00", ":5", " EST", "+01", " A/B", " PM"),

@@ -64,6 +64,7 @@ def test_the_encoder_is_trained(tmp_path):
     assert Policy(tmp_path / "out").act(STATES).std() > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layers", "forward", "algorithm"),
     [

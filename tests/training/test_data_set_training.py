@@ -28,6 +28,7 @@ def mixed_job(folder):
     return data_set_job(folder, [np.concatenate(parts) for parts in both])
 
 
+@pytest.mark.slow
 def test_on_a_mixed_log_every_learner_has_a_turn_and_the_export_beats_the_best_logger(tmp_path):
     result = tune(load_job(mixed_job(tmp_path), [*BRIEFLY, "tune.candidates=7"]), tmp_path)
     assert {candidate.algorithm for candidate in result.candidates} == {"cql", "td3bc", "rebrac", "iql", "bc"}
@@ -36,6 +37,7 @@ def test_on_a_mixed_log_every_learner_has_a_turn_and_the_export_beats_the_best_l
     assert len(events_in(tmp_path)) == len(result.candidates)
 
 
+@pytest.mark.slow
 def test_with_no_trusted_model_nothing_is_ranked_and_a_clone_is_exported(tmp_path, monkeypatch):
     monkeypatch.setattr(backtest, "TOLERANCE", -1)
     job = data_set_job(tmp_path, drifting(noisy(0.7), 100, 0))
@@ -63,6 +65,7 @@ def test_a_key_that_is_set_wins_over_the_sizing_and_over_a_preset(tmp_path):
     assert (settings.algorithm, settings.expectile, settings.length, settings.batch_size) == ("iql", 0.7, 10**6, 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["cql", "td3bc"])
 def test_a_learner_that_is_held_near_its_clone_resumes_as_the_same_run(tmp_path, algorithm):
     job = mixed_job(tmp_path)
@@ -85,6 +88,7 @@ def test_the_result_names_the_held_out_rows(tmp_path):
     assert named == set(held_out.episodes) and held_out.transitions == len(named) * (STEPS - 1) > 0
 
 
+@pytest.mark.slow
 def test_tune_picks_with_a_simulator_and_reports_what_it_measured(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY + TANK_SIMULATOR)
     result = tune(load_job(job, ["tune.candidates=3", "train.updates_per_iteration=150"]), tmp_path)

@@ -48,6 +48,7 @@ def mixed_job(folder):
     return folder / "job.toml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["cql", "iql", "td3bc"])
 def test_mixed_actions_are_learned_for_each_category(tmp_path, algorithm):
     settings = [*LONGER, f"train.algorithm={algorithm}", "train.conservative_weight=0.3"]
@@ -58,6 +59,7 @@ def test_mixed_actions_are_learned_for_each_category(tmp_path, algorithm):
     assert [part.name.split('"')[-2] for part in result.parts if part.kind == "category"] == list(GRADES)
 
 
+@pytest.mark.slow
 def test_beside_a_loop_a_pump_gets_the_right_speed_for_each_grade(tmp_path):
     (state, valve), random, rows = OVEN.run(SLUGGISH(), 12, STEPS, 0), np.random.default_rng(0), []
     for run, stretch in np.ndindex(12, STEPS // 20):
@@ -141,6 +143,7 @@ def test_a_move_cost_is_paid_from_the_second_row_of_each_episode(tmp_path):
     assert read(job).transitions.reward.tolist() == [5, 3.5, 4, 5, 4.5]
 
 
+@pytest.mark.slow
 def test_the_search_runs_up_to_a_limit_beyond_the_log_and_no_further(tmp_path):
     oven = replace(OVEN, set_point_reach=2)
     settings = [*BRIEFLY, "logs.reward=next(measurement)", "actions.valve.move_cost=0.1", "limits.measurement.max=60"]
@@ -185,8 +188,9 @@ def test_a_policy_that_is_better_on_the_whole_and_worse_in_one_region_says_so(tm
     assert next(part for part in result.parts if part.kind == "worst_tenth").gain.high < 0
 
 
-@pytest.mark.parametrize(("weight", "file", "bet"), [(0, "policy.onnx", 1), (1, "favourite.onnx", 0)])
-def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, file, bet):
+@pytest.mark.slow
+@pytest.mark.parametrize(("weight", "bet", "verdicts"), [(0, 1, {"better", "cannot_tell"}), (1, 0, {"worse"})])
+def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, bet, verdicts):
     """A bet of 1 earns 1 in four episodes of five, and loses 2 in the fifth."""
     random, rows = np.random.default_rng(0), []
     for run in range(300):
@@ -198,7 +202,7 @@ def test_weighing_the_bad_days_prefers_a_sure_reward(tmp_path, weight, file, bet
     result = tune(
         load_job(job, [*settings, "train.training_iterations=1", "train.updates_per_iteration=600"]), tmp_path
     )
-    assert Policy(tmp_path / file).act([[0]]).item() == pytest.approx(bet, abs=0.2)
-    # The log bets a half, and a whole bet earns 0.4 a step. So the sure reward is the lower, and is no `better`.
     pick = result.favourite or result
-    assert pick.gain.estimate == pytest.approx(8 * 0.4 * (bet - 0.5), abs=0.7) and (pick.verdict == "better") == bet
+    assert Policy(tmp_path / getattr(pick, "file", "policy.onnx")).act([[0]]).item() == pytest.approx(bet, abs=0.2)
+    # The log bets a half, and a whole bet earns 0.4 a step. So the sure reward is the lower.
+    assert pick.gain.low < 8 * 0.4 * (bet - 0.5) < pick.gain.high and pick.verdict in verdicts

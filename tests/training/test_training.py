@@ -57,6 +57,7 @@ def test_with_a_constant_reward_the_policy_avoids_the_end(tmp_path):
     assert Policy(tmp_path).act([[0]]).item() < 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["cql", "TD3+BC", "iql"])
 def test_several_actions_are_learned_in_their_own_units(tmp_path, algorithm):
     draws = np.random.default_rng(0).uniform(0, 1, (2000, 3))
@@ -101,6 +102,7 @@ def test_a_population_surrounds_the_given_values_and_the_best_is_reported(tmp_pa
     assert run(job, tmp_path / "alone")[-1]["estimated_return"] == pytest.approx(first["estimated_return"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_population_resumes_even_if_its_first_member_diverged(tmp_path, monkeypatch):
     monkeypatch.setattr("wakeline.training.neighbours.REACH", 1e9)
     job, settings = tank_job(tmp_path, RUN_QUICKLY), ["train.population=3", "train.critic_learning_rate=1e5"]
@@ -124,6 +126,7 @@ def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path):
         assert (captured()[0].argmax().item() == 0) == (factor == 1)
 
 
+@pytest.mark.slow
 def test_another_jobs_checkpoint_and_a_damaged_one_are_not_resumed(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY)
     run(job, tmp_path)
@@ -135,6 +138,7 @@ def test_another_jobs_checkpoint_and_a_damaged_one_are_not_resumed(tmp_path):
     assert len(run(job, tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_every_setting_changes_what_is_learned(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY, tank_rows(10))
     changes = [

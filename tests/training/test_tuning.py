@@ -26,6 +26,7 @@ def tune(job, out, *overrides):
     return result_in(out)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_and_train_reproduces_the_pick(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY)
     settings = ["tune.candidates=7", "train.threads=2", "train.updates_per_iteration=150"]
@@ -79,6 +80,7 @@ def test_refining_improves_the_leader_and_keeps_it_from_a_trip_that_the_log_neve
     assert plant.policy_return(Policy(tmp_path).act, 200) > plant.mean_return(logged, 200) + 25
 
 
+@pytest.mark.slow
 def test_refining_makes_a_good_policy_of_a_learner_that_has_hardly_trained(tmp_path):
     settings = ["tune.candidates=8", "tune.algorithms=iql", "tune.actor_learning_rate=1e-7", "train.batch_size=4"]
     lengths = ["train.training_iterations=1", "train.updates_per_iteration=600", "train.hidden_units=16"]
@@ -121,6 +123,7 @@ def test_tuning_on_a_gpu_learns_the_tank_with_every_step_captured(tmp_path):
     assert tank_return(Policy(tmp_path)) > -50
 
 
+@pytest.mark.slow
 def test_a_controller_that_is_no_pid_is_cloned_where_the_log_cannot_show_what_another_action_does(tmp_path):
     plant = PLANTS["warehouse"]
     job = plant.write_job(tmp_path, plant.controller(0.3, 0), episodes=30, seed=1)
@@ -161,6 +164,7 @@ def test_the_time_limit_stops_a_training_that_would_take_days(tmp_path):
     assert result["verdict"] == "better" or result["next_step"].startswith("Raise [tune] minutes")
 
 
+@pytest.mark.slow
 def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
     short = ["tune.candidates=2", "tune.minutes=5", "train.training_iterations=1", "judge.model_updates=400"]
     done = wakeline("demo", "--out", tmp_path, *(part for override in short for part in ("--set", override)))
@@ -171,6 +175,7 @@ def test_the_demo_prints_a_true_return_above_the_logs(tmp_path):
     assert "Tuning: " in done.stderr and "could not be captured" not in done.stderr
 
 
+@pytest.mark.slow
 def test_discrete_actions_are_tuned_and_can_be_warm_started(tmp_path):
     job = tank_job(tmp_path, RUN_QUICKLY, tank_rows(pumps=[0, 4, 8]))
     settings = ["actions.pump={ values = [0, 4, 8] }", "train.updates_per_iteration=150", "train.dueling=true"]
@@ -199,6 +204,7 @@ def started_search(tmp_path, *settings):
     return process
 
 
+@pytest.mark.slow
 def test_a_search_that_is_terminated_leaves_no_temporary_file_and_resumes_to_the_same_result(tmp_path, caplog):
     job = loop_job(tmp_path)
     settings = [*BRIEFLY, "tune.candidates=4", "train.updates_per_iteration=400", "train.batch_size=16"]

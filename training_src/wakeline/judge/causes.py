@@ -131,7 +131,7 @@ def _of_the_actions(evidence: Evidence, departs: np.ndarray) -> Cause | None:
             "the log shows the controller, and not what another action would do.",
             _TEST_SIGNAL,
         )
-    if not found.effective.any() and not _reward_is_noise(evidence):
+    if not found.effective.any() and not (_reward_is_noise(evidence) or _reward_needs_no_plant(evidence)):
         return Cause(
             "actions_change_nothing",
             "The actions change nothing that the log shows: no state and no reward is seen to follow their moves.",
@@ -214,6 +214,15 @@ def _gains(evidence: Evidence) -> np.ndarray:
 def _gains_by_member(evidence: Evidence) -> np.ndarray:
     """Returns the plant's gains [members, actions, states], once any inverse response is over."""
     return evidence.responses[len(evidence.responses) // 3 :].mean(axis=0)
+
+
+def _reward_needs_no_plant(evidence: Evidence) -> bool:
+    """Says whether the reward is an expression that takes no state, and so shows by itself what an action earns."""
+    reward, (states, actions) = (
+        evidence.log_sample.reward,
+        (evidence.log.dataset.present_states, len(evidence.identification.free)),
+    )
+    return not reward.is_column and not any(reward.reads(column, states, actions) for column in range(states))
 
 
 def _reward_is_noise(evidence: Evidence) -> bool:

@@ -59,7 +59,8 @@ def run(
                 ModelPackageGroupName=LOCAL_SETTINGS["MODEL_PACKAGE_GROUP"]
             )
             log.info("Ready at %s, with the bucket %s. Trials go to %s. Ctrl-C stops it.", endpoint, BUCKET, folder)
-            stop.wait()
+            while not stop.wait(0.5):  # A signal that another thread receives does not end a wait with no timeout.
+                pass
         finally:
             service.close()
             server.shutdown()
