@@ -14,7 +14,7 @@ from wakeline.compute.encoder import Encoder
 from wakeline.compute.scaling import Scaling
 from wakeline.exporting.guards import guarded
 from wakeline.exporting.named_weights import ENCODER_KEY, TEMPERATURE_KEY, named, networks_in
-from wakeline.exporting.tracing import Named, traced
+from wakeline.exporting.tracing import Named, NoBranches, traced
 from wakeline.logs.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encoded
 from wakeline.policies.actor import Actor, units_of
 from wakeline.policies.architecture import LOG_STD_MAX, LOG_STD_MIN, Weights, decided, masked
@@ -99,8 +99,13 @@ def require_exportable(encoder: Encoder, states: int) -> None:
         file = OnnxPolicy(traced(step, {"state": states}, {"values": values}).SerializeToString(), what)
     for batch in (1, 64):
         state = 2 * torch.randn(batch, states, generator=generator)
-        with blamed(f"{what} fails on {batch} states"):
-            wanted = step({"values": values, "state": state})["action"]
+        with blamed(f"{what} fails on {batch} states"), NoBranches(what):
+            wanted, alone = (step({"values": values, "state": rows})["action"] for rows in (state, state[-1:]))
+        if not torch.allclose(wanted[-1:], alone, rtol=1e-3, atol=1e-4, equal_nan=True):
+            raise Refusal(
+                f"{what} gives a row other features in a batch than alone. It must treat each row by itself, so give "
+                "a recurrent or attention layer the shape [batch, steps, inputs]."
+            )
         found = file.run(state.numpy(), ["action"])["action"]
         if found.shape != wanted.shape or not np.allclose(found, wanted, rtol=1e-3, atol=1e-4):
             raise Refusal(

@@ -13,9 +13,12 @@ import onnx
 import torch
 from torch import Tensor
 
+from wakeline_core.errors import Refusal
 from wakeline_core.user_code import OWN_PREFIX
 
 OPSET = 17  # Old enough for every onnxruntime since 1.13.
+
+_READERS = (Tensor.__bool__, Tensor.__float__, Tensor.__int__, Tensor.item, Tensor.tolist)
 
 Named = Mapping[str, Tensor]
 
@@ -27,6 +30,23 @@ class _Step(torch.nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.step(dict(zip(self.names, tensors, strict=True))).values())
+
+
+class NoBranches(torch.overrides.TorchFunctionMode):
+    """Refuses a user's code that reads a tensor's value. A trace would keep only the branch that it took."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__()
+        self.what = what
+
+    def __torch_function__(self, func: Callable, types: object, args: tuple = (), kwargs: dict | None = None) -> Any:
+        caller = sys._getframe(1)
+        if func in _READERS and caller.f_globals.get("__name__", "").startswith(OWN_PREFIX):
+            raise Refusal(
+                f"{self.what} reads a tensor's value ({caller.f_code.co_filename}, line {caller.f_lineno}), which "
+                "cannot be written as ONNX. Choose by torch.where, not by an `if`."
+            )
+        return func(*args, **kwargs or {})
 
 
 @torch.no_grad()

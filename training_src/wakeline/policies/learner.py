@@ -118,7 +118,7 @@ class Learner(ABC):
         fresh = self.initial_weights(config, seed)
         self.architecture = fresh.architecture
         start = start._replace(critics=start.critics or fresh.critics) if start else fresh
-        self.weight = torch.tensor([member.conservative_weight for member in members], device=device)
+        self.weight = torch.tensor([float(member.conservative_weight) for member in members], device=device)
         # Columns: the log temperature, and the log of the factor by which a Lagrange form scales the weight.
         multipliers = F.pad(start.log_temperature.cpu(), (0, 1)).repeat(self.size, 1)
         networks = [
@@ -288,6 +288,10 @@ class Learner(ABC):
             return stacked.detach().chunk(self.size)[member].to("cpu", copy=True)
 
         critics = [copy(layer)[: self.critic_count(self.config)] for layer in self.critics]
+        start = flatten(self.actor).numel()
+        gradients = self.optimiser.square[start : start + flatten(self.critics).numel()] if critics else None
+        if gradients is not None and self.optimiser.steps > 0 and not (gradients.any() or self.scores_are_values):
+            critics = []  # Its losses never reach them, so their values would be noise.
         return Weights([*map(copy, self.actor)], critics, copy(self.multipliers[:, 0]), self.architecture)
 
     def _vectors(self) -> State:

@@ -43,7 +43,7 @@ class OwnEncoder(Encoder):
         with seeded(seed), blamed(f"{KEY} cannot be built as {name}({self.states})"):
             if not isinstance(network := getattr(module, name)(self.states), nn.Module):
                 raise Refusal(f"{KEY} is {quoted(self.reference)}, which is no torch.nn.Module. Make it one.")
-        with torch.no_grad(), blamed(f"{KEY} fails on states of the shape [2, {self.states}]"):
+        with torch.no_grad(), blamed(f"{KEY} {quoted(self.reference)} fails on states of the shape [2, {self.states}]"):
             features = network.eval()(torch.zeros(2, self.states))  # This also sizes any lazy layers.
         if not (isinstance(features, Tensor) and features.dim() == 2 and len(features) == 2 and features.numel()):
             found = list(features.shape) if isinstance(features, Tensor) else f"a {type(features).__name__}"

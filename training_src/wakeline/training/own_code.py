@@ -12,6 +12,8 @@ from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job import Job
 from wakeline_core.user_code import blamed
 
+TRIAL_ROWS = 2048  # Enough to meet the last row of an episode.
+
 
 def require_working_code(job: Job, transitions: TransitionTable, discrete: bool) -> None:
     """Exports the encoder, and makes one update of a population of two with each learner that has a part in it."""
@@ -24,10 +26,15 @@ def require_working_code(job: Job, transitions: TransitionTable, discrete: bool)
             learner = learner_for(name, discrete, train.code_path)(
                 config, [Member(0, 0, 1)] * 2, 0, torch.device("cpu")
             )
-            loss, metrics = learner.losses(transitions.sample(config.batch_size, learner.generator), learner.generator)
+            loss, metrics = learner.losses(transitions.sample(TRIAL_ROWS, learner.generator), learner.generator)
             if not metrics or {own.shape for own in (loss, *metrics.values())} != {(learner.size,)}:
                 raise Refusal(
                     f"The losses method of {quoted(name)} must return a loss and a dict of one metric or more, each of "
                     "the shape [members]. Average over the batch alone, as with .mean(1)."
+                )
+            if not loss.isfinite().all():
+                raise Refusal(
+                    f"The loss of {quoted(name)} is not finite in its first update. If it uses batch.next_action, "
+                    "that is NaN where the log has none: replace those rows before any arithmetic, with torch.where."
                 )
             learner.update(transitions)
