@@ -121,6 +121,7 @@ class Figures(BaseModel):
     overshoot: float | None  # As a share of a set point's step.
     settling_time: float | None  # To within a tenth of the step.
     travel: float  # In an hour if the log's time is known, and else in a row.
+    output_deviation: float | None = None  # The output's standard deviation.
 
 
 class LoopFigures(BaseModel):
@@ -177,6 +178,7 @@ class Health(BaseModel):
     sticking: float | None = None  # The move that it takes to free the valve.
     fault: Literal["logged_too_slowly", "sticking_valve", "oscillation", "saturated", "sluggish"] | None = None
     advice: str = ""
+    step: dict[str, float] = {}  # Where the advice is to retune: the factor on each setting that it changes.
 
     @property
     def text(self) -> str:
@@ -201,6 +203,7 @@ class Loop(BaseModel):
     measurement: str
     set_point: str | None
     logged: PidSettings | OnOffSettings
+    is_rough: bool = False  # The logged settings fit badly, and may be far from the controller's.
     proposed: PidSettings | OnOffSettings | None = None
     proposed_verdict: Literal["better", "worse", "cannot_tell"] | None = None  # On all the proposed settings together.
     proposed_gain: Interval | None = None
@@ -212,12 +215,6 @@ class Loop(BaseModel):
         text = proposed.text if proposed else ""
         if proposed and proposed.fixed_set_point not in (None, logged.fixed_set_point):
             text += f", with the set point at {rounded(proposed.fixed_set_point, 4)}"
-        if (
-            isinstance(logged, PidSettings)
-            and isinstance(proposed, PidSettings)
-            and logged.scan_time != proposed.scan_time
-        ):
-            return f"{text}, and only if the scan time goes from {logged.scan_time:g} to {proposed.scan_time:g}"
         return text
 
     @property
@@ -442,6 +439,12 @@ class SurveyedLoop(BaseModel):
     verdict: Literal["better", "worse", "cannot_tell"] = "cannot_tell"
     reason: str = ""
     health: Health | None = None
+    cause: str | None = None
+    # Other loops, each by its measurement:
+    master: str | None = None  # whose output is this one's set point;
+    neighbours: list[str] = []  # which a change here will disturb;
+    oscillation_source: str | None = None  # and where a swing that it shares begins, which may be itself.
+    is_a_surge_volume: bool = False  # A level that is there to take up surges, so that its output stays calm.
 
 
 class Survey(BaseModel):

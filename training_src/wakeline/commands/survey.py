@@ -14,14 +14,16 @@ from wakeline.compute.ray_connection import require_reachable
 from wakeline.drafting import point_at
 from wakeline.drafting.loop_job import loop_job, loops_in
 from wakeline.drafting.survey import survey as columns_of
-from wakeline.report.templates import filled
-from wakeline.search.laws_only import retune_only
+from wakeline.report.pages import render_report
+from wakeline.report.survey_page import survey_page
+from wakeline.search.laws_only import Retuned, retune_only
+from wakeline.search.site import settle
 from wakeline.training.inputs import PathLike, read_inputs
 from wakeline_core.errors import Refusal
 from wakeline_core.files import require_writable_folder, write_atomically
 from wakeline_core.job import Job
 from wakeline_core.job.file import job_from, load_job
-from wakeline_core.result import REPORT_FILE, Result, Survey, SurveyedLoop
+from wakeline_core.result import REPORT_FILE, Survey, SurveyedLoop
 
 SURVEY_FILE, PAGE_FILE = "survey.json", "survey.html"
 BRIEFLY = ("train.device=cpu", "judge.model_updates=300")
@@ -29,7 +31,7 @@ BRIEFLY = ("train.device=cpu", "judge.model_updates=300")
 CURED_OF_A_SWING, CURED_OF_SLUGGISHNESS = 0.7, 0.5
 CURED_OF_STICKING = 0.45  # By a repair, and not by a tuning.
 
-Outcome = tuple[Result, str] | str  # With its report; or why there is none.
+Outcome = Retuned | str  # Or why there is none.
 
 
 def survey(
@@ -63,17 +65,26 @@ def survey(
             SurveyedLoop(action=loop.outputs[0], measurement=loop.measurement, set_point=loop.set_point, job=job)
         )
         jobs.append(load_job(file, [*BRIEFLY, *overrides]))
-    for done, (place, outcome) in enumerate(_outcomes(jobs, ray), 1):
-        _fill_in(entries[place], outcome, out)
+    retuned: list[Retuned | None] = [None] * len(jobs)
+    for done, (number, outcome) in enumerate(_outcomes(jobs, ray), 1):
+        if isinstance(outcome, str):
+            entries[number].reason = outcome
+        else:
+            retuned[number] = outcome
         on_progress(done / len(jobs))
+    entries = [
+        entry.model_copy(update=place._asdict())
+        for entry, place in zip(entries, settle(trends, loops, retuned), strict=True)
+    ]
+    for entry, own in zip(entries, retuned, strict=True):
+        if own:
+            _fill_in(entry, own, out)
     used = {tag for loop in loops for tag in (*loop.tags, *loop.loads, *(loop.where or ()))}
-    ranked = sorted(entries, key=lambda entry: -entry.error_cut)
+    ranked = sorted(entries, key=lambda entry: (entry.verdict != "better", -entry.error_cut))
     result = Survey(tags=len(trends.names), loops=ranked, unused_tags=[n for n in trends.names if n not in used])
     write_atomically(out / SURVEY_FILE, result.model_dump_json(indent=2).encode() + b"\n")
-    page = filled(
-        "report/survey.html.jinja", survey=result, headline=f"{len(ranked)} loops, by what retuning would pay"
-    )
-    write_atomically(out / PAGE_FILE, page.encode())
+    signals = {loop.measurement: [trends[tag] for tag in (loop.measurement, loop.set_point) if tag] for loop in loops}
+    write_atomically(out / PAGE_FILE, survey_page(result, signals).encode())
     return result
 
 
@@ -101,29 +112,27 @@ def _retuned(job: Job) -> Outcome:
             return str(error) if isinstance(error, Refusal) else f"Wakeline failed on this loop: {error!r}"
 
 
-def _fill_in(entry: SurveyedLoop, outcome: Outcome, out: Path) -> None:
-    if isinstance(outcome, str):
-        entry.reason = outcome
-        return
-    result, report = outcome
-    if report:
+def _fill_in(entry: SurveyedLoop, retuned: Retuned, out: Path) -> None:
+    result = retuned.result
+    if retuned.report_parts:
         entry.report = entry.job.replace("job.toml", REPORT_FILE)
-        write_atomically(out / entry.report, report.encode())
+        write_atomically(out / entry.report, render_report(result, retuned.report_parts).encode())
     entry.health = health = next(iter(result.health), None)
     figures = next(iter(result.figures), None)
-    after, entry.reason = figures and figures.after, result.reason
+    after, entry.reason, entry.cause = figures and figures.after, result.reason, result.cause
     if loop := next(iter(result.loops), None):
         entry.logged, entry.proposed, entry.verdict = loop.logged, loop.proposed, loop.proposed_verdict or "cannot_tell"
         entry.typed = loop.proposed_text or None
-    if figures and after and figures.before.mean_error:
+    if result.verdict == "worse":
+        entry.reason = "No tuning was found that beats today's."
+    if entry.proposed and figures and after and figures.before.mean_error:
         entry.error_cut, entry.is_modelled = max(0.0, 1 - after.mean_error / figures.before.mean_error), True
-    if health and health.sticking:  # The model's figure is for a valve that follows.
-        entry.error_cut, entry.is_modelled, entry.proposed, entry.typed = CURED_OF_STICKING, False, None, None
-        entry.verdict, entry.reason = "cannot_tell", "The valve sticks, and the model has no such part."
-    has_more = any(finding.kind == "gentler_tuning" for finding in result.findings)
-    if health and (entry.verdict != "better" or has_more):
-        swing = health.oscillation.error_share if health.oscillation and health.fault == "oscillation" else 0
-        lingers = health.fault == "sluggish" and (has_more or not entry.proposed)
-        guess = max(CURED_OF_A_SWING * swing, CURED_OF_SLUGGISHNESS * lingers)
+    if health and entry.verdict != "better":
+        is_own = health.fault == "oscillation" and entry.oscillation_source in (None, entry.measurement)
+        swing = health.oscillation.error_share if health.oscillation and is_own else 0
+        lingers = health.fault == "sluggish" and not entry.proposed
+        guess = max(
+            CURED_OF_A_SWING * swing, CURED_OF_SLUGGISHNESS * lingers, CURED_OF_STICKING * bool(health.sticking)
+        )
         if guess > entry.error_cut:
             entry.error_cut, entry.is_modelled = guess, False

@@ -10,9 +10,10 @@ import pydantic
 from wakeline.control.health import loops_in
 from wakeline.control.laws import PidLaw, Series
 from wakeline.control.stated import stated_law
-from wakeline.judge.tunings import add_tuning, as_the_plant_runs
+from wakeline.judge.tunings import add_tuning
 from wakeline.logs.dataset import Dataset
 from wakeline.plant.log_sample import LogSample
+from wakeline.policies.law_driver import LawDriver
 from wakeline.policies.laws.logged import copied_laws
 from wakeline.training.inputs import announce, read_inputs
 from wakeline.training.judging import evidence_in, judged_on
@@ -54,7 +55,7 @@ def evaluate_settings(job: Job, settings: Settings, out: Path) -> Result:
     announce(inputs)
     evidence, content = evidence_in(inputs), json.dumps(settings, sort_keys=True, default=dict).encode()
     ordered = [laws[action] for action in sorted(laws)]
-    verdict = judged_on(evidence, as_the_plant_runs(evidence, ordered), content)[0]
+    verdict = judged_on(evidence, LawDriver.of(dataset, ordered), content)[0]
     result = result_of(inputs, verdict.judgement, evidence, content)
     add_tuning(result.loops, evidence, "logged", dataset.control.laws, None)
     add_tuning(result.loops, evidence, "typed", ordered, verdict.judgement)

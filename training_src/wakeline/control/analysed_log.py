@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from wakeline.control.laws import Law
+from wakeline.control.recording import Recording
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.splitting import Stretches, in_stretches
 from wakeline_core.result import Health
@@ -22,6 +23,8 @@ class Control:
     manual_rows: int = 0
     too_slow: Sequence[tuple[int, int]] = ()  # Measurements and set points.
     without_set_point: Sequence[tuple[int, int]] = ()  # Actions and measurements.
+    recordings: Sequence[Recording] = ()  # Of the measurements whose rows are no plain samples.
+    moved: Sequence[int] = ()  # States that are no loads, since the loops seem to move them.
 
     @property
     def is_a_loop(self) -> bool:

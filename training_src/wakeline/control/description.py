@@ -1,19 +1,16 @@
 """Describes the controller as its engineer would put it: settings in the log's units, and the audit's findings."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.control.forms import settings_of
 from wakeline.control.laws import Law, PidLaw
-from wakeline.control.sampling import is_coarse
+from wakeline.control.recording import Recording
 from wakeline.logs.findings import Findings, rows_are
 from wakeline_core.errors import quoted
 from wakeline_core.result import Loop
-
-ROUGH, INEXACT = 0.5, 0.01  # Of the variance of an action's moves.
 
 
 def loops_of(dataset: AnalysedLog, proposed: Mapping[int, Law] | None = None) -> list[Loop]:
@@ -25,29 +22,22 @@ def loops_of(dataset: AnalysedLog, proposed: Mapping[int, Law] | None = None) ->
             measurement=names[law.measurement],
             set_point=None if law.set_point is None else names[law.set_point],
             logged=settings_of(law, dataset),
-            proposed=settings_of(in_every_row(proposed[law.action]), dataset) if law.action in proposed else None,
+            is_rough=law.is_rough or law.measurement in _compressed(dataset),
+            proposed=settings_of(proposed[law.action], dataset) if law.action in proposed else None,
         )
         for law in dataset.control.laws
     ]
 
 
-def in_every_row(law: Law) -> Law:
-    """Returns the law with a scan of one row, as it was tuned and judged."""
-    return replace(law, scan=1) if isinstance(law, PidLaw) else law
-
-
 def note_control(dataset: AnalysedLog, findings: Findings) -> None:
     control, states, actions = dataset.control, dataset.state_names, dataset.action_names
     for law, loop in zip(control.laws, loops_of(dataset), strict=True):
-        if law.unexplained > ROUGH:
+        if law.is_rough:
             message = f"{quoted(loop.action)} moves mostly for other reasons than its law, so those settings are rough"
             findings.warning("rough_law", f"{message}, the integral time above all. Check them against the controller.")
-        elif law.unexplained > INEXACT and isinstance(law, PidLaw) and _is_compressed(dataset, law):
-            findings.warning(
-                "rough_law",
-                f"{quoted(loop.action)} and {quoted(loop.measurement)} mostly rest or run straight, as if they were "
-                "compressed, so those settings are rough. State the controller's own, or log with no compression.",
-            )
+        elif law.measurement in _compressed(dataset):
+            message = f"The settings of {quoted(loop.action)} are rough, since the log is compressed."
+            findings.warning("rough_law", f"{message} Read them off the controller.")
         form = " That is the ideal form." * isinstance(law, PidLaw)
         findings.info(
             "loop", f"{loop.title}: {loop.logged.text}.{form}{' Times are in seconds.' * bool(dataset.steps_per_hour)}"
@@ -70,6 +60,9 @@ def note_control(dataset: AnalysedLog, findings: Findings) -> None:
             f"{rows_are(control.manual_rows)} in manual: the action rests while its controller would have moved it."
         )
         findings.info("manual", f"{message} They teach the model of the plant, and are no part of the baseline.")
+    for recording in control.recordings:
+        note = findings.warning if recording.hides_the_plant else findings.info
+        note(recording.kind, " ".join(not_sampled(recording, dataset)))
     for measured, wanted in control.too_slow:
         findings.warning("logged_too_slowly", " ".join(too_slow(states[measured], states[wanted])))
     for action, measured in control.without_set_point:
@@ -78,9 +71,38 @@ def note_control(dataset: AnalysedLog, findings: Findings) -> None:
     _note_short_cycles(dataset, findings)
 
 
-def _is_compressed(dataset: AnalysedLog, law: PidLaw) -> bool:
-    data, rows = dataset.transitions, dataset.latest(20_000)[:: law.scan]
-    return is_coarse(data.state[rows, law.measurement]) and is_coarse(data.action[rows, law.action])
+def _compressed(dataset: AnalysedLog) -> set[int]:
+    return {own.measurement for own in dataset.control.recordings if own.kind in ("interpolated", "deadband")}
+
+
+def not_sampled(recording: Recording, dataset: AnalysedLog) -> tuple[str, str]:
+    """Says what the rows of a measurement are, and how to get better ones."""
+    name, size = quoted(dataset.state_names[recording.measurement]), recording.size
+    raw = "Export raw or sampled values, with compression and exception reporting off for this loop's tags."
+    period = f"{size * (dataset.control_period or 1):g}"
+    return {
+        "averaged": (
+            f"The rows of {name} are averages: a step of the set point is shared between two of them. That hides up "
+            "to a row of dead time, and the sensor's noise.",
+            "Export sampled values in place of averages, with at least ten rows in the time the loop takes to settle.",
+        ),
+        "interpolated": (
+            f"{name} runs in straight lines of about {size:.0f} rows: the historian has interpolated between a few "
+            "stored points, as it does after swinging-door compression. That moves and hides the dead time.",
+            raw,
+        ),
+        "deadband": (
+            f"{name} rests until it has moved by about {size:.2g}: the historian has compressed it with a deadband. "
+            "That moves and hides the dead time.",
+            raw,
+        ),
+        "held": (
+            f"{name} is held for {size:g} rows at a time, as an analyser's reading is, so most rows repeat an old one.",
+            f"Set [logs] period = {period}, so that each step has a reading of its own."
+            if dataset.control_period
+            else "Keep only the rows with a new reading, or give the log a time column and set [logs] period.",
+        ),
+    }[recording.kind]
 
 
 def too_slow(measurement: str, set_point: str) -> tuple[str, str]:

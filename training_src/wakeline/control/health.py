@@ -6,11 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from wakeline.compute.lag import first_order_lag
-from wakeline.control.advice import against_lingering, against_swings, step_answer
+from wakeline.control.advice import Advice, against_lingering, against_swings, step_answer
 from wakeline.control.analysed_log import AnalysedLog, Control
+from wakeline.control.coupling import has_a_master
+from wakeline.control.description import not_sampled
 from wakeline.control.laws import Law, OnOffLaw, PidLaw, Series
 from wakeline.control.oscillation import oscillation_in
+from wakeline.control.sampling import is_coarse
 from wakeline.control.stiction import sticking_band
+from wakeline.control.tag_names import LEVEL, says
 from wakeline.logs.findings import Findings
 from wakeline_core.errors import listed, quoted
 from wakeline_core.result import Health
@@ -85,7 +89,10 @@ def _health(dataset: AnalysedLog, loop: Law, series: Series, split: list[int], m
         return health.model_copy(update={"fault": "logged_too_slowly", "advice": "Log faster before you change it."})
     if switches or (type(loop) is Law and not dataset.steps_per_hour):
         return health
-    health.sticking = sticking_band(measured, output, series.follows)
+    recording = next((own for own in dataset.control.recordings if own.measurement == loop.measurement), None)
+    is_hidden = bool(recording and recording.hides_the_plant)  # A deadband in the log is much like one in the valve.
+    if not is_hidden and loop.action not in split:  # There, another output moves the measurement meanwhile.
+        health.sticking = sticking_band(series, loop.measurement, loop.action, error, is_coarse(measured))
     pinned = _pinned(at_limit)
     answer = step_answer(loop, series, pinned)
     mostly_there = pinned.mean() > OFTEN_SATURATED / 3 and np.abs(error) @ pinned > np.abs(error) @ ~pinned * 2
@@ -93,12 +100,29 @@ def _health(dataset: AnalysedLog, loop: Law, series: Series, split: list[int], m
         health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
     elif swing:
         health.fault = "oscillation"
-        health.advice = against_swings(loop, swing.period, error, answer, limited=health.saturated > 0.02)
+        _advise(health, against_swings(loop, swing.period, series, answer, limited=health.saturated > 0.02))
     elif health.saturated > OFTEN_SATURATED or mostly_there:
         health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
-    elif isinstance(loop, PidLaw) and (advice := against_lingering(loop, error * ~pinned, series.follows, answer)):
-        health.fault, health.advice = "sluggish", advice
+    elif (
+        isinstance(loop, PidLaw)
+        and (advice := against_lingering(loop, error * ~pinned, series.follows, answer))
+        and not _may_have_an_offset(loop, health.measurement)
+    ):
+        health.fault = "sluggish"
+        _advise(health, advice)
+    if recording and is_hidden and health.step:
+        health.advice, health.step = f"These rows give no direction. {not_sampled(recording, dataset)[1]}", {}
     return health
+
+
+def _advise(health: Health, advice: Advice) -> None:
+    factors = advice._asdict()
+    health.advice, health.step = factors.pop("text"), {name: by for name, by in factors.items() if by != 1}
+
+
+def _may_have_an_offset(law: PidLaw, measurement: str) -> bool:
+    """A master makes up for its slave's offset, and a level with no integral is meant to take up surges."""
+    return not law.integral and (law.has_a_master or says(measurement, LEVEL))
 
 
 def _at_limit(dataset: AnalysedLog, series: Series, action: int) -> np.ndarray:
@@ -145,10 +169,10 @@ def _structures(dataset: AnalysedLog, loops: list[Law], series: Series, split: l
             "one loop, log the controller's own output, before it is split, and make that the action.",
         )
     for loop in loops:
-        if loop.set_point is not None and np.mean(series.changes(series.state[:, loop.set_point]) != 0) > 0.5:
+        if loop.set_point is not None and has_a_master(series, loop):
             yield (
                 "cascade",
-                f"{quoted(dataset.state_names[loop.set_point])} moves in most rows, as under a cascade or a reset. It "
-                "is replayed as it was logged, so the verdict is on this inner loop alone. For the outer loop, log its "
+                f"{quoted(dataset.state_names[loop.set_point])} keeps moving, as under a cascade or a reset. So a "
+                "change must also leave this loop's answer to it safe for a master. For the outer loop, log its "
                 "measurement and set point, and write a job with this set point as the action.",
             )

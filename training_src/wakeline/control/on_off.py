@@ -39,7 +39,14 @@ def recover_on_off(series: Series, action: int, pairs: Sequence[Pair]) -> OnOffL
             share = (missed_on + missed_off) / blind
             if share < (best.unexplained - 0.01 if best else 0.5):
                 middle = (upper + lower) / 2 * (set_point is None)
-                best = replace(law, target=-middle, upper=upper - middle, lower=lower - middle, unexplained=share)
+                best = replace(
+                    law,
+                    target=-middle,
+                    upper=upper - middle,
+                    lower=lower - middle,
+                    unexplained=share,
+                    is_exact=not share,
+                )
     return best
 
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from wakeline.control.laws import Series
+from wakeline.control.tag_names import role_of
 from wakeline.logs.dataset import Dataset
 from wakeline.logs.episodes.transitions import Transitions
 from wakeline.logs.regression import correlation
@@ -15,8 +16,10 @@ MOST_PAIRED_STATES = 24  # The pairs to try grow with its square.
 _HORIZONS = (1, 4, 16)  # Steps ahead, for quick loops and slow ones.
 
 
-def possible_pairs(series: Series, external: np.ndarray, declared: bool) -> list[Pair]:
-    """Of two states, the one that moves towards the other is the measurement."""
+def possible_pairs(series: Series, dataset: Dataset) -> list[Pair]:
+    """Of two states that both move, the names say which is the measurement, or else the one that follows the other."""
+    external, declared = dataset.external[: dataset.present_states], dataset.external_is_declared
+    role = [role_of(name) for name in dataset.state_names[:MOST_PAIRED_STATES]]
     state, still = series.state[:, :MOST_PAIRED_STATES], np.ptp(series.state, axis=0) == 0
     fixed = still | (external & declared)
     pairs: list[Pair] = [(column, None) for column in range(state.shape[1]) if not fixed[column]]
@@ -29,7 +32,7 @@ def possible_pairs(series: Series, external: np.ndarray, declared: bool) -> list
         elif external[one] != external[other]:
             pairs.append((other, one) if external[one] else (one, other))
         else:
-            pairs.append(max((one, other), (other, one), key=lambda pair: _pull(series, *pair)))
+            pairs.append(max((one, other), (other, one), key=lambda pair: (role[pair[0]], _pull(series, *pair))))
     return pairs
 
 

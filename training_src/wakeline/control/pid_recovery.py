@@ -9,8 +9,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from wakeline.compute.lag import first_order_lag
-from wakeline.control.laws import PidLaw, Series
+from wakeline.control.laws import ROUGH, PidLaw, Series
 from wakeline.control.pairing import MOST_PAIRED_STATES, Pair
+from wakeline.control.recording import resolution_of, update_period
 from wakeline.control.sampling import is_coarse
 
 FEWEST_ROWS = 30  # In which the action moves: about five for each term.
@@ -20,6 +21,8 @@ RESTING_ROWS = 20  # A controller in automatic seldom leaves its output alone fo
 OLDEST_READING = 2  # In rows.
 F_TO_ENTER = 36  # An F test of one term at six standard errors, since many are tried on errors that have a past.
 NEGLIGIBLE = 1e-4  # Of the moves' variance.
+SUMMED_SHARE = 0.05  # Of the action's deviation. An integral that adds up to less is a trace of the fit.
+SLOWEST_INTEGRAL = 0.005  # Repeats a scan, for a law too rough to show its own.
 _PAIRS_WITH_LOADS = 10  # The best pairs that are also fitted with every load, which is slow.
 _SEGMENT_ROWS = 500  # An offset that drifts is taken up this often.
 
@@ -30,6 +33,7 @@ class _Fit(NamedTuple):
     weights: dict[str | int, float]
     noise: float  # The variance that is left, outliers aside.
     kept: np.ndarray  # The rows that are no outliers.
+    missed: np.ndarray  # The size of each row's error.
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class _Regression:
             missed = np.abs(target - design @ weights)
             if left:  # The rare large moves, which a set point's steps make, may be missed in proportion.
                 kept = missed <= 4 * np.median(missed[target != 0]) + 0.05 * np.abs(target) * (self.form == "moves")
-        return _Fit(dict(zip(terms, weights / scale, strict=False)), float(np.mean(missed[kept] ** 2)), kept)
+        return _Fit(dict(zip(terms, weights / scale, strict=False)), float(np.mean(missed[kept] ** 2)), kept, missed)
 
     def helps(self, fuller: _Fit, plainer: _Fit) -> bool:
         by_chance = F_TO_ENTER * fuller.noise / np.count_nonzero(fuller.kept)
@@ -117,7 +121,7 @@ def recover_pid(
     series: Series, action: int, limits: tuple[float, float], pairs: Sequence[Pair], known: Collection[Pair]
 ) -> PidLaw | None:
     """`known` are the pairs that the reward compares."""
-    scan, laws = _scan(series, action), []
+    scan, laws = update_period(series.changes(series.action[:, action])), []
 
     def at(age: int) -> PidLaw | None:
         backs = range(min(age, 0), max(age, 0) + 1)
@@ -211,13 +215,6 @@ def long_rests(series: Series, values: np.ndarray, inside: np.ndarray) -> np.nda
     return inside & (np.bincount(spell)[spell] >= max(RESTING_ROWS, 10 * usual))
 
 
-def _scan(series: Series, action: int) -> int:
-    """A controller that is logged faster than it acts moves only every so many rows."""
-    gaps = np.diff(np.flatnonzero(series.changes(series.action[:, action])))
-    usual = int(np.bincount(gaps).argmax()) if len(gaps) >= FEWEST_ROWS else 1
-    return usual if usual > 1 and np.mean(gaps % usual == 0) > 0.9 else 1
-
-
 def _at_each_scan(series: Series, action: int, scan: int) -> Series:
     every = np.arange(len(series.follows))
     moved = np.maximum.accumulate(np.where(series.changes(series.action[:, action]) != 0, every, 0))
@@ -237,12 +234,16 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
     # flatter a fit of moves, though compression has put the action's moves and the measurement's in different rows.
     is_held = is_coarse(series.state[:, pair[0]]) and is_coarse(series.action[:, action])
     handicap = {"static": 1, "moves": 6 if is_held else 1, "levels": 1}
+    levels, unsummed = fits[2], regressions[2].terms(pair) | regressions[2].loads(pair)
+    rate = levels.weights["integral"] / (levels.weights["proportional"] or np.inf)
+    del unsummed["integral"]
+    sums_errors = rate > 0 and levels.noise < (1 - SUMMED_SHARE) * regressions[2].fit(unsummed, levels.kept).noise
     # Once a loop has settled, its integral follows from the states. So of two exact fits, the one of more rows wins.
     regression, whole = min(
         zip(regressions, fits, strict=True),
         key=lambda both: (
             (both[1].noise * handicap[both[0].form] + both[0].floor / both[1].kept.mean() ** 2)
-            * (0.8 if both[0].form == "static" else 1)
+            * (0.8 if both[0].form == "static" and not sums_errors else 1)
         ),
     )
     terms, loads = regression.terms(pair), regression.loads(pair)
@@ -274,7 +275,12 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
     whole = regression.fit(terms, rounds=12)
     for names in (["kick"], ["derivative", "kick"], ["weight"], ["integral", "offset"]):
         fewer = {name: term for name, term in terms.items() if name not in names}
-        terms = terms if regression.helps(fitted(terms), fitted(fewer)) else fewer
+        fuller, plainer = fitted(terms), fitted(fewer)
+        if not (
+            regression.helps(fuller, plainer)
+            or ("integral" in names and _may_integrate(regression, terms, fuller, plainer))
+        ):
+            terms = fewer
     fit = fitted(terms)
     if not _is_feedback(pair, regression, terms, fit):
         return None
@@ -282,6 +288,17 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
     weight = dict.fromkeys(("integral", "derivative", "weight", "kick", "offset"), 0.0) | fit.weights
     gain, integral, derivative = weight["proportional"], weight["integral"], weight["derivative"]
     middle = series.state[:, pair[0]].mean() + (weight["offset"] / integral if integral else 0)
+    unexplained = fit.noise / np.mean(regression.move[regression.usable] ** 2)
+    is_exact = _is_exact(regression, fit, pair, abs(gain) + 2 * abs(derivative))
+    # An operator's own moves can hide an integral or turn its sign, and a copy without one would not hold the plant.
+    if (
+        unexplained > ROUGH
+        and not is_exact
+        and regression.form == "moves"
+        and gain * integral <= 0
+        and pair[1] is not None
+    ):
+        integral = gain * max(rate, SLOWEST_INTEGRAL)
     law = PidLaw(
         action=action,
         measurement=pair[0],
@@ -293,11 +310,39 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
         set_point_weight=1 + weight["weight"] / gain,
         derivative_weight=weight["kick"] / derivative if derivative else 0.0,
         feed_forward={column: value for column, value in weight.items() if isinstance(column, int)},
-        unexplained=fit.noise / np.mean(regression.move[regression.usable] ** 2),
+        unexplained=unexplained,
+        is_exact=is_exact,
         **filters,  # type: ignore[arg-type]
     )
     rest = series.action[:, action] - static_terms(law, series.state)
     return replace(law, bias=float(np.median(rest[regression.usable])))
+
+
+def _may_integrate(regression: _Regression, terms: Terms, fuller: _Fit, plainer: _Fit) -> bool:
+    """A long integral time hardly shows in the moves, yet it holds the set point.
+
+    An integral stays if it is clear, and adds up to a part of the action.
+    """
+    integral, values = fuller.weights.get("integral", 0.0), regression.values[regression.usable]
+    if integral * fuller.weights["proportional"] <= 0:
+        return False
+    steps = integral * terms["integral"] + fuller.weights.get("offset", 0.0)
+    is_clear = plainer.noise - fuller.noise > F_TO_ENTER * fuller.noise / np.count_nonzero(fuller.kept)
+    return bool(is_clear and np.cumsum(steps[regression.usable]).std() > SUMMED_SHARE * values.std())
+
+
+def _is_exact(regression: _Regression, fit: _Fit, pair: Pair, gain: float) -> bool:
+    """Says whether the last digits of the action and of the measurement explain the misfit.
+
+    The set point's steps tell most: a controller that scans between the rows has summed only a part of such a row.
+    """
+    series = regression.series
+    digits = resolution_of(regression.values), gain * resolution_of(series.state[:, pair[0]])
+    rounding = (digits[0] ** 2 + digits[1] ** 2) / 3 + 1e-12 * regression.values.var()
+    at_steps = fit.missed[:0]
+    if regression.form == "moves" and pair[1] is not None:
+        at_steps = fit.missed[series.changes(series.state[:, pair[1]])[regression.usable] != 0]
+    return bool(fit.noise <= rounding and np.mean(at_steps**2 > 2 * rounding if len(at_steps) else 0) < 0.25)
 
 
 def static_terms(law: PidLaw, state: np.ndarray) -> np.ndarray:

@@ -40,7 +40,8 @@ def stated_law(dataset: Dataset, series: Series, action: int, spec: ControllerSp
     law = with_faceplate(PidLaw(action=action, **bare), spec, dataset, sign)
     if isinstance(found, PidLaw) and found.proportional * law.proportional > 0:
         law = with_faceplate(found, spec, dataset, sign)
-    law = replace(law, scan=scan, unexplained=0.0)
+    seen = ("is_exact", "acts_between_rows", "timing_doubt", "has_a_master") if isinstance(found, PidLaw) else ()
+    law = replace(law, scan=scan, unexplained=0.0, **{name: getattr(found, name) for name in seen})
     return replace(law, bias=float(np.median(series.action[:, action] - static_terms(law, series.state))))
 
 

@@ -7,10 +7,13 @@ import numpy as np
 
 from wakeline.control.analysed_log import Control
 from wakeline.control.changes import last_change
-from wakeline.control.laws import Law, OnOffLaw, PidLaw, Series
+from wakeline.control.coupling import has_a_master, is_a_load, past_of
+from wakeline.control.laws import Law, PidLaw, Series
+from wakeline.control.manual import in_manual, nudged
 from wakeline.control.on_off import recover_on_off
-from wakeline.control.pairing import Pair, compared_in_the_reward, possible_pairs
-from wakeline.control.pid_recovery import RESTING_ROWS, ends_reached, long_rests, recover_pid, static_terms
+from wakeline.control.pairing import MOST_PAIRED_STATES, Pair, compared_in_the_reward, possible_pairs
+from wakeline.control.pid_recovery import ends_reached, recover_pid
+from wakeline.control.recording import Recording, recording_of
 from wakeline.control.sampling import (
     contradicts_itself,
     has_unlogged_setpoint,
@@ -24,6 +27,7 @@ from wakeline.logs.dataset import Dataset
 
 STUDIED_ROWS, FITTED_ROWS = 200_000, 20_000  # The latest.
 MOST_ACTIONS, MOST_VALUES = 8, 4_000_000  # They bound the audit's time on a wide log.
+MOST_MANUAL = 0.7  # Of the rows. With more, leaving the output alone is how this loop is run.
 FEWEST_ROWS = 50  # Fewer cannot show a law.
 MOST_EXTRA_MISFIT = 1.1  # The other states may explain this much more of an action, by chance or through a curve.
 
@@ -63,10 +67,14 @@ def _studied(dataset: Dataset, has_no_loop: bool) -> Control:
     if series.follows.sum() < FEWEST_ROWS or dataset.teams is not None:
         return Control(~today)
 
-    first = last_change(series, limits) if dataset.is_in_order else 0
+    # An operator's spells are no other controller, and no part of this one's law.
+    by_hand = np.any([nudged(series, action) for action in range(min(limits.shape[1], MOST_ACTIONS))], axis=0)
+    by_hand &= by_hand.mean() < MOST_MANUAL
+    automatic = series._replace(follows=series.follows & ~by_hand)
+    first = last_change(automatic, limits) if dataset.is_in_order else 0
+    latest = automatic.take(first + np.flatnonzero(~by_hand[first:])[-FITTED_ROWS:])
     rows, series = rows[first:], series.take(np.arange(first, len(rows)))
-    latest = series.take(np.arange(len(rows))[-FITTED_ROWS:])
-    pairs = possible_pairs(latest, dataset.external[:states], dataset.external_is_declared)
+    pairs = possible_pairs(latest, dataset)
     pairs = [pair for pair in pairs if not (has_no_loop or set(pair) & set(dataset.categories))]
     known = compared_in_the_reward(dataset, pairs, rows[-FITTED_ROWS // 4 :])
     pairs.sort(key=lambda pair: (pair not in known, pair[1] is not None))
@@ -101,7 +109,7 @@ def _studied(dataset: Dataset, has_no_loop: bool) -> Control:
         law = stated_law(dataset, latest, action, spec, law) if spec else law
         if isinstance(law, PidLaw) and is_faster_than_the_log(law, spec, dataset.control_period):
             too_slow += [(law.measurement, law.set_point)] if law.set_point is not None else []
-        if (law and spec and spec.p) or (
+        if (law and (law.is_exact or (spec and spec.p))) or (
             law and not any({law.measurement, law.set_point} & set(pair) for pair in too_slow)
         ):
             laws.append(with_windup(latest, law, limits[:, action]) if isinstance(law, PidLaw) else law)
@@ -112,28 +120,67 @@ def _studied(dataset: Dataset, has_no_loop: bool) -> Control:
     manual = np.zeros(len(rows), bool)
     if len({*known, *too_slow, *without_set_point}) >= limits.shape[1]:  # In a split range, outputs rest in turn.
         for action in set(range(limits.shape[1])) - {law.action for law in laws} - set(dataset.action_values):
-            manual |= _left_alone(series, action)
+            manual |= in_manual(series, action, None, limits[:, action])
     for law in laws:
-        if isinstance(law, PidLaw):
-            manual |= _in_manual(series, law, limits[:, law.action])
-        elif isinstance(law, OnOffLaw):
-            manual |= _overridden(series, law)
-    manual &= manual.mean() < 0.5  # Or else leaving it alone is how this loop is run.
+        manual |= in_manual(series, law.action, law, limits[:, law.action])
+    manual &= manual.mean() < MOST_MANUAL
     if dataset.test is not None and len(laws) < limits.shape[1]:  # With no law to replay, it takes rows with no test.
         tested = dataset.test[rows].any(axis=1)
         manual |= tested & (tested.mean() < 0.8)
     today[rows[~manual]] = True
     set_points = {law.set_point for law in laws} | {wanted for _, wanted in known if dataset.external[wanted]}
+    recordings = _recordings(latest, laws, known)
+    hidden = {own.measurement for own in recordings if own.hides_the_plant}  # A line to a later point looks quick.
     return Control(
         today,
-        laws,
+        [_in_its_setting(law, latest, dataset, recordings) for law in laws],
         known,
         sorted(column for column in set_points if column is not None),
         changed_at=int(rows[0]) if first else None,
         manual_rows=int(manual.sum()),
-        too_slow=list(dict.fromkeys(too_slow)),
+        too_slow=[pair for pair in dict.fromkeys(too_slow) if pair[0] not in hidden],
         without_set_point=without_set_point,
+        recordings=recordings,
+        moved=_moved_states(latest, laws, dataset),
     )
+
+
+def _recordings(series: Series, laws: Sequence[Law], known: Sequence[Pair]) -> list[Recording]:
+    pairs = dict(known) | {law.measurement: law.set_point for law in laws}
+    as_seen = {law.measurement for law in laws if law.is_exact}
+    found = (recording_of(series, measured, wanted, measured in as_seen) for measured, wanted in pairs.items())
+    return [recording for recording in found if recording]
+
+
+def _in_its_setting(law: Law, series: Series, dataset: Dataset, recordings: Sequence[Recording]) -> Law:
+    """A log with no clock is the controller's own, with a row for each scan. A historian's is so only if that shows.
+
+    A law with no integral fits any scan exactly, and so shows nothing.
+    """
+    if not isinstance(law, PidLaw):
+        return law
+    stated = (spec := dataset.controllers.get(law.action)) and spec.scan_time
+    if stated and dataset.control_period:
+        between = stated < 0.9 * dataset.control_period
+    else:
+        between = bool(dataset.steps_per_hour) and law.scan == 1 and not (law.is_exact and law.integral)
+    hidden = [own.timing_doubt for own in recordings if own.measurement == law.measurement]
+    return replace(
+        law,
+        acts_between_rows=between or bool(hidden),
+        timing_doubt=max(hidden, default=0.0),
+        has_a_master=has_a_master(series, law),
+    )
+
+
+def _moved_states(series: Series, laws: Sequence[Law], dataset: Dataset) -> list[int]:
+    """Returns the states beside the loops' own that the loops are not shown to leave alone."""
+    own = {column for law in laws for column in (law.measurement, law.set_point) if column is not None}
+    others = [c for c in range(series.state.shape[1]) if c not in own and c not in dataset.categories]
+    if not laws or dataset.external_is_declared or dataset.memory is None:
+        return []
+    loops = past_of(np.column_stack([series.state[:, sorted(own)], series.action[:, :MOST_ACTIONS]]))
+    return [c for c in others[:MOST_PAIRED_STATES] if not is_a_load(series.state[:, c], loops, series.follows)]
 
 
 def _is_a_loop(series: Series, law: Law, known: Sequence[Pair], external: np.ndarray) -> bool:
@@ -162,37 +209,3 @@ def _is_a_loop(series: Series, law: Law, known: Sequence[Pair], external: np.nda
 def _unpaired(dataset: Dataset, pairs: list[Pair]) -> list[int]:
     shape = dataset.present_states, len(dataset.action_names)
     return [column for column, wanted in pairs if wanted is None and dataset.reward.reads(column, *shape)]
-
-
-def _in_manual(series: Series, law: PidLaw, limits: np.ndarray) -> np.ndarray:
-    """Marks the rows where the action rests while the law would have moved it well beyond its usual steps.
-
-    At a limit, the law must also pull away from it, as in a shutdown. In saturation it pushes into it.
-    """
-    values = series.action[:, law.action]
-    move = series.changes(values)
-    spell = np.cumsum((move != 0) | ~series.follows) - 1
-    asked = np.cumsum(series.changes(static_terms(law, series.state)) + law.integral * law.error(series.state))
-    starts = np.flatnonzero(np.diff(spell, prepend=-1))
-    wanted = np.maximum.reduceat(asked, starts) - np.minimum.reduceat(asked, starts)
-    resting = (np.bincount(spell) >= RESTING_ROWS) & (wanted > 3 * np.median(np.abs(move[move != 0])))
-    low, high = ends_reached(values, limits)
-    upwards = np.sign(law.error(series.state) * (law.integral or law.proportional))
-    away = np.where(values <= low, upwards > 0, np.where(values >= high, upwards < 0, True))
-    return (resting & (np.bincount(spell, away) > 0.8 * np.bincount(spell)))[spell]
-
-
-def _left_alone(series: Series, action: int) -> np.ndarray:
-    """Marks, with no law to go by, where an action that otherwise moves in most rows rests off its limits."""
-    values = series.action[:, action]
-    inside = (values > values.min()) & (values < values.max())
-    rests = long_rests(series, values, inside)
-    return rests & (2 * np.count_nonzero(series.changes(values)[inside & ~rests]) > (inside & ~rests).sum())
-
-
-def _overridden(series: Series, law: OnOffLaw) -> np.ndarray:
-    """Marks the rows where the switch stays against its rule for long."""
-    error, raising = law.error(series.state), series.action[:, law.action] == law.raising
-    against = np.where(raising, error < law.lower, error > law.upper)
-    spell = np.cumsum(np.diff(against, prepend=False) | ~series.follows)
-    return against & (np.bincount(spell)[spell] >= RESTING_ROWS)

@@ -1,15 +1,16 @@
 """Works out which output holds which measurement at which set point, by how the tags move and what they are called."""
 
+import functools
+import itertools
 import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from wakeline.control.coupling import is_a_load, past_of
 from wakeline.control.health import alternate
 from wakeline.control.pid_recovery import RESTING_ROWS
-from wakeline.drafting.error_fit import ErrorFit
-from wakeline.drafting.guesses import only_counts
-from wakeline.drafting.tag_names import (
+from wakeline.control.tag_names import (
     FEEDBACK,
     IN_CHARGE,
     MEASUREMENT,
@@ -21,11 +22,14 @@ from wakeline.drafting.tag_names import (
     says,
     stem_of,
 )
+from wakeline.drafting.error_fit import ErrorFit
+from wakeline.drafting.guesses import only_counts
 from wakeline.drafting.trends import Trends
 
 FEWEST_MOVES = 12  # Of an output, for a fit of a law to mean anything.
 SURE, SURE_ALONE = 0.3, 0.6  # Of an output's moves, that an error must explain; or a measurement with no set point.
 EXACT, SLIGHT = 0.9, 0.03  # Shares of an output's moves: a fit that needs no other sign, and one that needs all.
+NAMED = 10  # The score of a controller's own three tags, which is above that of any fit.
 NEAREST, MOST_LOADS = 4, 3  # The set points that are tried for a measurement, and the loads of a draft.
 
 
@@ -58,8 +62,11 @@ def find_loops(trends: Trends) -> list[FoundLoop]:
                 loop.outputs += tags.sharing_the_range(loop, held)
                 loops.append(loop)
         taken = {tag for loop in loops for tag in loop.tags}
+        pasts = [past_of(np.column_stack([trends[tag] for tag in loop.tags])) for loop in loops]
+        # What another loop moves, this one may move through it.
+        is_free = functools.cache(lambda tag: all(is_a_load(trends[tag], past, trends.follows) for past in pasts))
         for loop in loops:
-            loop.loads = tags.loads(loop, taken)
+            loop.loads = list(itertools.islice(filter(is_free, tags.loads(loop, taken)), MOST_LOADS))
     return loops
 
 
@@ -85,6 +92,7 @@ class _Tags:
         self.some = values[:: max(1, len(values) // 2000)]
         self.apart = {y: self._apart(y) for y in np.flatnonzero(self.wanders & (self.levels > 5)).tolist()}
         self.followed = {(y, r): plainly for y in self.apart for r, plainly in self._followed_by(y).items()}
+        self.triples = self._named_triples()
         self._overrule_names()
         self._mark_echoes()
 
@@ -107,6 +115,20 @@ class _Tags:
         error, own = self.some[:, r] - self.some[:, y], self.some[:, tag]
         return bool(min(np.nanmean(np.abs(own - sign * error)) for sign in (1, -1)) < 0.05 * np.nanstd(own))
 
+    def _named_triples(self) -> list[tuple[int, int, int]]:
+        """Returns the outputs, measurements and set points that share one name, as a controller's own tags do."""
+        roles, found = np.array([self.is_output, self.is_measurement, self.is_set_point]), []
+        for stem in {frozenset(stem) for stem in self.stems if stem}:
+            own = roles & (roles.sum(axis=0) == 1) & [stem == other for other in self.stems] & self.numeric
+            u, y, r = own.argmax(axis=1).tolist()
+            if (own.sum(axis=1) == 1).all() and u in self.fit.outputs and self.levels[y] > 1:
+                found.append((u, y, r))
+        return sorted(found)
+
+    def _named_loop(self, u: int, y: int, r: int) -> tuple[float, FoundLoop]:
+        fit = float(self.fit.of(y, r)[np.searchsorted(self.fit.outputs, u)])
+        return NAMED + fit, FoundLoop([self.names[u]], self.names[y], self.names[r], fit)
+
     def _overrule_names(self) -> None:
         """`T_out` and `CV` may be measurements. A tag that a PID plainly holds at another is one, whatever its name."""
         plain = [
@@ -117,7 +139,7 @@ class _Tags:
             if fit > EXACT and u not in (y, r) and (self.levels[r] == 1 or 1 - fit < (1 - alone) / 2)
             if (self.levels[u] == 2 or not self.rests[u]) and not self._is_the_error(u, y, r)
         ]
-        settled = set[int]()
+        settled = {tag for triple in self.triples for tag in triple}
         for _, u, y, r in sorted(plain, reverse=True):
             if not {u, y} & settled:
                 settled |= {u, y}
@@ -135,7 +157,7 @@ class _Tags:
         self.is_feedback[relays] |= echoes & ~self.is_output[relays]
 
     def candidates(self) -> list[tuple[float, FoundLoop]]:
-        found, rests, outputs = [], self.rests, self.fit.outputs
+        found, rests, outputs = [self._named_loop(*triple) for triple in self.triples], self.rests, self.fit.outputs
         can_act = ~self.is_feedback & (~self.is_measurement | self.is_output)
         few = can_act[outputs].sum() <= 2
         # A set point that is named after a measurement is no other's.
@@ -150,13 +172,14 @@ class _Tags:
             near &= (np.arange(len(near)) != y) & ~self.is_output & ~self.is_feedback & (kin >= closest)
             followed = np.array([self.followed.get((y, r), 0) for r in range(len(near))])
             unlike = apart - 2 * self.is_set_point * kin - 0.3 * rests - 0.3 * followed
-            alone = self.fit.of(y, None)
+            # Among many tags, some go together anyhow. So with no set point, it takes a name or an integral.
+            alone, integrates = self.fit.of(y, None), few | self.fit.integrates(y)
             for r in [None, *sorted(np.flatnonzero(near).tolist(), key=unlike.__getitem__)[:NEAREST]]:
                 explained, is_followed = alone, r is not None and followed[r] > 0
                 if r is not None:
                     explained = self.fit.at_best(y, r) if is_followed else self.fit.of(y, r)
                 is_named, trails = r is not None and self.is_set_point[r], 0 if r is None else self._trails(y, r)
-                for u, fit, fit_alone in zip(outputs, explained, alone, strict=True):
+                for u, fit, fit_alone, sums in zip(outputs, explained, alone, integrates, strict=True):
                     named = self.is_output[u] and not self.is_output[y]
                     is_read_back = r is None and self.is_feedback[y] and apart[u] < 0.1
                     if u in (y, r) or not can_act[u] or is_read_back:
@@ -169,7 +192,15 @@ class _Tags:
                     ):
                         continue
                     by_name = named and (kin[u] > 0.3 or few or (is_named and kin[r] > 0.5))
-                    least = SURE_ALONE if r is None else SURE - 0.2 * (named and is_named)
+                    least = (
+                        SURE - 0.2 * (named and is_named)
+                        if r is not None
+                        else SURE_ALONE
+                        if few
+                        else EXACT
+                        if sums
+                        else np.inf
+                    )
                     if not (by_name or fit > (SLIGHT if is_followed and few else least)):
                         continue
                     score = fit + 0.3 * named + 0.4 * kin[u] * named - 0.5 * self.is_output[y]
@@ -255,8 +286,8 @@ class _Tags:
         return [self.names[place] for place in found[1:]]
 
     def loads(self, loop: FoundLoop, taken: set[str]) -> list[str]:
-        """Returns the loads: of a few tags that are left, all but echoes of the loop's own. Of many, those that the
-        output answers.
+        """Returns the possible loads: of a few tags that are left, all but echoes of the loop's own. Of many, those
+        that the output answers.
         """
         trends, found = self.trends, {}
         places = np.flatnonzero(self.wanders & (self.levels > 5) & ~self.is_output & ~self.is_set_point)
@@ -268,7 +299,7 @@ class _Tags:
             if max(abs(_correlation(trends[name], own)) for own in echoed) < 0.97:
                 found[name] = abs(_correlation(*(own[lag:] - own[:-lag] for own in (trends[name], output))))
         least = 0 if len(spare) <= MOST_LOADS + 1 else 0.22
-        return sorted((name for name in found if found[name] >= least), key=lambda name: -found[name])[:MOST_LOADS]
+        return sorted((name for name in found if found[name] >= least), key=lambda name: -found[name])
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

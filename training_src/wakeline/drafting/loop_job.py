@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wakeline.control.recording import LONGEST_HARMLESS_HOLD, update_period
 from wakeline.drafting.draft import Draft
 from wakeline.drafting.guesses import guess_places, limits_of, only_counts, term, useless
 from wakeline.drafting.loop_finding import FoundLoop, find_loops
@@ -82,6 +83,9 @@ def loop_job(places: Draft, found: Survey, trends: Trends, loops: Sequence[Found
     draft.guess("reward", " ".join(costs), "keep the measurement at its set point.")
     if where := [f"{term(loop.where[0])} {loop.where[1]}" for loop in loops if loop.where]:
         draft.guess("where", " and ".join(dict.fromkeys(where)), "the rows in which the controller is in charge.")
+    hold = min(update_period(np.nan_to_num(trends.moves(trends[loop.measurement]))) for loop in loops)
+    if hold > LONGEST_HARMLESS_HOLD and "time" in draft.logs:
+        draft.guess("period", hold * trends.period, "the measurement is renewed only so often, as an analyser's is.")
     if remembers:
         draft.guess("history", "auto", "a loop needs a memory, for its integral and its dead time.")
     draft.logs |= {key: own for key, own in places.logs.items() if not own[1]}

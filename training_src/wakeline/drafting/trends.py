@@ -22,6 +22,7 @@ class Trends:
     values: np.ndarray  # [rows, tags]
     follows: np.ndarray
     texts: dict[str, tuple[str, ...]]  # For a tag that holds names, which its values are places among.
+    period: float = 1.0  # The usual step, in the unit of the log's time.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[:, self.names.index(name)]
@@ -44,8 +45,8 @@ def trends_of(spec: LogsSpec, names: list[str], texts: dict[str, tuple[str, ...]
     mark_missing(rows, schema, spec, {}, findings)
     rows, run = in_runs(rows, schema, spec, findings)
     latest = slice(-min(MOST_ROWS, max(MOST_VALUES // len(names), 5000)), None)
-    follows = np.diff(run[latest], prepend=-1) == 0
+    follows, period = np.diff(run[latest], prepend=-1) == 0, 1.0
     if schema.roles.timed and follows.any():
         step = np.diff(rows.time[latest], prepend=0)
-        follows &= step <= 3 * np.median(step[follows])
-    return Trends(names, schema.part(rows.values, names)[latest], follows, texts)
+        follows &= step <= 3 * (period := float(np.median(step[follows])))
+    return Trends(names, schema.part(rows.values, names)[latest], follows, texts, period)

@@ -44,7 +44,7 @@ class NoBranches(torch.overrides.TorchFunctionMode):
         if func in _READERS and caller.f_globals.get("__name__", "").startswith(OWN_PREFIX):
             raise Refusal(
                 f"{self.what} reads a tensor's value ({caller.f_code.co_filename}, line {caller.f_lineno}), which "
-                "cannot be written as ONNX. Choose by torch.where, not by an `if`."
+                "cannot be written as ONNX. Choose by torch.where, not by an `if` on a tensor."
             )
         return func(*args, **kwargs or {})
 

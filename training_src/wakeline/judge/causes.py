@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.control.description import no_set_point, too_slow
+from wakeline.control.description import no_set_point, not_sampled, too_slow
 from wakeline.control.laws import Law, OnOffLaw, PidLaw
+from wakeline.control.tag_names import are_swapped
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.identifiability import ROUNDING
 from wakeline.judge.interval import Assessment
@@ -17,6 +18,7 @@ from wakeline_core.errors import listed, quoted
 
 FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
 MOST_MISREAD = 0.01  # Of a variance, so a tenth of the response.
+MOST_MISREAD_UNDER_A_LAW = 0.25  # With no operator, that is only friction or a curve that the test cannot follow.
 LEAST_SKILL = 0.02  # Of the reward's variance. A model that explains less has fitted only noise.
 _TEST_SIGNAL = (
     "Run wakeline plan for a small test that settles it: a signal added to the controller's output, or steps of its "
@@ -67,6 +69,26 @@ def knows_the_plant(evidence: Evidence) -> bool:
 
 def _of_the_export(evidence: Evidence) -> Cause | None:
     dataset = evidence.log.dataset
+    for recording in (own for own in dataset.control.recordings if own.hides_the_plant):
+        return Cause(
+            "held_measurement" if recording.kind == "held" else "compressed_log", *not_sampled(recording, dataset)
+        )
+    for loop in (
+        own for own in evidence.log.audit.loops if own.set_point and are_swapped(own.measurement, own.set_point)
+    ):
+        return Cause(
+            "roles_disagree",
+            f"The log has {quoted(loop.measurement)} follow {quoted(loop.set_point)}, though by their names it is the "
+            "other way round. Any settings would then have the wrong sign.",
+            "Check which column is which. If the export has swapped their names, correct it.",
+        )
+    for health in (own for own in dataset.health if own.sticking):
+        return Cause(
+            "sticking_valve",
+            f"{quoted(health.action)} sticks, and the model of the plant has no such part. It would be too kind to "
+            "small moves, and take the valve's delay for the plant's.",
+            "Have the valve and its positioner checked. Then log again, and tune on that.",
+        )
     for measured, wanted in dataset.control.too_slow:
         return Cause("logged_too_slowly", *too_slow(dataset.state_names[measured], dataset.state_names[wanted]))
     for action, measured in dataset.control.without_set_point:
@@ -141,31 +163,41 @@ def _of_the_actions(evidence: Evidence, departs: np.ndarray) -> Cause | None:
 
 
 def _of_the_model(evidence: Evidence) -> Cause | None:
-    dataset = evidence.log.dataset
-    for law in dataset.control.laws:
+    dataset, laws = evidence.log.dataset, evidence.log.dataset.control.laws
+    is_lawful = len(laws) == len(dataset.action_names) and all(law.explains_its_action for law in laws)
+    unlogged = f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}"
+    for law in laws:
         if _is_contradicted(evidence, law):
             action, measured = quoted(dataset.action_names[law.action]), quoted(dataset.state_names[law.measurement])
             return Cause(
                 "model_predicts_badly",
                 f"The model of the plant cannot be right: in it, {action} moves {measured} the way that would make the "
-                "logged controller run away. Either the loop is moved too little by its set point to tell cause from "
-                "effect, or someone acts on something unlogged before it shows.",
-                f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}",
+                "logged controller run away. The loop is moved too little by its set point to tell cause from effect"
+                + ("." if is_lawful else ", or someone acts on something unlogged before it shows."),
+                _TEST_SIGNAL if is_lawful else unlogged,
             )
     feedback = evidence.identification.feedback
-    if feedback and (feedback.drifts or _runs_away(evidence, feedback.pull)):
+    if feedback and not is_lawful and (feedback.drifts or _runs_away(evidence, feedback.pull)):
         return Cause(
             "model_predicts_badly",
             "The model of the plant cannot be trusted: the set point stands still, and the actions move as if someone "
             "answered an unlogged load. Its effect would be credited to them.",
-            f"If an operator steps in, log what they watch. Otherwise: {_TEST_SIGNAL[0].lower()}{_TEST_SIGNAL[1:]}",
+            unlogged,
         )
-    if evidence.identification.misread > MOST_MISREAD:
+    if is_lawful and evidence.identification.misread > MOST_MISREAD_UNDER_A_LAW:
+        return Cause(
+            "model_predicts_badly",
+            "The model of the plant cannot be right: it misses much of how the loop answers its set point. The plant "
+            "is far from linear, or an earlier controller answered something unlogged.",
+            "Keep to one operating region and to today's controller, with [logs] where.",
+        )
+    if not is_lawful and evidence.identification.misread > MOST_MISREAD:
         return Cause(
             "model_predicts_badly",
             "The model of the plant cannot be right: the moves that a set point or test causes act unlike the "
-            "rest. So the rest answer something unlogged, which drives the plant too.",
-            "Log what the operator or a higher controller watches, and add it to the states.",
+            "rest. So the rest answer something that the rows do not show, and that drives the plant too.",
+            "If an operator or a higher controller steps in, log what they watch, and add it to the states. If the "
+            "controller does its work between the rows, log faster.",
         )
     if _reward_is_noise(evidence):
         return Cause(

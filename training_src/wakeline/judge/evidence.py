@@ -14,6 +14,7 @@ import torch
 
 from wakeline.judge.identifiability import Identification, identify
 from wakeline.judge.leverage import Leverage
+from wakeline.judge.margins import plants_of
 from wakeline.judge.statistics import Sampling
 from wakeline.plant.backtest import LoggedLaws
 from wakeline.plant.ensemble import Ensemble
@@ -59,6 +60,11 @@ class Evidence:
         return step_responses(self.log_sample, self.simulation.replay)
 
     @cached_property
+    def plants(self) -> dict[int, np.ndarray]:
+        """Returns each loop's frequency response in the verdict's model, by its action."""
+        return plants_of(self.log_sample, self.simulation.replay, self.responses)
+
+    @cached_property
     def leverage(self) -> Leverage | None:
         """Returns None for a replay with an exact reward, where the ranges and the members' spread have
         proved enough.
@@ -86,7 +92,7 @@ def gather_evidence(
     return Evidence(
         modeller.log,
         simulation,
-        picking and replace(simulation, replay=picking.replay, backtest=picking.backtest),
+        picking and replace(simulation, replay=picking.replay, backtest=picking.backtest, stand_ins=picking.stand_ins),
         judged,
         *_units(log_sample, simulation, scenario_rows(log_sample, judged)),
         identification or identify(log_sample, (picking or simulation).replay),

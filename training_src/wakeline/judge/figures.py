@@ -35,6 +35,7 @@ def loop_figures(evidence: Evidence, assessment: Assessment | None) -> list[Loop
                     overshoot=overshoot,
                     settling_time=settling and settling * (dataset.control_period or 1),
                     travel=np.abs(np.diff(output, axis=0))[own[1:]].mean() * (dataset.steps_per_hour or 1),
+                    output_deviation=output[own].std(),
                 )
             )
         found.append(

@@ -4,14 +4,22 @@ Times are in steps.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from wakeline.control.laws import PidLaw
+from wakeline.control.laws import Law, PidLaw
+from wakeline.plant.log_sample import LogSample
+from wakeline.plant.replay import Replay
+from wakeline.plant.responses import closed_loop_pulses
 from wakeline.plant.step_figures import settles
+from wakeline.policies.law_driver import LawDriver
+from wakeline.policies.laws.logged import copied_laws
 from wakeline_core.result import Margins
 
 FREQUENCIES = np.geomspace(1e-5, np.pi, 1200)  # Radians a step, 1% apart, up to the Nyquist frequency.
+IMPLAUSIBLE_PEAK = 4  # Of the sensitivity, for a loop that has run for the whole log.
+DIED_AWAY = 0.05  # Of a pulse's largest effect.
 _BACK = np.exp(-1j * FREQUENCIES)
 
 
@@ -43,17 +51,82 @@ def _is_stable(loop: np.ndarray) -> np.ndarray:
     return np.abs(start + turned) < np.pi / 2
 
 
+def plants_of(log: LogSample, replay: Replay, responses: np.ndarray) -> dict[int, np.ndarray]:
+    """Returns for each loop's action the frequency response to its measurement, in the median of a model's members.
+
+    The step response of a plant that runs away, as a reactor does, says nothing of it. The logged law then seems
+    unstable, and the plant is measured as an engineer would: under that law, as the answer over the action.
+    """
+    plants = {}
+    for law in log.dataset.control.laws:
+        plant = plants[law.action] = frequency_response(np.median(responses[:, :, law.action, law.measurement], axis=1))
+        if isinstance(law, PidLaw) and worst_peak(replace(law, timing_doubt=0), plant) > IMPLAUSIBLE_PEAK:
+            laws = copied_laws(replace(log, dataset=replace(log.dataset, memory="auto")))
+            pulses = closed_loop_pulses(log, replay, LawDriver.of(log.dataset, laws), law.action)[
+                ..., [law.measurement, -1]
+            ]
+            middle = pulses[:, np.square(pulses - np.median(pulses, axis=1, keepdims=True)).sum(axis=(0, 2)).argmin()]
+            if np.abs(middle[-len(middle) // 4 :, 0]).max() < DIED_AWAY * np.abs(middle[:, 0]).max():
+                shown = FREQUENCIES.clip(min=4 * np.pi / len(middle))  # It takes two cycles to show a frequency.
+                plants[law.action] = np.divide(*(np.exp(-1j * np.outer(shown, np.arange(len(middle)))) @ middle).T)
+    return plants
+
+
+def open_loop(law: PidLaw, plant: np.ndarray) -> np.ndarray:
+    return plant * _controller(law)
+
+
+def set_point_response(law: PidLaw, plant: np.ndarray) -> np.ndarray:
+    """Returns the closed loop's response to its set point, which is what a master has in its own loop."""
+    weighted = replace(law, proportional=law.proportional * law.set_point_weight, measurement_filter=0.0)
+    return open_loop(replace(weighted, derivative=law.derivative * law.derivative_weight), plant) / (
+        1 + open_loop(law, plant)
+    )
+
+
+class LoopResponses(NamedTuple):
+    """Holds what a cascade needs to know of one of its loops, at each of its `frequencies`."""
+
+    frequencies: np.ndarray  # In radians for each unit of the log's time.
+    open_loop: np.ndarray  # Under today's settings.
+    change: np.ndarray  # The factor by which the new settings change its response to its set point.
+
+    def peaks_over(self, slave: "LoopResponses") -> tuple[float, float]:
+        """Returns a master's peak sensitivity today, and with its slave's new settings."""
+        return peak_sensitivity(self.open_loop), peak_sensitivity(
+            self.open_loop * np.interp(self.frequencies, slave.frequencies, slave.change)
+        )
+
+
+def loop_responses(plant: np.ndarray, logged: Law, new: Law, period: float) -> LoopResponses | None:
+    if not (isinstance(logged, PidLaw) and isinstance(new, PidLaw)):
+        return None
+    before, after = (set_point_response(law, plant) for law in (logged, new))
+    return LoopResponses(FREQUENCIES / period, open_loop(logged, plant), after / (before + 1e-30))
+
+
+def peak_sensitivity(loop: np.ndarray) -> float:
+    """Returns the most that this open loop amplifies an upset once it is closed, and infinity if it is unstable."""
+    return float(1 / np.abs(1 + loop).min()) if _is_stable(loop) else np.inf
+
+
+def worst_peak(law: PidLaw, plant: np.ndarray) -> float:
+    """Returns the peak sensitivity, also with the dead time that the log may hide. The wrong sign gives infinity."""
+    loop, integrates = open_loop(law, plant), abs(plant[0].imag) > abs(plant[0].real)
+    # With two integrators, the wrong sign starts the curve half a turn from the right one, which Nyquist's test misses.
+    if integrates and plant[0].imag * (law.integral or law.proportional) >= 0:
+        return np.inf
+    return max(peak_sensitivity(loop * np.exp(-1j * delay * FREQUENCIES)) for delay in {0, law.timing_doubt})
+
+
 def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
     """`plant` is a `frequency_response`, and `period` is one step in the unit of the log's time."""
     import control  # It takes most of a second, and only a loop's tunings need it.
 
-    loop = plant * _controller(law)
+    loop = open_loop(law, plant)
     factors, phases, _, _, crossovers, _ = control.stability_margins(control.frd(loop, FREQUENCIES), returnall=True)
     # A sampled loop also crosses the real axis at the Nyquist frequency, where its data end.
-    factors, stable = np.append(factors, -1 / loop[-1].real), bool(_is_stable(loop))
-    # With two integrators, the wrong sign starts the curve half a turn from the right one, which the test cannot see.
-    at_rest = plant[0].real - plant[0].imag
-    stable &= bool(abs(loop[0]) < 1 or at_rest * (law.integral or law.proportional) > 0)
+    factors, stable = np.append(factors, -1 / loop[-1].real), worst_peak(replace(law, timing_doubt=0), plant) < np.inf
     return Margins(
         stable=stable,
         gain=factors[factors > 1].min() if stable and (factors > 1).any() else None,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from wakeline.judge import gate
 from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
@@ -31,7 +32,7 @@ def standing_of(evidence: Evidence, judgement: Judgement, assessment: Assessment
     gain = float((gains - returns.at_risk / 2) @ evidence.sampling.weights)
     return Standing(
         judgement.verdict,
-        judgement.verdict == "better" or not no_basis(evidence, assessment),
+        judgement.verdict == "better" or not (judgement.cause in gate.CAUSES or no_basis(evidence, assessment)),
         gain if math.isfinite(gain) else -math.inf,
         excess_share(judgement),
         judgement.cause == "keeps_a_limit_at_a_cost",

@@ -1,18 +1,23 @@
 """Goes from the evidence to `better`, `worse` or `cannot_tell`: over the logged controller, or over another policy."""
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from wakeline.control.laws import Law
 from wakeline.judge.baseline import baseline
 from wakeline.judge.causes import Cause, no_basis, unsure_of_a_loop
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.figures import loop_figures
+from wakeline.judge.gate import gate
 from wakeline.judge.interval import USUAL_LEVEL, Assessment, assess, gain_over
 from wakeline.judge.limits import limit_shares, mended_limit, passed_limit
 from wakeline.judge.propensities import second_opinion
 from wakeline.judge.risk import parts_of_the_gain
 from wakeline.plant.replay import Driver, Replay
+from wakeline.policies.law_driver import LawDriver
 from wakeline_core.result import Interval, Judgement, Yardstick
 
 LONE_OPINION_HALF_WIDTHS = 2.2  # That is 3.6 standard errors, a one-sided level of 0.00015.
@@ -22,10 +27,22 @@ WIDEST_IN_TOLERANCES = 4
 CLOSE_IN_RESOLUTIONS = 3  # An interval within so many of zero says that two policies are alike.
 
 
+class BuiltOn(NamedTuple):
+    laws: Sequence[Law]
+    has_network: bool
+
+
 def judge(
-    evidence: Evidence, driver: Driver, level: float = USUAL_LEVEL, assessment: Assessment | None = None
+    evidence: Evidence,
+    driver: Driver,
+    level: float = USUAL_LEVEL,
+    assessment: Assessment | None = None,
+    built_on: BuiltOn | None = None,
 ) -> tuple[Judgement, Assessment]:
-    """Returns the verdict over the logged controller, by an interval at this `level`."""
+    """Returns the verdict over the logged controller, by an interval at this `level`.
+
+    `built_on` says what is inside a policy file, where that is known.
+    """
     assessment, log = assessment or assess(evidence, driver), evidence.log_sample
     modelled, doubts = gain_over(evidence, assessment.returns, baseline(evidence).returns, level)
     second, cause = second_opinion(evidence, driver), no_basis(evidence, assessment)
@@ -64,6 +81,9 @@ def judge(
     if gain and not cause and not (strays and gain.high >= 0):
         cause = mended_limit(limits) if gain.low <= 0 else None
         cause = cause or (passed_limit(limits) if gain.high >= 0 else None)
+        if (gain.estimate > log.resolution / 4 and not cause) or (cause and cause.name == "keeps_a_limit_at_a_cost"):
+            inside = BuiltOn(driver.laws, False) if isinstance(driver, LawDriver) else built_on or BuiltOn((), True)
+            cause = gate(evidence, driver, assessment, gain.estimate, *inside) or cause
     if gain and not cause and gain.high < 0:
         reason = f"{replayed}, the policy earns less than the logged controller."
         return judgement(verdict="worse", reason=reason, next_step="Keep the logged controller."), assessment

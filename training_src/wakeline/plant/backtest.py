@@ -22,6 +22,8 @@ TOLERANCE = 0.5
 LAW_TOLERANCES = 2  # A law meets the load of other rows as a step that the log never had.
 FEWEST_EPISODES = 3  # Of a policy, for a mean and its spread.
 
+Tested = tuple[Backtest, Tensor | None]  # With the member that stands for each, if some are refuted.
+
 
 @dataclass(frozen=True)
 class LoggedLaws:
@@ -51,7 +53,7 @@ class _LawsBesideAClone:
 
 def backtest_with_clones(
     log: LogSample, simulation: Simulation, behaviour: Behaviour, among: np.ndarray, laws: LoggedLaws | None = None
-) -> Backtest:
+) -> Tested:
     """Each scenario is driven by a noisy clone of the policy that wrote it, and each policy is compared on its own."""
     heads, policies = behaviour.groups(log, among)
     head = heads[log.run[simulation.scenarios.rows[0].numpy()]]
@@ -59,19 +61,22 @@ def backtest_with_clones(
     clone = NoisyClone(behaviour, torch.eye(HEADS)[head][..., None], generator)
     if laws:
         return backtest_with_laws(log, simulation, _LawsBesideAClone(laws, clone), among, [generator])
-    return _compared(log, simulation, clone, among, policies[heads[log.run]], [generator], abs)
+    return _compared(log, simulation, clone, among, policies[heads[log.run]], [generator], abs)[0], None
 
 
 def backtest_with_laws(
     log: LogSample, simulation: Simulation, laws: Driver, among: np.ndarray, generators: Sequence[torch.Generator] = ()
-) -> Backtest:
+) -> Tested:
     """The logged laws must be stable in the model, and hold the loop as well as they did.
 
-    They may do better, since the log may also hold a test signal or an operator's moves.
+    They may do better, since the log may also hold a test signal or an operator's moves. A member in which they run
+    away is refuted by the log, so the median member stands in for it.
     """
-    return _compared(
-        log, simulation, laws, among, np.zeros(len(log), int), generators, lambda over: -over / LAW_TOLERANCES
-    )
+    policy = np.zeros(len(log), int)
+    backtest, returns = _compared(log, simulation, laws, among, policy, generators, lambda over: -over / LAW_TOLERANCES)
+    middle = int(np.argsort(np.nan_to_num(returns, nan=-np.inf))[len(returns) // 2])
+    holds = returns >= returns[middle] - LAW_TOLERANCES * backtest.tolerance
+    return backtest, None if holds.all() else torch.from_numpy(np.where(holds, np.arange(len(returns)), middle))
 
 
 def _compared(
@@ -82,8 +87,9 @@ def _compared(
     policy: np.ndarray,
     generators: Sequence[torch.Generator],
     fault: Callable[[float], float],
-) -> Backtest:
-    """`policy` numbers the logging policy of each row, and `fault` says how much of an overestimate counts.
+) -> tuple[Backtest, np.ndarray]:
+    """Also returns each member's return. `policy` numbers the logging policy of each row, and `fault` says how much of
+    an overestimate counts.
 
     With its own residuals a replay would only give back the log, so it gets those of other rows.
     """
@@ -100,7 +106,7 @@ def _compared(
     counted = scenarios.counts.numpy() > 0
     scale = float(rewards[counted].std() * counted.sum() * scenarios.per_episode)
     common = [own for own in np.unique(lanes) if (lanes == own).sum() >= FEWEST_EPISODES]
-    groups, beyond_chance = [], []
+    groups, beyond_chance, returns = [], [], to_episode * earned.mean(axis=1)
     for own in [lanes == number for number in common] or [np.ones(len(lanes), bool)]:
         apart = to_episode * (np.median(earned, axis=0)[own] - logged[own])
         # No more than two draws of the logged returns would differ by, or a few runaways would excuse themselves.
@@ -111,8 +117,8 @@ def _compared(
         groups.append(BacktestGroup(share=own.mean(), logged=really, modelled=modelled))
         beyond_chance.append(max(0, fault(modelled - really) - chance))
     if not np.isfinite([group.modelled for group in groups]).all():
-        return Backtest(family=replay.family, passed=False, groups=[], tolerance=TOLERANCE * scale)
+        return Backtest(family=replay.family, passed=False, groups=[], tolerance=TOLERANCE * scale), returns
     error = np.average(np.square(beyond_chance), weights=[group.share for group in groups]) ** 0.5
     passed = error <= TOLERANCE * scale + 1e-4 * abs(to_episode * logged.mean()) + 1e-9
     ranked = sorted(groups, key=lambda group: group.logged)
-    return Backtest(family=replay.family, passed=bool(passed), groups=ranked, tolerance=TOLERANCE * scale)
+    return Backtest(family=replay.family, passed=bool(passed), groups=ranked, tolerance=TOLERANCE * scale), returns

@@ -104,13 +104,17 @@ class Modeller:
         log = self.log.log_sample
         laws, remembers = self.laws, bool(simulation.replay.model.dynamics.reach)
         if laws and laws.covered.all():
-            backtest = backtest_with_laws(log, simulation, laws.driver, among)
+            backtest, members = backtest_with_laws(log, simulation, laws.driver, among)
         else:
-            backtest = backtest_with_clones(log, simulation, self._cloned(held_out, remembers=remembers), among, laws)
+            backtest, members = backtest_with_clones(
+                log, simulation, self._cloned(held_out, remembers=remembers), among, laws
+            )
         # Where the log may also hold random actions, the fault may be the laws'. A clone has those actions too.
         if laws and not backtest.passed and log.dataset.memory is None:
-            backtest = backtest_with_clones(log, simulation, self._cloned(held_out, remembers=remembers), among)
-        return replace(simulation, backtest=backtest)
+            backtest, members = backtest_with_clones(
+                log, simulation, self._cloned(held_out, remembers=remembers), among
+            )
+        return replace(simulation, backtest=backtest, stand_ins=members)
 
     def _cloned(self, held_out: bool, deadline: Deadline = NEVER, remembers: bool = False) -> Behaviour:
         """Returns the clone of the logging policies, which is fitted once, and to no held-out row."""

@@ -15,12 +15,15 @@ from wakeline.plant.model import Logged, PlantModel, is_saturated
 from wakeline.plant.networks import PAIRED_Z
 from wakeline.plant.predictor import Budget, Predictor, as_tensor, fit_predictor
 from wakeline.plant.replay import Replay
-from wakeline.plant.responses import unmoved_states
+from wakeline.plant.responses import step_responses, unmoved_states
 from wakeline.plant.whitening import RegressionData
 
 FARTHEST_SPANS = 5  # Beyond the logged range. Past it, a ruinous policy is simply ruinous.
 UNEXPLAINED_REWARD = 0.05  # Of its variance. Where a fit leaves more, one with more inputs is tried,
 CLEARLY_LESS = 0.7  # and is kept if it leaves this share of that.
+NEAR_A_SET_POINT = 0.1  # Of the measurement's span.
+SURE_RESPONSE = 0.2  # Of a step response's size: the most deviation of members that agree on it.
+STEP_ROWS = 8  # After a step of the set point, in which the action's kick stands out from the loads.
 _BLOCKS, _TESTED_EVERY = 48, 6  # A sixth of the rows, in blocks, chooses between the forms.
 
 _Rows = tuple[np.ndarray, np.ndarray]  # To learn from: as `rows` and `cold` of the examples.
@@ -47,11 +50,29 @@ def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budg
         external = model.external | torch.from_numpy(unmoved_states(log, replay, among))
         # If nothing moves, to replay everything would only hide that from the verdict.
         model = model if external.all() else replace(model, external=external)
-    if better := _as_transfer_functions(log, model, logged, every, test, budget.members):
-        model, dynamics = better[0], as_logged(log, *better)
-        residual = torch.cat([dynamics.residual[..., : replay.states], logged.residual[..., replay.states :]], dim=-1)
-        logged = logged._replace(line=dynamics.line, residual=residual)
-    return replace(replay, model=model, logged=logged)
+    free = replace(replay, model=model)
+    if not (found := _as_transfer_functions(log, model, logged, every, test, budget.members)):
+        return free
+    model, inputs, predicts_better = found
+    dynamics = as_logged(log, model, inputs)
+    residual = torch.cat([dynamics.residual[..., : replay.states], logged.residual[..., replay.states :]], dim=-1)
+    transfer = replace(replay, model=model, logged=logged._replace(line=dynamics.line, residual=residual))
+    return transfer if predicts_better or not _refutes(log, free, transfer) else free
+
+
+def _refutes(log: LogSample, free: Replay, other: Replay) -> bool:
+    """Says whether the free form is sure of a step response from which the other's departs.
+
+    The error of one step hardly shows a plant's slow part, which a noise filter can stand in for.
+    """
+    sure, tried = (step_responses(log, own) / log.units[1][: own.states] for own in (free, other))
+    steps = min(len(sure), len(tried))
+    middle, size = np.median(sure[:steps], axis=1), np.abs(np.median(sure[:steps], axis=1)).max(axis=(0, 2))
+    doubt = sure[:steps].std(axis=1).max(axis=(0, 2))
+    apart = np.abs(np.median(tried[:steps], axis=1) - middle).max(axis=(0, 2))
+    return bool(
+        ((doubt < SURE_RESPONSE * size) & (apart > PAIRED_Z * np.maximum(doubt, SURE_RESPONSE * size / 2))).any()
+    )
 
 
 def _free_form(log: LogSample, rows: _Rows, test: np.ndarray, budget: Budget) -> tuple[PlantModel, Tensor]:
@@ -155,9 +176,9 @@ def _from_the_states_first(
 
 def _as_transfer_functions(
     log: LogSample, model: PlantModel, logged: Logged, rows: np.ndarray, test: np.ndarray, members: int
-) -> tuple[PlantModel, Tensor] | None:
+) -> tuple[PlantModel, Tensor, bool] | None:
     """Refits the model as transfer functions, for a plant that has a memory, unless the free form clearly predicts the
-    `test` rows better.
+    `test` rows better. Also returns the model's inputs, and whether it predicts them better itself.
     """
     moved, input_indices = np.flatnonzero(~model.external.numpy()), model.input_indices.tolist()
     longest = min(LONGEST_REACH, log.usual_length // 2)
@@ -178,10 +199,23 @@ def _as_transfer_functions(
     ours, free = np.square(found.innovations[test]), np.square(residuals[test])
     lost = (ours - free) / (free.mean(axis=0) + 1e-30)
     overfit = 2 * len(data.noise_rates) / len(data.rows)  # What fitting the noise filter alone can cost.
-    if (lost.mean(axis=0) > overfit + PAIRED_Z * lost.std(axis=0) / len(test) ** 0.5).any():
+    # Most rows show only how well the loads are foretold. Those just after a set point's step show the plant.
+    stepped = lost[_after_a_step(log)[test]]
+    answers_worse = _is_worse(stepped, 0) if len(stepped) >= 2 * STEP_ROWS else True
+    if (answers_worse & _is_worse(lost, overfit)).any():
         return None
     placed, curves = torch.eye(len(model.external))[moved], found.curves if len(found.curves.knots) else None
-    return replace(model, dynamics=found.predictor, placed=placed, curves=curves, takes_indicators=False), found.inputs
+    model = replace(model, dynamics=found.predictor, placed=placed, curves=curves, takes_indicators=False)
+    return model, found.inputs, bool((lost.mean(axis=0) < 0).all())
+
+
+def _is_worse(lost: np.ndarray, allowed: float) -> np.ndarray:
+    return lost.mean(axis=0) > allowed + PAIRED_Z * lost.std(axis=0) / len(lost) ** 0.5
+
+
+def _after_a_step(log: LogSample) -> np.ndarray:
+    wanted = log.state[:, list(log.dataset.control.set_points)]
+    return np.convolve((wanted != wanted[log.before]).any(axis=1), np.ones(STEP_ROWS))[: len(log)] > 0
 
 
 def replayed_states(log: LogSample) -> np.ndarray:
@@ -192,7 +226,7 @@ def replayed_states(log: LogSample) -> np.ndarray:
     external = dataset.external[: dataset.present_states].copy()
     external[[*dataset.control.set_points, *dataset.categories]] = True
     if not dataset.external_is_declared:
-        external[[law.measurement for law in dataset.control.laws]] = False
+        external[[*(law.measurement for law in dataset.control.laws), *dataset.control.moved]] = False
     return external | (log.next_state == log.state).all(axis=0)
 
 
@@ -211,16 +245,17 @@ def unfitted(log: LogSample, external: np.ndarray) -> PlantModel:
         compared[:, place] /= scale[measured]
     state, others, nothing = log.signals[:, :states], log.reward.others, torch.zeros(0)
     seen = np.concatenate([state, state + log.changes])
-    room = FARTHEST_SPANS * np.ptp(seen, axis=0)
+    room, walls = FARTHEST_SPANS * np.ptp(seen, axis=0), np.array([is_saturated(-state), is_saturated(state)])
+    for measured, wanted in pairs:  # A coarse reading also piles up at its farthest set point, which is no wall.
+        ends = np.array([[own.min(), own.max()] for own in log.state[:, [measured, wanted]].T])
+        walls[:, measured] &= np.abs(ends[0] - ends[1]) > NEAR_A_SET_POINT * np.ptp(ends[0])
     return PlantModel(
         dynamics=Predictor(nothing, nothing, nothing, [], 0),
         input_indices=torch.from_numpy(input_indices),
         curves=None,
         placed=as_tensor(np.eye(states)[~external]),
         external=torch.from_numpy(external),
-        bounds=as_tensor(
-            [seen.min(axis=0) - room * ~is_saturated(-state), seen.max(axis=0) + room * ~is_saturated(state)]
-        ),
+        bounds=as_tensor([seen.min(axis=0) - room * ~walls[0], seen.max(axis=0) + room * ~walls[1]]),
         values=Indicators.of(len(dataset.action_names), choices),
         categories=Indicators.of(states, named),
         outcomes=None,

@@ -21,6 +21,8 @@ def last_plant_change(dataset: AnalysedLog) -> np.ndarray | None:
     measured = [state for state in range(states) if state not in dataset.control.set_points]
     if not dataset.control.laws or len(measured) + data.action.shape[1] > MOST_SIGNALS or len(data) < 2 * FEWEST_ROWS:
         return None
+    if any(own.hides_the_plant for own in dataset.control.recordings) or any(own.sticking for own in dataset.health):
+        return None  # A linear fit to such rows differs from one stretch to the next.
     rows = dataset.latest(MOST_ROWS)
     follows, state = np.diff(data.episode[rows], prepend=-1) == 0, data.state[rows, :states]
     signals = np.column_stack([state[:, measured], data.action[rows]])

@@ -10,7 +10,7 @@ from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.logs.external import follows_the_actions
 from wakeline.plant.linear import Ridge
 from wakeline.plant.log_sample import LogSample
-from wakeline.plant.replay import Replay
+from wakeline.plant.replay import Driver, Replay
 
 LONGEST_RESPONSE = 800  # Steps: twice the longest memory.
 _STARTS = 32  # The logged moments that a response is averaged over.
@@ -71,6 +71,38 @@ def step_responses(log: LogSample, replay: Replay) -> np.ndarray:
     return rise.mean(3).numpy()
 
 
+@dataclass(frozen=True)
+class _Kicked:
+    """Adds `kick` [policies, 1, actions] to a driver's first action, unknown to that driver."""
+
+    driver: Driver
+    kick: Tensor
+
+    @property
+    def memory_width(self) -> int:
+        return self.driver.memory_width + 1
+
+    def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        own, count = memory[..., :-1], memory[..., -1:]
+        action, own = self.driver.step(state, last_action - self.kick * (count == 1), own)
+        return action + self.kick * (count == 0), torch.cat([own, count + 1], dim=-1)
+
+
+@torch.no_grad()
+def closed_loop_pulses(log: LogSample, replay: Replay, driver: Driver, action: int) -> np.ndarray:
+    """Returns [steps, members, states + 1]: how the states and then the action answer a pulse on it, under a driver."""
+    rows = windows(log, np.ones(len(log), bool), LONGEST_RESPONSE, _STARTS)
+    kick = torch.zeros(2, 1, replay.units.shape[1] - replay.states)
+    kick[1, 0, action] = 0.2 * replay.units[1, replay.states + action]
+    kicked, answers = _Kicked(driver, kick), []
+    lanes = replay.start(kicked, rows[0], torch.zeros(1, 2, rows.shape[1], kicked.memory_width))
+    for step in rows:
+        both = torch.cat([replay.in_units(lanes.state), lanes.action[..., [action]]], dim=-1)
+        answers.append((both[:, 1] - both[:, 0]).mean(1))
+        lanes = replay.advance(kicked, lanes, step)[0]
+    return torch.stack(answers).numpy()
+
+
 def unmoved_states(log: LogSample, replay: Replay, among: np.ndarray) -> np.ndarray:
     """Marks the states that the actions do not move, such as the weather. Two different actions, held for many steps,
     move them far less than they move anyway; or their own past foretells them as well as the whole model does.
@@ -92,5 +124,5 @@ def unmoved_states(log: LogSample, replay: Replay, among: np.ndarray) -> np.ndar
     shape = replay.states, len(dataset.action_names)
     judged = [column for column in range(replay.states) if dataset.reward.reads(column, *shape)]
     judged += [law.measurement for law in dataset.control.laws] + [pair[0] for pair in dataset.control.compared]
-    unmoved[judged] = False
+    unmoved[[*judged, *dataset.control.moved]] = False
     return unmoved if dataset.reward.text else unmoved & ~follows

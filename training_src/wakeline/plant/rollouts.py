@@ -41,6 +41,7 @@ class Simulation:
     constraints: Constraints | None = None
     bad_days: float = 0.0
     backtest: Backtest | None = None  # Until it has passed one, a model may not rank, refine or give a figure.
+    stand_ins: Tensor | None = None  # For each member: itself, or another if the backtest has refuted it.
 
     @property
     def is_trusted(self) -> bool:
@@ -79,7 +80,7 @@ class Simulation:
         gain_factor = self.replay.table.new_tensor(gains).view(-1, 1, 1, 1)
         replay = self.replay.first(len(gains))
         wider = replay.gain_factor is not None and replay.gain_factor.max() > gain_factor.max()
-        return replace(self, replay=replay if wider else replace(replay, gain_factor=gain_factor))
+        return replace(self, replay=replay if wider else replace(replay, gain_factor=gain_factor), stand_ins=None)
 
     def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
         """Gives [members, policies]: the return of an episode, less the penalties of the envelope and the limits.
@@ -175,7 +176,8 @@ class Simulation:
             distrust = torch.zeros_like(reward) if distrust is None else distrust
             steps.append((reward, running * counts, lanes.state, action, passes, distrust))
             running = running if goes_on is None else running * goes_on
-        return Trace(*(torch.stack(part)[:, :, 0] for part in zip(*steps, strict=True)))
+        members = slice(None) if self.stand_ins is None else self.stand_ins
+        return Trace(*(torch.stack(part)[:, members, 0] for part in zip(*steps, strict=True)))
 
     def _start(self, driver: Driver, policies: int) -> RolloutState:
         memory = self.replay.watch(driver, self.scenarios.watched, policies)

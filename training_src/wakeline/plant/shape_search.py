@@ -9,8 +9,10 @@ from wakeline.plant.shapes import Shape, line_for, on_line, shapes_within
 from wakeline.plant.whitening import RegressionData, solved
 
 F_TO_ENTER = 5  # Of stepwise regression, for each parameter: a level of 0.025.
-_MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000)  # Steps. The last stands for a level.
+_MAIN_LAGS = (1.5, 3.5, 7, 12, 20, 35, 70, 160, 1000, -25)  # Steps. The last two are a level and a runaway.
 _POLISHED, _ROUNDS = 2, 2  # The best starts, and the turns that each then gets.
+# Under tight feedback the filter can stand in for nearly any plant, so taking turns stalls far from the best fit.
+_JOINT_ROUNDS = 5
 
 
 class ShapeFit(NamedTuple):
@@ -19,6 +21,7 @@ class ShapeFit(NamedTuple):
     noise: np.ndarray
     error: float
     chosen: dict[int, tuple[int, bool]]  # The same, by their places.
+    left: np.ndarray  # What the shapes and the main lag leave of each change.
 
 
 class ShapeSearch:
@@ -46,15 +49,30 @@ class ShapeSearch:
         leaders = sorted(tried, key=lambda found: found.error)[:_POLISHED]
         for _ in range(_ROUNDS):
             leaders = [self._round(found.noise, found.chosen, None) for found in leaders]
-        return min(leaders, key=lambda found: found.error)
+        found = best = min(leaders, key=lambda found: found.error)
+        for _ in range(_JOINT_ROUNDS):  # Such a step may overshoot, and the next one make up for it.
+            last, found = found, self._round(found.noise, found.chosen, None, found.left)
+            best = min(best, found, key=lambda own: own.error)
+            if abs(last.error / found.error - 1) * len(data.rows) < 1:
+                break
+        return best
 
-    def _round(self, noise: np.ndarray, chosen: dict[int, tuple[int, bool]], pull: float | None) -> ShapeFit:
-        """`pull` is the share of the way to rest that the main lag goes in a step; None to fit it."""
+    def _round(
+        self, noise: np.ndarray, chosen: dict[int, tuple[int, bool]], pull: float | None, left: np.ndarray | None = None
+    ) -> ShapeFit:
+        """`pull` is the share of the way to rest that the main lag goes in a step; None to fit it.
+
+        Given what the last round `left`, the noise filter moves along with the shapes, as a Gauss-Newton step.
+        """
         data, count, width, chosen = self.data, len(self.sources), self.lines.shape[1], dict(chosen)
         white = data.whitened(data.signals, noise)
         target = data.whitened_change(self.change, noise) + (pull or 0) * white[:, self.own]
         lines = along_log(white[:, self.sources], data.follows, self.rates)
-        products = data.products(lines, white[:, self.own] * (pull is None), target)
+        past = lines[:, :0] if left is None else data.past(left, self.change)
+        products, taps = data.products(past, lines, white[:, self.own] * (pull is None), target), past.shape[1]
+        if taps:
+            cross = products[taps:, :taps]
+            products = products[taps:, taps:] - cross @ solved(products[None, :taps, :taps], cross).T
 
         def terms(places: list[int]) -> np.ndarray:
             """Returns [columns, terms]: the chosen shapes of these sources, and the main lag."""
@@ -67,8 +85,8 @@ class ShapeSearch:
         for place in reversed(range(count)):  # The actions first.
             fixed = terms([other for other in chosen if other != place])
             along = products @ fixed
-            rest, taps = products - along @ solved((fixed.T @ along)[None], along).T, np.arange(place, width, count)
-            chosen[place], explained = self._shape(rest[np.ix_(taps, taps)], rest[taps, -1], rest[-1, -1])
+            rest, own = products - along @ solved((fixed.T @ along)[None], along).T, np.arange(place, width, count)
+            chosen[place], explained = self._shape(rest[np.ix_(own, own)], rest[own, -1], rest[-1, -1])
             # An action always has a path, so that the doubt about its effect is kept.
             if explained < 4 * F_TO_ENTER and place < count - data.actions:
                 del chosen[place]
@@ -79,7 +97,7 @@ class ShapeSearch:
         shapes = {self.sources[place]: self.shapes[shape] for place, (shape, _) in chosen.items()}
         bent = {self.sources[place] for place, (_, bends) in chosen.items() if bends}
         charge = 1 + (4 * len(bent) + 4 * len(shapes)) * F_TO_ENTER / len(data.rows)
-        return ShapeFit(shapes, bent, noise, float(innovation[data.rows].var()) * charge, chosen)
+        return ShapeFit(shapes, bent, noise, float(innovation[data.rows].var()) * charge, chosen, left)
 
     def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
         """Returns the shape that explains most, and how many times a row's noise that is. It is bent only if it has to

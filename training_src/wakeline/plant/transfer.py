@@ -25,6 +25,7 @@ from wakeline.plant.whitening import RegressionData, misfit, solved
 MOST_SIGNALS, MOST_OUTPUTS, MOST_ROWS = 8, 3, 16_000  # They bound the search over shapes.
 KNOTS = (0.15, 0.5, 0.85)  # The quantiles at which an action's curve may bend.
 MOST_VALUES = 12  # A signal with no more is a grade or a speed.
+FLATTEST = 0.25  # Of the best fit's slope: the least that a member's valve has, where it has a curve.
 GAIN_DOUBT = 0.04  # No plant is quite of this form.
 _ROUNDS, _STEPS = 4, (1.0, 0.5, 0.2)  # Of the alternating fit, and the lengths of its line search.
 
@@ -81,6 +82,11 @@ def fit_transfer(
 
     # [members, taps + 1, signals, factors, outputs], with the constant as a last tap of the first signal.
     weights = np.stack([weights for weights, _ in fits], axis=-1)
+    listed = [curve for group in groups for curve in group]
+    for action in range(states, count):
+        _keep_the_sign(
+            weights, [action, *(count + place for place, curve in enumerate(listed) if curve.signal == action)]
+        )
     doubt = np.append(0, np.outer(np.resize([1.2, 0.6, 0.3, 1.7], members), [1, -1]))[:members]
     weights[:, :-1, states:] *= 1 + GAIN_DOUBT * doubt.reshape(-1, 1, 1, 1, 1)
     used = np.abs(weights).sum(axis=(0, 1, 3, 4)) > 0
@@ -100,6 +106,18 @@ def fit_transfer(
     kept = Curves(*(part[..., torch.from_numpy(used[count:])] for part in curves))
     inputs = as_tensor(line[:, :, used].reshape(len(line), -1))
     return Transfer(predictor, kept, inputs, np.column_stack([left for _, left in fits]))
+
+
+def _keep_the_sign(weights: np.ndarray, signals: list[int]) -> None:
+    """Draws each member towards the first, until its valve's curve rises wherever that one's does.
+
+    `signals` are an action and its knots. The draws are linear in the doubt, and know nothing of valves.
+    """
+    slopes = weights[:, :-1, signals, 0].sum(axis=1).cumsum(axis=1)  # [members, pieces, outputs]
+    for output in np.flatnonzero(np.ptp(slopes[0], axis=0) * (np.ptp(np.sign(slopes[0]), axis=0) == 0)):
+        least = (slopes[..., output] / slopes[0, :, output]).min(axis=1)
+        kept, own = (1 - FLATTEST) / np.maximum(1 - least, 1 - FLATTEST), weights[..., output]
+        own[:] = own[0] + kept.reshape(-1, 1, 1, 1) * (own - own[0])
 
 
 def _possible_curves(data: RegressionData, loads: list[int]) -> list[list[_Curve]]:

@@ -1,5 +1,6 @@
 """Holds a law as the plant's own controller runs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,13 +18,14 @@ class LawDriver:
     """It has a memory, and keeps no rule of the job's but the limits."""
 
     controller: Controller
+    laws: Sequence[Law]
 
     @classmethod
-    def of(cls, dataset: AnalysedLog, laws: list[Law]) -> "LawDriver":
+    def of(cls, dataset: AnalysedLog, laws: Sequence[Law]) -> "LawDriver":
         interface = PolicyInterface.of(
             replace(dataset, memory="auto", max_change=dataset.max_change + np.inf, min_hold={})
         )
-        return cls(Controller(interface, typed_law_of([laws], interface)))
+        return cls(Controller(interface, typed_law_of([laws], interface)), laws)
 
     @property
     def memory_width(self) -> int:

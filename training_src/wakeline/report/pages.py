@@ -1,5 +1,7 @@
 """Writes report.html: one self-contained page for an engineer who knows the plant and no RL."""
 
+from collections.abc import Mapping
+
 from wakeline.judge.causes import no_basis
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import Assessment
@@ -66,7 +68,12 @@ def render_measured_report(result: Result, template: str, shown: dict[str, objec
     return _render(template, result, stops=STOP_REASONS, learning_chart=chart, **shown)
 
 
-def render_report(result: Result, evidence: Evidence, assessment: Assessment) -> str:
+def render_report(result: Result, parts: Mapping[str, object]) -> str:
+    return _render("report/modelled.html.jinja", result, **parts)
+
+
+def report_parts(result: Result, evidence: Evidence, assessment: Assessment) -> dict[str, object]:
+    """Returns all that the page needs of the model. It can go to another process, and be filled in there."""
     ranked = sorted(
         result.candidates, key=lambda c: (not c.picked, c.estimated_return is None, -(c.estimated_return or 0))
     )
@@ -77,9 +84,7 @@ def render_report(result: Result, evidence: Evidence, assessment: Assessment) ->
     # A model that the verdict does not trust would only lend its figures a false air.
     trusted = has_time and not no_basis(evidence, assessment)
     is_replay = evidence.simulation.replay.family == Replay.family
-    return _render(
-        "report/modelled.html.jinja",
-        result,
+    return dict(  # noqa: C408
         doubts=sorted(((size, DOUBTS[name]) for name, size in result.doubts.items()), reverse=True),
         candidates=shown,
         network_adds=_network_adds(result),

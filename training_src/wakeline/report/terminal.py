@@ -124,14 +124,14 @@ def _tuning_text(loop: Loop, tuning: Tuning) -> str:
 
 def survey_text(survey: Survey, page: Path) -> str:
     lines = [
-        f"{place:>3}. {loop.error_cut:>4.0%}{' ' if loop.is_modelled else '?'} {loop.verdict:<12}"
+        f"{place:>3}. {loop.error_cut:>4.0%}{' ' if loop.verdict == 'better' else '?'} {loop.verdict:<12}"
         f"{quoted(loop.measurement)} by {quoted(loop.action)}  {(loop.health and loop.health.fault) or ''}"
         for place, loop in enumerate(survey.loops[:10], 1)
     ]
     found = (
         f"Found {len(survey.loops):,} loops in {survey.tags:,} tags. The share of its error that retuning would cut:"
     )
-    return "\n".join(map(printable, [found, *lines, f"A ? marks a guess from the loop's health. Open {page}."]))
+    return "\n".join(map(printable, [found, *lines, f"A ? marks a figure that is not proven. Open {page}."]))
 
 
 def watched_text(watched: Watched) -> str:

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import NEVER, Deadline
-from wakeline.control.description import in_every_row, loops_of
-from wakeline.judge.selection import Standing, excess_share, level_of, select, standing_of
-from wakeline.judge.tunings import add_three_tunings, add_tuning, as_the_plant_runs
+from wakeline.control.description import loops_of
+from wakeline.control.laws import PidLaw
+from wakeline.judge.selection import Standing, level_of, select, standing_of
+from wakeline.judge.tunings import PEAKS, add_three_tunings, add_tuning, add_tunings_for_a_switch, is_worth_typing
 from wakeline.judge.verdict import judge
-from wakeline.policies.laws.logged import has_other_antiwindup, is_faithful
-from wakeline.search.shortlist import of_kind, shortlist
-from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW, CandidateState
+from wakeline.policies.law_driver import LawDriver
+from wakeline.policies.laws.logged import is_faithful, runs_as_a_policy
+from wakeline.search.shortlist import shortlist
+from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW
 from wakeline.training.conclusion import Conclusion, JudgedCandidate
 from wakeline_core.result import Judgement, Loop, Result
 
@@ -27,9 +29,12 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
     """`out_of_time` says how the search ran out of it, if it did. Further tunings are begun only `until` then."""
     entries = shortlist(conclusion, with_tunings=not until.has_passed)
 
+    # The three tunings, and the proposal as the plant's controller runs it, are further looks at the same rows.
+    looks = len(entries) + (len(PEAKS) + 1) * any(entry.is_a_tuning for entry in entries)
+
     @cache
     def judged(place: int) -> JudgedCandidate:
-        return conclusion.judge(entries[place].outcome, level_of(place, len(entries)))
+        return conclusion.judge(entries[place].outcome, level_of(place, looks))
 
     def standing(place: int) -> Standing:
         return standing_of(conclusion.evidence, judged(place).judgement, judged(place).assessment)
@@ -39,12 +44,13 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
         _note_out_of_time(chosen.judgement, out_of_time)
     chosen.judgement.reason += _as_a_copy(conclusion, chosen)
     # The settings to propose are the export's own, or else the boldest that the log vouches for, or else the best.
-    tunings = (judged(place) for place, entry in enumerate(entries) if entry.is_a_tuning and not until.has_passed)
+    places = [place for place, entry in enumerate(entries) if entry.is_a_tuning]
+    tunings = (judged(place) for place in places if not until.has_passed)
     proven = chosen if chosen.outcome.candidate.algorithm == RETUNED_LAW else next(filter(_is_better, tunings), None)
-    retuned = proven.outcome if proven else of_kind(conclusion.outcomes, RETUNED_LAW)
-    result = conclusion.result(chosen)
-    if retuned and retuned.laws:
-        _propose(conclusion, retuned, proven.judgement if proven else None, result.loops, until)
+    retuned, result = proven or (judged(places[0]) if places else None), conclusion.result(chosen)
+    if retuned:
+        _propose(conclusion, retuned, level_of(1, looks), result.loops, until)
+    add_tunings_for_a_switch(result.loops, conclusion.evidence)
     return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
 
 
@@ -89,22 +95,17 @@ def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
 
 
 def _propose(
-    conclusion: Conclusion, retuned: CandidateState, verdict: Judgement | None, loops: Sequence[Loop], until: Deadline
+    conclusion: Conclusion, retuned: JudgedCandidate, level: float, loops: Sequence[Loop], until: Deadline
 ) -> None:
-    """`verdict` is the retuned law's, where it has one already."""
-    inputs, evidence, law_space = conclusion.inputs, conclusion.evidence, conclusion.problem.law_space
-    assert retuned.laws and law_space
-    laws = [in_every_row(law) for law in retuned.laws]
-    if has_other_antiwindup(laws):
-        verdict = judge(evidence, as_the_plant_runs(evidence, laws))[0]
-    verdict = verdict or conclusion.judge(retuned).judgement
-    # Settings that the log cannot vouch for would be typed in all the same.
-    gains = verdict.gain and verdict.gain.low + verdict.gain.high > 0
-    if (gains or verdict.cause == "keeps_a_limit_at_a_cost") and not excess_share(verdict):
+    inputs, evidence, laws, verdict = conclusion.inputs, conclusion.evidence, retuned.outcome.laws, retuned.judgement
+    assert laws
+    if not (runs_as_a_policy(laws) and inputs.job.has_memory) and isinstance(laws[0], PidLaw):
+        verdict = judge(evidence, LawDriver.of(inputs.log.dataset, laws), level)[0]
+    if is_worth_typing(verdict):
         proposals = loops_of(inputs.log.dataset, {law.action: law for law in laws})
         for loop, proposal in zip(loops, proposals, strict=True):
             loop.proposed = proposal.proposed
             loop.proposed_verdict, loop.proposed_gain = verdict.verdict, verdict.gain
         add_tuning(loops, evidence, "proposed", laws, verdict)
     if verdict.gain and inputs.job.has_memory and not until.has_passed:
-        add_three_tunings(loops, evidence, law_space.laws, retuned.laws)
+        add_three_tunings(loops, evidence, laws, level)

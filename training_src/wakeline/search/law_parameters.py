@@ -13,6 +13,7 @@ from wakeline.policies.interface import PolicyInterface
 from wakeline.training.problem import LawSearchSpace
 
 MOST_FED = 6  # States for each loop.
+FILTER_RATIO = 10  # The derivative time over its filter, which is the textbook's N.
 MOST_NAMES = 12  # Of all categories. More are left to the networks.
 
 
@@ -149,7 +150,9 @@ def _pid_turns(
         return replace(law, integral=(law.integral or law.proportional / 50) * np.exp(by))
 
     def with_derivative(law: PidLaw, by: float) -> PidLaw:
-        return replace(law, derivative=law.proportional * _lengthened(law.derivative / law.proportional, by))
+        time = _lengthened(law.derivative / law.proportional, by)
+        lag = max(law.derivative_filter, time / FILTER_RATIO) if remembers == np.inf else 0.0
+        return replace(law, derivative=law.proportional * time, derivative_filter=lag)
 
     def fed(column: int) -> Callable:
         step = size / scale[column] / 2
@@ -162,7 +165,10 @@ def _pid_turns(
 
     turns: list[Callable] = [with_gain]
     turns += [with_integral] if remembers else [lambda law, by: replace(law, bias=law.bias + by * size / 2)]
-    turns += [with_derivative] * (remembers >= 2)
+    # A derivative acts on the noise and the dead time within one scan, so the rows must be the scans.
+    turns += [with_derivative] * (
+        remembers >= 2 and bool(law.derivative or not (law.acts_between_rows or law.scan > 1))
+    )
     if law.set_point is not None and (extended or not remembers):
         turns.append(lambda law, by: replace(law, set_point_weight=law.set_point_weight + by / 2))
     if extended and remembers == np.inf:

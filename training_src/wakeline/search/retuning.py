@@ -12,6 +12,8 @@ from wakeline.compute.clock import Deadline
 from wakeline.compute.device import on_device
 from wakeline.control.laws import Law, PidLaw
 from wakeline.control.pid_recovery import static_terms
+from wakeline.judge.gate import AIMED_PEAK, MOST_FOR_A_MASTER, factor_for_a_master
+from wakeline.judge.margins import worst_peak
 from wakeline.plant.rollouts import Simulation
 from wakeline.policies.controller import Controller
 from wakeline.policies.interface import PolicyInterface
@@ -31,6 +33,7 @@ SCENARIO_STEPS = 6000  # Enough to rank tunings, since all meet the same loads.
 # The margin against the model's error: a tuning is rated on plants whose gain is this many times the model's.
 GAIN_FACTORS = (1.0, 1.15, 1 / 1.15)
 LIMIT_GAIN_FACTORS = (1.0, 1.1, 1 / 1.1, 1.05, 1 / 1.05)  # Near a limit, no member may be left out.
+SHORTFALL_PRICE = 200  # In the log's resolutions, which is four times how the reward varies: more than any gain.
 GENTLER = (0.55, 0.3)  # Shares of the way from the logged tuning, on a logarithmic scale.
 
 
@@ -88,7 +91,8 @@ def retune(
             for old, new in zip(*(tree_leaves(getattr(one, part.name)) for one in (law, tried)), strict=True):
                 if old is not None:
                     old.copy_(new)
-        return returns().mean(0).nan_to_num(-torch.inf).cpu().numpy()[: len(tunings)]
+        scores = returns().mean(0).nan_to_num(-torch.inf).cpu().numpy()[: len(tunings)]
+        return scores - SHORTFALL_PRICE * resolution * np.array([_shortfall(laws, law_space) for laws in tunings])
 
     def turned(point: np.ndarray) -> list[Law]:
         laws = list(chosen)
@@ -105,6 +109,21 @@ def retune(
     # A feed-forward that earns nothing takes any value by chance, and would be typed in all the same.
     best = _changed(rated, best, list(old_feeds(best, start)), resolution)
     return [_without_idle_ends(law, law_space) for law in centred(best)]
+
+
+def _shortfall(laws: Sequence[Law], law_space: LawSearchSpace) -> float:
+    """Returns how far the laws are from the room that the gate will ask for: 0 if they have it, and about 1 at most."""
+    total = 0.0
+    for law, logged in zip(laws, law_space.laws, strict=True):
+        if (
+            isinstance(law, PidLaw)
+            and isinstance(logged, PidLaw)
+            and (plant := law_space.plants.get(law.action)) is not None
+        ):
+            total += max(0.0, 1 - AIMED_PEAK / worst_peak(law, plant))
+            if logged.has_a_master:
+                total += max(0.0, 1 - MOST_FOR_A_MASTER**0.5 / factor_for_a_master(logged, law, plant))
+    return total
 
 
 def _changed(

@@ -8,11 +8,12 @@ from pathlib import Path
 from wakeline.compute.device import prepare_cpu
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.reading import require_same_columns
+from wakeline.judge.advice import checked_advice
 from wakeline.judge.causes import no_basis
 from wakeline.judge.drift import stored_plant
 from wakeline.judge.evidence import Evidence, gather_evidence, modeller_for
 from wakeline.judge.interval import USUAL_LEVEL, Assessment
-from wakeline.judge.verdict import compare_policies, judge
+from wakeline.judge.verdict import BuiltOn, compare_policies, judge
 from wakeline.plant.replay import Driver
 from wakeline.training.inputs import Inputs
 from wakeline.training.results import write_files
@@ -35,7 +36,13 @@ class Judged:
     def write(self, out: Path, result: Result, with_policy: bool = True) -> Result:
         """`result` gets this verdict."""
         result = result.model_copy(update=dict(self.judgement) | {"measured": self.measured})
-        if result.verdict == "cannot_tell" and (advice := [own.advice for own in result.health if own.advice]):
+        if self.evidence:
+            result.health = checked_advice(self.evidence, result.health)
+        if (
+            result.verdict == "cannot_tell"
+            and result.cause != "sticking_valve"
+            and (advice := [own.advice for own in result.health if own.advice])
+        ):
             result.next_step += f" Advice from the loop's health, and no verdict: {advice[0]}"
         files = dict(self.files)
         if self.evidence:
@@ -54,15 +61,20 @@ def judged_by_logs(inputs: Inputs, driver: FileDriver, policy: bytes) -> Judged:
 
 
 def judged_on(
-    evidence: Evidence, driver: Driver, policy: bytes, level: float = USUAL_LEVEL, assessment: Assessment | None = None
+    evidence: Evidence,
+    driver: Driver,
+    policy: bytes,
+    level: float = USUAL_LEVEL,
+    assessment: Assessment | None = None,
+    built_on: BuiltOn | None = None,
 ) -> tuple[Judged, Assessment]:
     """`driver` runs the `policy`. Its `assessment` saves replaying it again."""
-    judgement, assessment = judge(evidence, driver, level, assessment)
+    judgement, assessment = judge(evidence, driver, level, assessment, built_on)
 
     def report(result: Result) -> str:
-        from wakeline.report.pages import render_report  # Matplotlib is slow to import, and workers never draw.
+        from wakeline.report.pages import render_report, report_parts  # Matplotlib is slow to import.
 
-        return render_report(result, evidence, assessment)
+        return render_report(result, report_parts(result, evidence, assessment))
 
     return Judged(policy, judgement, partial(compare_policies, evidence, assessment), report, evidence), assessment
 

@@ -20,6 +20,7 @@ from wakeline.control.laws import Law
 from wakeline.exporting.candidate import Laws
 from wakeline.exporting.warm_start import Start
 from wakeline.judge.identifiability import Identification, identify
+from wakeline.judge.margins import plants_of
 from wakeline.plant.families import Fit, Modeller
 from wakeline.plant.log_sample import positions_in_runs, with_starts
 from wakeline.plant.replay import Driver
@@ -92,6 +93,7 @@ class LawSearchSpace:
     free: np.ndarray  # For each action, whether the log shows its effect.
     set_points: np.ndarray  # [3, actions]: the lowest, the mean and the highest of each loop's.
     tracks: np.ndarray  # For each action, whether the reward is for following the logged set point.
+    plants: dict[int, np.ndarray]  # For each loop's action, the picking model's frequency response, if it has a memory.
 
 
 @dataclass(frozen=True)
@@ -186,17 +188,18 @@ def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = 
     """Fits the picking model on one CPU thread, so that the judge is the same whatever the job then trains on."""
     prepare_cpu(threads=1)
     log, simulation = modeller.log, modeller.picking(deadline, bad_days)
-    log_sample, replay, slowness = log.log_sample, simulation.replay, 1.0
+    log_sample, replay, slowness, plants = log.log_sample, simulation.replay, 1.0, {}
     if replay.model.dynamics.reach:
-        responses = step_responses(log_sample, replay).mean(axis=1) / log_sample.units[1][: replay.states]
-        slowness = float(np.clip(answer_time(responses) / 10, 1, 4))
+        responses = step_responses(log_sample, replay)
+        slowness = float(np.clip(answer_time(responses.mean(axis=1) / log_sample.units[1][: replay.states]) / 10, 1, 4))
+        plants = plants_of(log_sample, replay, responses) if log.dataset.memory is not None else {}
     identification = identify(log_sample, replay)
     return Problem(
         **vars(problem),
         simulation=simulation,
         interface=PolicyInterface.of(log.dataset),
         identification=identification,
-        law_space=_law_space(log, replay.model.external.numpy(), identification),
+        law_space=_law_space(log, replay.model.external.numpy(), identification, plants),
         resolution=log_sample.resolution,
         slowness=slowness,
     )
@@ -217,7 +220,9 @@ def of_the_same_family(
     return nullcontext(begun) if family == modeller.families[0] else verdicts_model(modeller, family, deadline)
 
 
-def _law_space(log: ScaledLog, external: np.ndarray, identification: Identification) -> LawSearchSpace | None:
+def _law_space(
+    log: ScaledLog, external: np.ndarray, identification: Identification, plants: dict[int, np.ndarray]
+) -> LawSearchSpace | None:
     log_sample = log.log_sample
     if not (laws := copied_laws(log_sample)):
         return None
@@ -228,4 +233,4 @@ def _law_space(log: ScaledLog, external: np.ndarray, identification: Identificat
     wanted = np.column_stack([law.error(log_sample.state) + log_sample.state[:, law.measurement] for law in laws])
     set_points = np.array([wanted.min(axis=0), wanted.mean(axis=0), wanted.max(axis=0)])
     tracks = np.array([(law.measurement, law.set_point) in log.dataset.control.compared for law in laws])
-    return LawSearchSpace(laws, loads, numbers, errors, identification.known, set_points, tracks)
+    return LawSearchSpace(laws, loads, numbers, errors, identification.known, set_points, tracks, plants)

@@ -13,6 +13,8 @@ from wakeline.logs.tables.timing import duration
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 
+FEWEST_UPDATES = 20  # Of a signal, for their time within the period to be no chance.
+
 
 def resampled(
     steps: Steps, schema: Schema, spec: LogsSpec, choices: Sequence[Sequence[float] | None], findings: Findings
@@ -28,7 +30,7 @@ def resampled(
     starts = np.roll(steps.last, 1)
     episode = np.cumsum(starts) - 1
     # Periods follow the clock, or an episode that has an id of its own. The margin is for jitter.
-    origin = time[starts][episode] if schema.roles.episode else 0
+    origin = time[starts][episode] if schema.roles.episode else _phase_of_updates(steps, schema, period, step)
     number, into = np.divmod(time - origin + step / 4, period)
     first = np.flatnonzero(starts | np.append(True, np.diff(number) != 0))
     counts = np.diff(first, append=len(steps))
@@ -66,3 +68,15 @@ def resampled(
         "last": last,
     }
     return replace(steps.take(first[whole]), **{name: values[whole] for name, values in outcome.items()})
+
+
+def _phase_of_updates(steps: Steps, schema: Schema, period: float, step: float) -> float:
+    """Returns the time within a period at which a held action or reading is renewed, or 0 if none is held so."""
+    for position in schema.positions([*schema.roles.actions, *schema.roles.states]):
+        values = steps.values[:, position]
+        updates = steps.time[1:][(np.abs(np.diff(values)) > 0) & ~steps.last[:-1]]
+        if FEWEST_UPDATES <= len(updates) < len(values) / 2:
+            phases, counts = np.unique(np.round(updates % period / step), return_counts=True)
+            if counts.max() > 0.9 * len(updates):
+                return float(phases[counts.argmax()] * step)
+    return 0.0

@@ -19,15 +19,28 @@ def law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> Batc
     return (BatchedPid if isinstance(tunings[0][0], PidLaw) else BatchedOnOff).of(tunings, interface)  # type: ignore[arg-type]
 
 
-def has_other_antiwindup(laws: Sequence[Law]) -> bool:
-    """Says whether the plant's own controller treats a limit in another way than a policy does."""
-    return any(isinstance(law, PidLaw) and law.at_a_limit != "stops" for law in laws)
+def runs_as_a_policy(laws: Sequence[Law]) -> bool:
+    """Says whether the plant's own controller acts in every row and treats a limit as a policy does."""
+    return not any(isinstance(law, PidLaw) and (law.at_a_limit != "stops" or law.scan > 1) for law in laws)
 
 
 def typed_law_of(tunings: Sequence[Sequence[Law]], interface: PolicyInterface) -> BatchedPid | BatchedOnOff:
-    """Returns the laws as these settings would run in the plant's own controller."""
-    law = law_of(tunings, interface)
-    if not (isinstance(law, BatchedPid) and has_other_antiwindup(tunings[0])):
+    """Returns the laws as these settings would run in the plant's own controller.
+
+    A replay acts in every row, so a lag of half a scan stands in for a slower scan.
+    """
+
+    def at_its_scan(law: Law) -> Law:
+        return (
+            replace(law, measurement_filter=law.measurement_filter + (law.scan - 1) / 2)
+            if isinstance(law, PidLaw)
+            else law
+        )
+
+    law = law_of([[*map(at_its_scan, laws)] for laws in tunings], interface)
+    if not isinstance(law, BatchedPid) or all(
+        own.at_a_limit == "stops" for own in tunings[0] if isinstance(own, PidLaw)
+    ):
         return law
     forms = [[[own.at_a_limit for own in laws if isinstance(own, PidLaw)]] for laws in tunings]
     return replace(law, antiwindup=AntiWindup(*map(torch.from_numpy, AntiWindup.of(forms))))

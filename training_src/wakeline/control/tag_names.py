@@ -10,6 +10,7 @@ OUTPUT = (
     r"|pump|throttle|dose|action"
 )
 MEASUREMENT = r"pv|meas|measured|measurement|ist\w*|[a-z]t(?= \d)"
+LEVEL = r"level|lvl|niveau|füllstand|l(i?r?ca?|i?t|i)(?= \d)"
 FEEDBACK = r"feedback|fbk?|fdbk|readback|rb|actual|sts|status"
 MODE = r"mode|auto|man|manual|run|running|enable[d]?|ena|on|sts|status|active|spd|speed|fan|occup\w+|state"
 IN_CHARGE = re.compile(r"a|aut\w*|r?cas\w*|run\w*|on|normal|remote", re.I)
@@ -19,6 +20,15 @@ OVERRULED = re.compile(r"m|i?man\w*|hand|off|stop\w*|lo|local|track\w*|oos", re.
 def says(name: str, words: str) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=\d)|(?<=\d)(?=[a-z])", " ", words_of(name))
     return bool(re.search(rf"\b({words})\b", spaced))
+
+
+def role_of(name: str) -> int:
+    """Returns 1 for the name of a measurement, -1 for that of a set point, and 0 where it says neither or both."""
+    return says(name, MEASUREMENT) - says(name, SET_POINT)
+
+
+def are_swapped(measurement: str, set_point: str) -> bool:
+    return role_of(measurement) < 0 < role_of(set_point)
 
 
 def stem_of(name: str) -> set[str]:
