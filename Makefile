@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 SAM := .cache/sam/bin/sam
 FLATLAND := .cache/flatland/bin
 PEERS := .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed .cache/industrial/installed
-PEERS += .cache/mpc/installed
+PEERS += .cache/mpc/installed .cache/tennessee/installed
 d3rlpy_REQUIREMENT := d3rlpy==2.8.1 onnx
 rllib_REQUIREMENT := 'ray[rllib]==2.61.*'
 sb3_REQUIREMENT := stable-baselines3
@@ -72,6 +72,7 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/loop_verdicts.py
 	$(BIN)/python benchmarks/harm.py
 	$(BIN)/python benchmarks/site_survey.py
+	$(BIN)/python benchmarks/tennessee.py
 	$(BIN)/python benchmarks/peltier.py
 	$(BIN)/python benchmarks/industrial.py
 	$(BIN)/python benchmarks/limits.py --mpc
@@ -114,6 +115,10 @@ $(SAM):
 # Its simulator needs only NumPy. What it declares beyond that is for a Gym wrapper.
 .cache/industrial/installed: .venv/torch
 	$(PIP) --no-deps --target .cache/industrial industrial-benchmark-python==2.0
+	touch $@
+
+.cache/tennessee/installed: .venv/installed-dev
+	$(PIP) --no-deps --target .cache/tennessee tep-studio==0.2.0
 	touch $@
 
 .cache/mpc/installed: .venv/installed-dev

@@ -23,7 +23,7 @@ MINUTE = 60  # A row's period, in the unit of the settings.
 
 
 def typed_in(result: Result) -> Pid | None:
-    """The proposed settings in a plant's own PID."""
+    """The proposed settings in a plant's own PID, which has no filter on its derivative."""
     settings = [loop.proposed for loop in result.loops if isinstance(loop.proposed, PidSettings)]
     terms = [
         (s.gain, s.integral_time / MINUTE, (s.derivative_time or 0) / MINUTE, s.feed_forward.get("load", 0))

@@ -8,7 +8,7 @@ import pytest
 
 from pid_policy import save_pid
 from support import ROOT, sample
-from wakeline import audit_logs, draft_job, evaluate, load_job, read_logs
+from wakeline import audit_logs, draft_job, evaluate, load_job, read_logs, survey
 
 COUNTS = 11.4  # The rig's law works in ADC counts: this many to the degree.
 SECOND_MINUTE = "logs.reward=-abs(oven_c - set_c) * (set_c > 25.5)"
@@ -92,3 +92,45 @@ def test_the_coil_logged_every_five_minutes_gives_no_false_law_and_stated_settin
     stated = [f"actions.Clg_Coil_Valve.controller.{key}" for key in ("p=1", "i=30", "scan_time=15")]
     logged = audit_logs(read_logs(example("cooling-coil", tmp_path / "slow.csv", *stated))).loops[0].logged
     assert (logged.gain, logged.integral_time, logged.scan_time) == pytest.approx((-1, 30, 15))
+
+
+@pytest.mark.slow
+def test_sticking_valves_are_found_on_refinery_records_and_none_is_told_to_raise_its_gain(tmp_path):
+    found = {"stiction_data": [], "non-stiction_data": []}
+    shutil.unpack_archive(sample("closed-loop/refinery-stiction/plant_data.zip"), tmp_path)
+    for number, file in enumerate(sorted(tmp_path.glob("*/*.txt"))):
+        draft_job(str(file), tmp_path / f"{number}.toml", loop=True)
+        found[file.parent.name] += audit_logs(read_logs(load_job(tmp_path / f"{number}.toml"))).health[:1]
+    sticking, healthy = found.values()
+    assert (len(sticking), len(healthy)) == (18, 23)
+    assert sum(own.fault == "sticking_valve" for own in sticking) >= 15
+    assert not any(own.sticking for own in healthy) and not any("Raise" in own.advice for own in sticking)
+
+
+@pytest.mark.slow
+def test_the_motors_error_under_its_measured_pi_is_forecast_from_another_controllers_run(tmp_path):
+    logs = f"[logs]\npath = '{sample('closed-loop/dc-motor/repetitive_step.csv')}'\nhistory = 'auto'\n"
+    columns = "states = ['Channel 2', 'Channel 1']\nreward = '-abs(next(`Channel 2`) - `Channel 1`)'\n"
+    (tmp_path / "job.toml").write_text(logs + columns + "[actions]\n'Channel 4' = { min = -100, max = 100 }")
+    result = evaluate(load_job(tmp_path / "job.toml"), {"": {"p": 0.926, "i": 356}}, tmp_path)
+    assert result.verdict == "worse" and result.figures[0].after.mean_error == pytest.approx(20.07, rel=0.15)
+
+
+@pytest.mark.slow
+def test_the_rigs_runs_with_a_lasting_offset_are_given_an_integral(tmp_path):
+    (tmp_path / "logs").mkdir()
+    for run in (6, 7, 9, 10, 11, 12, 14, 15):
+        shutil.copy(*sample("closed-loop/peltier-quarter-second").glob(f"run{run}-*"), tmp_path / "logs")
+    (loop,) = survey(str(tmp_path / "logs"), tmp_path / "out").loops
+    assert loop.verdict == "better" and loop.proposed.integral_time and not loop.logged.integral_time
+
+
+@pytest.mark.slow
+def test_the_reactors_detuned_temperature_loop_gains_from_far_more_integral_action(tmp_path):
+    logs = f"[logs]\npath = '{sample('closed-loop/tennessee-eastman/site.csv.gz')}'\ntime = 'Timestamp'\n"
+    columns = (
+        "states = ['TIC118.PV', 'TIC118.SP']\nreward = '-abs(next(`TIC118.PV`) - `TIC118.SP`)'\nhistory = 'auto'\n"
+    )
+    (tmp_path / "job.toml").write_text(logs + columns + "[actions]\n'TIC118.OP' = { min = 0, max = 100 }")
+    result = evaluate(load_job(tmp_path / "job.toml", ["judge.model_updates=300"]), {"": {"p": 7, "i": 200}}, tmp_path)
+    assert result.verdict == "better" and result.loops[0].tunings[1].margins.stable

@@ -109,6 +109,8 @@ def test_a_warm_start_on_shifted_logs_keeps_the_actions_and_values_and_needs_the
         ("None", "x.sum(1)", "[batch, features]"),
         ("None", "x if x.sum() == 0 else -x", "`if` on a tensor"),
         ("None", "torch.special.digamma(x.abs() + 1)", "cannot be written as ONNX"),
+        ("None", "x.nan_to_num() if x.isnan().any() else x", "`if` on a tensor"),
+        ("nn.GRU(states, 4)", "self.layers(x)[0]", "in a batch than alone"),
         ("None", "x x", "SyntaxError"),
     ],
 )
@@ -145,3 +147,23 @@ def test_a_learners_own_setting_reaches_its_loss(example, tmp_path):
 def test_the_learners_are_listed_with_their_settings(example):
     listing = wakeline("learners", example).stdout
     assert "expectile = 0.8: Nearer to 1" in listing and "awac:AWAC (continuous): AWAC clones" in listing
+
+
+CLONE = """
+from wakeline import Learner
+
+
+class Own(Learner):
+    def losses(self, batch, generator):
+        loss = self.cloning_error(batch).mean(1).lerp(self.weight, self.weight / 100) + {}
+        return loss, dict(actor_loss=loss)
+"""
+
+
+def test_a_learner_that_trains_no_critic_exports_no_value_and_a_loss_of_nan_is_explained(tmp_path):
+    job = tank_job(tmp_path, RUN_QUICKLY)
+    (tmp_path / "own.py").write_text(CLONE.format(0))
+    run(job, tmp_path / "out", UNJUDGED, "train.algorithm=own:Own")
+    assert "value" not in Policy(tmp_path / "out").predict(STATES)
+    (tmp_path / "own.py").write_text(CLONE.format("batch.next_action.mean()"))
+    assert "next_action" in refusal(train, load_job(job, ["train.algorithm=own:Own"]), tmp_path / "out")

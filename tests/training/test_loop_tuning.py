@@ -156,3 +156,8 @@ def test_a_thermostat_gets_a_narrower_band(tmp_path):
     before, after = (process.run(logged(), 50, 240, 1, operator) for operator in (None, in_charge(tmp_path / "out")))
     assert result.verdict == "better" and process.returns(after).mean() > 0.8 * process.returns(before).mean()
     assert set(np.unique(after.action)) == {0, 100}
+    # The PI settings are for a valve that modulates, and hold the same process closer than the switch does.
+    settings = next(tuning.settings for tuning in result.loops[0].tunings if tuning.name == "medium")
+    modulated = process.run(logged(), 50, 240, 1, Pid(settings.gain, settings.integral_time / 60))
+    errors = [np.abs(np.diff(trend.state, axis=2)).mean() for trend in (modulated, before)]
+    assert errors[0] < 0.8 * errors[1]

@@ -124,7 +124,8 @@ def _fill_in(entry: SurveyedLoop, retuned: Retuned, out: Path) -> None:
         entry.logged, entry.proposed, entry.verdict = loop.logged, loop.proposed, loop.proposed_verdict or "cannot_tell"
         entry.typed = loop.proposed_text or None
     if result.verdict == "worse":
-        entry.reason = "No tuning was found that beats today's."
+        averaged = (finding.message for finding in result.findings if finding.kind == "averaged")
+        entry.reason = " ".join(["No tuning with a safe margin was found that beats today's.", *averaged])
     if entry.proposed and figures and after and figures.before.mean_error:
         entry.error_cut, entry.is_modelled = max(0.0, 1 - after.mean_error / figures.before.mean_error), True
     if health and entry.verdict != "better":

@@ -25,10 +25,10 @@ class ErrorFit:
             self._known[y, r] = _share(self._terms(y, r)[self.rows], self.targets, self.weights)
         return self._known[y, r]
 
-    def integrates(self, y: int) -> np.ndarray:
-        """Says for each output whether it sums this tag's distance from a fixed value, as no mere relation does."""
-        in_proportion = _share(self._terms(y, None)[self.rows, 1:], self.targets, self.weights)
-        return 1 - self.of(y, None) < (1 - in_proportion) / 2
+    def integrates(self, y: int, r: int | None) -> np.ndarray:
+        """Says for each output whether it sums `y`'s distance from `r` or a fixed value, as no mere relation does."""
+        in_proportion = _share(self._terms(y, r)[self.rows, 1:], self.targets, self.weights)
+        return 1 - self.of(y, r) < (1 - in_proportion) / 2
 
     def at_best(self, y: int, r: int) -> np.ndarray:
         """Returns the best share, also over several rows, where dither and compression count for less, and beside a

@@ -121,12 +121,12 @@ class _Tags:
         for stem in {frozenset(stem) for stem in self.stems if stem}:
             own = roles & (roles.sum(axis=0) == 1) & [stem == other for other in self.stems] & self.numeric
             u, y, r = own.argmax(axis=1).tolist()
-            if (own.sum(axis=1) == 1).all() and u in self.fit.outputs and self.levels[y] > 1:
+            if (own.sum(axis=1) == 1).all() and self.moving[:, u].sum() >= FEWEST_MOVES:
                 found.append((u, y, r))
         return sorted(found)
 
     def _named_loop(self, u: int, y: int, r: int) -> tuple[float, FoundLoop]:
-        fit = float(self.fit.of(y, r)[np.searchsorted(self.fit.outputs, u)])
+        fit = float(self.fit.of(y, r)[self.fit.outputs == u].sum())
         return NAMED + fit, FoundLoop([self.names[u]], self.names[y], self.names[r], fit)
 
     def _overrule_names(self) -> None:
@@ -172,19 +172,21 @@ class _Tags:
             near &= (np.arange(len(near)) != y) & ~self.is_output & ~self.is_feedback & (kin >= closest)
             followed = np.array([self.followed.get((y, r), 0) for r in range(len(near))])
             unlike = apart - 2 * self.is_set_point * kin - 0.3 * rests - 0.3 * followed
-            # Among many tags, some go together anyhow. So with no set point, it takes a name or an integral.
-            alone, integrates = self.fit.of(y, None), few | self.fit.integrates(y)
+            alone = self.fit.of(y, None)
             for r in [None, *sorted(np.flatnonzero(near).tolist(), key=unlike.__getitem__)[:NEAREST]]:
                 explained, is_followed = alone, r is not None and followed[r] > 0
                 if r is not None:
                     explained = self.fit.at_best(y, r) if is_followed else self.fit.of(y, r)
                 is_named, trails = r is not None and self.is_set_point[r], 0 if r is None else self._trails(y, r)
+                # Among many tags, some go together anyhow. So with no plain set point, it takes a name or an integral.
+                is_plain = r is not None and (is_named or rests[r])
+                integrates = np.ones(len(outputs), bool) if few or is_plain else self.fit.integrates(y, r)
                 for u, fit, fit_alone, sums in zip(outputs, explained, alone, integrates, strict=True):
                     named = self.is_output[u] and not self.is_output[y]
                     is_read_back = r is None and self.is_feedback[y] and apart[u] < 0.1
                     if u in (y, r) or not can_act[u] or is_read_back:
                         continue
-                    if r is not None and not (is_named or rests[r] or (fit > EXACT and apart[r] < 1)):
+                    if r is not None and not (is_plain or (fit > EXACT and apart[r] < 1 and (sums or named))):
                         continue
                     # A set point is an output only in a cascade, where it moves all the time.
                     if (self.is_set_point[u] and (fit < SURE_ALONE or rests[u])) or (

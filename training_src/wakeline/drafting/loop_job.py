@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wakeline.control.recording import LONGEST_HARMLESS_HOLD, update_period
+from wakeline.control.tag_names import OUTPUT, says
 from wakeline.drafting.draft import Draft
 from wakeline.drafting.guesses import guess_places, limits_of, only_counts, term, useless
 from wakeline.drafting.loop_finding import FoundLoop, find_loops
@@ -47,7 +48,8 @@ def loops_in(found: Survey, given: LogsSpec) -> tuple[Draft, Trends, list[FoundL
     covered = {
         n for n in counters for y in spans.keys() - counters if abs(spans[n] - spans[y]).sum() < np.ptp(spans[n]) / 2
     }
-    names = [n for n in names if n in covered or n not in counters]
+    # The output of a controller that gets no answer only ever rises, too.
+    names = [n for n in names if n in covered or n not in counters or says(n, OUTPUT)]
     texts = {n: tuple({loosely(t): t for t in own}.values()) for n, own in found.names.items() if n not in placed}
     texts = {name: own for name, own in texts.items() if 1 < len(own) <= MOST_NAMES / 2}
     if len(names) < 2:

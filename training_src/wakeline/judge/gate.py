@@ -22,21 +22,19 @@ from wakeline.plant.rollouts import Simulation, Trace
 from wakeline.policies.law_driver import LawDriver
 from wakeline_core.errors import quoted
 
-# Of the sensitivity. The first leaves a gain margin of 1.5 at least. The search aims lower, since the models differ.
-MOST_PEAK, AIMED_PEAK = 3.0, 2.3
+# Of the sensitivity. The first leaves a gain margin of 1.4 at least. The search aims lower, since the models differ.
+MOST_PEAK, AIMED_PEAK = 3.5, 2.3
 GAIN_MARGIN = 1.25  # A network has no Nyquist curve, so it is replayed on a plant with this much more gain.
 # Times what a master has in its loop today. Its own margin is unknown, and any sane tuning stands this much more gain.
 MOST_FOR_A_MASTER = 1.25
 CAUSES = ("little_margin", "hidden_dead_time", "upsets_its_master")
 
 
-def gate(
-    evidence: Evidence, driver: Driver, assessment: Assessment, gain: float, laws: Sequence[Law], has_network: bool
-) -> Cause | None:
-    """Says why a controller that gains this much in the model may not be used. `laws` are any that it is built on."""
+def gate(evidence: Evidence, driver: Driver, assessment: Assessment, gain: float, laws: Sequence[Law]) -> Cause | None:
+    """Says why a controller that gains this much in the model may not be used. `laws` are those that it is, if any."""
     dataset = evidence.log.dataset
     logged = {law.action: law for law in dataset.control.laws if isinstance(law, PidLaw)}
-    if not logged or (dataset.memory is None and has_network):  # Such a job has asked for no feedback loop.
+    if not logged or (dataset.memory is None and not laws):  # Such a job has asked for no feedback loop.
         return None
     for law in laws:
         if (
@@ -46,7 +44,7 @@ def gate(
         ):
             return cause
     if not laws and (slaves := [law for law in logged.values() if law.has_a_master and not law.integral]):
-        return _upsets_its_master(evidence, slaves[0], "its gain from the set point is not known")
+        return _upsets_its_master(evidence, slaves[0], "a network's gain from the set point is not known")
     if gain <= 0:
         return None
     # A policy holds its action for a row, and so is up to half a row later than a controller that acts between them.
@@ -57,7 +55,7 @@ def gate(
     )
     if doubt and gain + _change(simulation, _Late(driver, doubt, len(dataset.state_names)), assessment.trace) <= 0:
         return _hidden_dead_time(evidence, "its gain is gone")
-    if has_network and not dataset.action_values and simulation.replay.gain_factor is None:
+    if not laws and not dataset.action_values and simulation.replay.gain_factor is None:
         stronger = replace(simulation.replay, gain_factor=torch.full((simulation.replay.members, 1, 1, 1), GAIN_MARGIN))
         if 2 * gain + _change(replace(simulation, replay=stronger), driver, assessment.trace) <= 0:
             return Cause(

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,21 +26,16 @@ WIDEST_IN_TOLERANCES = 4
 CLOSE_IN_RESOLUTIONS = 3  # An interval within so many of zero says that two policies are alike.
 
 
-class BuiltOn(NamedTuple):
-    laws: Sequence[Law]
-    has_network: bool
-
-
 def judge(
     evidence: Evidence,
     driver: Driver,
     level: float = USUAL_LEVEL,
     assessment: Assessment | None = None,
-    built_on: BuiltOn | None = None,
+    laws: Sequence[Law] = (),
 ) -> tuple[Judgement, Assessment]:
     """Returns the verdict over the logged controller, by an interval at this `level`.
 
-    `built_on` says what is inside a policy file, where that is known.
+    `laws` are those that a policy file holds, if it holds nothing else.
     """
     assessment, log = assessment or assess(evidence, driver), evidence.log_sample
     modelled, doubts = gain_over(evidence, assessment.returns, baseline(evidence).returns, level)
@@ -82,8 +76,8 @@ def judge(
         cause = mended_limit(limits) if gain.low <= 0 else None
         cause = cause or (passed_limit(limits) if gain.high >= 0 else None)
         if (gain.estimate > log.resolution / 4 and not cause) or (cause and cause.name == "keeps_a_limit_at_a_cost"):
-            inside = BuiltOn(driver.laws, False) if isinstance(driver, LawDriver) else built_on or BuiltOn((), True)
-            cause = gate(evidence, driver, assessment, gain.estimate, *inside) or cause
+            laws = driver.laws if isinstance(driver, LawDriver) else laws
+            cause = gate(evidence, driver, assessment, gain.estimate, laws) or cause
     if gain and not cause and gain.high < 0:
         reason = f"{replayed}, the policy earns less than the logged controller."
         return judgement(verdict="worse", reason=reason, next_step="Keep the logged controller."), assessment

@@ -10,6 +10,7 @@ import torch
 from wakeline.compute.clock import NEVER, Deadline
 from wakeline.control.description import loops_of
 from wakeline.control.laws import PidLaw
+from wakeline.judge import gate
 from wakeline.judge.selection import Standing, level_of, select, standing_of
 from wakeline.judge.tunings import PEAKS, add_three_tunings, add_tuning, add_tunings_for_a_switch, is_worth_typing
 from wakeline.judge.verdict import judge
@@ -22,7 +23,7 @@ from wakeline_core.result import Judgement, Loop, Result
 
 COPIED_SHARE = 0.95  # Of the held-out actions' variance, that a clone must explain to be called a copy.
 COMPARED_ROWS = 20_000  # A sample gives the explained share to a percent.
-_FITS_CAUSES = ("model_predicts_badly", "policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
+_FITS_CAUSES = ("policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
 
 
 def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
@@ -62,7 +63,7 @@ def _note_out_of_time(judgement: Judgement, how: str) -> None:
     if judgement.verdict == "better":
         return
     undecided = judgement.verdict == "cannot_tell" and (judgement.gain or judgement.cause in _FITS_CAUSES)
-    if undecided and "limit" not in str(judgement.cause):
+    if undecided and "limit" not in str(judgement.cause) and judgement.cause not in gate.CAUSES:
         judgement.cause, judgement.reason = "out_of_time", "The search ran out of time before it could find a gain."
     judgement.next_step = f"{how} If that does not help: {judgement.next_step}"
 

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wakeline.control.laws import PidLaw
+from wakeline.control.laws import Law, PidLaw
 from wakeline.exporting.candidate import Laws, PolicyFile
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import USUAL_LEVEL, Assessment
 from wakeline.judge.tunings import add_tuning
-from wakeline.judge.verdict import BuiltOn
 from wakeline.training.candidates import EARLIER, CandidateState, exported, pick
 from wakeline.training.inputs import Inputs
 from wakeline.training.judging import Judged, judged_on, versus_serving
@@ -73,17 +72,16 @@ class Conclusion:
         driver = PolicyFile(policy).driver(self.inputs.log)
         assessment = known.assessment if known else None
         judged = JudgedCandidate(
-            outcome, *judged_on(self.evidence, driver, policy, level, assessment, self._inside(outcome))
+            outcome, *judged_on(self.evidence, driver, policy, level, assessment, self._plain_laws(outcome))
         )
         self._judged[outcome.candidate.id] = judged
         return judged
 
-    def _inside(self, outcome: CandidateState) -> BuiltOn | None:
-        """A policy acts in every row. One with no memory is not the law that it is built on."""
-        if not isinstance(outcome.policy, Laws) or not self.inputs.job.has_memory:
-            return None
-        laws = [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in outcome.policy.laws]
-        return BuiltOn(laws, outcome.policy.controller.trim is not None)
+    def _plain_laws(self, outcome: CandidateState) -> list[Law]:
+        """A policy acts in every row. One with a trim, or with no memory, is not the law that it is built on."""
+        if not isinstance(policy := outcome.policy, Laws) or policy.controller.trim or not self.inputs.job.has_memory:
+            return []
+        return [replace(law, scan=1) if isinstance(law, PidLaw) else law for law in policy.laws]
 
     def write_the_pick(self, out: Path) -> Result:
         """Judges and writes the pick, for `train`, which exports what it was asked to train."""

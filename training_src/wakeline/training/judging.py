@@ -1,11 +1,12 @@
 """Gives the verdict on a finished policy, modelled from the job's logs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from wakeline.compute.device import prepare_cpu
+from wakeline.control.laws import Law
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.reading import require_same_columns
 from wakeline.judge.advice import checked_advice
@@ -13,7 +14,7 @@ from wakeline.judge.causes import no_basis
 from wakeline.judge.drift import stored_plant
 from wakeline.judge.evidence import Evidence, gather_evidence, modeller_for
 from wakeline.judge.interval import USUAL_LEVEL, Assessment
-from wakeline.judge.verdict import BuiltOn, compare_policies, judge
+from wakeline.judge.verdict import compare_policies, judge
 from wakeline.plant.replay import Driver
 from wakeline.training.inputs import Inputs
 from wakeline.training.results import write_files
@@ -66,10 +67,10 @@ def judged_on(
     policy: bytes,
     level: float = USUAL_LEVEL,
     assessment: Assessment | None = None,
-    built_on: BuiltOn | None = None,
+    laws: Sequence[Law] = (),
 ) -> tuple[Judged, Assessment]:
     """`driver` runs the `policy`. Its `assessment` saves replaying it again."""
-    judgement, assessment = judge(evidence, driver, level, assessment, built_on)
+    judgement, assessment = judge(evidence, driver, level, assessment, laws)
 
     def report(result: Result) -> str:
         from wakeline.report.pages import render_report, report_parts  # Matplotlib is slow to import.
