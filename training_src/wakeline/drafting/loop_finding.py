@@ -121,7 +121,8 @@ class _Tags:
         for stem in {frozenset(stem) for stem in self.stems if stem}:
             own = roles & (roles.sum(axis=0) == 1) & [stem == other for other in self.stems] & self.numeric
             u, y, r = own.argmax(axis=1).tolist()
-            if (own.sum(axis=1) == 1).all() and self.moving[:, u].sum() >= FEWEST_MOVES:
+            are_flags = self.levels[[u, y]].max() <= 2  # Such as each tag's quality.
+            if (own.sum(axis=1) == 1).all() and self.moving[:, u].sum() >= FEWEST_MOVES and not are_flags:
                 found.append((u, y, r))
         return sorted(found)
 
