@@ -66,3 +66,11 @@ def test_tags_that_only_go_together_are_no_loops(tmp_path):
     signals[1] = 2 * signals[0] + 0.01 * random.normal(size=30_000)
     file = export(tmp_path, {f"x{place}": signal for place, signal in enumerate(signals)})
     assert "No loop" in refusal(survey, str(file), tmp_path / "out")
+
+
+def test_a_neighbour_is_named_though_its_own_steps_make_most_of_its_error(tmp_path):
+    first = FastLoop(gain=0.3).run(HOURS, 1)
+    second = FastLoop(gain=1, integral_time=130, steps=15).run(HOURS, 2, load=first[2] - first[2].mean())
+    file = export(tmp_path, tags("TIC1", first) | tags("TIC2", second), 30)
+    loops = {loop.measurement: loop.neighbours for loop in survey(str(file), tmp_path / "out").loops}
+    assert loops == {"TIC1.PV": ["TIC2.PV"], "TIC2.PV": []}

@@ -75,3 +75,17 @@ def test_a_tag_is_a_load_only_if_the_loop_does_not_move_it(tmp_path):
     pressure = drift + first_order_lag(signals[2] - 50, 1 / 60)
     job = drafted(export(tmp_path, tags("TIC1", signals) | {"weather": weather, "pressure": pressure}))
     assert job.logs.states == ("TIC1.PV", "TIC1.SP", "weather")
+
+
+def test_a_level_that_rings_for_want_of_gain_is_given_more(tmp_path):
+    level = FastLoop(gain=1, integral_time=150, plant_gain=1, lag=0, dead_time=5, noise=0.02, steps=0)
+    step = audited(export(tmp_path, tags("LIC1", level.run(hours=60)), 30))[0].health[0].step
+    cured = FastLoop(**vars(level) | {name: getattr(level, name) * factor for name, factor in step.items()})
+    assert cured.error() < 0.9 * level.error()
+
+
+def test_a_set_point_that_steps_up_and_down_in_turn_is_no_oscillation(tmp_path):
+    random = np.random.default_rng(1)
+    wanted = 50 + np.repeat(random.uniform(1, 4, 30) * (-1) ** np.arange(30) + np.linspace(-9, 9, 30), 1200)
+    health = audited(export(tmp_path, tags("TIC1", FastLoop(gain=0.3).run(wanted=wanted))))[0].health[0]
+    assert health.mean_error > 1 and not health.oscillation

@@ -13,6 +13,7 @@ FEWEST_ROWS = 1000  # A shorter log seldom turns the valve often enough to show 
 # The tangent of the controller's phase lag from which its integral is to blame. A level lags by 90 degrees already, so
 # there a lower gain only slows the loop down into more of the integral's lag.
 LAGGING, LAGGING_ON_A_LEVEL = 0.7, 1 / 3
+MOSTLY_INTEGRAL = 3**0.5  # The same, for 60 degrees. A level then rings for want of gain, and not for its dead time.
 BUMP_TEST = (
     "Test it first: in manual, move the output by 0.5%, 1% and 2% each way, and see that the measurement follows "
     "each. Then log three steps of the set point."
@@ -56,7 +57,9 @@ class Advice(NamedTuple):
     derivative_time: float = 1.0
 
 
-def against_swings(loop: Law, period: float, series: Series, answer: StepAnswer | None, limited: bool) -> Advice:
+def against_swings(
+    loop: Law, period: float, series: Series, answer: StepAnswer | None, limited: bool, is_a_level: bool
+) -> Advice:
     """Gives advice by the controller's phase at the swing's period, unless the swing may not be the loop's own."""
     test = "the loop in manual for a few cycles. If the swing goes on, it comes from outside: find its source"
     if not isinstance(loop, PidLaw):
@@ -64,7 +67,8 @@ def against_swings(loop: Law, period: float, series: Series, answer: StepAnswer 
     pace = 2 * np.pi / period
     lead = abs(loop.derivative) * pace / np.hypot(1, loop.derivative_filter * pace) - abs(loop.integral) / pace
     lead /= abs(loop.proportional) + 1e-30
-    if lead < -(LAGGING if _settles_by_itself(loop, series, period) else LAGGING_ON_A_LEVEL):
+    settles = _settles_by_itself(loop, series, period)
+    if lead < -(LAGGING if settles else LAGGING_ON_A_LEVEL):
         term, cure = "integral", Advice("lengthen the integral time, by a factor of 2 at a time", integral_time=2)
     elif lead > LAGGING:
         term, cure = "derivative", Advice("shorten the derivative time, by a third at a time", derivative_time=2 / 3)
@@ -78,6 +82,12 @@ def against_swings(loop: Law, period: float, series: Series, answer: StepAnswer 
         return Advice(f"The swing keeps its size, as a driven one does. {otherwise}")
     if loop.is_rough:
         return Advice(f"The controller's settings are not known well enough for a direction. Put {test}.")
+    if lead < -MOSTLY_INTEGRAL and not settles:
+        # On an integrator, a longer integral time alone calms the swing, but lets a drifting load push the error up.
+        if is_a_level and len(series.follows) >= FEWEST_ROWS:
+            cure = Advice("lengthen the integral time by half at a time, and raise the gain with it", 1.5, 1.5)
+        elif not answer and not limited:
+            return Advice(f"The integral term drives the swing, but the cure depends on the plant. {BUMP_TEST}")
     return cure._replace(text=f"The {term} term drives the swing: {cure.text}.")
 
 

@@ -100,7 +100,8 @@ def _health(dataset: AnalysedLog, loop: Law, series: Series, split: list[int], m
         health.fault, health.advice = "sticking_valve", "Have the valve and its positioner checked. No tuning cures it."
     elif swing:
         health.fault = "oscillation"
-        _advise(health, against_swings(loop, swing.period, series, answer, limited=health.saturated > 0.02))
+        limited, is_a_level = health.saturated > 0.02, says(health.measurement, LEVEL)
+        _advise(health, against_swings(loop, swing.period, series, answer, limited, is_a_level))
     elif health.saturated > OFTEN_SATURATED or mostly_there:
         health.fault, health.advice = "saturated", "No tuning helps at a limit. Check the sizing and the set point."
     elif (

@@ -9,6 +9,8 @@ CYCLES, SHORTEST_WINDOW = 5, 40  # In a window; and in rows.
 CYCLE_CORRELATION = 0.4  # Of a cycle to the next, and of its halves upside down.
 LEAST_SHARE = 0.1  # Of the rows and of the error. A smaller swing is not worth a finding.
 DAMPED_CORRELATION = 0.3  # Of the halves, where each cycle is about a quarter of the last.
+# A ringing loop amplifies what its set point has at that period. An error that is no larger is the set point's own.
+AMPLIFIED = 1.4
 STEADY = 0.25  # The scatter of the cycles' sizes. Noise that rings a loop gives 0.5.
 
 
@@ -20,12 +22,11 @@ def oscillation_in(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray
     while size <= lengths.max():
         firsts = [np.arange(at, at + n - size + 1, size) for at, n in zip(starts, lengths, strict=True) if n >= size]
         rows, size = np.concatenate(firsts)[:, None] + np.arange(size), int(size * 1.6)
-        centred = (own[rows] - own[rows].mean(axis=1, keepdims=True) for own in (error, set_point))
-        correlation, driven = (_by_spectrum(windows, rows.shape[1] // CYCLES + 2) for windows in centred)
+        correlation = _by_spectrum(error[rows] - error[rows].mean(axis=1, keepdims=True), rows.shape[1] // CYCLES + 2)
         dipped = np.minimum.accumulate(correlation, axis=1) < -CYCLE_CORRELATION
         period, every = np.where(dipped, correlation, -1).argmax(axis=1), np.arange(len(rows))
         swings = dipped[:, -1] & (correlation[every, period] > CYCLE_CORRELATION) & (period < correlation.shape[1] - 1)
-        swings &= (driven[every, period] < CYCLE_CORRELATION) | (driven[every, period // 2] > 0)
+        swings[swings] = _is_amplified(error[rows[swings]], set_point[rows[swings]], period[swings])
         if swings.mean() >= LEAST_SHARE and swings.sum() >= min(3, len(rows)):
             spread = error[rows].std(axis=1)
             main = np.flatnonzero(swings)[np.argsort(spread[swings])[swings.sum() * 3 // 4 :]]
@@ -62,14 +63,13 @@ def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> li
         return []
     period = 3 * half // 2 + int(correlation[3 * half // 2 : 3 * half].argmax())
     chance = np.sqrt(2 * np.square(correlation[:half]).sum() / len(error))  # Bartlett's.
-    driven = autocorrelation(set_point - set_point.mean(), follows)
     if (
         correlation[period] < max(DAMPED_CORRELATION / 2, 2 * chance)
         or correlation[half] > -4 * chance
         or period >= 3 * half - 1
     ):
         return []
-    if driven[period] - driven[half] > DAMPED_CORRELATION:
+    if not _is_amplified(error[None], set_point[None], np.array([period]))[0]:
         return []
     cycles = _in_cycles(error - error.mean(), 2 * period)
     spread, swings = cycles.std(axis=1), (cycles[:, half:] * cycles[:, :-half]).sum(axis=1) < 0
@@ -77,6 +77,14 @@ def _damped(error: np.ndarray, set_point: np.ndarray, follows: np.ndarray) -> li
     # Not all of such an error is the swing's: the upset that starts it would be there under any tuning.
     share = -correlation[half] * (spread * swings).mean() / error.std()
     return [Oscillation(period=period, amplitude=amplitude, share=swings.mean(), error_share=min(1, share))]
+
+
+def _is_amplified(error: np.ndarray, set_point: np.ndarray, period: np.ndarray) -> np.ndarray:
+    """Compares the power of the two near each period, in windows [windows, rows]."""
+    near = np.abs(fft.rfftfreq(rows := error.shape[1]) * period[:, None] - 1) < 0.2
+    spectra = (fft.rfft((own - own.mean(axis=1, keepdims=True)) * np.hanning(rows)) for own in (error, set_point))
+    swing, asked = ((np.abs(spectrum) ** 2 * near).sum(axis=1) for spectrum in spectra)
+    return swing > AMPLIFIED**2 * asked
 
 
 def is_steady(error: np.ndarray, period: float) -> bool:

@@ -13,6 +13,7 @@ from wakeline.drafting.trends import Trends
 MOST_NEIGHBOURS = 4  # In a tightly coupled plant every loop moves every other, so the most disturbed are named.
 SAME_PERIOD = 1.25  # The ratio within which two loops' periods are one swing's.
 ROWS_A_CYCLE = 32  # A swing is followed in means over so many parts of it.
+RESTING = 0.1  # Of the rows, in which a set point that is stepped by hand may move.
 ALIKE = 0.5  # The correlation, at the best lag, of two errors that share a swing.
 
 
@@ -30,13 +31,22 @@ def error_of(trends: Trends, loop: FoundLoop) -> np.ndarray:
 def neighbours_of(trends: Trends, loops: Sequence[FoundLoop], masters: Mapping[int, int]) -> list[list[int]]:
     """Returns for each loop the others that its output moves: its master and slaves, and then the most disturbed."""
     errors, found = [error_of(trends, loop) for loop in loops], []
+    calm = [_between_steps(trends, loop) for loop in loops]
     for place, loop in enumerate(loops):
         past = past_of(trends[loop.outputs[0]][:, None])
-        shares = np.array([foretold_share(error, past, trends.follows) for error in errors])
+        shares = np.array([foretold_share(error, past, rows) for error, rows in zip(errors, calm, strict=True)])
         cascade = [other for pair in masters.items() if place in pair for other in pair]
         moved = [other for other in np.argsort(-shares).tolist() if shares[other] >= MOVED_SHARE]
         found.append([other for other in dict.fromkeys([*cascade, *moved]) if other != place][:MOST_NEIGHBOURS])
     return found
+
+
+def _between_steps(trends: Trends, loop: FoundLoop) -> np.ndarray:
+    """Returns `follows`, cut at a resting set point's steps. Nothing foretells those, and they would hide the rest."""
+    if not loop.set_point:
+        return trends.follows
+    steps = np.nan_to_num(trends.moves(trends[loop.set_point])) != 0
+    return trends.follows & ~(steps & (steps.mean() < RESTING))
 
 
 def sources_of(

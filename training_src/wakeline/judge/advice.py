@@ -26,6 +26,10 @@ def _checked(evidence: Evidence, health: Health) -> Health:
     log = evidence.log_sample
     laws = copied_laws(replace(log, dataset=replace(log.dataset, memory="auto")))
     if not laws or no_basis(evidence):
+        if health.fault == "sluggish" and "gain" in health.step:  # A valve with play looks just the same.
+            return health.model_copy(
+                update={"advice": f"Errors linger, and no model shows why. {BUMP_TEST}", "step": {}}
+            )
         trial = "No model could check this, so try it under supervision, and go back if the error grows."
         return health.model_copy(update={"advice": f"{health.advice} {trial}"})
     action = log.dataset.action_names.index(health.action)

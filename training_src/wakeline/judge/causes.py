@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wakeline.control.advice import BUMP_TEST
 from wakeline.control.description import no_set_point, not_sampled, too_slow
 from wakeline.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.control.tag_names import are_swapped
@@ -15,6 +16,7 @@ from wakeline.logs.splitting import ENOUGH_EPISODES
 from wakeline.plant.log_sample import LONGEST_RUN
 from wakeline.policies.laws.logged import copied_laws, is_faithful
 from wakeline_core.errors import listed, quoted
+from wakeline_core.result import PidSettings
 
 FEWEST_PARTS = 5  # With fewer, their spread says too little of the next one.
 MOST_MISREAD = 0.01  # Of a variance, so a tenth of the response.
@@ -154,6 +156,13 @@ def _of_the_actions(evidence: Evidence, departs: np.ndarray) -> Cause | None:
             _TEST_SIGNAL,
         )
     if not found.effective.any() and not (_reward_is_noise(evidence) or _reward_needs_no_plant(evidence)):
+        for loop in (own for own in evidence.log.audit.loops if isinstance(own.logged, PidSettings) and own.set_point):
+            return Cause(
+                "model_predicts_badly",
+                f"The log says too little of how {quoted(loop.action)} moves {quoted(loop.measurement)}: the answer to "
+                "its quick moves is lost in the noise. They may be too small, or the valve may stick or have play.",
+                BUMP_TEST,
+            )
         return Cause(
             "actions_change_nothing",
             "The actions change nothing that the log shows: no state and no reward is seen to follow their moves.",
