@@ -88,9 +88,10 @@ Parameters:
     AllowedPattern: ^$|^[0-9]+(\.[0-9]+)?$
     Description: In any currency, so that the command line can give money beside hours.
   TuningPatience:
-    Type: Number
-    Default: 4
-    MinValue: 0
+    Type: String
+    Default: "4"
+    AllowedPattern: ^(0|[3-9]|[1-9][0-9]|[1-6][0-9]{2}|7[0-4][0-9]|750)$
+    ConstraintDescription: must be 0, or from 3 to 750
     Description: The tuner stops after this many trials without a gain of 1%. At least 3, or 0 to run them all.
   RetrainingSchedule:
     Type: String

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import sys
@@ -355,6 +356,11 @@ def test_no_role_reaches_beyond_its_job():
     assert not allows("ServeFunction", "s3:GetObject", logs)
     assert not allows("ServeFunction", "s3:PutObject", f"arn:aws:s3:::{BUCKET}/runs/approvals.json")
     assert template()["Resources"]["ServeFunction"]["Properties"]["FunctionUrlConfig"] == {"AuthType": "AWS_IAM"}
+
+
+def test_the_template_takes_only_a_patience_that_sagemaker_does():
+    pattern = template()["Parameters"]["TuningPatience"]["AllowedPattern"]
+    assert [trials for trials in range(1000) if re.fullmatch(pattern, str(trials))] == [0, *range(3, 751)]
 
 
 def test_the_templates_rules_take_the_events_that_promotion_needs():

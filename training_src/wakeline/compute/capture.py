@@ -1,5 +1,6 @@
 """Runs one step many times, fast: as a CUDA graph on a GPU, and from a tape on a CPU."""
 
+import gc
 import logging
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -66,6 +67,8 @@ class Captured(Generic[T]):
 
     def _capture_graph(self, stream: torch.cuda.Stream) -> T:
         unspoiled = [generator.clone_state() for generator in self._generators]
+        collects = gc.isenabled()
+        gc.disable()  # To free a dead graph in the middle of a capture would spoil it.
         try:
             graph = torch.cuda.CUDAGraph()
             for generator in self._generators:
@@ -78,6 +81,9 @@ class Captured(Generic[T]):
             for generator, state in zip(self._generators, unspoiled, strict=True):
                 generator.graphsafe_set_state(state)  # A failed capture leaves the old state unable to draw.
             return self._step()
+        finally:
+            if collects:
+                gc.enable()
         self._replay = graph.replay, result
         return self()  # Capturing computed nothing.
 
