@@ -37,6 +37,7 @@ def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path,
 
 
 @pytest.mark.parametrize("has_logs", [True, False])
+@pytest.mark.slow
 def test_the_bundles_requirements_are_pinned_and_cover_what_a_trial_imports(tmp_path, has_logs):
     """The image has torch and numpy. The command line's packages and the extras must not be needed."""
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

@@ -99,6 +99,7 @@ def test_three_hosts_train_ppo_with_rollouts_from_each_and_leave_nothing(cluster
     assert Policy(cluster.folder / "0/model").act([[1, 0, 0], [0, 1, 0], [0, 0, 1]]).tolist() == [[1]] * 3
 
 
+@pytest.mark.slow
 def test_a_missing_host_and_one_with_a_wrong_token_are_named(cluster):
     cluster.start([*HOSTS, "127.0.0.14"], cluster="join_seconds = 4", only=(0, 1, 2), tokens=("a", "a", "b"))
     assert cluster.statuses() == [1, 1, 1]

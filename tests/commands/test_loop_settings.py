@@ -104,6 +104,7 @@ def test_three_tunings_have_the_true_plants_margins_and_figures(job, tmp_path):
 @pytest.mark.parametrize(
     ("p", "i", "verdict", "stable"), [(1.2, 10, "better", True), (0.1, 40, "worse", True), (5, 4, "worse", False)]
 )
+@pytest.mark.slow
 def test_what_if_i_type_these(job, tmp_path, p, i, verdict, stable):
     done = wakeline("evaluate", job, "--pid", f"p={p}, i={i * 60}", "--out", tmp_path, "--set", BRIEFLY[-1])
     result = json.loads((tmp_path / "result.json").read_text())
@@ -140,6 +141,7 @@ def test_health_tells_a_sticking_valve_from_bad_tuning(tmp_path, process, pid, f
 
 
 @pytest.mark.parametrize("name", ["heat-exchanger", "tank-level", "column", "cold-store"])
+@pytest.mark.slow
 def test_init_finds_a_loop_with_no_header_by_its_behaviour(tmp_path, name):
     process, logged = LOOPS[name]
     trend, loops = process.run(logged(), 1, 4000, 0), process.loops
@@ -165,11 +167,14 @@ def test_init_leaves_out_manual_rows_and_a_feedback_and_without_the_flag_asks_fo
 
 
 @pytest.mark.slow
-def test_a_survey_finds_the_loops_and_puts_the_bad_ones_first(tmp_path):
+def test_a_survey_finds_the_loops_and_puts_no_guess_above_a_proven_gain(tmp_path):
     truth = write_site(tmp_path / "site.csv", ["", "sluggish", "", "ringing"], 3000, seed=0)
     loops = survey(str(tmp_path / "site.csv"), tmp_path / "out").loops
     found = [(loop.measurement, loop.set_point, loop.action) for loop in loops]
-    assert set(found) == {loop.tags for loop in truth} and set(found[:2]) == {truth[1].tags, truth[3].tags}
+    assert set(found) == {loop.tags for loop in truth} and found[0] == truth[3].tags
+    guessed = [loop for loop in loops if loop.verdict != "better"]
+    assert loops[-len(guessed) :] == guessed and guessed[0].measurement == truth[1].tags[0]
+    assert guessed[0].health.fault == "sluggish"
     assert json.loads((tmp_path / "out/survey.json").read_text())["loops"][0]["proposed"]["gain"]
     assert read(tmp_path / "out" / loops[0].job).action_names == [loops[0].action]
 
@@ -209,6 +214,7 @@ def limited_pi(form, gain, rate):
 
 
 @pytest.mark.parametrize("form", ["stops", "tracks", "clamped", "winds_up"])
+@pytest.mark.slow
 def test_typed_settings_meet_the_limits_as_the_logged_controller_does(tmp_path, form):
     job = loop_job(tmp_path, operator=limited_pi(form, 2, 0.25))
     limits = ["actions.valve.min=35", "actions.valve.max=65"]

@@ -21,6 +21,7 @@ def test_a_wide_log_is_judged_in_an_ensemble(tmp_path, gain, verdict):
     assert result.gain.estimate == pytest.approx(drifting_return(policy.act) - drifting_return(noisy(0.7)), rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_backtest_tells_the_policies_of_a_mixed_log_apart_in_any_order(tmp_path):
     parts = [np.concatenate(both) for both in zip(drifting(noisy(0), 150, 0), drifting(noisy(3), 150, 1), strict=True)]
     policy, mean = LinearPolicy(gains(2.5), [0, 0], -1, 1), parts[2].sum(axis=1).mean()
@@ -37,6 +38,7 @@ def test_a_model_that_fails_its_backtest_gives_no_figure(tmp_path, monkeypatch):
     assert (result.verdict, result.cause, result.gain) == ("cannot_tell", "failed_backtest", None)
 
 
+@pytest.mark.slow
 def test_a_policy_that_rests_short_of_its_target_is_not_paid_as_if_it_had_arrived(tmp_path):
     """Under an exact PID the plant rests only at its target, so a learned reward can take the rest for the cause."""
     parts, timid = spring(exact_pid(), 300, 0), LinearPolicy([-0.3, -2, 0.3], 0, -1, 1)

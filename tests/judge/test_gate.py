@@ -7,6 +7,8 @@ from fast_plant import FastLoop, drafted, export, tags, with_a_deadband
 from wakeline import evaluate, survey
 from wakeline.compute.lag import first_order_lag
 
+pytestmark = pytest.mark.slow
+
 
 def typed(file, p, i=0):
     return evaluate(drafted(file), {"": {"p": p, "i": i}}, file.parent)

@@ -37,6 +37,7 @@ def test_rows_that_are_no_samples_are_named_and_blame_no_valve(tmp_path, kept, m
     assert kind in (None, "averaged") or (all(loop.is_rough for loop in audit.loops) and not audit.health[0].step)
 
 
+@pytest.mark.slow
 def test_an_analysers_loop_is_read_at_its_own_period_whatever_its_phase(tmp_path):
     signals = FastLoop(scan=120, analyser=120).run(hours=24)[:, 50:]
     audit, kinds = audited(file := export(tmp_path, tags("AIC1", signals)))
@@ -48,6 +49,7 @@ def test_an_analysers_loop_is_read_at_its_own_period_whatever_its_phase(tmp_path
     assert "held" in kinds and audit.health[0].manual == 0
 
 
+@pytest.mark.slow
 def test_a_long_integral_time_is_recovered_under_noise_and_a_ringing_level_gets_the_cure_that_works(tmp_path):
     level = FastLoop(gain=1, integral_time=400, plant_gain=1, lag=0, dead_time=150, noise=0.4, steps=1)
     audit = audited(export(tmp_path, tags("LIC1", level.run(hours=40)), 15))[0]
@@ -77,6 +79,7 @@ def test_a_tag_is_a_load_only_if_the_loop_does_not_move_it(tmp_path):
     assert job.logs.states == ("TIC1.PV", "TIC1.SP", "weather")
 
 
+@pytest.mark.slow
 def test_a_level_that_rings_for_want_of_gain_is_given_more(tmp_path):
     level = FastLoop(gain=1, integral_time=150, plant_gain=1, lag=0, dead_time=5, noise=0.02, steps=0)
     step = audited(export(tmp_path, tags("LIC1", level.run(hours=60)), 30))[0].health[0].step

@@ -149,6 +149,7 @@ def with_declared_size(folder, size, padding=0, is_workbook=False):
         (partial(with_declared_size, padding=2**23, is_workbook=True), 2**30, "1 GiB"),
     ],
 )
+@pytest.mark.slow
 def test_a_limit_is_exact(tmp_path, make, limit, message):
     assert len(read(make(tmp_path, limit)).transitions)
     assert message in refusal(read, make(tmp_path, limit + 1))

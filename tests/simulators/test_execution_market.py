@@ -185,6 +185,7 @@ def test_a_fill_goes_to_the_order_that_was_open(tmp_path):
     assert summary["baselines"]["logged"]["edge"] == approx((0 + 1e4 * (12 - 10.25) / 11) / 2)
 
 
+@pytest.mark.slow
 def test_without_a_signal_pa_is_biased_and_the_edge_is_not(tmp_path):
     market = "simulator.arguments.generate={ symbols = 30, days = 700, volatility = 0.2 }"
     summary = traded(generated_job(tmp_path), market, *arguments(test_from="2020-02-01"), share=1, states=8 * 9)[0]

@@ -38,6 +38,7 @@ def test_with_no_signal_there_is_no_edge_and_the_test_is_of_the_best_round(tmp_p
     assert summary_in(tmp_path / "best") == summary_in(tmp_path) != summary_in(tmp_path / "last")
 
 
+@pytest.mark.slow
 def test_a_taught_recurrent_learner_resumes_exactly_and_exports_what_it_learned(tmp_path):
     job, settings = (
         generated_job(tmp_path),

@@ -133,6 +133,7 @@ def test_a_law_is_a_valid_start_and_is_kept_while_nothing_beats_it(run, tmp_path
 
 
 @pytest.mark.parametrize(("history", "most_cost"), [("auto", 1.02), (0, 1.5)])
+@pytest.mark.slow
 def test_with_no_basis_the_export_is_a_copy_of_the_controller(tmp_path, history, most_cost):
     process = replace(OVEN, set_point_reach=0)
     result = tuned(loop_job(tmp_path, process, history=history), "tune.conservative_weight=0.001", "tune.candidates=2")
@@ -150,6 +151,7 @@ def test_train_warns_when_it_exports_what_it_could_not_judge(tmp_path, caplog):
     assert "could not be judged" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_thermostat_gets_a_narrower_band(tmp_path):
     process, logged = LOOPS["cold-store"]
     result = tuned(loop_job(tmp_path, process, logged()))

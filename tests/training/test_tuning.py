@@ -155,6 +155,7 @@ def test_a_diverged_candidate_is_marked_and_never_picked(tmp_path):
     assert min(trained, key=lambda candidate: candidate["td_mse"])["picked"]
 
 
+@pytest.mark.slow
 def test_the_time_limit_stops_a_training_that_would_take_days(tmp_path):
     endless = ["train.training_iterations=1000", "train.updates_per_iteration=1000000", "judge.model_updates=1000000"]
     result = tune(tank_job(tmp_path, RUN_QUICKLY), tmp_path, "tune.minutes=0.1", *endless)
