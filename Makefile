@@ -13,6 +13,10 @@ TORCH := torch==2.13.0
 # The pip that comes with Python 3.11 takes several times as long to resolve these.
 environment = $(PYTHON) -m venv $(1) && $(1)/bin/python -m pip install --quiet --upgrade pip
 THIS_PYTHON = $(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
+LACKS := from importlib.metadata import distributions as found; pins = open('training_src/requirements.txt').readlines()[2:]; \
+	pins += 'pytest iniconfig pluggy pygments packaging hypothesis sortedcontainers psutil'.split(); \
+	print(*(pin.strip() for pin in pins if not any(found(name=pin.partition('==')[0]))))
+HAS_LOCAL_MODE := import moto, sagemaker_pytorch_container, socket; socket.create_server(('127.0.0.1', 0))
 
 # Most packages are installed without bytecode. Where this is set, each of the tests' processes would compile them anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,8 +25,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: .venv/installed
 
+# Local mode needs the training toolkit, which needs Linux and a C compiler.
 demo: .venv/installed
-	$(BIN)/wakeline demo
+	-$(MAKE) .venv/installed-aws
+	@if $(BIN)/python -c "$(HAS_LOCAL_MODE)" 2>/dev/null; then $(BIN)/wakeline demo --service; \
+	else echo "Local mode cannot run here, so this is the demo without the service."; $(BIN)/wakeline demo; fi
 
 flatland: .cache/flatland/installed
 	$(FLATLAND)/wakeline train examples/flatland/job.toml --out runs/flatland
@@ -52,10 +59,13 @@ peers: $(PEERS)
 speed: .venv/installed $(PEERS)
 	$(BIN)/python benchmarks/update_speed.py
 
-# Installs nothing: PYTHON needs only torch and numpy.
+# PYTHON needs torch and numpy. What else it lacks goes into a folder, and not into its environment.
+gpu: export PYTHONPATH := training_src:layers/core:tests:tests/compute:.cache/gpu
 gpu:
-	PYTHONPATH=training_src:layers/core:tests:tests/compute $(PYTHON) -m unittest test_fast_modes.TestOnGpu
+	$(PYTHON) -m unittest test_fast_modes.TestOnGpu
 	$(PYTHON) benchmarks/update_speed.py --device cuda
+	lacks=$$($(PYTHON) -c "$(LACKS)"); [ -z "$$lacks" ] || $(PYTHON) -m pip install --no-deps --target .cache/gpu $$lacks
+	$(PYTHON) -m pytest -m slow tests/cloud/test_every_job.py
 
 benchmark: .venv/installed-dev .cache/flatland/installed speed
 	$(BIN)/python benchmarks/scaling.py
@@ -97,9 +107,13 @@ benchmark: .venv/installed-dev .cache/flatland/installed speed
 	touch $@
 
 # Compiling the SDKs' bytecode takes minutes, and most of it is never imported.
+.venv/installed-aws: pyproject.toml .venv/installed
+	$(PIP) --no-compile --editable '.[aws]'
+	touch $@
+
 .venv/installed-dev: pyproject.toml training_src/requirements.txt .venv/torch
 	$(PIP) --no-compile --constraint training_src/requirements.txt --editable '.[aws,opcua,ray,dev]'
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-aws
 
 # SAM, Flatland and the peers pin their dependencies, so each gets an environment of its own.
 $(SAM):

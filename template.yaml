@@ -10,7 +10,9 @@ Parameters:
   LogsPrefix:
     Type: String
     Default: logs/
-    Description: Where in that bucket the logs are.
+    AllowedPattern: ^[^*?\[]*$
+    ConstraintDescription: must have no wildcard. A pattern goes in the job file's [logs] path
+    Description: Where in that bucket the logs are. A training job can read nothing else of it.
   LogsKmsKeyArn:
     Type: String
     Default: ""
@@ -28,7 +30,7 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: ^$|^s3://.+/.+$
-    Description: The s3:// address of a job file, in either bucket. Optional.
+    Description: A job file in LogsBucket. Empty means jobs/job.toml in the stack's own bucket, if that is there.
   TrainingIterations:
     Type: Number
     Default: 20
@@ -42,6 +44,10 @@ Parameters:
     Type: String
     Default: ""
     Description: Empty means AWS's PyTorch 2.13 training image.
+  CpuImageUri:
+    Type: String
+    Default: ""
+    Description: For watches and endpoints. Empty means the CPU build of AWS's image, or else TrainingImageUri.
   TuningObjective:
     Type: String
     Default: estimated_return
@@ -58,6 +64,12 @@ Parameters:
     MinValue: 1
     MaxValue: 100
     Description: Trials at one time. Keep it within the account's quota for the instance type.
+  MaxRunsAtOnce:
+    Type: Number
+    Default: 1
+    MinValue: 1
+    MaxValue: 100
+    Description: Of the named jobs. The others wait for their turn.
   UseSpotInstances:
     Type: String
     Default: "false"
@@ -124,17 +136,146 @@ Parameters:
     Type: Number
     Default: 90
     AllowedValues: [7, 14, 30, 60, 90, 180, 365, 731]
+  Subnets:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^subnet-[0-9a-f]+(, *subnet-[0-9a-f]+)*$
+    Description: For every training job, with commas between. Empty means SageMaker's own network.
+  SecurityGroups:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^sg-[0-9a-f]+(, *sg-[0-9a-f]+)*$
+    Description: For those jobs, with commas between.
+  NetworkIsolation:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Gives a job no network at all. It needs a TrainingImageUri with every package.
+  PackageIndex:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^none$|^https?://[^@]+$
+    ConstraintDescription: must be none, or a URL without a password
+    Description: Where a job installs its packages from. Empty means PyPI, and none that the image has them all.
+  CodeArtifactRepositoryArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:codeartifact:.+:repository/.+/.+$
+    Description: A private index, in place of PackageIndex.
+  JobTags:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^[^=,]+=[^,]*(,[^=,]+=[^,]*)*$
+    Description: For every job, as in team=plant,cost-centre=42.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:kms:.+:key/.+$
+    Description: Your own key for the stack's bucket, and for the jobs' models and volumes.
+  VolumeSizeInGB:
+    Type: Number
+    Default: 30
+    MinValue: 1
+    MaxValue: 16384
+    Description: Each job's disk, which holds a copy of the logs.
+  WarmPoolMinutes:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    MaxValue: 60
+    Description: How long an instance waits, and is billed, for the next job of a run.
+  ModelBuckets:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^[a-z0-9.-]+(,[a-z0-9.-]+)*$
+    Description: Buckets that input_model_uri may name beside the stack's own, with commas between.
+  TrainingRoleArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:iam::[0-9]{12}:role/.+$
+    Description: Your own role for the training jobs. Empty means that the stack makes one.
+  FunctionRoleArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:iam::[0-9]{12}:role/.+$
+    Description: The same for the launching and the promoting function.
+  ServeRoleArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:iam::[0-9]{12}:role/.+$
+    Description: The same for the serving function.
+  DeliveryRoleArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:iam::[0-9]{12}:role/.+$
+    Description: The same for CloudWatch Logs and Firehose, which take served decisions to S3.
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^arn:aws[a-z-]*:iam::.+:policy/.+$
+    Description: For every role that the stack makes.
+  MlflowTrackingUri:
+    Type: String
+    Default: ""
+    AllowedPattern: ^$|^https?://[^@]+$|^arn:aws[a-z-]*:sagemaker:.+$
+    Description: An MLflow server's URL, or the ARN of one that SageMaker manages. Runs and trials are logged there.
+  MlflowExperiment:
+    Type: String
+    Default: wakeline
+    Description: The experiment that they are logged under.
+
+# What every launch would refuse is refused here, before anything is made.
+Rules:
+  SubnetsNeedSecurityGroups:
+    RuleCondition: !Not [!Equals [!Ref Subnets, ""]]
+    Assertions:
+      - {Assert: !Not [!Equals [!Ref SecurityGroups, ""]], AssertDescription: Subnets needs SecurityGroups.}
+  SecurityGroupsNeedSubnets:
+    RuleCondition: !Not [!Equals [!Ref SecurityGroups, ""]]
+    Assertions:
+      - {Assert: !Not [!Equals [!Ref Subnets, ""]], AssertDescription: SecurityGroups needs Subnets.}
+  NoInstallNeedsAnImage:
+    RuleCondition: !Or [!Equals [!Ref NetworkIsolation, "true"], !Equals [!Ref PackageIndex, none]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref TrainingImageUri, ""]]
+        AssertDescription: A job that can install nothing needs a TrainingImageUri, built from training_src/Dockerfile.
+  IsolationReachesNothing:
+    RuleCondition: !Equals [!Ref NetworkIsolation, "true"]
+    Assertions:
+      - Assert: !And
+          - !Equals [!Ref MlflowTrackingUri, ""]
+          - !Equals [!Ref CodeArtifactRepositoryArn, ""]
+          - !Or [!Equals [!Ref PackageIndex, ""], !Equals [!Ref PackageIndex, none]]
+        AssertDescription: An isolated job reaches no MLflow server and no index. Use a VPC with no internet instead.
+  OneIndex:
+    RuleCondition: !Not [!Equals [!Ref CodeArtifactRepositoryArn, ""]]
+    Assertions:
+      - {Assert: !Equals [!Ref PackageIndex, ""], AssertDescription: Give PackageIndex or CodeArtifactRepositoryArn.}
+  SpotIsNeverWarm:
+    RuleCondition: !Equals [!Ref UseSpotInstances, "true"]
+    Assertions:
+      - {Assert: !Equals [!Ref WarmPoolMinutes, "0"], AssertDescription: SageMaker keeps no spot instance warm.}
 
 Globals:
   Function:
     Handler: app.lambda_handler
     Runtime: python3.12
     Architectures: [x86_64]
+    PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
     Environment:
       Variables:
         SAGEMAKER_TRAINING_BUCKET: !Ref Bucket
         MODEL_PACKAGE_GROUP: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
         TRAIN_INSTANCE_TYPE: !Ref TrainInstanceType
+        STACK_NAME: !Ref AWS::StackName
+        WATCH_INSTANCE_TYPE: !Ref WatchInstanceType
+        CPU_IMAGE_URI: !Ref CpuImageUri
+        SUBNETS: !Ref Subnets
+        SECURITY_GROUPS: !Ref SecurityGroups
+        NETWORK_ISOLATION: !Ref NetworkIsolation
+        JOB_TAGS: !Ref JobTags
+        KMS_KEY_ARN: !Ref KmsKeyArn
+        VOLUME_SIZE_GB: !Ref VolumeSizeInGB
         ORT_DISABLE_TELEMETRY: "1"
         # `sam local invoke --env-vars` sets only variables that the template declares.
         WAKELINE_LOCAL_ENDPOINT: ""
@@ -146,6 +287,18 @@ Conditions:
   HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
   HasLogsKey: !Not [!Equals [!Ref LogsKmsKeyArn, ""]]
   LogsAreInOwnBucket: !Equals [!Ref LogsBucket, ""]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasVpc: !Not [!Equals [!Ref Subnets, ""]]
+  HasModelBuckets: !Not [!Equals [!Ref ModelBuckets, ""]]
+  HasCodeArtifact: !Not [!Equals [!Ref CodeArtifactRepositoryArn, ""]]
+  HasMlflow: !Not [!Equals [!Ref MlflowTrackingUri, ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  MakesTrainingRole: !Equals [!Ref TrainingRoleArn, ""]
+  MakesFunctionRoles: !Equals [!Ref FunctionRoleArn, ""]
+  MakesServeRole: !Equals [!Ref ServeRoleArn, ""]
+  MakesDeliveryRoles: !Equals [!Ref DeliveryRoleArn, ""]
+  # With four roles of the company's, the stack makes nothing in IAM.
+  MakesPolicies: !Or [!Condition MakesTrainingRole, !Condition MakesFunctionRoles, !Condition MakesServeRole]
 
 Resources:
   Bucket:
@@ -155,7 +308,10 @@ Resources:
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - !If
+            - HasKey
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}, BucketKeyEnabled: true}
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
@@ -226,6 +382,7 @@ Resources:
 
   ReadRegistryPolicy:
     Type: AWS::IAM::ManagedPolicy
+    Condition: MakesPolicies
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -233,9 +390,9 @@ Resources:
           - Effect: Allow
             Action: [sagemaker:ListModelPackages, sagemaker:DescribeModelPackage]
             Resource:
-              - !GetAtt Registry.ModelPackageGroupArn
+              - !Sub ${Registry.ModelPackageGroupArn}*
               - !Sub
-                - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}/*
+                - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}*/*
                 - Group: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
           # Without this, S3 denies a key that is not there instead of saying so.
           - Effect: Allow
@@ -244,9 +401,18 @@ Resources:
           - Effect: Allow
             Action: s3:GetObject
             Resource: [!Sub "${Bucket.Arn}/training/*", !Sub "${Bucket.Arn}/runs/*"]
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals: {kms:ViaService: !Sub "s3.${AWS::Region}.${AWS::URLSuffix}"}
+            - !Ref AWS::NoValue
 
   StartJobsPolicy:
     Type: AWS::IAM::ManagedPolicy
+    Condition: MakesPolicies
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -259,29 +425,69 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
           - Effect: Allow
             Action: iam:PassRole
-            Resource: !GetAtt TrainingRole.Arn
+            Resource: !If [MakesTrainingRole, !GetAtt TrainingRole.Arn, !Ref TrainingRoleArn]
             Condition:
               StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}
           - Effect: Allow
+            Action: sagemaker:DescribeTrainingJob
+            Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*
+          - Effect: Allow
+            Action: sagemaker:AddTags
+            Resource:
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*
+              - !Sub ${Registry.ModelPackageGroupArn}-*
+          - Effect: Allow
             Action: sns:Publish
             Resource: !Ref Topic
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:GenerateDataKey
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringEquals: {kms:ViaService: !Sub "s3.${AWS::Region}.${AWS::URLSuffix}"}
+            - !Ref AWS::NoValue
+          - !If
+            - HasKey
+            - Effect: Allow
+              Action: kms:DescribeKey
+              Resource: !Ref KmsKeyArn
+            - !Ref AWS::NoValue
 
+  # What the launcher and the training jobs both read, outside the stack's own folders.
   ReadInputsPolicy:
     Type: AWS::IAM::ManagedPolicy
+    Condition: MakesPolicies
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Action: s3:ListBucket
-            Resource:
-              - !GetAtt Bucket.Arn
-              - !If [LogsAreInOwnBucket, !Ref AWS::NoValue, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}"]
+            Resource: !GetAtt Bucket.Arn
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !If [LogsAreInOwnBucket, !GetAtt Bucket.Arn, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}"]
+            Condition:
+              StringLike: {s3:prefix: !Sub "${LogsPrefix}*"}
           - Effect: Allow
             Action: s3:GetObject
-            Resource:
-              - !Sub ${Bucket.Arn}/*
-              - !If [LogsAreInOwnBucket, !Ref AWS::NoValue, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}/*"]
+            Resource: !If
+              - LogsAreInOwnBucket
+              - !Sub ${Bucket.Arn}/${LogsPrefix}*
+              - !Sub arn:${AWS::Partition}:s3:::${LogsBucket}/${LogsPrefix}*
+          - !If
+            - HasModelBuckets
+            - Effect: Allow
+              Action: [s3:ListBucket, s3:GetObject]
+              Resource: !Split
+                - ","
+                - !Sub
+                  - arn:*:s3:::${Buckets},arn:*:s3:::${Objects}/*
+                  - Buckets: !Join [",arn:*:s3:::", !Split [",", !Ref ModelBuckets]]
+                    Objects: !Join ["/*,arn:*:s3:::", !Split [",", !Ref ModelBuckets]]
+            - !Ref AWS::NoValue
           - !If
             - HasLogsKey
             - Effect: Allow
@@ -293,7 +499,9 @@ Resources:
 
   TrainingRole:
     Type: AWS::IAM::Role
+    Condition: MakesTrainingRole
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -306,6 +514,16 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub ${Bucket.Arn}/source/*
+                  - !Sub ${Bucket.Arn}/uploads/*
+                  - !Sub ${Bucket.Arn}/training/*
+                  - !Sub ${Bucket.Arn}/checkpoints/*
+                  - !Sub ${Bucket.Arn}/decisions/*
+                  - !Sub ${Bucket.Arn}/jobs/*
+                  - !Sub ${Bucket.Arn}/models/*
               - Effect: Allow
                 Action: [s3:PutObject, s3:AbortMultipartUpload]
                 Resource:
@@ -330,6 +548,59 @@ Resources:
                   - ecr:GetAuthorizationToken
                   - cloudwatch:PutMetricData
                 Resource: "*"
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: [kms:Encrypt, kms:Decrypt, "kms:ReEncrypt*", "kms:GenerateDataKey*", kms:DescribeKey, kms:CreateGrant]
+                  Resource: !Ref KmsKeyArn
+                - !Ref AWS::NoValue
+              # SageMaker makes the job's network interfaces in the role's name.
+              - !If
+                - HasVpc
+                - Effect: Allow
+                  Action:
+                    - ec2:CreateNetworkInterface
+                    - ec2:CreateNetworkInterfacePermission
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DeleteNetworkInterfacePermission
+                    - ec2:DescribeDhcpOptions
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSecurityGroups
+                    - ec2:DescribeSubnets
+                    - ec2:DescribeVpcs
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - HasCodeArtifact
+                - Effect: Allow
+                  Action: [codeartifact:GetAuthorizationToken, codeartifact:GetRepositoryEndpoint, codeartifact:ReadFromRepository]
+                  Resource:
+                    - !Ref CodeArtifactRepositoryArn
+                    - !Sub arn:${AWS::Partition}:codeartifact:*:*:domain/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasCodeArtifact
+                - Effect: Allow
+                  Action: sts:GetServiceBearerToken
+                  Resource: "*"
+                  Condition:
+                    StringEquals: {sts:AWSServiceName: codeartifact.amazonaws.com}
+                - !Ref AWS::NoValue
+              - !If
+                - HasMlflow
+                - Effect: Allow
+                  Action:
+                    - sagemaker-mlflow:CreateExperiment
+                    - sagemaker-mlflow:CreateRun
+                    - sagemaker-mlflow:GetExperimentByName
+                    - sagemaker-mlflow:GetRun
+                    - sagemaker-mlflow:LogBatch
+                    - sagemaker-mlflow:SearchRuns
+                    - sagemaker-mlflow:SetTag
+                    - sagemaker-mlflow:UpdateRun
+                    - sagemaker:CallMlflowAppApi
+                  Resource: !Sub arn:${AWS::Partition}:sagemaker:*:*:mlflow-*
+                - !Ref AWS::NoValue
 
   CoreLayer:
     Type: AWS::Serverless::LayerVersion
@@ -368,6 +639,7 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       CodeUri: functions/launch
+      Role: !If [MakesFunctionRoles, !Ref AWS::NoValue, !Ref FunctionRoleArn]
       # Lambda's CPU grows with its memory, and importing the SDK takes about ten CPU-seconds.
       MemorySize: 1769
       Timeout: 120
@@ -375,7 +647,7 @@ Resources:
       Environment:
         Variables:
           TRAINING_ITERATIONS: !Ref TrainingIterations
-          SAGEMAKER_TRAINING_ROLE: !GetAtt TrainingRole.Arn
+          SAGEMAKER_TRAINING_ROLE: !If [MakesTrainingRole, !GetAtt TrainingRole.Arn, !Ref TrainingRoleArn]
           STATES: !Ref States
           ACTIONS: !Ref Actions
           DATA_LOCATION: !If
@@ -394,6 +666,12 @@ Resources:
           MAX_INSTANCE_HOURS: !Ref MaxInstanceHours
           INSTANCE_PRICE_PER_HOUR: !Ref InstancePricePerHour
           TUNING_PATIENCE: !Ref TuningPatience
+          MAX_RUNS_AT_ONCE: !Ref MaxRunsAtOnce
+          WARM_POOL_MINUTES: !Ref WarmPoolMinutes
+          MODEL_BUCKETS: !If [HasModelBuckets, !Ref ModelBuckets, !Ref Bucket]
+          PACKAGE_INDEX: !If [HasCodeArtifact, !Ref CodeArtifactRepositoryArn, !Ref PackageIndex]
+          MLFLOW_TRACKING_URI: !Ref MlflowTrackingUri
+          MLFLOW_EXPERIMENT_NAME: !Ref MlflowExperiment
           STACK_TAG: !Select [1, !Split ["-", !Select [2, !Split ["/", !Ref AWS::StackId]]]]
           NOTIFICATION_TOPIC: !Ref Topic
       LoggingConfig: {LogGroup: !Ref LaunchLogs}
@@ -405,14 +683,27 @@ Resources:
             Schedule: !If [Retrains, !Ref RetrainingSchedule, rate(7 days)]
             State: !If [Retrains, ENABLED, DISABLED]
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+        # Each named job has its own schedule, in its job file.
+        Turns:
+          Type: Schedule
+          Properties: {Schedule: rate(1 hour), Input: '{"due": true}'}
       Policies:
-        - !Ref ReadInputsPolicy
-        - !Ref ReadRegistryPolicy
-        - !Ref StartJobsPolicy
+        - !If [MakesPolicies, !Ref ReadInputsPolicy, !Ref AWS::NoValue]
+        - !If [MakesPolicies, !Ref ReadRegistryPolicy, !Ref AWS::NoValue]
+        - !If [MakesPolicies, !Ref StartJobsPolicy, !Ref AWS::NoValue]
         - Statement:
             - Effect: Allow
               Action: s3:PutObject
               Resource: !Sub ${Bucket.Arn}/source/*
+            # A job file may be anywhere in either bucket. The trials get a copy.
+            - Effect: Allow
+              Action: s3:GetObject
+              Resource:
+                - !Sub ${Bucket.Arn}/*
+                - !If [LogsAreInOwnBucket, !Ref AWS::NoValue, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}/*"]
+            - Effect: Allow
+              Action: [sagemaker:DescribeModelPackageGroup, sagemaker:CreateModelPackageGroup]
+              Resource: !Sub ${Registry.ModelPackageGroupArn}-*
             # The token that the hosts of a Ray cluster share.
             - Effect: Allow
               Action: ssm:PutParameter
@@ -426,13 +717,14 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       CodeUri: functions/promote
+      Role: !If [MakesFunctionRoles, !Ref AWS::NoValue, !Ref FunctionRoleArn]
       MemorySize: 1024
       Timeout: 300
       Layers: [!Ref CoreLayer, !Ref RuntimeLayer]
       Environment:
         Variables:
           APPROVAL: !Ref Approval
-          WATCH_INSTANCE_TYPE: !Ref WatchInstanceType
+          LAUNCH_FUNCTION: !Ref LaunchFunction
           RETRAINING_FUNCTION: !If [RetrainsOnChange, !Ref LaunchFunction, ""]
           NOTIFICATION_TOPIC: !Ref Topic
       LoggingConfig: {LogGroup: !Ref PromoteLogs}
@@ -448,14 +740,15 @@ Resources:
                 HyperParameterTuningJobName: [{prefix: offline-rl-}]
                 HyperParameterTuningJobStatus: [Completed, Failed, Stopped]
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
-        ComparisonEnded:
+        # A trial may show that the tuner can stop. The closing job and the watch end here too.
+        TrainingEnded:
           Type: EventBridgeRule
           Properties:
             Pattern:
               source: [aws.sagemaker]
               detail-type: [SageMaker Training Job State Change]
               detail:
-                TrainingJobName: [{suffix: -compare}, {suffix: -watch}]
+                TrainingJobName: [{prefix: offline-rl-}]
                 TrainingJobStatus: [Completed, Failed, Stopped]
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
         ApprovalChanged:
@@ -465,7 +758,7 @@ Resources:
               source: [aws.sagemaker]
               detail-type: [SageMaker Model Package State Change]
               detail:
-                ModelPackageGroupName: [!Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]]
+                ModelPackageGroupName: [{prefix: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]}]
             DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
         # SageMaker's events are delivered on a best effort, and a quota may have come free.
         Sweep:
@@ -478,15 +771,16 @@ Resources:
             State: !If [Watches, ENABLED, DISABLED]
             Input: '{"watch": true}'
       Policies:
-        - !Ref ReadRegistryPolicy
-        - !Ref StartJobsPolicy
+        - !If [MakesPolicies, !Ref ReadRegistryPolicy, !Ref AWS::NoValue]
+        - !If [MakesPolicies, !Ref StartJobsPolicy, !Ref AWS::NoValue]
         - Statement:
             - Effect: Allow
-              Action: sagemaker:ListTrainingJobsForHyperParameterTuningJob
+              Action: [sagemaker:ListTrainingJobsForHyperParameterTuningJob, sagemaker:StopHyperParameterTuningJob]
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:hyper-parameter-tuning-job/offline-rl-*
+            # To see whether there are new logs to watch.
             - Effect: Allow
-              Action: sagemaker:DescribeTrainingJob
-              Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:training-job/offline-rl-*
+              Action: s3:ListBucket
+              Resource: !If [LogsAreInOwnBucket, !GetAtt Bucket.Arn, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}"]
             - Effect: Allow
               Action: ssm:DeleteParameter
               Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/wakeline/ray/*
@@ -501,9 +795,9 @@ Resources:
             - Effect: Allow
               Action: sagemaker:CreateModelPackage
               Resource:
-                - !GetAtt Registry.ModelPackageGroupArn
+                - !Sub ${Registry.ModelPackageGroupArn}*
                 - !Sub
-                  - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}/*
+                  - arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Group}*/*
                   - Group: !Select [1, !Split ["/", !GetAtt Registry.ModelPackageGroupArn]]
             # The registry may check that its caller can read the image, which is in an AWS account that differs by region.
             - Effect: Allow
@@ -515,6 +809,7 @@ Resources:
     Metadata: {BuildMethod: makefile}
     Properties:
       CodeUri: functions/serve
+      Role: !If [MakesServeRole, !Ref AWS::NoValue, !Ref ServeRoleArn]
       MemorySize: 1769 # One whole core.
       Timeout: 30
       Layers: [!Ref CoreLayer, !Ref RuntimeLayer]
@@ -523,11 +818,12 @@ Resources:
           REFRESH_SECONDS: "10"
       FunctionUrlConfig: {AuthType: AWS_IAM}
       LoggingConfig: {LogGroup: !Ref ServeLogs}
-      Policies: [!Ref ReadRegistryPolicy]
+      Policies: [!If [MakesPolicies, !Ref ReadRegistryPolicy, !Ref AWS::NoValue]]
 
   # For whatever asks for actions.
   CallerPolicy:
     Type: AWS::IAM::ManagedPolicy
+    Condition: MakesPolicies
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -555,7 +851,7 @@ Resources:
       LogGroupName: !Ref ServeLogs
       FilterPattern: "{ $.wakeline_decision = 1 }"
       DestinationArn: !GetAtt DecisionStream.Arn
-      RoleArn: !GetAtt DecisionSubscriptionRole.Arn
+      RoleArn: !If [MakesDeliveryRoles, !GetAtt DecisionSubscriptionRole.Arn, !Ref DeliveryRoleArn]
 
   DecisionStream:
     Type: AWS::KinesisFirehose::DeliveryStream
@@ -563,7 +859,7 @@ Resources:
       DeliveryStreamType: DirectPut
       ExtendedS3DestinationConfiguration:
         BucketARN: !GetAtt Bucket.Arn
-        RoleARN: !GetAtt DecisionStreamRole.Arn
+        RoleARN: !If [MakesDeliveryRoles, !GetAtt DecisionStreamRole.Arn, !Ref DeliveryRoleArn]
         Prefix: decisions/
         ErrorOutputPrefix: decisions-failed/
         BufferingHints: {IntervalInSeconds: 900, SizeInMBs: 64}
@@ -587,7 +883,9 @@ Resources:
 
   DecisionSubscriptionRole:
     Type: AWS::IAM::Role
+    Condition: MakesDeliveryRoles
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -605,7 +903,9 @@ Resources:
 
   DecisionStreamRole:
     Type: AWS::IAM::Role
+    Condition: MakesDeliveryRoles
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -623,6 +923,14 @@ Resources:
               - Effect: Allow
                 Action: logs:PutLogEvents
                 Resource: !GetAtt DeliveryLogs.Arn
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals: {kms:ViaService: !Sub "s3.${AWS::Region}.${AWS::URLSuffix}"}
+                - !Ref AWS::NoValue
 
   ServingFaults:
     Type: AWS::Logs::MetricFilter
@@ -784,9 +1092,12 @@ Outputs:
     Value: !Ref Bucket
   LaunchFunctionName:
     Value: !Ref LaunchFunction
+  ServeFunctionName:
+    Value: !Ref ServeFunction
   ServeUrl:
     Value: !GetAtt ServeFunctionUrl.FunctionUrl
   CallerPolicyArn:
+    Condition: MakesPolicies
     Value: !Ref CallerPolicy
   ModelPackageGroupArn:
     Value: !GetAtt Registry.ModelPackageGroupArn

@@ -9,6 +9,12 @@ from wakeline_core.errors import quoted, rounded
 
 RESULT_FILE, REPORT_FILE, FAVOURITE_FILE = "result.json", "report.html", "favourite.onnx"
 PLANT_FILE, WATCH_FILE = "plant.npz", "watch.json"
+LAW_FAR_AHEAD = "law_far_ahead"  # The kind of a trial's finding that stops its tuner.
+
+
+def candidate_file(number: int) -> str:
+    """Returns the name under which a trial keeps a network that is not its pick."""
+    return f"candidate-{number}.onnx"
 
 
 class Finding(BaseModel):
@@ -357,6 +363,7 @@ class Provenance(BaseModel):
     job: dict[str, JsonValue]  # Every key that was set, but for the path.
     code_sha256: str
     started_from_sha256: str | None = None
+    device: str | None = None  # "the CPU", or the GPU's name.
     compared_on: list[LogFileDigest] | None = None  # If the logs had changed by the comparison.
     # On SageMaker: the tuning job, and the S3 addresses of the logs, the job file and the code.
     addresses: dict[str, str] = {}
@@ -399,6 +406,21 @@ class HeldOut(BaseModel):
     rows: dict[str, str]  # For each file, spans of rows as in "2-81,402-480".
 
 
+class TrialsWorth(BaseModel):
+    """Holds the best estimated returns in a closing job, of the tuner's candidates and of the job's own."""
+
+    with_trials: float
+    without_trials: float
+    added: float  # Never below 0.
+    exported: bool  # The exported policy came from a trial.
+
+    @property
+    def text(self) -> str:
+        ratings = f"their best rates {self.with_trials:.5g}, and the closing job's own best {self.without_trials:.5g}"
+        added = f"added {self.added:.3g} to the estimated return" if self.added else "added nothing"
+        return f"The trials {added}: {ratings}. The exported policy is {'' if self.exported else 'not '}a trial's."
+
+
 class Result(Judgement):
     """For a policy that was only evaluated, there are no candidates and no pick."""
 
@@ -423,6 +445,7 @@ class Result(Judgement):
     health: list[Health] = []
     favourite: Favourite | None = None
     held_out: HeldOut | None = None
+    trials: TrialsWorth | None = None
 
 
 class SurveyedLoop(BaseModel):

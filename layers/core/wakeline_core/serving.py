@@ -21,7 +21,7 @@ _CONTEXT: dict[str, tuple[type, ...]] = {
     "reward": (int, float),
     "done": (bool,),
 }
-DECISION_KEY, APPLIED_PREFIX = "wakeline_decision", "last_action."  # In the record.
+DECISION_KEY, JOB_KEY, APPLIED_PREFIX = "wakeline_decision", "wakeline_job", "last_action."  # In the record.
 
 
 class TooLarge(Refusal):
@@ -40,7 +40,8 @@ def parse_request(body: str | bytes) -> Any:
 @dataclass(frozen=True)
 class Server:
     policy: Policy
-    version: int
+    version: int | None  # None in a SageMaker endpoint, which is not told its own.
+    job: str | None = None
 
     def answer(self, request: Any) -> tuple[dict[str, Any], str]:
         """Returns the reply, and a JSON line for each decision."""
@@ -157,7 +158,7 @@ class Server:
                 },
                 **reply["actions"][index],
             }
-            yield json.dumps({DECISION_KEY: 1} | record) + "\n"
+            yield json.dumps({DECISION_KEY: 1} | ({JOB_KEY: self.job} if self.job else {}) | record) + "\n"
 
 
 def _is_finite(value: Any) -> bool:

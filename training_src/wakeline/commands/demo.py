@@ -1,9 +1,12 @@
 """Runs `wakeline demo`: log a sluggish loop, tune on the log alone, then try the policy on the true process."""
 
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from wakeline.simulators.processes import LOOPS
-from wakeline_core.files import require_writable_folder
+from wakeline_core.errors import Refusal
+from wakeline_core.files import require_writable_folder, write_atomically
 from wakeline_core.policy import Policy
 
 PROCESS, LOGGED = LOOPS["heat-exchanger"]
@@ -12,8 +15,21 @@ MINUTES = 2  # A ceiling. The search stops by itself before it.
 
 
 def write_demo_job(folder: Path) -> Path:
+    return write_new(folder, lambda scratch: PROCESS.write_job(scratch, PROCESS.run(LOGGED(), RUNS, STEPS, SEED)))
+
+
+def write_new(folder: Path, write: Callable[[Path], object]) -> Path:
+    """Puts a demo's log and job file into `folder`, unless others of those names are there. Returns the job file."""
     require_writable_folder(folder)
-    return PROCESS.write_job(folder, PROCESS.run(LOGGED(), RUNS, STEPS, SEED))
+    with tempfile.TemporaryDirectory() as scratch:
+        write(Path(scratch))
+        files = {folder / path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+    for path, content in files.items():
+        if path.exists() and path.read_bytes() != content:
+            raise Refusal(f"{path} is not the demo's own, and the demo would overwrite it. Give --out another folder.")
+    for path, content in files.items():
+        write_atomically(path, content)
+    return folder / "job.toml"
 
 
 def true_return(policy: Policy) -> float:

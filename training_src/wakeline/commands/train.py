@@ -6,8 +6,9 @@ from pathlib import Path
 from wakeline.commands.dispatch import inputs_for, trainer_for
 from wakeline.compute.ray_connection import require_ray
 from wakeline.logs import Dataset
-from wakeline.training.inputs import Inputs, PathLike
+from wakeline.training.inputs import PathLike
 from wakeline.training.loop import run_training
+from wakeline.training.tracking import tracked
 from wakeline_core.job import Job
 from wakeline_core.job.checks import require_trainable
 from wakeline_core.result import Result
@@ -32,14 +33,12 @@ def train(
         require_trainable(job)
         require_ray("PPO", alone=True)
     inputs = inputs_for(job, Path(out), start_from, dataset, record_in=Path(out))
-    return train_on(inputs, Path(out), on_metrics, checkpoints, save_as_it_goes)
+    with tracked(Path(out).resolve().name, inputs.job) as tracker:
 
+        def report(metrics: dict[str, float]) -> None:
+            on_metrics(metrics)
+            tracker.record(metrics)
 
-def train_on(
-    inputs: Inputs,
-    out: Path,
-    on_metrics: Callable[[dict[str, float]], None],
-    checkpoints: PathLike | None,
-    save_as_it_goes: bool,
-) -> Result:
-    return run_training(trainer_for, inputs, out, on_metrics, checkpoints, save_as_it_goes)
+        result = run_training(trainer_for, inputs, Path(out), report, checkpoints, save_as_it_goes)
+        tracker.conclude(result, Path(out))
+    return result

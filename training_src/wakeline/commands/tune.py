@@ -8,6 +8,7 @@ from pathlib import Path
 from wakeline.compute.ray_connection import require_reachable
 from wakeline.search.tuning import tune_on
 from wakeline.training.inputs import PathLike, read_inputs
+from wakeline.training.tracking import tracked
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.job.checks import require_trainable
@@ -36,8 +37,22 @@ def tune(
         raise Refusal("tune chooses its export by the verdict. Remove [judge] verdict, or run wakeline train.")
     if ray:
         require_reachable(ray)
+    with tracked(Path(out).resolve().name, job) as tracker:
+        result = _searched(job, Path(out), start_from, on_progress, started, ray)
+        tracker.conclude(result, Path(out), is_a_search=True)
+    return result
+
+
+def _searched(
+    job: Job,
+    out: Path,
+    start_from: PathLike | None,
+    on_progress: Callable[[float], None],
+    started: float,
+    ray: str | None,
+) -> Result:
     if not job.simulator:
-        return tune_on(read_inputs(job, Path(out), start_from, searches=True), Path(out), started, on_progress, ray)
+        return tune_on(read_inputs(job, out, start_from, searches=True), out, started, on_progress, ray)
     if not job.has_logs or (job.online_rounds and job.online.model_fields_set) or job.train.algorithm == "ppo":
         raise Refusal(
             "tune searches offline learners from [logs], and uses a [simulator] only to pick. This job learns online: "
@@ -48,8 +63,8 @@ def tune(
 
     # The checks for a simulator are those of one learner that stays offline.
     offline = {"online": OnlineSpec(rounds=0), "tune": job.tune.model_copy(update={"algorithms": None})}
-    inputs = read_simulated_inputs(job.model_copy(update=offline), Path(out), start_from, None, (), False, None, True)
+    inputs = read_simulated_inputs(job.model_copy(update=offline), out, start_from, None, (), False, None, True)
     listed = {"tune": job.tune}
     inputs = replace(inputs, job=inputs.job.model_copy(update=listed), unsized=inputs.unsized.model_copy(update=listed))
     require_trainable(inputs.job.model_copy(update={"simulator": None, "online": OnlineSpec()}))
-    return tune_in_simulator(inputs, Path(out), started, on_progress, ray)
+    return tune_in_simulator(inputs, out, started, on_progress, ray)

@@ -33,6 +33,7 @@ _IMITATION_UPDATES = 500  # Under a second, and enough for a change of limits.
 class Start(NamedTuple):
     algorithm: str
     weights: Weights
+    is_a_clone: bool = False  # Of a policy that has no network.
 
     def weights_for(self, algorithm: str, learner: type[Learner], config: Config) -> Weights:
         """Every learner can take the actor. The critics go only to one whose own are built alike."""
@@ -123,7 +124,7 @@ class SavedModel:
         return (values.shape, features) == (self.tensors["encoder.0"].shape, len(self.tensors["actor.0.weight"]))
 
     def as_candidate(self, dataset: Dataset) -> bytes | None:
-        """No learner can start from a law, so it competes as it is, if it keeps to this job's limits."""
+        """Learners get only a law's clone, so the law competes too, if it keeps to this job's limits."""
         info, names = self.info, dataset.action_names
         within = (info.action_min >= dataset.action_min) & (info.action_max <= dataset.action_max)
         within &= [info.max_change.get(name, np.inf) for name in names] <= dataset.max_change
@@ -131,10 +132,8 @@ class SavedModel:
         same_values = {names[place]: own.tolist() for place, own in dataset.action_values.items()} == info.action_values
         return self.content if not (self.tensors or dataset.masks) and within.all() and same_values else None
 
-    def in_units_of(self, scaling: Scaling, transitions: TransitionTable, encoder: Encoder) -> Start | None:
+    def in_units_of(self, scaling: Scaling, transitions: TransitionTable, encoder: Encoder) -> Start:
         """Returns networks that give the same actions and values, in the log's units, under the new scaling."""
-        if not self.tensors:
-            return None
         old, (actor, critics) = {name: x.double() for name, x in self.tensors.items()}, networks_in(self.tensors)
         architecture = Cloning.architecture_with(encoder, discrete=scaling.choices is not None)
         # An old input is `gain * new input + shift`.

@@ -102,6 +102,7 @@ def result_text(result: Result, out: Path) -> str:
         *(_tuning_text(loop, tuning) for loop in result.loops for tuning in loop.tunings if len(loop.tunings) > 1),
         *(f"{figures.text}." for figures in result.figures if figures.after),
         *(f"Limit: {limit.text}" for limit in result.limits),
+        *([result.trials.text] if result.trials else []),
         f"Picked candidate {picked.id} ({picked.algorithm.replace('_', ' ')}) of {len(result.candidates)}."
         if picked
         else "Judged the policy.",

@@ -1,8 +1,9 @@
 """Decides what to work on next, and when to stop: the laws first, and beside them the learners' successive halving."""
 
 import math
+from collections.abc import Sequence
 
-from wakeline.control.laws import OnOffLaw, PidLaw
+from wakeline.control.laws import Law, OnOffLaw, PidLaw
 from wakeline.search.halving import SearchTask, SuccessiveHalving
 from wakeline.search.plan import Plan
 from wakeline.training.candidates import LAW_TIERS, TRIMMED_LAW, CandidateState
@@ -14,16 +15,28 @@ PATIENCE = 6  # Tasks in a row that bring nothing, once every refining is done. 
 IN_REACH = 0.8  # Of the best law's gain. A learner that has less after its first turn will not catch up.
 
 
+def is_seldom_beaten(laws: Sequence[Law]) -> bool:
+    """A learner seldom beats a controller with a memory of its own, so each gets one turn to show otherwise."""
+    return any(isinstance(law, OnOffLaw) or (isinstance(law, PidLaw) and law.integral) for law in laws)
+
+
+def best_learned(outcomes: Sequence[CandidateState]) -> float:
+    return max((outcome.score("estimated_return") for outcome in outcomes if outcome.weights), default=-math.inf)
+
+
+def is_out_of_reach(law: CandidateState, outcomes: Sequence[CandidateState], problem: Problem) -> bool:
+    logged = problem.simulation.logged_return
+    gain = max(law.score("estimated_return") - logged, 0)
+    return best_learned(outcomes) - logged < IN_REACH * gain + problem.resolution
+
+
 class Scheduler:
     def __init__(self, job: Job, problem: TrainingProblem, plan: Plan) -> None:
         self._job, self._problem, self._is_large = job, problem, plan.is_large
         laws = (
             problem.law_space.laws if plan.searches_laws and isinstance(problem, Problem) and problem.law_space else ()
         )
-        # A controller with a memory of its own is seldom beaten by a learner, so each gets one turn to show otherwise.
-        self._on_trial = not job.tune.candidates and any(
-            isinstance(law, OnOffLaw) or (isinstance(law, PidLaw) and law.integral) for law in laws
-        )
+        self._on_trial = not job.tune.candidates and is_seldom_beaten(laws)
         self.halving = SuccessiveHalving(job, plan, trial_round=self._on_trial)
         self._laws_due, self._trim_due = bool(laws), bool(laws) and plan.refines and isinstance(laws[0], PidLaw)
         self._best, self._idle_tasks = -math.inf, 0
@@ -67,13 +80,7 @@ class Scheduler:
             return None  # Nothing could tell one learner from another.
         if self._on_trial and self.halving.has_opened:
             assert isinstance(self._problem, Problem)
-            law, logged = self._best_law(), self._problem.simulation.logged_return
-            learned = max((o.score("estimated_return") for o in self.outcomes if o.weights), default=-math.inf)
-            if (
-                not law
-                or learned - logged
-                < IN_REACH * max(law.score("estimated_return") - logged, 0) + self._problem.resolution
-            ):
+            if not (law := self._best_law()) or is_out_of_reach(law, self.outcomes, self._problem):
                 return None
         timed = not self._job.tune.candidates and self._job.tune.objective == "estimated_return"
         if timed and not self._is_large and self.halving.has_refined and self._idle_tasks >= PATIENCE:

@@ -39,13 +39,24 @@ class Conclusion:
         self._judged: dict[int, JudgedCandidate] = {}
         if inputs.model and (file := inputs.model.as_candidate(inputs.log.dataset)):
             self.enter(CandidateState(self.new(EARLIER), PolicyFile(file)))
-        for candidate, file in inputs.entrants:
-            self.enter(CandidateState(candidate, PolicyFile(file)))
+        for trial in inputs.entrants:
+            self._enter_trial(trial)
         if not problem.rates:
             assert problem.simulation.backtest
             message = f"No model of the plant passed its backtest: {problem.simulation.backtest.text}."
             message += " So no candidate was ranked or refined, and none has an estimated return."
             inputs.log.audit.findings.append(Finding(severity="warning", message=message, kind="failed_backtest"))
+
+    def _enter_trial(self, policies: Sequence[tuple[Candidate, bytes]]) -> None:
+        """A parent comes before what was refined from it."""
+        numbers: dict[int, int] = {}
+        for candidate, file in policies:
+            if (parent := candidate.refined_from) is not None and parent not in numbers:
+                numbers[parent] = self.new("").id  # Its record alone, so that the child stays known as refined.
+                self.outcomes.append(CandidateState(self.new(candidate.algorithm)))
+            own = {"from_tuner": True, "refined_from": None if parent is None else numbers[parent]}
+            entered = self.enter(CandidateState(candidate.model_copy(update=own), PolicyFile(file)))
+            numbers[candidate.id] = entered.candidate.id
 
     def enter(self, state: CandidateState) -> CandidateState:
         """A policy from outside this search gets a number, and a rating in its model."""

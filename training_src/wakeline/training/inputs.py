@@ -53,8 +53,8 @@ class Inputs:
     device: torch.device
     provenance: Provenance
     unsized: Job  # Before the keys that it leaves open were sized.
-    # In a closing job: the tuner's winners, which compete as they are; and the version that serves.
-    entrants: Sequence[tuple[Candidate, bytes]] = field(default=(), kw_only=True)
+    # In a closing job: each winning trial's policies, which compete as they are; and the version that serves.
+    entrants: Sequence[Sequence[tuple[Candidate, bytes]]] = field(default=(), kw_only=True)
     serving: tuple[int, Policy] | None = field(default=None, kw_only=True)
 
     def as_trained(self, job: Job, split: Split, screened: bool) -> Self:
@@ -155,6 +155,7 @@ def inputs_from(
         job=declared.model_dump(mode="json", exclude_unset=True, exclude=_PATHS),
         code_sha256=code_digest(),
         started_from_sha256=model.digest if model else None,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU",
     )
     return Inputs(job, log, model, device, provenance, unsized)
 
@@ -185,11 +186,11 @@ def announce(inputs: Inputs) -> None:
     for finding in audit.findings:
         logger.info("%s: %s", finding.severity.capitalize(), finding.message)
     train, device = inputs.job.train, inputs.device
-    where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     if filled := sorted(train.model_fields_set - inputs.unsized.train.model_fields_set):
         logger.info("Sized for this log: %s.", ", ".join(f"{key} = {getattr(train, key)}" for key in filled))
     if (ignored := np.count_nonzero(~inputs.log.relevant)) and not train.encoder:
         logger.info("%d of the %d states are not seen to matter, and are ignored.", ignored, len(inputs.log.relevant))
-    logger.info("Computing on %s, in %s.", where, chosen_precision(train.precision, train.hidden_units, device))
+    precision = chosen_precision(train.precision, train.hidden_units, device)
+    logger.info("Computing on %s, in %s.", inputs.provenance.device, precision)
     if inputs.model:
-        logger.info("Warm start from %s.", inputs.model.origin)
+        logger.info("Warm start from %s%s.", "" if inputs.model.tensors else "a clone of ", inputs.model.origin)

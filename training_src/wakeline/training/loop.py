@@ -162,7 +162,10 @@ class OfflineTrainer:
         logger.info("Judging the policy on the held-out episodes.")
         prepare_cpu(threads=1)
         evidence = gather_evidence(self._modeller, problem.simulation, problem.identification, self._fit())
-        return Conclusion(inputs, problem, self.run.outcomes, evidence).write_the_pick(out)
+        return self._write(Conclusion(inputs, problem, self.run.outcomes, evidence), out)
+
+    def _write(self, conclusion: Conclusion, out: Path) -> Result:
+        return conclusion.write_the_pick(out)
 
     def close(self) -> None:
         self._stack.close()

@@ -37,6 +37,7 @@ from wakeline.policies.learners.bc import Cloning
 from wakeline.policies.registry import settings_of
 from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
+from wakeline.training.start import start_from
 from wakeline_core.result import Candidate
 
 VALIDATION_ROWS = 2048  # They are only reported, so a sample will do.
@@ -173,14 +174,14 @@ def training_problem(inputs: Inputs) -> TrainingProblem:
     if train.schedule != "inverse":  # Small logs, and online buffers, take their rows as they are.
         position = positions_in_runs(np.diff(log.dataset.transitions.episode, prepend=-1) == 0)
         rows = with_starts(rows, position, int(np.median(log.dataset.steps[log.dataset.transitions.episode])))
-    transitions = log.for_learners(rows)
+    transitions, config = log.for_learners(rows), config_of(inputs)
     return TrainingProblem(
-        config_of(inputs),
+        config,
         log.scaling,
         transitions,
         torch.from_numpy(log.rank[rows]).float(),
         log.for_learners(log.held_out).some(VALIDATION_ROWS) if log.held_out.any() else None,
-        model.in_units_of(log.scaling, transitions, inputs.encoder) if model else None,
+        start_from(model, log, config, transitions) if model else None,
     )
 
 

@@ -13,7 +13,16 @@ from wakeline.training.inputs import Inputs
 from wakeline_core import __version__
 from wakeline_core.files import write_atomically
 from wakeline_core.policy import POLICY_FILE
-from wakeline_core.result import FAVOURITE_FILE, PLANT_FILE, REPORT_FILE, RESULT_FILE, HeldOut, Judgement, Result
+from wakeline_core.result import (
+    FAVOURITE_FILE,
+    PLANT_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    HeldOut,
+    Judgement,
+    Result,
+    TrialsWorth,
+)
 
 UNJUDGED = Judgement(
     verdict="cannot_tell",
@@ -63,9 +72,20 @@ def training_result(
     result = result_of(inputs, judgement, evidence, policy)
     result.estimated_return, result.objective = best.candidate.estimated_return, inputs.job.objective
     result.picked, result.warm_started = best.candidate.id, inputs.model is not None
-    result.held_out = _held_out(inputs.log)
+    result.held_out, result.trials = _held_out(inputs.log), _trials_worth(outcomes, best)
     result.candidates = [outcome.candidate.model_copy(update={"picked": outcome is best}) for outcome in outcomes]
     return result
+
+
+def _trials_worth(outcomes: Sequence[CandidateState], best: CandidateState) -> TrialsWorth | None:
+    theirs, own = (
+        [o.score("estimated_return") for o in outcomes if o.is_rated and o.candidate.from_tuner == from_tuner]
+        for from_tuner in (True, False)
+    )
+    if not (theirs and own):
+        return None
+    added, is_theirs = max(0.0, max(theirs) - max(own)), best.candidate.from_tuner
+    return TrialsWorth(with_trials=max(theirs), without_trials=max(own), added=added, exported=is_theirs)
 
 
 def _held_out(log: ScaledLog) -> HeldOut | None:

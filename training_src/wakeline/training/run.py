@@ -38,8 +38,9 @@ class Run:
         transitions = problem.best_episodes(first.candidate.settings.get("best_share", 1))
         learner, device = learner_for(algorithm, problem.config.discrete, train.code_path), transitions.table.device
         start = warm = problem.start and problem.start.weights_for(algorithm, learner, problem.config)
-        self.starts_from_a_clone = train.start_from_clone and not warm and not issubclass(learner, Cloning)
-        if self.starts_from_a_clone and not resumes:
+        has_a_clone = problem.start.is_a_clone if problem.start else train.start_from_clone
+        self.starts_from_a_clone = has_a_clone and not issubclass(learner, Cloning)
+        if self.starts_from_a_clone and not (resumes or warm):
             start = as_a_start(first.weights or cloned(problem.config, transitions, train.seed)[0], problem.config)
             for outcome in outcomes:
                 outcome.policy = None

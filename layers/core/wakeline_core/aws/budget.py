@@ -21,23 +21,24 @@ class Budget:
 
 
 def budget_for(settings: Settings, job: Job, trials: int, hosts: int) -> Budget:
-    closing, closing_minutes = None, settings.max_trial_minutes + STOPPING_MINUTES if settings.group else 0
+    closing, other_minutes = None, settings.max_trial_minutes + STOPPING_MINUTES if settings.group else 0
     if settings.group and not job.simulator:
         search = job.tune.time_limit_minutes or settings.max_trial_minutes
         closing = Closing(search_minutes=search, minutes=math.ceil(search) + OVERHEAD_MINUTES)
-        closing_minutes = closing.minutes + STOPPING_MINUTES
+        other_minutes = closing.minutes + STOPPING_MINUTES
     at_once, minutes = hosts * min(settings.max_parallel_jobs, trials), settings.max_tuning_minutes
+    other_minutes += (at_once + bool(settings.group)) * settings.warm_pool_minutes  # An idle instance is billed too.
     if settings.max_instance_hours:
-        left = math.floor((60 * settings.max_instance_hours - closing_minutes) / at_once) - STOPPING_MINUTES
+        left = math.floor((60 * settings.max_instance_hours - other_minutes) / at_once) - STOPPING_MINUTES
         if left < LEAST_TUNING_MINUTES:
-            least = (closing_minutes + at_once * (LEAST_TUNING_MINUTES + STOPPING_MINUTES)) / 60
+            least = (other_minutes + at_once * (LEAST_TUNING_MINUTES + STOPPING_MINUTES)) / 60
             raise Refusal(
                 f"MAX_INSTANCE_HOURS is {settings.max_instance_hours:g}, and this run needs at least {least:.2f}. "
                 "Raise it, or lower [tune] minutes or MAX_PARALLEL_JOBS."
             )
         minutes = min(minutes, left)
     by_trials = hosts * trials * (settings.max_trial_minutes + STOPPING_MINUTES)
-    return Budget(minutes, closing, (min(by_trials, at_once * (minutes + STOPPING_MINUTES)) + closing_minutes) / 60)
+    return Budget(minutes, closing, (min(by_trials, at_once * (minutes + STOPPING_MINUTES)) + other_minutes) / 60)
 
 
 def cost_text(hours: float, instance_type: str, price: float | None) -> str:

@@ -33,7 +33,7 @@ def _files() -> dict[str, Path]:
     return files
 
 
-def source_bundle(with_ray: bool = False, pinned: bool = True) -> bytes:
+def source_bundle(with_ray: bool = False, pinned: bool = True, installs: bool = True) -> bytes:
     """Returns a tar.gz with no timestamps, so that the same code gives the same bytes.
 
     Local trials install nothing, so they take whichever versions are there.
@@ -41,6 +41,8 @@ def source_bundle(with_ray: bool = False, pinned: bool = True) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, path in sorted(_files().items()):
+            if name == "requirements.txt" and not installs:
+                continue
             content, member = path.read_bytes(), tarfile.TarInfo(name)
             if with_ray and name == "requirements.txt":
                 content += f"{RAY_REQUIREMENT}\n".encode()
@@ -49,6 +51,13 @@ def source_bundle(with_ray: bool = False, pinned: bool = True) -> bytes:
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return gzip.compress(buffer.getvalue(), mtime=0)
+
+
+def handler_file(function: str) -> Path:
+    """Returns the code of `launch`, `promote` or `serve`, in a checkout or a wheel."""
+    beside = _package_folder("wakeline").parent
+    in_wheel = beside / "wakeline_script"
+    return (in_wheel if in_wheel.is_dir() else beside.parent) / "functions" / function / "app.py"
 
 
 def _sources(folder: Path) -> list[Path]:

@@ -1,8 +1,8 @@
 """Holds the parts of one deployment that its functions and the command line talk to."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import boto3
@@ -12,9 +12,11 @@ from wakeline_core.aws.records import LEDGER, Ledger, Store, error_code
 from wakeline_core.aws.registry import Registry
 from wakeline_core.aws.session import LocalSession, aws_session
 from wakeline_core.aws.settings import ServiceSettings
+from wakeline_core.errors import Refusal, WakelineError
 
 ACTIVE = ("InProgress", "Stopping")
 _PATIENT = Config(retries={"mode": "standard", "max_attempts": 5})
+_ONCE = Config(read_timeout=150, retries={"total_max_attempts": 1})  # Longer than any function may take.
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Deployment:
     session: boto3.Session
     settings: ServiceSettings
     config: Config = _PATIENT
+    job: str | None = None  # None for the deployment's own.
+    _clients: dict[str, Any] = field(default_factory=dict)  # Shared by its jobs.
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str], config: Config = _PATIENT) -> Self:
@@ -32,25 +36,40 @@ class Deployment:
         session = LocalSession(settings.local_endpoint) if settings.is_local else aws_session(environment)
         return cls(session, settings, config)
 
-    @cached_property
+    def of_job(self, name: str | None) -> Self:
+        """Returns the deployment as one of its jobs sees it, with that job's records and registry."""
+        return replace(self, job=name)
+
+    def client(self, service: str) -> Any:
+        if service not in self._clients:
+            self._clients[service] = self.session.client(service, config=self.config)
+        return self._clients[service]
+
+    @property
     def sagemaker(self) -> Any:
-        return self.session.client("sagemaker", config=self.config)
+        return self.client("sagemaker")
 
-    @cached_property
-    def ssm(self) -> Any:
-        return self.session.client("ssm", config=self.config)
-
-    @cached_property
+    @property
     def store(self) -> Store:
-        return Store(self.session.client("s3", config=self.config), self.settings.bucket)
+        return Store(self.client("s3"), self.settings.bucket, self.job)
 
-    @cached_property
+    @property
+    def group(self) -> str | None:
+        return f"{self.settings.group}-{self.job}" if self.settings.group and self.job else self.settings.group
+
+    @property
     def registry(self) -> Registry | None:
-        return Registry(self.sagemaker, self.store, self.settings.group) if self.settings.group else None
+        return Registry(self.sagemaker, self.store, self.group) if self.group else None
+
+    @property
+    def options(self) -> str:
+        """Gives the options with which a command reaches this job of this deployment."""
+        stack = f" --stack {self.settings.stack}" if self.settings.stack else ""
+        return f" --job {self.job}" * bool(self.job) + (" --local" if self.settings.is_local else stack)
 
     def latest_runs(self) -> list[str]:
         """Returns the latest runs' names, oldest first."""
-        return [entry.name for entry in (self.store.get(LEDGER, Ledger) or Ledger()).runs]
+        return [entry.name for entry in (self.store.get(self.store.own(LEDGER), Ledger) or Ledger()).runs]
 
     def tuning_job(self, name: str) -> dict[str, Any] | None:
         return self._if_there(self.sagemaker.describe_hyper_parameter_tuning_job, HyperParameterTuningJobName=name)
@@ -83,8 +102,25 @@ class Deployment:
 
     def notify(self, subject: str, message: str) -> None:
         if self.settings.topic:
-            sns = self.session.client("sns", config=self.config)
-            sns.publish(TopicArn=self.settings.topic, Subject=f"Wakeline: {subject}"[:99], Message=message)
+            subject = f"Wakeline: {self.job}: {subject}" if self.job else f"Wakeline: {subject}"
+            self.client("sns").publish(TopicArn=self.settings.topic, Subject=subject[:99], Message=message)
+
+    def send(self, function: str, event: object) -> None:
+        """Invokes a function, and does not wait for it."""
+        self.client("lambda").invoke(FunctionName=function, InvocationType="Event", Payload=json.dumps(event))
+
+    def ask(self, function: str | None, event: object) -> dict[str, Any]:
+        """Invokes the launching or the serving function. Returns its reply's body, or raises what it refused with."""
+        if not function:
+            raise Refusal("LAUNCH_FUNCTION or SERVE_FUNCTION is not set. Give --stack, which finds both.")
+        client = self.session.client("lambda", config=_ONCE)
+        response = client.invoke(FunctionName=function, Payload=json.dumps(event))
+        reply = json.load(response["Payload"])
+        if "FunctionError" in response:
+            raise WakelineError(f"The function {function} failed: {reply.get('errorMessage')}")
+        if reply["statusCode"] != 200:
+            raise Refusal(json.loads(reply["body"])["message"])
+        return json.loads(reply["body"])
 
 
 def score(trial: dict[str, Any]) -> float | None:

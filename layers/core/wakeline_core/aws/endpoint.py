@@ -1,9 +1,10 @@
-"""Holds the serving function's state: the approved policy, looked up again every few seconds."""
+"""Holds the serving function's state: each job's approved policy, looked up again every few seconds."""
 
 import base64
 import json
 import logging
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -13,8 +14,10 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from wakeline_core.aws.deployment import Deployment
+from wakeline_core.aws.records import LEDGER
 from wakeline_core.aws.registry import Registry, Version
 from wakeline_core.errors import Refusal, WakelineError, quoted
+from wakeline_core.job.service import JOB_NAME
 from wakeline_core.policy import POLICY_FILE, Policy
 from wakeline_core.serving import Server, TooLarge, parse_request
 
@@ -29,13 +32,51 @@ class _Passing(Exception):
     """This is a fault of AWS's that will pass, such as throttling."""
 
 
+class _NoSuchJob(Refusal):
+    pass
+
+
 class Endpoint:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        deployment = Deployment.from_environment(environment, _IMPATIENT)
-        if not deployment.registry:
+        self._deployment = Deployment.from_environment(environment, _IMPATIENT)
+        if not self._deployment.group:
             raise Refusal("MODEL_PACKAGE_GROUP is not set, so there is no policy to serve. Set it.")
+        self._jobs: dict[str | None, _ServedJob] = {None: _ServedJob(self._deployment)}
+
+    def handle(self, event: Any) -> dict[str, Any]:
+        """Answers a function URL's event, or the request itself."""
+        served = self._jobs[None]
+        try:
+            request = _request(event)
+            if isinstance(request, dict) and "job" in request:
+                served = self._named(request["job"])
+                request = {key: value for key, value in request.items() if key != "job"}
+            return served.answer(request)
+        except (BotoCoreError, ClientError) as error:
+            logger.error("SERVING_FAULT The jobs cannot be looked up: %r", error)
+            return _reply(503, {"message": "The jobs cannot be looked up. Try again.", "policy_version": None})
+        except _NoSuchJob as refusal:
+            return _reply(404, {"message": str(refusal), "policy_version": None})
+        except Refusal as refusal:
+            status = 413 if isinstance(refusal, TooLarge) else 400
+            return _reply(status, {"message": str(refusal), "policy_version": served.version})
+
+    def _named(self, name: Any) -> "_ServedJob":
+        if not (name is None or (isinstance(name, str) and re.fullmatch(JOB_NAME, name))):
+            raise Refusal(f"job is {quoted(name)}, but should be a job's name, in lower case.")
+        if name not in self._jobs:
+            deployment = self._deployment.of_job(name)
+            if not deployment.store.fetch(deployment.store.own(LEDGER)):
+                raise _NoSuchJob(f"No job named {quoted(name)} has had a run. wakeline jobs lists the names.")
+            self._jobs[name] = _ServedJob(deployment)
+        return self._jobs[name]
+
+
+class _ServedJob:
+    def __init__(self, deployment: Deployment) -> None:
+        assert deployment.registry
         self._registry: Registry = deployment.registry
-        self._refresh_seconds = deployment.settings.refresh_seconds
+        self._job, self._refresh_seconds = deployment.job, deployment.settings.refresh_seconds
         self._server: Server | None = None
         self._order: list[int] = []
         self._approved: dict[int, Version] = {}
@@ -43,23 +84,20 @@ class Endpoint:
         self._kept: dict[int, Server] = {}  # The last three, so that going back or a pin needs no download.
         self._checked = -math.inf
 
-    def handle(self, event: Any) -> dict[str, Any]:
-        """Answers a function URL's event, or the request itself."""
+    @property
+    def version(self) -> int | None:
+        return self._server.version if self._server else None
+
+    def answer(self, request: Any) -> dict[str, Any]:
         try:
-            request = _request(event)
             if not (server := self._current()):
                 cause = f"{self._trouble}. Try again." if self._trouble else "No policy is approved. Approve a version."
                 return _reply(503, {"message": cause, "policy_version": None})
             if isinstance(request, dict) and request.get("policy_version") is not None:
                 server = self._pinned(request["policy_version"])
-            answer, decisions = server.answer(request)
         except _Passing:
             return _reply(503, {"message": f"{self._trouble}. Try again.", "policy_version": None})
-        except Refusal as refusal:
-            version = self._server and self._server.version
-            return _reply(
-                413 if isinstance(refusal, TooLarge) else 400, {"message": str(refusal), "policy_version": version}
-            )
+        answer, decisions = server.answer(request)
         sys.stdout.write(decisions)
         sys.stdout.flush()
         return _reply(200, answer)
@@ -95,7 +133,7 @@ class Endpoint:
 
     def _loaded(self, version: Version) -> Server | None:
         def load() -> Server:
-            return Server(Policy(self._registry.artifact(version).files[POLICY_FILE]), version.number)
+            return Server(Policy(self._registry.artifact(version).files[POLICY_FILE]), version.number, self._job)
 
         server = self._kept.pop(version.number, None) or self._tried(
             f"Version {version.number} cannot be loaded", load, vital=True

@@ -7,6 +7,7 @@ from pydantic import Field
 from wakeline_core.aws.settings import MOST_TRIALS, S3Address
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.online import MOST_HOSTS
+from wakeline_core.job.service import JOB_NAME
 from wakeline_core.job.strict import StrictModel
 
 _ENVELOPE = {"version", "detail-type", "source", "account", "time", "region", "resources", "detail", "replay-name"}
@@ -19,10 +20,19 @@ class LaunchEvent(StrictModel):
     max_tuning_jobs: int | None = Field(None, ge=1, le=MOST_TRIALS)
     instance_count: int | None = Field(None, ge=1, le=MOST_HOSTS)
     cold: bool = False  # Do not start from the approved policy.
+    job: str | None = Field(None, pattern=f"^{JOB_NAME}$")
+    dry_run: bool = False
 
     @staticmethod
     def is_scheduled(event: object) -> bool:
         return isinstance(event, dict) and event.get("detail-type") == "Scheduled Event"
+
+    @classmethod
+    def is_a_dry_run(cls, event: object) -> bool:
+        try:
+            return cls.parse(event).dry_run
+        except Refusal:  # The launch tells of that.
+            return False
 
     @classmethod
     def parse(cls, event: object) -> Self:

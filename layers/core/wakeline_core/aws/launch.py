@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError, EndpointConnectionError
 
 from wakeline_core.aws import tokens
+from wakeline_core.aws.account import tagged, with_account_rules
 from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
+from wakeline_core.aws.jobs import job_file_uri, named_jobs
 from wakeline_core.aws.records import SUMMARY_FILE, error_code, run_key
 from wakeline_core.aws.s3 import explained
 from wakeline_core.aws.schedule import Schedule, Skip
@@ -45,36 +47,44 @@ class _Halt(Exception):
 
 
 def launch(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Launched:
-    scheduled = LaunchEvent.is_scheduled(event)
+    scheduled, job = LaunchEvent.is_scheduled(event), None
     try:
-        return _launch(event, scheduled, *_connect(environment), submission)
+        job = (parsed := LaunchEvent.parse(event)).job
+        return _launch(parsed, scheduled, *_connect(environment, job), submission)
     except Refusal as refusal:
         # No one reads the reply to a schedule.
         if environment.get("NOTIFICATION_TOPIC") and (scheduled or isinstance(refusal, QuotaExceeded)):
-            Deployment.from_environment(environment).notify(
-                "a run could not start", f"No tuning job was started. {refusal}"
-            )
+            deployment = Deployment.from_environment(environment).of_job(job)
+            deployment.notify("a run could not start", f"No tuning job was started. {refusal}")
         raise
 
 
 def preview(event: object, environment: Mapping[str, str], submission: Submission | None = None) -> Preview:
     """Returns the request that `launch` would send. Writes nothing."""
-    settings, deployment = _connect(environment)
-    plan = make_plan(settings, event, deployment, submission)
+    parsed = LaunchEvent.parse(event)
+    settings, deployment = _connect(environment, parsed.job)
+    plan = make_plan(settings, parsed, deployment, submission)
 
     def halt(request: dict[str, Any]) -> None:
         raise _Halt(request)
 
     try:
-        _create(plan, settings, deployment, halt)
+        _create(plan, deployment, halt)
     except _Halt as halted:
         return Preview(halted.value, plan.budget.most_hours, plan.run.notes)
     raise AssertionError("the SDK sent no request")
 
 
+def _has_only_named_jobs(settings: Settings, deployment: Deployment) -> bool:
+    store = deployment.store
+    return not (job_file_uri(store, settings.job_uri) or deployment.latest_runs()) and bool(named_jobs(store))
+
+
 def _launch(
-    event: object, scheduled: bool, settings: Settings, deployment: Deployment, submission: Submission | None
+    event: LaunchEvent, scheduled: bool, settings: Settings, deployment: Deployment, submission: Submission | None
 ) -> Launched:
+    if scheduled and not event.job_uri and _has_only_named_jobs(settings, deployment):
+        return Launched("", repeated=False, skipped="The deployment has no job of its own, only named ones.")
     plan = make_plan(settings, event, deployment, submission)
     if deployment.tuning_job(plan.name):
         return Launched(plan.name, repeated=True)
@@ -92,7 +102,9 @@ def _launch(
             with explained(uri):
                 deployment.store.s3.put_object(Bucket=uri.bucket, Key=uri.key, Body=content)
         if plan.run.hosts > 1:
-            tokens.issue(deployment.ssm, plan.name)
+            tokens.issue(deployment.client("ssm"), plan.name)
+        if deployment.job and deployment.registry:
+            deployment.registry.create(plan.run.tags)
         deployment.store.put(run_key(plan.name), plan.run)
         deployment.store.put(run_key(plan.name, SUMMARY_FILE), plan.run.summary)
         if submission:
@@ -101,29 +113,29 @@ def _launch(
     try:
         with schedule.released_on_refusal():
             try:
-                created = _create(plan, settings, deployment, write)
+                created = _create(plan, deployment, write)
             except Refusal as refusal:
                 if not plan.parent or isinstance(refusal, QuotaExceeded):
                     raise
                 plan = replace(plan, parent=None).noting(
                     f"The search starts cold. With {plan.parent} as its parent: {refusal}"
                 )
-                created = _create(plan, settings, deployment, write)
+                created = _create(plan, deployment, write)
     except _Halt as halted:
         lost: Skip = halted.value
         return Launched(lost.earlier, repeated=False, skipped=lost.reason)
     return Launched(plan.name, repeated=not created, notes=tuple(plan.run.notes))
 
 
-def _create(
-    plan: Plan, settings: Settings, deployment: Deployment, before_sending: Callable[[dict[str, Any]], None]
-) -> bool:
+def _create(plan: Plan, deployment: Deployment, before_sending: Callable[[dict[str, Any]], None]) -> bool:
     """Returns False if the job is already there."""
     from wakeline_core.aws.tuner import build_tuner
 
     def check(params: dict[str, Any], model: Any, **_: Any) -> None:
-        if plan.run.hosts > 1:  # The SDK's tuner drops this, and Ray's token encrypts nothing.
-            params["TrainingJobDefinition"]["EnableInterContainerTrafficEncryption"] = True
+        trial = with_account_rules(params["TrainingJobDefinition"], plan.settings)
+        if minutes := plan.settings.warm_pool_minutes:
+            trial["ResourceConfig"]["KeepAlivePeriodInSeconds"] = 60 * minutes
+        params |= {"TrainingJobDefinition": trial} | tagged(plan.run.tags)
         # On the request as the SDK built it, and before anything is written.
         if problems := list(violations(params, model.input_shape)):
             raise Refusal(f"SageMaker would refuse this job: {' '.join(problems[:3])}")
@@ -131,7 +143,7 @@ def _create(
 
     deployment.session.events.register(_CREATING, check)
     try:
-        build_tuner(plan, settings, deployment.session).tune(inputs=plan.channels, job_name=plan.name, wait=False)
+        build_tuner(plan, deployment.session).tune(inputs=plan.channels, job_name=plan.name, wait=False)
     except ClientError as error:
         code, message = error_code(error), error.response["Error"].get("Message")
         if code == "ResourceInUse":
@@ -149,9 +161,9 @@ def _create(
     return True
 
 
-def _connect(environment: Mapping[str, str]) -> tuple[Settings, Deployment]:
+def _connect(environment: Mapping[str, str], job: str | None) -> tuple[Settings, Deployment]:
     settings = Settings.from_environment(environment)
-    deployment = Deployment.of(settings, environment)
+    deployment = Deployment.of(settings, environment).of_job(job)
     if settings.is_local:
         try:
             deployment.store.s3.list_buckets()

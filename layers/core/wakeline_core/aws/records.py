@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -11,7 +11,8 @@ from wakeline_core.aws.s3 import S3Object
 from wakeline_core.aws.trial import TRAIN_CHANNEL, data_channel
 from wakeline_core.errors import WakelineError
 
-LEDGER, APPROVALS = "runs/ledger.json", "runs/approvals.json"
+# Each job has its own of these.
+LEDGER, APPROVALS, TURN, WATCH = "ledger.json", "approvals.json", "turn.json", "watching.json"
 RUN_FILE, SUMMARY_FILE = "run.json", "summary.json"
 
 
@@ -36,6 +37,9 @@ class Summary(Record):
     notes: list[str] = []
     hosts: int = 1
     closing: Closing | None = None
+    job: str | None = None
+    approval: str | None = None
+    tags: dict[str, str] = {}
     objects: int
     digest: str  # Of that list.
 
@@ -55,6 +59,9 @@ class Run(Record):
     hosts: int = 1
     data: dict[str, tuple[str, list[S3Object]]] = {}  # The same as for the logs, for each of `[simulator.data]`.
     closing: Closing | None = None
+    job: str | None = None  # None for the deployment's own, as against a named one.
+    approval: str | None = None  # If the job has its own rule.
+    tags: dict[str, str] = {}
 
     @property
     def summary(self) -> Summary:
@@ -105,6 +112,18 @@ class Approvals(Record):
     versions: list[int] = []
 
 
+class Turn(Record):
+    """Holds when a named job last had its turn to retrain."""
+
+    taken: datetime = datetime.min.replace(tzinfo=UTC)
+    was_refused: bool = False
+
+
+class Watching(Record):
+    watched: str = ""  # A digest of the policy and the logs of the last watch.
+    waits_for_a_quota: bool = False
+
+
 def run_key(name: str, file: str = RUN_FILE) -> str:
     return f"runs/{name}/{file}"
 
@@ -129,6 +148,11 @@ class Stored(NamedTuple):
 class Store:
     s3: Any
     bucket: str
+    job: str | None = None
+
+    def own(self, file: str) -> str:
+        """Returns the key of one of its job's records."""
+        return f"runs/jobs/{self.job}/{file}" if self.job else f"runs/{file}"
 
     def uri(self, key: str) -> str:
         return f"s3://{self.bucket}/{key}"

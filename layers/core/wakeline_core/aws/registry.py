@@ -1,12 +1,17 @@
 """Holds the model package group: which versions there are, and which one serves."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from botocore.exceptions import ClientError
+
+from wakeline_core.aws.account import tagged
 from wakeline_core.aws.artifact import Artifact, DamagedArtifact, fetch_artifact
-from wakeline_core.aws.records import APPROVALS, Approvals, Store, run_key
+from wakeline_core.aws.records import APPROVALS, Approvals, Store, error_code, run_key
 from wakeline_core.errors import WakelineError
+from wakeline_core.hosting.model_code import CONTAINER_ENVIRONMENT, CONTENT_TYPES
 from wakeline_core.result import REPORT_FILE, RESULT_FILE
 
 APPROVED, PENDING, REJECTED = "Approved", "PendingManualApproval", "Rejected"
@@ -25,10 +30,25 @@ class Registry:
     store: Store
     group: str
 
+    def create(self, tags: Mapping[str, str]) -> None:
+        """Makes the group, unless it is there. Its versions have its tags."""
+        try:
+            self.sagemaker.describe_model_package_group(ModelPackageGroupName=self.group)
+        except ClientError as error:
+            if not _is_missing(error):
+                raise
+            self.sagemaker.create_model_package_group(ModelPackageGroupName=self.group, **tagged(tags))
+
     def versions(self, **filters: str) -> list[Version]:
         pages = self.sagemaker.get_paginator("list_model_packages").paginate(
             ModelPackageGroupName=self.group, PaginationConfig={"PageSize": 100}, **filters
         )
+        try:
+            listed = [item for page in pages for item in page["ModelPackageSummaryList"]]
+        except ClientError as error:
+            if not (self.store.job and _is_missing(error)):  # A named job's group comes with its first run.
+                raise
+            listed = []
         return sorted(
             Version(
                 item["ModelPackageVersion"],
@@ -36,8 +56,7 @@ class Registry:
                 item.get("ModelApprovalStatus", PENDING),
                 item.get("ModelPackageDescription", ""),
             )
-            for page in pages
-            for item in page["ModelPackageSummaryList"]
+            for item in listed
         )
 
     def approved(self, order: list[int] | None = None) -> list[Version]:
@@ -52,7 +71,7 @@ class Registry:
     def order(self) -> list[int]:
         """If the record of it is damaged, the version numbers decide until it is written again."""
         try:
-            return (self.store.get(APPROVALS, Approvals) or Approvals()).versions
+            return (self.store.get(self.store.own(APPROVALS), Approvals) or Approvals()).versions
         except WakelineError:
             return []
 
@@ -96,17 +115,25 @@ class Registry:
             ModelPackageDescription=description,
             ModelApprovalStatus=status,
             InferenceSpecification={
-                "Containers": [{"Image": image, "ModelDataUrl": artifact.uri}],
-                "SupportedContentTypes": ["application/json"],
-                "SupportedResponseMIMETypes": ["application/json"],
+                "Containers": [{"Image": image, "ModelDataUrl": artifact.uri, "Environment": CONTAINER_ENVIRONMENT}],
+                "SupportedContentTypes": list(CONTENT_TYPES),
+                "SupportedResponseMIMETypes": list(CONTENT_TYPES),
             },
             CustomerMetadataProperties=metadata,
             ClientToken=hashlib.sha256(f"{self.group}/{run}".encode()).hexdigest()[:36],
         )["ModelPackageArn"]
         return Version(int(arn.rpartition("/")[2]), arn, status, description)
 
+    def set_status(self, version: Version, status: str) -> None:
+        self.sagemaker.update_model_package(ModelPackageArn=version.arn, ModelApprovalStatus=status)
+
     def version_of(self, run: str) -> Version | None:
         return next((version for version in self.versions() if version.description.startswith(f"{run}: ")), None)
+
+
+def _is_missing(error: ClientError) -> bool:
+    """SageMaker has no code of its own for a group that is not there."""
+    return error_code(error) == "ValidationException" and "does not exist" in str(error)
 
 
 def _model_uri(package: dict[str, Any]) -> str:

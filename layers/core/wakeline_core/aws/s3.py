@@ -71,8 +71,8 @@ def explained(uri: S3Uri) -> Iterator[None]:
             raise Refusal(f"{uri} is archived in Glacier. Restore it, or move it out of the logs.") from None
         if status == 403:
             raise Refusal(
-                f"Access to {uri} is denied. Check the address and the permissions. For logs under your own KMS key, "
-                "give the stack its LogsKmsKeyArn."
+                f"Access to {uri} is denied. Check the address and the permissions: a stack reads logs only under its "
+                "LogsPrefix. For logs under your own KMS key, give the stack its LogsKmsKeyArn."
             ) from None
         raise
 

@@ -34,6 +34,16 @@ def _is_going(entry: Entry, job: dict[str, Any] | None, is_reported: bool) -> bo
     return job["HyperParameterTuningJobStatus"] in ACTIVE or (is_reported and waited < LONGEST_WAIT_FOR_OUTCOME)
 
 
+def has_a_run_going(deployment: Deployment) -> bool:
+    store = deployment.store
+    latest = (store.get(store.own(LEDGER), Ledger) or Ledger()).runs[-1:]
+    return any(
+        not store.fetch(outcome_key(entry.name))
+        and _is_going(entry, deployment.tuning_job(entry.name), is_reported=bool(deployment.group))
+        for entry in latest
+    )
+
+
 def _latest(entries: list[Entry]) -> list[Entry]:
     kinds = ([entry for entry in entries if entry.routine is routine] for routine in (True, False))
     kept = [entry for kind in kinds for entry in kind[-REMEMBERED_RUNS:]]
@@ -44,15 +54,15 @@ class Schedule:
     """Works on the ledger as it was read. `claim` fails if another launch has changed it since."""
 
     def __init__(self, deployment: Deployment, plan: Plan) -> None:
-        self._deployment, self._plan = deployment, plan
+        self._deployment, self._plan, self._key = deployment, plan, deployment.store.own(LEDGER)
         self._found_due: dict[str, str] | None = None  # On the ledger of this condition.
         self._read()
 
     def _read(self) -> None:
         store = self._deployment.store
-        stored = store.fetch(LEDGER)
+        stored = store.fetch(self._key)
         self._condition = {"IfMatch": stored.etag} if stored else {"IfNoneMatch": "*"}
-        ledger = store.parse(LEDGER, stored, Ledger) if stored else Ledger()
+        ledger = store.parse(self._key, stored, Ledger) if stored else Ledger()
         self._others = [entry for entry in ledger.runs if entry.name != self._plan.name]
 
     def reason_to_skip(self) -> Skip | None:
@@ -115,7 +125,7 @@ class Schedule:
                 search=plan.search,
                 trials=plan.trials,
             )
-            if self._deployment.store.put(LEDGER, Ledger(runs=_latest([*self._others, entry])), **self._condition):
+            if self._deployment.store.put(self._key, Ledger(runs=_latest([*self._others, entry])), **self._condition):
                 return None
             self._read()
         raise WakelineError("Other launches keep changing the ledger. Try again.")
@@ -128,5 +138,5 @@ class Schedule:
         except WakelineError:
             self._read()
             if "IfMatch" in self._condition:
-                self._deployment.store.put(LEDGER, Ledger(runs=self._others), **self._condition)
+                self._deployment.store.put(self._key, Ledger(runs=self._others), **self._condition)
             raise

@@ -16,7 +16,9 @@ WINNER_CHANNELS = (CANDIDATE_CHANNEL, "second", "third")
 WATCHED_CHANNEL = "watched"  # A model whose plant the fresh logs are held against.
 SIMULATOR_CHANNEL = "simulator"  # The code of a user's own environment.
 CODE_CHANNEL = "own_code"  # A user's own encoder and learners.
+SOURCE_CHANNEL = "code"  # The bundle, for a job that has no network to fetch it by.
 JOB_FILE = "job.toml"
+LONGEST_NAME = 32  # SageMaker's limit for a tuning job. Every run's name has this length.
 
 
 class Hyperparameters(TrainSpec):
@@ -31,6 +33,7 @@ class Hyperparameters(TrainSpec):
     objective: Objective | None = None
     model_updates: int | None = Field(None, ge=1)
     cold_if_unfit: bool = False
+    improve: bool = False  # After the learner, also refine it and retune any logged law.
     serving_version: int | None = Field(None, ge=1)
     search_minutes: float | None = Field(None, gt=0)  # With winners: search beside them for this long at most.
     ray_token_parameter: str | None = None

@@ -19,7 +19,7 @@ from sagemaker.core.training.configs import Compute
 from sagemaker.train.model_trainer import ModelTrainer
 from sagemaker.train.tuner import HyperparameterTuner
 
-from wakeline_core.aws.settings import Settings
+from wakeline_core.aws.account import job_environment
 from wakeline_core.aws.tuning_request import Plan
 from wakeline_core.errors import Refusal
 from wakeline_core.metrics import OBJECTIVE_DIRECTIONS, metric_definitions
@@ -29,9 +29,10 @@ LOCAL_INSTANCE_TYPE = "ml.m5.xlarge"  # The request needs a real type; the stand
 SPOT_WAIT_FACTOR = 2  # The wait includes the run, so this allows as long again for capacity.
 
 
-def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> HyperparameterTuner:
+def build_tuner(plan: Plan, session: boto3.Session) -> HyperparameterTuner:
     # The SDK would otherwise simulate the role's policies, which needs IAM rights the launcher lacks.
     os.environ["SAGEMAKER_VALIDATE_ROLE"] = "false"
+    settings = plan.settings
     instance_type = LOCAL_INSTANCE_TYPE if settings.is_local else settings.instance_type
     runtime = 60 * settings.max_trial_minutes
     wait = {"max_wait_time_in_seconds": SPOT_WAIT_FACTOR * runtime} if settings.use_spot else {}
@@ -54,7 +55,7 @@ def build_tuner(plan: Plan, settings: Settings, session: boto3.Session) -> Hyper
                 s3_uri=f"s3://{settings.bucket}/checkpoints/{plan.name}/", local_path="/opt/ml/checkpoints"
             ),
             hyperparameters=dict(plan.hyperparameters),
-            environment={"OPT_OUT_TRACKING": "true", "ORT_DISABLE_TELEMETRY": "1"},
+            environment=job_environment(settings),
         )
     except ValueError as error:
         if "does not exist" not in str(error):

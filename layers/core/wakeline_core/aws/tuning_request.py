@@ -15,6 +15,7 @@ from wakeline_core.aws.budget import Budget, budget_for
 from wakeline_core.aws.bundle import SCRIPT, source_bundle
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
+from wakeline_core.aws.jobs import job_file_uri
 from wakeline_core.aws.records import RUN_FILE, Run
 from wakeline_core.aws.s3 import S3Uri, Selection
 from wakeline_core.aws.settings import Settings
@@ -23,10 +24,12 @@ from wakeline_core.aws.trial import (
     CODE_CHANNEL,
     JOB_CHANNEL,
     JOB_FILE,
+    LONGEST_NAME,
     MODEL_CHANNEL,
     RUN_CHANNEL,
     SERVING_CHANNEL,
     SIMULATOR_CHANNEL,
+    SOURCE_CHANNEL,
     TRAIN_CHANNEL,
     data_channel,
     further_logs,
@@ -39,8 +42,11 @@ from wakeline_core.job.file import parse_job
 from wakeline_core.job.spec import Range
 from wakeline_core.metrics import BUFFER_METRICS, METRICS, PPO_METRICS
 
-LONGEST_NAME = 32  # SageMaker's limit for a tuning job.
+BUNDLE_FILE = "sourcedir.tar.gz"
 SHORTEST_DIGEST = 8  # Characters of base 32, so that two events do not share a name by chance.
+JOB_TAG = "wakeline:job"  # So that the bill can be split by job.
+_NOT_OF_A_LAUNCH = {"group", "topic", "approval", "refresh_seconds", "price", "stack", "runs_at_once"}
+_NOT_OF_A_LAUNCH |= {"launch_function", "serve_function", "retraining_function"}
 LARGEST_JOB_FILE_BYTES = 16 * 2**20  # A larger file is a log that was named by mistake.
 
 
@@ -73,6 +79,7 @@ class Plan:
     uploads: dict[S3Uri, bytes]
     run: Run
     budget: Budget
+    settings: Settings  # With the job's own.
     metrics: tuple[str, ...] = METRICS
     parent: str | None = None  # The tuning job whose search it goes on from.
 
@@ -86,17 +93,14 @@ class Plan:
         return replace(self, run=self.run.model_copy(update={"notes": [*self.run.notes, *notes]}))
 
 
-def make_plan(settings: Settings, raw_event: object, deployment: Deployment, submission: Submission | None) -> Plan:
-    event, s3 = LaunchEvent.parse(raw_event), deployment.store.s3
-    job_uri = "The job" if submission else event.job_uri or settings.job_uri
-    job_file = submission.job_file if submission else _job_file(s3, S3Uri.parse(job_uri)) if job_uri else None
-    job = _job_from_settings(settings) if job_file is None else parse_job(job_file, str(job_uri))
-    hosts = event.instance_count or job.cluster.instance_count
+def make_plan(settings: Settings, event: LaunchEvent, deployment: Deployment, submission: Submission | None) -> Plan:
+    s3, routine_uri = deployment.store.s3, job_file_uri(deployment.store, settings.job_uri)
+    job_uri = "The job" if submission else event.job_uri or routine_uri
+    job_file = submission.job_file if submission else job_file_at(s3, job_uri) if job_uri else None
+    job = job_from_settings(settings) if job_file is None else parse_job(job_file, str(job_uri))
+    settings, hosts = settings.for_job(job.service, str(job_uri)), event.instance_count or job.cluster.instance_count
     require_trainable(job.on_hosts(hosts))
-    if job.train.device == "cuda" and not (settings.is_local or settings.instance_type.startswith(("ml.g", "ml.p"))):
-        raise Refusal(
-            f'{job_uri}: [train] device is "cuda", but {settings.instance_type} has no GPU. Set it to "auto".'
-        )
+    _require_possible(job, hosts, settings, str(job_uri))
     # SageMaker refuses a range of one value, so a lone learner is simply the trials' own.
     algorithms = tuple(name for name in job.algorithms if name != "bc") if job.tune.algorithms else ()
     trial = job
@@ -109,8 +113,6 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     if not ranges:
         raise Refusal(f"{job_uri}: every range in [tune] is a single value, so there is nothing to tune. Widen one.")
 
-    _require_in_the_image(job, settings, str(job_uri))
-
     def selected(channel: str, location: str, what: str) -> Selection:
         if submission and channel in submission.selections:
             return submission.selections[channel]
@@ -121,25 +123,25 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     location = job.logs.path if "://" in job.logs.path else settings.data_location
     logs = selected(TRAIN_CHANNEL, location, "logs") if job.has_logs else None
     named = job.simulator.data if job.simulator else {}
-    data = {name: selected(data_channel(name), _beside(str(job_uri), path), name) for name, path in named.items()}
+    data = {name: selected(data_channel(name), beside(str(job_uri), path), name) for name, path in named.items()}
     notes = []
     for name, path in further_logs(job).items():
         try:
-            data[name] = selected(data_channel(name), _beside(str(job_uri), path), "logs")
+            data[name] = selected(data_channel(name), beside(str(job_uri), path), "logs")
         except storage.NothingThere:  # As before the first decision is served.
             notes.append(f"There are no logs at {path} yet.")
-    model_etag = _head(s3, S3Uri.parse(event.input_model_uri))["ETag"] if event.input_model_uri else None
+    model_etag = _model_etag(s3, S3Uri.parse(event.input_model_uri), settings) if event.input_model_uri else None
     bucket = S3Uri(settings.bucket, "")
     with storage.explained(bucket):
         s3.head_bucket(Bucket=settings.bucket)
 
-    bundle = source_bundle(with_ray=hosts > 1 or job.train.algorithm == "ppo", pinned=not settings.is_local)
-    bundle_uri = _staged(settings, bundle, "sourcedir.tar.gz")
+    bundle = source_bundle(hosts > 1 or job.train.algorithm == "ppo", not settings.is_local, settings.installs)
+    bundle_uri = _staged(settings, bundle, BUNDLE_FILE)
     uploads, channels = {bundle_uri: bundle}, {TRAIN_CHANNEL: str(logs.prefix)} if logs else {}
     channels |= {data_channel(name): str(selection.prefix) for name, selection in data.items()}
     code = dict(submission.code) if submission else {}
     if job.own_code and not (submission or job.train.code_path):
-        code[CODE_CHANNEL] = _modules_beside(s3, str(job_uri), job)
+        code[CODE_CHANNEL] = modules_beside(s3, str(job_uri), job)
     for channel, files in code.items():
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         folder = _staged(settings, json.dumps(digests).encode(), "")
@@ -160,6 +162,8 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     if idle and (job.simulator or not settings.group) and hosts == 1:
         why = "with a simulator, it has no search" if job.simulator else "with no MODEL_PACKAGE_GROUP, there is none"
         notes.append(f"[tune] {listed(sorted(idle))} is not used. It is for the closing job, and {why}.")
+    if "retrain_days" in job.service.model_fields_set and not deployment.job:
+        notes.append("[service] retrain_days is not used. It is for a named job, and this one has none.")
     notes += problems
     if model := event.input_model_uri or (serving.uri if serving and not event.cold else None):
         channels[MODEL_CHANNEL] = model
@@ -181,6 +185,11 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         "sagemaker_submit_directory": str(bundle_uri),
         **{name: span.min for name, span in trial.ranges.items() if name not in ranges},
     }
+    if settings.is_isolated:
+        channels[SOURCE_CHANNEL] = str(bundle_uri)
+        static["sagemaker_submit_directory"] = f"/opt/ml/input/data/{SOURCE_CHANNEL}/{BUNDLE_FILE}"
+    if not job.simulator:
+        static["improve"] = True
     if logs and logs.pattern != "*":
         static["logs_pattern"] = json.dumps(logs.pattern)  # Bare, a file named 2026 would parse as a number.
     if data:
@@ -194,21 +203,32 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
 
     trials = event.max_tuning_jobs or min(settings.max_tuning_jobs, job.tune.candidates or settings.max_tuning_jobs)
     budget = budget_for(settings, job, trials, hosts)
-    launching = settings.model_dump(
-        exclude={"group", "topic", "approval", "refresh_seconds", "price", "launch_function"}
-    )
-    contents = [raw_event, launching, repr(logs and logs.objects), repr(job_file), model_etag]
+    launching = settings.model_dump(exclude=_NOT_OF_A_LAUNCH)
+    contents = [
+        event.model_dump(exclude={"dry_run"}),
+        launching,
+        repr(logs and logs.objects),
+        repr(job_file),
+        model_etag,
+    ]
     contents += [channels[name] for name in (SIMULATOR_CHANNEL, CODE_CHANNEL) if name in channels]
     contents += [repr(data)] if data else []
     run = Run(
-        name=_name(iterations, [settings.bucket, event.id] if event.id else contents, settings.stack_tag),
+        name=_name(
+            iterations,
+            [settings.bucket, event.id, *filter(None, [event.job])] if event.id else contents,
+            settings.stack_tag,
+        ),
         logs_at=str(logs.prefix) if logs else "",
         logs=list(logs.objects) if logs else [],
         job_file=channels.get(JOB_CHANNEL),
         code=str(bundle_uri),
         model=model,
-        routine=job_uri == settings.job_uri,
-        group=settings.group,
+        routine=job_uri == routine_uri,
+        group=deployment.group,
+        job=deployment.job,
+        approval=job.service.approval,
+        tags=settings.tags | ({JOB_TAG: deployment.job} if deployment.job else {}),
         notes=notes,
         hosts=hosts,
         closing=budget.closing,
@@ -229,6 +249,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
         ranges=ranges,
         algorithms=algorithms,
         budget=budget,
+        settings=settings,
         hyperparameters={
             name: value if isinstance(value, str) else json.dumps(value) for name, value in static.items()
         },
@@ -237,7 +258,7 @@ def make_plan(settings: Settings, raw_event: object, deployment: Deployment, sub
     )
 
 
-def _job_from_settings(settings: Settings) -> Job:
+def job_from_settings(settings: Settings) -> Job:
     if not settings.states or not settings.actions:
         missing = "ACTIONS" if settings.states else "STATES"
         raise Refusal(
@@ -246,13 +267,20 @@ def _job_from_settings(settings: Settings) -> Job:
     return job_from_names(settings.data_location, settings.states, settings.actions)
 
 
-def _modules_beside(s3: Any, job_uri: str, job: Job) -> dict[str, bytes]:
+def modules_beside(s3: Any, job_uri: str, job: Job) -> dict[str, bytes]:
     """Fetches the files of a job's own encoder and learners, for a job file on S3 that has no `code_path`."""
     files = {f"{reference.partition(':')[0].replace('.', '/')}.py" for reference in job.own_code}
-    return {file: _job_file(s3, S3Uri.parse(_beside(job_uri, file))) for file in sorted(files)}
+    return {file: job_file_at(s3, beside(job_uri, file)) for file in sorted(files)}
 
 
-def _require_in_the_image(job: Job, settings: Settings, origin: str) -> None:
+def _require_possible(job: Job, hosts: int, settings: Settings, origin: str) -> None:
+    if job.train.device == "cuda" and not (settings.is_local or settings.instance_type.startswith(("ml.g", "ml.p"))):
+        raise Refusal(f'{origin}: [train] device is "cuda", but {settings.instance_type} has no GPU. Set it to "auto".')
+    if hosts > 1 and settings.is_isolated:
+        raise Refusal(
+            f"{origin}: under NETWORK_ISOLATION, hosts cannot fetch the token that they share. Use one host, or a VPC "
+            "with no internet instead."
+        )
     task = job.simulator and job.simulator.task_spec
     if task and task.extra and not (settings.image or settings.is_local):
         raise Refusal(
@@ -261,7 +289,7 @@ def _require_in_the_image(job: Job, settings: Settings, origin: str) -> None:
         )
 
 
-def _beside(job_uri: str, path: str) -> str:
+def beside(job_uri: str, path: str) -> str:
     """A path in a job file on S3 is relative to that file, as on a disk."""
     if "://" in path:
         return path
@@ -279,7 +307,17 @@ def _head(s3: Any, uri: S3Uri) -> dict[str, Any]:
     return head
 
 
-def _job_file(s3: Any, uri: S3Uri) -> bytes:
+def _model_etag(s3: Any, uri: S3Uri, settings: Settings) -> str:
+    if settings.model_buckets and uri.bucket not in (allowed := [settings.bucket, *settings.model_buckets]):
+        raise Refusal(
+            f"input_model_uri is in the bucket {uri.bucket}, and may only be in {listed(dict.fromkeys(allowed))}. Copy "
+            f"the model to s3://{settings.bucket}/models/, or add its bucket to MODEL_BUCKETS."
+        )
+    return _head(s3, uri)["ETag"]
+
+
+def job_file_at(s3: Any, address: str) -> bytes:
+    uri = S3Uri.parse(address)
     if _head(s3, uri)["ContentLength"] > LARGEST_JOB_FILE_BYTES:
         raise Refusal(f"{uri} is over {LARGEST_JOB_FILE_BYTES >> 20} MiB, so it is no job file. Check the address.")
     with storage.explained(uri):

@@ -86,6 +86,7 @@ class LogsSpec(Dialect):
     good_quality: (
         Annotated[tuple[str, ...], BeforeValidator(lambda codes: tuple(map(str, _as_items(codes))))] | None
     ) = None
+    decisions_of: Name | None = None  # The named job whose records are read, of those that a deployment served.
 
     @model_validator(mode="before")
     @classmethod

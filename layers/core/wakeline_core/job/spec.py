@@ -12,6 +12,7 @@ from wakeline_core.errors import listed, quoted, suggestion
 from wakeline_core.job.logs import ActionSpec, LimitSpec, LogsSpec
 from wakeline_core.job.online import ClusterSpec, DemonstrationsSpec, OnlineSpec, SimulatorSpec
 from wakeline_core.job.presets import PRESETS, PresetName
+from wakeline_core.job.service import ServiceSpec
 from wakeline_core.job.strict import Name, StrictModel, as_list, lower_case
 
 
@@ -203,6 +204,7 @@ class Job(StrictModel):
     demonstrations: DemonstrationsSpec | None = None
     online: OnlineSpec = OnlineSpec()
     cluster: ClusterSpec = ClusterSpec()
+    service: ServiceSpec = ServiceSpec()
 
     @model_validator(mode="before")
     @classmethod

@@ -4,24 +4,37 @@ alone.
 Either way, the policy is held against the logged controller and the serving policy, on fresh episodes.
 """
 
+import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from wakeline.commands.dispatch import judged
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.reading import from_archive, read_policy, require_same_columns
+from wakeline.training.candidates import EARLIER, LAW_TIERS
 from wakeline.training.inputs import Inputs, announce
 from wakeline.training.judging import versus_serving
 from wakeline_core.errors import Refusal
 from wakeline_core.policy import Policy
-from wakeline_core.result import RESULT_FILE, Finding, Result
+from wakeline_core.result import RESULT_FILE, Candidate, Finding, Result, candidate_file
 
 
 class Winner:
     def __init__(self, folder: Path) -> None:
-        file, self.content = read_policy(folder)
-        self.policy, self.result = Policy(self.content), Result.model_validate_json(from_archive(file, RESULT_FILE))
+        self._file, self.content = read_policy(folder)
+        self.policy = Policy(self.content)
+        self.result = Result.model_validate_json(from_archive(self._file, RESULT_FILE))
+
+    def entrants(self) -> list[tuple[Candidate, bytes]]:
+        """Returns what it learned. The closing job retunes the laws itself, and has the warm start's file."""
+        with tarfile.open(self._file) as archive:
+            names = {PurePosixPath(name).name for name in archive.getnames()}
+        return [
+            (own, self.content if own.picked else from_archive(self._file, candidate_file(own.id)))
+            for own in self.result.candidates
+            if (own.picked and own.algorithm not in (*LAW_TIERS, EARLIER)) or candidate_file(own.id) in names
+        ]
 
 
 def search_with(inputs: Inputs, winners: Sequence[Winner], out: Path, started: float, checkpoints: Path) -> Result:
@@ -34,8 +47,7 @@ def search_with(inputs: Inputs, winners: Sequence[Winner], out: Path, started: f
         except Refusal as refusal:
             findings.append(Finding(severity="warning", message=str(refusal), kind="logs_changed"))
             continue
-        picked = (candidate for candidate in winner.result.candidates if candidate.picked)
-        entrants += [(candidate.model_copy(update={"from_tuner": True}), winner.content) for candidate in picked]
+        entrants.append(winner.entrants())
     findings += _changed_logs(inputs, winners[0].result)
     return tune_on(replace(inputs, entrants=entrants), out, started, checkpoints=checkpoints)
 

@@ -58,13 +58,16 @@ def _train(environment: Mapping[str, str], base: Path) -> None:
     # Not the script's arguments: the toolkit turns false into the text False there, and null into nothing.
     given = Hyperparameters.checked(_json(environment, "SM_HPS", {}), "The hyperparameters")
     job = _job(given, environment)
-    if watched := channel_folder(environment, WATCHED_CHANNEL):
+    watched = channel_folder(environment, WATCHED_CHANNEL)
+    run = _as_launched(environment, fresh_instead=bool(watched))
+    if run and run.job and job.has_logs:
+        job = job.with_logs(decisions_of=run.job)
+    if watched:
         from wakeline.cloud.container.watching import watch_fresh_logs
 
-        _as_launched(environment, fresh_instead=True)
         watch_fresh_logs(job, watched, environment, base)
         return
-    run, hosts = _as_launched(environment), _hosts(job, given, environment)
+    hosts = _hosts(job, given, environment)
     if job.train.algorithm == "ppo" and not hosts:
         require_ray("PPO", alone=True)
     if hosts and not hosts.is_head:

@@ -1,18 +1,19 @@
-"""Holds a stand-in for SageMaker on loopback: moto for S3, and the real training toolkit for trials."""
+"""Holds a stand-in for AWS on loopback: moto for S3, the real toolkit for trials, and the stack's own functions."""
 
 import importlib.util
-from collections.abc import Sequence
-from pathlib import Path
+import sys
 
-from wakeline_core.errors import Refusal
+from wakeline_core.errors import WakelineError
 
 
-def serve(
-    endpoint: str, folder: Path, python: Path, logs: Path | None, job: Path | None, overrides: Sequence[str] = ()
-) -> None:
-    """Run until interrupted."""
-    if not all(importlib.util.find_spec(module) for module in ("moto", "flask")):
-        raise Refusal("wakeline local needs moto and the training toolkit. Install the aws extra: pip install '.[aws]'")
-    from wakeline.cloud.local import server
+class Unavailable(WakelineError):
+    """Local mode cannot run on this machine."""
 
-    server.run(endpoint, folder, python, logs, job, overrides)
+    exit_code = 2
+
+
+def require_local_mode() -> None:
+    if sys.platform != "linux":
+        raise Unavailable("Local mode needs Linux, as SageMaker's training toolkit does. Use WSL or a container.")
+    if not all(importlib.util.find_spec(module) for module in ("moto", "flask", "sagemaker")):
+        raise Unavailable("Local mode needs moto and the training toolkit. Install the aws extra: pip install '.[aws]'")

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from wakeline.cloud.local.trial import Runtime, Trial
 from wakeline.cloud.local.tuning_job import TuningJob
@@ -18,12 +18,19 @@ class ApiError(Exception):
         self.code = code
 
 
+class _Single(NamedTuple):
+    """This is a training job that is no tuner's trial."""
+
+    trial: Trial
+    thread: threading.Thread
+    stopping: threading.Event
+
+
 class TuningService:
     def __init__(self, runtime: Runtime, service_model: Any) -> None:
         self._runtime = runtime
         self._model = service_model
-        self._single: dict[str, tuple[Trial, threading.Thread]] = {}  # Training jobs that are no one's trials.
-        self._closing = threading.Event()
+        self._single: dict[str, _Single] = {}
         self._jobs: dict[str, TuningJob] = {}
         self._lock = threading.Lock()
 
@@ -36,12 +43,21 @@ class TuningService:
             "ListHyperParameterTuningJobs": self._list_jobs,
             "ListTrainingJobsForHyperParameterTuningJob": self._list_trials,
             "StopHyperParameterTuningJob": self._stop,
+            "StopTrainingJob": self._stop_single,
         }
 
+    def ended(self) -> set[tuple[str, str]]:
+        """Returns the jobs that have ended, each with the key under which SageMaker's event names it."""
+        with self._lock:
+            jobs, trials = list(self._jobs.values()), [single.trial for single in self._single.values()]
+        trials += [trial for job in jobs for trial in job.trials]
+        tuners = {("HyperParameterTuningJobName", job.name) for job in jobs if not job.is_alive()}
+        return tuners | {("TrainingJobName", trial.name) for trial in trials if trial.status != "InProgress"}
+
     def close(self) -> None:
-        self._closing.set()
-        for _, thread in list(self._single.values()):
-            thread.join()
+        for single in list(self._single.values()):
+            single.stopping.set()
+            single.thread.join()
         for job in list(self._jobs.values()):
             job.stop()
         for job in list(self._jobs.values()):
@@ -55,10 +71,10 @@ class TuningService:
         self._validate("CreateTrainingJob", request)
         name = request["TrainingJobName"]
         definition = request | {"StaticHyperParameters": request.get("HyperParameters", {})}
-        trial = Trial(name, definition, {}, "", self._runtime)
-        thread = threading.Thread(target=trial.run, args=(self._closing, sorted(os.sched_getaffinity(0))), daemon=True)
+        trial, stopping = Trial(name, definition, {}, "", self._runtime), threading.Event()
+        thread = threading.Thread(target=trial.run, args=(stopping, sorted(os.sched_getaffinity(0))), daemon=True)
         with self._lock:
-            if self._single.setdefault(name, (trial, thread))[0] is not trial:
+            if self._single.setdefault(name, _Single(trial, thread, stopping)).trial is not trial:
                 raise ApiError("ResourceInUse", f"A training job named {name} already exists.")
             thread.start()
         return {"TrainingJobArn": self._runtime.arn("training-job", name)}
@@ -82,9 +98,15 @@ class TuningService:
         self._job(request).stop()
         return {}
 
+    def _stop_single(self, request: Json) -> Json:
+        if not (single := self._single.get(request["TrainingJobName"])):
+            raise ApiError("ValidationException", "Requested resource not found.")
+        single.stopping.set()
+        return {}
+
     def _describe_trial(self, request: Json) -> Json:
         if single := self._single.get(request["TrainingJobName"]):
-            return single[0].describe()
+            return single.trial.describe()
         for job in list(self._jobs.values()):
             for trial in job.trials:
                 if trial.name == request["TrainingJobName"]:

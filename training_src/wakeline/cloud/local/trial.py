@@ -23,11 +23,14 @@ from typing import IO, Any
 from wakeline_core.aws import s3 as storage
 from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.errors import Refusal
+from wakeline_core.policy import POLICY_FILE
 
 # Between two looks at a trial; and for other hosts to end, once one has failed.
 SYNC_SECONDS, FAILING_SECONDS = 1.0, 30.0
 # What the toolkit's `train` command runs.
 _TOOLKIT = "from sagemaker_training import trainer; trainer.train()"
+_NOWHERE = "http://127.0.0.1:0"  # No server can listen there, so an isolated job reaches no S3.
+LATEST_MODEL = "models/latest/model.tar.gz"  # An address that an event file can name beforehand.
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +98,9 @@ class Trial:
             "CheckpointConfig",
             "Environment",
             "EnableManagedSpotTraining",
+            "EnableNetworkIsolation",
+            "EnableInterContainerTrafficEncryption",
+            "VpcConfig",
         )
         return {
             "TrainingJobName": self.name,
@@ -130,7 +136,7 @@ class Trial:
             if not self._download(uri, base / "input/data" / name):
                 raise Refusal(f"The channel {name} has no objects at {uri}.")
         for name, content in {
-            "hyperparameters": self._hyperparameters,
+            "hyperparameters": {key: re.sub("^/opt/ml/", f"{base}/", v) for key, v in self._hyperparameters.items()},
             "inputdataconfig": {name: {"TrainingInputMode": "File"} for name in channels},
             "resourceconfig": {"current_host": host, "hosts": list(self._folders)},
         }.items():
@@ -154,7 +160,7 @@ class Trial:
             "AWS_SECRET_ACCESS_KEY": "local",
             "AWS_REGION": self._runtime.region,
             "AWS_DEFAULT_REGION": self._runtime.region,
-            "AWS_ENDPOINT_URL": self._runtime.endpoint,
+            "AWS_ENDPOINT_URL": _NOWHERE if self._definition.get("EnableNetworkIsolation") else self._runtime.endpoint,
             "AWS_EC2_METADATA_DISABLED": "true",
             # The toolkit installs requirements.txt; here that may only confirm what is installed.
             "PIP_NO_INDEX": "1",
@@ -238,4 +244,5 @@ class Trial:
         with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
             for path in sorted((self._base / "model").iterdir()):
                 archive.add(path, path.name)
-        self._runtime.s3.put_object(Bucket=uri.bucket, Key=uri.key, Body=buffer.getvalue())
+        for key in (uri.key, LATEST_MODEL) if (self._base / "model" / POLICY_FILE).exists() else (uri.key,):
+            self._runtime.s3.put_object(Bucket=uri.bucket, Key=key, Body=buffer.getvalue())

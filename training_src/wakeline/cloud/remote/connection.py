@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from wakeline_core.aws.settings import LOCAL_SETTINGS
+from wakeline_core.aws.settings import local_environment
 from wakeline_core.errors import Refusal, WakelineError, quoted
 
 DEFAULT_STACK = "wakeline"
@@ -22,11 +22,7 @@ def connected(stack: str | None, local: bool) -> Iterator[dict[str, str]]:
         raise Refusal("Give --stack or --local, not both.")
     try:
         if local:
-            yield (
-                LOCAL_SETTINGS
-                | dict(os.environ)
-                | {key: LOCAL_SETTINGS[key] for key in ("TRAIN_INSTANCE_TYPE", "SAGEMAKER_TRAINING_BUCKET")}
-            )
+            yield local_environment(os.environ)
         elif not stack and os.environ.get("SAGEMAKER_TRAINING_BUCKET"):
             yield dict(os.environ)
         else:
@@ -48,10 +44,11 @@ def _of_stack(stack: str) -> dict[str, str]:
         if error_code(error) != "ValidationError":
             raise
         outputs = ()
-    for output in outputs:
-        if output["OutputKey"] == "LaunchFunctionName":
-            function = session.client("lambda").get_function_configuration(FunctionName=output["OutputValue"])
-            return function["Environment"]["Variables"]
+    named = {output["OutputKey"]: output["OutputValue"] for output in outputs}
+    if launcher := named.get("LaunchFunctionName"):
+        variables = session.client("lambda").get_function_configuration(FunctionName=launcher)["Environment"]
+        functions = {"LAUNCH_FUNCTION": launcher, "SERVE_FUNCTION": named.get("ServeFunctionName", "")}
+        return variables["Variables"] | functions
     raise Refusal(
         f"There is no Wakeline stack named {quoted(stack)} in {session.region_name}. Give --stack, or --local."
     )

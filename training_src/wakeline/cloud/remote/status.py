@@ -1,10 +1,11 @@
 """Runs `wakeline status`: a run's trials, progress and verdict, and its files."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from wakeline.cloud.remote.runs import settings_text
 from wakeline_core.aws.artifact import ARTIFACT_FILES, Artifact, fetch_artifact
 from wakeline_core.aws.budget import cost_text
 from wakeline_core.aws.comparison import comparison_name
@@ -17,11 +18,10 @@ from wakeline_core.result import REPORT_FILE
 SHOWN_TRIALS = 10  # What fits on a terminal.
 
 
-def status(name: str | None, environment: Mapping[str, str], out: Path | None) -> Iterator[str]:
+def status(deployment: Deployment, name: str | None, out: Path | None) -> Iterator[str]:
     """Returns lines to print. With no `name`, for the latest run."""
     if out:
         require_writable_folder(out)
-    deployment = Deployment.from_environment(environment)
     names = [name] if name else deployment.latest_runs()
     job = next(filter(None, map(deployment.tuning_job, reversed(names))), None)
     if not job:
@@ -29,6 +29,8 @@ def status(name: str | None, environment: Mapping[str, str], out: Path | None) -
             f"There is no tuning job named {quoted(name)}. Check the name." if name else "There is no run yet."
         )
     name, trials = job["HyperParameterTuningJobName"], deployment.trials(job)
+    if run := deployment.store.summary(name):
+        deployment = deployment.of_job(run.job)
     yield from _progress(job, trials)
     yield _spent(deployment, job, [comparison_name(name), *(trial["TrainingJobName"] for trial in trials)])
 
@@ -81,7 +83,7 @@ def _progress(job: dict[str, Any], trials: list[dict[str, Any]]) -> Iterator[str
     objective = config["HyperParameterTuningJobObjective"]["MetricName"]
     for trial in trials[:SHOWN_TRIALS]:
         told = trial.get("FailureReason", "")[:300] if score(trial) is None else f"{objective} {score(trial):.5g}"
-        settings = ", ".join(f"{key} {_short(value)}" for key, value in trial["TunedHyperParameters"].items())
+        settings = settings_text(trial)
         yield f"  {trial['TrainingJobName']}  {_words(trial['TrainingJobStatus'])}  {told}  ({settings})"
     if len(trials) > SHOWN_TRIALS:
         yield f"  and {len(trials) - SHOWN_TRIALS} more"
@@ -90,10 +92,3 @@ def _progress(job: dict[str, Any], trials: list[dict[str, Any]]) -> Iterator[str
 def _best_so_far(deployment: Deployment, trials: list[dict[str, Any]]) -> Artifact | None:
     best = deployment.training_job(trials[0]["TrainingJobName"]) if trials and score(trials[0]) is not None else None
     return fetch_artifact(deployment.store.s3, best["ModelArtifacts"]["S3ModelArtifacts"]) if best else None
-
-
-def _short(value: str) -> str:
-    try:
-        return f"{float(value):.3g}"
-    except ValueError:
-        return value

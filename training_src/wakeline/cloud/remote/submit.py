@@ -12,6 +12,7 @@ from wakeline.logs import read_logs
 from wakeline.logs.formats.sources import Sources
 from wakeline.online.tasks.task import open_task
 from wakeline_core.aws.budget import cost_text
+from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.launch import launch, preview
 from wakeline_core.aws.s3 import S3Object, S3Uri, Selection
 from wakeline_core.aws.settings import Settings
@@ -22,13 +23,14 @@ from wakeline_core.job import Job
 from wakeline_core.job.checks import require_trainable
 
 LARGEST_CODE_BYTES = 2**28  # More is data or an environment, which every trial would have to fetch.
+CODE_KEYS = {SIMULATOR_CHANNEL: ("simulator", "path"), CODE_CHANNEL: ("train", "code_path")}
 
 
 def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], dry_run: bool) -> str:
     """Returns what to print."""
     require_trainable(job)
     settings = Settings.from_environment(environment)
-    submission = _submission(job, settings.bucket)
+    submission = submission_of(job, settings.bucket)
     if dry_run:
         request, hours, notes = preview(event, environment, submission)
         instance = request["TrainingJobDefinition"]["ResourceConfig"]["InstanceType"]
@@ -36,10 +38,11 @@ def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], d
         return "\n".join([json.dumps(request, indent=2), *notes, cost])
     launched = launch(event, environment, submission)
     started = "This very job was submitted before; --id starts it again. It is" if launched.repeated else "Started"
-    return "\n".join([*launched.notes, f"{started} {launched.name}. Follow it with: wakeline status {launched.name}"])
+    follow = f"wakeline status {launched.name}{Deployment.of(settings, environment).options}"
+    return "\n".join([*launched.notes, f"{started} {launched.name}. Follow it with: {follow}"])
 
 
-def _submission(job: Job, bucket: str) -> Submission:
+def submission_of(job: Job, bucket: str, folder: str = "uploads") -> Submission:
     selections: dict[str, Selection] = {}
     files: dict[S3Uri, Path] = {}
 
@@ -50,7 +53,7 @@ def _submission(job: Job, bucket: str) -> Submission:
             paths = {file.relative: file.path for file in Sources(location, Path(scratch)).listed()}
         digests = {name: _digest(path) for name, path in paths.items()}
         # Addressed by content, and apart from the deployment's own logs.
-        prefix = S3Uri(bucket, f"uploads/{hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32]}/")
+        prefix = S3Uri(bucket, f"{folder}/{hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:32]}/")
         objects = tuple(S3Object(prefix.key + name, digests[name], path.stat().st_size) for name, path in paths.items())
         selections[channel] = Selection(prefix, "*", objects)
         files.update({S3Uri(bucket, prefix.key + name): path for name, path in paths.items()})
@@ -72,7 +75,7 @@ def _submission(job: Job, bucket: str) -> Submission:
         job = job.with_simulator(data={name: on_s3(data_channel(name), path) for name, path in data.items()})
     document = job.document()
     code = {}
-    for channel, section, key in ((SIMULATOR_CHANNEL, "simulator", "path"), (CODE_CHANNEL, "train", "code_path")):
+    for channel, (section, key) in CODE_KEYS.items():
         if "://" not in document.get(section, {}).get(key, "://"):
             code[channel] = _python_in(Path(document[section].pop(key)))
     code = {channel: files for channel, files in code.items() if files}

@@ -14,10 +14,10 @@ from wakeline.logs.tables.rows import Rows, element_names
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
-from wakeline_core.serving import APPLIED_PREFIX, DECISION_KEY
+from wakeline_core.serving import APPLIED_PREFIX, DECISION_KEY, JOB_KEY
 
 _KINDS = {"episode_id": Kind.LABEL, "decided_at": Kind.TIME, "done": Kind.FLAG}
-_UNREAD = (DECISION_KEY, "decision_id", "outside_training_data")
+_UNREAD = (DECISION_KEY, JOB_KEY, "decision_id", "outside_training_data")
 _APART = np.uint64(0x9E3779B97F4A7C15)  # So that the export's episode 1 is not the record's.
 _PAUSE = 100  # In steps, between episodes that have no time of their own.
 
@@ -35,11 +35,21 @@ class Decisions:
             return False
         names = [name for name in table.columns if name not in _UNREAD]
         cells = table.read([Column(n, _KINDS.get(n, Kind.NUMBER), self.spec.categories.get(n, ())) for n in names])
-        whole = ~cells.damaged
+        whole = ~cells.damaged & self._is_own(table)
+        if not whole.any():
+            return True
         self._parts.append(Cells({c: own[whole] for c, own in cells.arrays.items()}, cells.line[whole], whole[whole]))
         self.names.append(table.name)
         self.columns = list(dict.fromkeys([*self.columns, *names]))
         return True
+
+    def _is_own(self, table: Table) -> np.ndarray | bool:
+        """The jobs of a deployment share one record, and their columns may have the same names."""
+        name = self.spec.decisions_of
+        if JOB_KEY not in table.columns:
+            return not name
+        column = Column(JOB_KEY, Kind.MATCH, (name,)) if name else Column(JOB_KEY, Kind.LABEL)
+        return table.read([Column(DECISION_KEY, Kind.NUMBER), column]).arrays[column][:, 0] == 0
 
     def _field(self, name: str) -> np.ndarray:
         empty = np.uint64(0) if name == "episode_id" else np.nan

@@ -1,4 +1,4 @@
-"""Holds an unstable mechanical plant."""
+"""Holds unstable mechanical plants."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -37,3 +37,33 @@ class GoalCartPole(Plant):
     def control(self, seen: np.ndarray, gains: np.ndarray) -> Sequence[np.ndarray]:
         position, velocity, angle, spin, goal = seen.T
         return [gains @ [position - goal, velocity, angle, spin]]
+
+
+class SwingUp(Plant):
+    """Stand a pendulum on its head, with a motor that is too weak to lift it.
+
+    It has to be swung away from the goal first, which no PID on the angle does. The gains are those of a PD near the
+    top, and of pumping in energy below.
+    """
+
+    states = ("height", "side", "spin")
+    limits: ClassVar = {"torque": (-2, 2)}
+    poor = (6, 1, 0)
+    expert = (12, 2.5, 1)
+
+    def start(self, count: int, random: Generator) -> np.ndarray:
+        angle = random.uniform(-np.pi, np.pi, count)
+        return np.column_stack([np.cos(angle), np.sin(angle), random.uniform(-1, 1, count)])
+
+    def advance(self, state: np.ndarray, action: np.ndarray, step: int, random: Generator) -> Advance:
+        (height, side, spin), torque, seconds = state.T, action[:, 0], 0.05
+        angle = np.arctan2(side, height)
+        reward = -(angle**2) - 0.1 * spin**2 - 0.001 * torque**2
+        spin = np.clip(spin + seconds * (15 * side + 3 * torque), -8, 8)
+        return (np.cos(angle + seconds * spin), np.sin(angle + seconds * spin), spin), reward, False
+
+    def control(self, seen: np.ndarray, gains: np.ndarray) -> Sequence[np.ndarray]:
+        height, side, spin = seen.T
+        holding = -gains[0] * np.arctan2(side, height) - gains[1] * spin
+        pumping = spin * (15 * (1 - height) - spin**2 / 2)
+        return [np.where((height < 0.8) & (gains[2] > 0), gains[2] * pumping, holding)]

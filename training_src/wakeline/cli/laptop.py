@@ -1,67 +1,13 @@
-"""Defines the command line. Heavy imports wait inside each command, so that --help is quick."""
+"""Defines the commands that work on this machine."""
 
-import errno
-import gc
-import signal
 import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wakeline_core import __version__
-from wakeline_core.errors import Refusal, WakelineError
-
-STARTED = time.monotonic()
-
-app = typer.Typer(
-    help="From a controller's logs, or a simulator, to a tuned policy and an honest verdict on it.",
-    context_settings={"help_option_names": ["--help", "-h"]},
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job's TOML file.")]
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where the results go.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="SECTION.KEY=VALUE",
-        help="Override a key of the job file. A path starts at that file's folder.",
-    ),
-]
-StartFrom = Annotated[
-    Path | None,
-    typer.Option("--from", metavar="MODEL", help="Warm-start from a policy.onnx, its folder or a model.tar.gz."),
-]
-Stack = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="The deployment. Default: the launcher's variables if they are set, else wakeline."
-    ),
-]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that tune or train wrote.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Local = Annotated[bool, typer.Option("--local", help="Use `wakeline local` instead of AWS.")]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"wakeline {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+from wakeline.cli.app import STARTED, AsJson, JobFile, Out, Overrides, RunFolder, StartFrom, app
+from wakeline_core.errors import Refusal
 
 
 @app.command()
@@ -338,80 +284,30 @@ def run_beside_the_plant(
 
 
 @app.command()
-def submit(
-    job: JobFile,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the request and its greatest cost, and stop.")
+def demo(
+    service: Annotated[
+        bool, typer.Option("--service", help="Instead, take a pendulum's log through the service, in local mode.")
     ] = False,
-    start_from: Annotated[
-        str | None, typer.Option("--from", metavar="s3://...", help="Start from this model, not from the approved one.")
-    ] = None,
-    cold: Annotated[bool, typer.Option("--cold", help="Start from no model.")] = False,
-    run_id: Annotated[
-        str | None, typer.Option("--id", metavar="TEXT", help="A new one runs the same job again.")
-    ] = None,
-    stack: Stack = None,
-    local: Local = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/demo, or runs/service.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Start a SageMaker tuning job. Its logs are uploaded if they are not on S3."""
-    from wakeline import load_job
-    from wakeline.cloud.remote.connection import connected
-
-    spec = load_job(job, overrides or ())
-    event = {"input_model_uri": start_from, "cold": cold, "id": run_id}
-    with connected(stack, local) as environment:
-        from wakeline.cloud.remote.submit import submit
-
-        print(submit(spec, environment, {key: value for key, value in event.items() if value}, dry_run))
+    """Log a sluggish loop, tune on the log, and test the policy."""
+    (_service_demo if service else _loop_demo)(out or Path("runs/service" if service else "runs/demo"), overrides or [])
 
 
-@app.command()
-def status(
-    name: Annotated[str | None, typer.Argument(metavar="RUN", help="A tuning job. Default: the latest.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the policy, result and report here.")] = None,
-    stack: Stack = None,
-    local: Local = False,
-) -> None:
-    """Show a run's trials, progress and verdict."""
-    from wakeline.cloud.remote.connection import connected
-    from wakeline.report.terminal import printable
-
-    with connected(stack, local) as environment:
-        from wakeline.cloud.remote.status import status
-
-        for line in status(name, environment, out):
-            print(printable(line))
-
-
-@app.command()
-def local(
-    logs: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A file or folder to put in s3://wakeline-local/logs/.")
-    ] = None,
-    job: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A job file to put at s3://wakeline-local/jobs/job.toml.")
-    ] = None,
-    endpoint: Annotated[
-        str, typer.Option(envvar="WAKELINE_LOCAL_ENDPOINT", metavar="URL", help="The loopback address to serve.")
-    ] = "http://127.0.0.1:5577",
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where each trial's folder goes.")] = Path("runs/local"),
-    python: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="The Python that trials run in. Default: this one.")
-    ] = None,
-    overrides: Overrides = None,
-) -> None:
-    """Run a stand-in for SageMaker and S3 on this machine."""
-    from wakeline.cloud.local import serve
+def _service_demo(out: Path, overrides: list[str]) -> None:
+    from wakeline.cloud.local import require_local_mode
     from wakeline.report import terminal
 
+    require_local_mode()
+    from wakeline.cloud.local.demo import demo
+
     with terminal.notes():
-        serve(endpoint, out, python or Path(sys.executable), logs, job, overrides or ())
+        ending = demo(out, overrides)
+    print(f"\n{ending}")
 
 
-@app.command()
-def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
-    """Log a sluggish loop, tune on the log, and test the policy."""
+def _loop_demo(out: Path, overrides: list[str]) -> None:
     from wakeline import Policy
     from wakeline.commands.demo import MINUTES, true_return, write_demo_job
     from wakeline.report import terminal
@@ -423,30 +319,7 @@ def demo(out: Out = Path("runs/demo"), overrides: Overrides = None) -> None:
         f"Logged a heat exchanger under a sluggish PI. Running: wakeline tune {job} --out {out} --set {budget}",
         flush=True,
     )
-    tune(job, out, overrides=[budget, *(overrides or ())])
+    tune(job, out, overrides=[budget, *overrides])
     logged = Result.model_validate_json((out / RESULT_FILE).read_bytes()).logged_return
     assert logged is not None
     print(terminal.demo_text(true_return(Policy(out)), logged))
-
-
-def main() -> None:
-    gc.set_threshold(100_000)  # Or a fifth of the start-up goes to searching torch's objects for garbage.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that temporary files are removed.
-    try:
-        app(prog_name="wakeline")
-    except WakelineError as error:
-        from wakeline.report.terminal import printable
-
-        print(printable(str(error)), file=sys.stderr)
-        sys.exit(error.exit_code)
-    except MemoryError:
-        print("The machine ran out of memory. Use a part of the log, or a lower [logs] history.", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        advice = "Earlier results are as they were. Make room in the --out folder and in TMPDIR, and run it again."
-        print(f"The disk is full ({error.strerror}). {advice}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        gc.freeze()  # Or Python spends half a second collecting torch's objects as it exits.

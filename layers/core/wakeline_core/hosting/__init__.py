@@ -1,0 +1,1 @@
+"""Serves a policy from its model.tar.gz, in a SageMaker endpoint or a batch transform."""
