@@ -7,7 +7,9 @@ from hypothesis import settings
 from support import RUN_QUICKLY, tank_job, wakeline
 
 # Before any SDK is imported: nothing may reach AWS, an instance's metadata or a telemetry host.
-for name in [name for name in os.environ if name.startswith(("AWS_", "SM_", "RAY_", "SAGEMAKER_", "WAKELINE_"))]:
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "SM_", "RAY_", "SAGEMAKER_", "WAKELINE_", "MLFLOW_"))
+]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -17,6 +19,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
     SAM_CLI_TELEMETRY="0",
     ORT_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",

@@ -35,6 +35,10 @@ if fault == "failed":
     sys.exit(1)
 
 result = json.loads(read(source, "result.json")) | {"verdict": script.get("verdict", "better")}
+if script.get("law"):
+    result["findings"] = [{"severity": "info", "message": "The law is far ahead.", "kind": "law_far_ahead"}]
+if script.get("plant"):
+    write("model/plant.npz", b"model")
 if "serving_version" in given:
     result["versus_serving"] = {
         "version": given["serving_version"],

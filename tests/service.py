@@ -20,6 +20,7 @@ import simplejson
 
 from stack import template
 from support import ROOT
+from wakeline_core.aws.deployment import Deployment
 
 SAM = ROOT / ".cache/sam"
 SETTINGS = json.loads((ROOT / "events/local-env.json").read_text())["LaunchFunction"]
@@ -88,6 +89,10 @@ class StandIn:
     def tuning_jobs(self):
         return len(self.sagemaker.list_hyper_parameter_tuning_jobs()["HyperParameterTuningJobSummaries"])
 
+    def latest_run(self, job):
+        deployment = Deployment.from_environment(self.settings).of_job(job)
+        return next(filter(deployment.tuning_job, reversed(deployment.latest_runs())), None)
+
     def compared(self, name):
         def state():
             return self.sagemaker.describe_training_job(TrainingJobName=f"{name}-compare")["TrainingJobStatus"]
@@ -117,14 +122,20 @@ class StandIn:
         uri = trial["ModelArtifacts"]["S3ModelArtifacts"]
         content = self.s3.get_object(Bucket=BUCKET, Key=uri.removeprefix(f"s3://{BUCKET}/"))["Body"].read()
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-            assert set(archive.getnames()) - {"plant.npz"} == {"policy.onnx", "report.html", "result.json"}
+            assert {name for name in archive.getnames() if not name.startswith("candidate-")} == {
+                "policy.onnx",
+                "report.html",
+                "result.json",
+            }
             return trial, uri, json.load(archive.extractfile("result.json"))
 
 
 @contextlib.contextmanager
-def wakeline_local(folder, job, python, *more, logs=None):
+def wakeline_local(folder, job, python, *more, logs=None, events=False):
+    """Without `events`, the test itself sends each one to the promoting function."""
     options = ["--endpoint", "http://127.0.0.1:0", "--logs", logs or folder / "logs.csv", "--out", folder / "trials"]
     command = [sys.executable, "-m", "wakeline", "local", *options, "--job", job, "--python", python, *more]
+    command += ["--no-events"] * (not events)
     with running(command, folder / "server.log") as process:
         yield StandIn(folder, process)
 

@@ -21,6 +21,9 @@ VALUES = {
     "TrainingRole.Arn": f"arn:aws:iam::123456789012:role/{NAME}",
     "LaunchFunction.Arn": "arn:aws:lambda:us-east-1:123456789012:function:launch",
     "AWS::NoValue": "",
+    "AWS::StackName": "plant",
+    "AWS::StackId": "arn:aws:cloudformation:us-east-1:123456789012:stack/plant/0a1b2c3d-4e5f-11f0-8000-0123456789ab",
+    "Bucket": NAME,
 }
 # Where S3 names the permission otherwise than the call.
 S3_ACTIONS = {"HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket", "HeadObject": "GetObject"}
@@ -43,35 +46,71 @@ def template():
     return yaml.load((ROOT / "template.yaml").read_text(), Loader)
 
 
+class Stack:
+    """The template, with these parameters."""
+
+    def __init__(self, **parameters):
+        defaults = {name: str(own["Default"]) for name, own in template()["Parameters"].items()}
+        self.values = VALUES | defaults | parameters
+
+    def resolved(self, value):
+        match value:
+            case {"Ref": name} | {"GetAtt": name}:
+                return self.values.get(name, name)
+            case {"Sub": [text, given]}:
+                return re.sub(r"\$\{(.+?)\}", lambda name: self.resolved(given.get(name[1], {"Ref": name[1]})), text)
+            case {"Sub": text}:
+                return self.resolved({"Sub": [text, {}]})
+            case {"Select": [index, parts]}:
+                return self.resolved(parts)[index]
+            case {"Split": [separator, text]}:
+                return self.resolved(text).split(separator)
+            case {"Join": [separator, parts]}:
+                return separator.join(self.resolved(parts))
+            case {"If": [condition, if_true, if_false]}:
+                return self.resolved(if_true if self.resolved({"Condition": condition}) else if_false)
+            case {"Condition": str(name)} if len(value) == 1:
+                return self.resolved(template()["Conditions"][name])
+            case {"Equals": [one, other]}:
+                return self.resolved(one) == self.resolved(other)
+            case {"Not": [condition]}:
+                return not self.resolved(condition)
+            case {"Or": conditions} | {"And": conditions}:
+                return (any if "Or" in value else all)(map(self.resolved, conditions))
+        return value
+
+    def variables(self, function):
+        parts = template()["Globals"]["Function"], template()["Resources"][function]["Properties"]
+        return {name: self.resolved(own) for part in parts for name, own in part["Environment"]["Variables"].items()}
+
+    def broken_rules(self):
+        rules = [rule for rule in template()["Rules"].values() if self.resolved(rule["RuleCondition"])]
+        return [own for rule in rules for own in rule["Assertions"] if not self.resolved(own["Assert"])]
+
+    def allows(self, holder, action, resource):
+        """The holder is a function or a role."""
+        resources = template()["Resources"]
+        properties = resources[holder]["Properties"]
+        policies = map(self.resolved, [*properties.get("ManagedPolicyArns", ()), *properties["Policies"]])
+        policies = [resources[own]["Properties"] if isinstance(own, str) else own for own in policies]
+        statements = [self.resolved(s) for own in policies for s in own.get("PolicyDocument", own)["Statement"]]
+        return any(
+            any(fnmatchcase(action, pattern) for pattern in self._listed(statement["Action"]))
+            and any(fnmatchcase(resource, pattern) for pattern in self._listed(statement["Resource"]))
+            for statement in filter(None, statements)
+        )
+
+    def _listed(self, value):
+        value = self.resolved(value)
+        return list(map(self.resolved, value)) if isinstance(value, list) else [value]
+
+
 def resolved(value):
-    match value:
-        case {"Ref": name} | {"GetAtt": name}:
-            return VALUES[name]
-        case {"Sub": [text, given]}:
-            return re.sub(r"\$\{(.+?)\}", lambda name: resolved(given.get(name[1], {"Ref": name[1]})), text)
-        case {"Sub": text}:
-            return resolved({"Sub": [text, {}]})
-        case {"Select": [index, {"Split": [separator, text]}]}:
-            return resolved(text).split(separator)[index]
-        case {"If": [_, if_true, _]}:
-            return resolved(if_true)
-    return value
+    return Stack().resolved(value)
 
 
 def allows(function, action, resource):
-    def listed(value):
-        return value if isinstance(value, list) else [value]
-
-    resources = template()["Resources"]
-    policies = resources[function]["Properties"]["Policies"]
-    documents = [resources[p["Ref"]]["Properties"]["PolicyDocument"] if "Ref" in p else p for p in policies]
-    return any(
-        action in listed(statement["Action"])
-        and any(fnmatchcase(resource, resolved(pattern)) for pattern in listed(statement["Resource"]))
-        for document in documents
-        for statement in document["Statement"]
-        if "If" not in statement
-    )
+    return Stack().allows(function, action, resource)
 
 
 def permissions_for(service, operation, request):
@@ -84,7 +123,9 @@ def permissions_for(service, operation, request):
     if service == "sns":
         return [(f"sns:{operation}", request["TopicArn"])]
     named = [f"{SAGEMAKER}:{kind}/{request[key]}" for key, kind in SAGEMAKER_RESOURCES.items() if key in request]
+    if operation.endswith("ModelPackageGroup"):
+        named = [arn.replace(":model-package/", ":model-package-group/") for arn in named]
     named = [f"{arn}/1" if ":model-package/" in arn else arn for arn in named]
     needed = [(f"{service}:{operation}", named[0] if named else request["ModelPackageName"])]
     role = request.get("TrainingJobDefinition", request).get("RoleArn")
-    return needed + [("iam:PassRole", role)] * bool(role)
+    return needed + [("iam:PassRole", role)] * bool(role) + [("sagemaker:AddTags", needed[0][1])] * ("Tags" in request)

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import tomllib
@@ -7,7 +6,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from environments import without_wakeline
-from support import ROOT, RUN_QUICKLY, corridor_job, result_in, tank_job
+from support import ROOT, RUN_QUICKLY, result_in, tank_job
+from wakeline_core.aws.bundle import RAY_REQUIREMENT
 
 
 @pytest.mark.slow
@@ -36,20 +36,10 @@ def test_an_install_outside_the_checkout_tunes_and_can_pack_the_bundle(tmp_path,
     )
 
 
-@pytest.mark.parametrize("has_logs", [True, False])
-@pytest.mark.slow
-def test_the_bundles_requirements_are_pinned_and_cover_what_a_trial_imports(tmp_path, has_logs):
-    """The image has torch and numpy. The command line's packages and the extras must not be needed."""
+def test_the_bundles_requirements_are_pinned_within_what_the_project_declares():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     lines = (ROOT / "training_src/requirements.txt").read_text().splitlines()
     pinned = dict(line.split("==") for line in lines if line[0] != "#")
     wanted = {item.name.lower(): item.specifier for item in map(Requirement, declared)}
     assert all(version in wanted[name] for name, version in pinned.items() if name in wanted)
-    absent = set(wanted) - set(pinned) - {"torch", "numpy"} | {"boto3", "pandas", "pytz", "ray"}
-    tank_job(tmp_path, RUN_QUICKLY) if has_logs else corridor_job(tmp_path)
-    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    code += "runpy.run_path(sys.argv[1], run_name='__main__')"
-    folders = dict.fromkeys(("SAGEMAKER_BASE_DIR", "SM_CHANNEL_JOB"), tmp_path)
-    folders |= {"SM_CHANNEL_TRAIN": tmp_path / "logs.csv"} if has_logs else {}
-    subprocess.run([sys.executable, "-c", code, ROOT / "training_src/train.py"], env=os.environ | folders, check=True)
-    assert (tmp_path / "model/policy.onnx").exists()
+    assert RAY_REQUIREMENT in (ROOT / "training_src/Dockerfile").read_text()

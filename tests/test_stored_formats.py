@@ -126,5 +126,6 @@ def test_a_stored_record_of_the_service_loses_nothing_in_reading(kind):
 
 
 def test_the_services_records_keep_their_places():
-    assert (records.LEDGER, records.APPROVALS) == ("runs/ledger.json", "runs/approvals.json")
+    store = records.Store(None, "plant")
+    assert (store.own(records.LEDGER), store.own(records.APPROVALS)) == ("runs/ledger.json", "runs/approvals.json")
     assert (records.run_key("a"), records.outcome_key("a")) == ("runs/a/run.json", "runs/a/outcome.json")

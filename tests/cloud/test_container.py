@@ -11,7 +11,18 @@ import numpy as np
 import pytest
 import torch
 
-from support import ROOT, RUN_QUICKLY, aws_sample_lines, metric_lines, result_in, tank_job, tank_rows, write_csv
+from loop_support import loop_job
+from support import (
+    ROOT,
+    RUN_QUICKLY,
+    aws_sample_lines,
+    metric_lines,
+    result_in,
+    tank_job,
+    tank_return,
+    tank_rows,
+    write_csv,
+)
 from wakeline import Policy
 from wakeline.cloud.container import run_trial
 
@@ -128,3 +139,46 @@ def test_a_failed_trial_says_why_in_the_failure_file(tmp_path, channel, hyperpar
 def test_a_paid_gpu_that_cannot_be_used_fails_the_trial_at_once(tmp_path, channel):
     assert finish(tmp_path, channel, SM_NUM_GPUS=1) == (2, "")
     assert "cannot use it" in (tmp_path / "output/failure").read_text()
+
+
+@pytest.mark.slow
+def test_a_trial_refines_its_network_and_reports_the_policy_that_it_saves(tmp_path, channel):
+    status, output = finish(tmp_path, channel, {"improve": True, "updates_per_iteration": 200})
+    result, lines = result_in(tmp_path / "model"), metric_lines(output)
+    plain, refined = (own for own in result["candidates"] if own["algorithm"] == "cql")
+    assert status == 0 and len(lines) == 3 and refined["picked"] and refined["refined_from"] == plain["id"]
+    assert lines[-1]["estimated_return"] == pytest.approx(refined["estimated_return"])
+    assert tank_return(Policy(tmp_path / "model")) > tank_return(Policy(tmp_path / "model/candidate-0.onnx"))
+
+
+@pytest.mark.slow
+def test_a_trial_on_a_pid_loop_saves_the_law_and_the_next_starts_from_its_clone(tmp_path):
+    job = loop_job(tmp_path / "job")
+    logs = job.with_name("logs.csv")
+    finish(tmp_path, logs, {"improve": True}, SM_CHANNEL_JOB=job.parent)
+    result = result_in(tmp_path / "model")
+    assert next(own["algorithm"] for own in result["candidates"] if own["picked"]).endswith("_law")
+    assert "law_far_ahead" in [finding["kind"] for finding in result["findings"]]
+
+    ratings = []
+    for name, start in (("cold", {}), ("warm", {"SM_CHANNEL_MODEL": tmp_path / "model"})):
+        finish(tmp_path / name, logs, {"training_iterations": 1}, SM_CHANNEL_JOB=job.parent, **start)
+        ratings.append(result_in(tmp_path / name / "model")["candidates"][0]["estimated_return"])
+    assert ratings[0] < result["logged_return"] < ratings[1]
+
+
+@pytest.mark.parametrize("works", ["by itself", "with the library", "never"])
+def test_an_old_driver_gets_the_compatibility_library(tmp_path, works):
+    (tmp_path / "cuda/compat").mkdir(parents=True)
+    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 535.1")
+    smi.chmod(0o755)
+    (tmp_path / "torch.py").write_text(
+        "import os\ndef zeros(*_, **__):\n"
+        f"    assert {works!r} == ('with the library' if 'compat' in os.environ['LD_LIBRARY_PATH'] else 'by itself')"
+    )
+    code = "import os; from wakeline.cloud.container.driver import restart_if_the_driver_is_old as restart\n"
+    code += "restart(os.environ); print(os.environ['LD_LIBRARY_PATH'])"
+    variables = {"SM_NUM_GPUS": "1", "CUDA_HOME": tmp_path / "cuda", "LD_LIBRARY_PATH": "/lib", "PATH": tmp_path}
+    done = subprocess.run([sys.executable, "-c", code], env=variables, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == f"{tmp_path}/cuda/compat:" * (works == "with the library") + "/lib\n"
+    assert "NVIDIA driver: 535.1." in done.stderr

@@ -133,9 +133,12 @@ def test_the_samples_settings_alone_start_a_tuning_job(launcher):
     assert (static["training_iterations"], static["number_of_state_variables"]) == ("1000", "2")
     assert json.loads(static["state_names"]) == ["level", "target"]
     with tarfile.open(fileobj=io.BytesIO(launcher.get(static["sagemaker_submit_directory"]))) as bundle:
-        assert {static["sagemaker_program"], "requirements.txt", "wakeline/cli.py", "wakeline_core/job/spec.py"} <= set(
-            bundle.getnames()
-        )
+        assert {
+            static["sagemaker_program"],
+            "requirements.txt",
+            "wakeline/__init__.py",
+            "wakeline_core/job/spec.py",
+        } <= set(bundle.getnames())
 
 
 def test_the_options_reach_the_request(launcher):

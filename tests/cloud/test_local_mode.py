@@ -118,8 +118,11 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
             item["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] for item in trials["TrainingJobSummaries"]
         ]
         entered = [candidate for candidate in result["candidates"] if candidate["from_tuner"]]
-        assert [candidate["estimated_return"] for candidate in entered] == pytest.approx(sorted(scores)[::-1], rel=1e-3)
-        assert len(result["candidates"]) == 4 and result["estimated_return"] >= max(scores) - 0.1
+        ratings = [max(own["estimated_return"] for own in entered[first : first + 2]) for first in (0, 2)]
+        assert ratings == pytest.approx(sorted(scores)[::-1], rel=1e-3)
+        assert [own["refined_from"] for own in entered] == [None, entered[0]["id"], None, entered[2]["id"]]
+        assert result["trials"]["with_trials"] == ratings[0]
+        assert len(result["candidates"]) == 6 and result["estimated_return"] >= max(scores) - 0.1
         assert len(trial["FinalMetricDataList"]) == 20
         tuned = {key: float(value) for key, value in job["BestTrainingJob"]["TunedHyperParameters"].items()}
         assert tuned.items() <= entered[0]["settings"].items()
@@ -175,6 +178,7 @@ def test_three_cycles_give_a_policy_skip_a_run_and_survive_ruined_logs(built, st
 
 @pytest.mark.slow
 def test_a_failed_trial_reports_its_reason(stand_in):
+    stand_in.s3.delete_object(Bucket=BUCKET, Key="jobs/job.toml")
     example = [sys.executable, ROOT / "examples/launch_locally.py", ROOT / "events/default.json"]
     changes = {"WAKELINE_LOCAL_ENDPOINT": stand_in.endpoint, "MAX_TUNING_JOBS": "1"}
     reply = subprocess.run(example, env=os.environ | changes, check=True, capture_output=True).stdout.splitlines()[-1]

@@ -3,114 +3,20 @@
 import json
 import os
 import re
-import runpy
-import shutil
-import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
 
-import botocore.client
 import pytest
 from botocore.exceptions import ClientError
-from typer.testing import CliRunner
 
+from scripted_service import REQUEST, command
 from service import BUCKET, comparison_ended, scheduled, state_change, tuning_ended, wakeline_local
-from stack import allows, permissions_for, template
-from support import ROOT, TANK_JOB, read, refusal, tank_job, tank_rows
+from stack import allows, resolved, template
+from support import TANK_JOB, read, refusal, tank_job, tank_rows
 from wakeline import Policy
-from wakeline.cli import app
-from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.launch import launch
 
 APPROVAL_CHANGED = state_change("Model Package", ModelPackageGroupName=BUCKET)
-REQUEST = {"inputs": [[490, 500]]}
-
-
-class Service:
-    """Every AWS call that a function makes is checked against its role and against the service's model."""
-
-    def __init__(self, stand_in, folder, monkeypatch):
-        self.local, self.folder, self.faults, self.runs = stand_in, folder, {}, 0
-        self._handlers = {
-            name: runpy.run_path(str(ROOT / f"functions/{name}/app.py"))["lambda_handler"]
-            for name in ("launch", "promote", "serve")
-        }
-        self._function, call = None, botocore.client.BaseClient._make_api_call
-        for name, value in stand_in.settings.items():
-            monkeypatch.setenv(name, value)
-
-        def checked(client, operation, request):
-            if self._function and operation != "ListBuckets":  # Only local mode asks that.
-                for action, resource in permissions_for(client.meta.service_model.service_name, operation, request):
-                    assert allows(self._function, action, resource), f"{self._function} may not {action} on {resource}"
-                if operation == "CreateModelPackage":
-                    assert not list(
-                        violations(request, client.meta.service_model.operation_model(operation).input_shape)
-                    )
-                if (fault := self.faults.get(operation)) and fault != "lost reply":
-                    raise ClientError(
-                        {
-                            "Error": {"Code": fault, "Message": "The limit is 1."},
-                            "ResponseMetadata": {"HTTPStatusCode": 400},
-                        },
-                        operation,
-                    )
-                if fault:
-                    call(client, operation, request)
-                    raise ClientError(
-                        {"Error": {"Code": "InternalFailure"}, "ResponseMetadata": {"HTTPStatusCode": 500}}, operation
-                    )
-            return call(client, operation, request)
-
-        monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", checked)
-        self.script()
-
-    def call(self, name, event):
-        self._function = f"{name.capitalize()}Function"
-        try:
-            reply = self._handlers[name](event, None)
-        finally:
-            self._function = None
-        return json.loads(reply["body"]) | {"status": reply["statusCode"]} if "body" in reply else reply
-
-    def script(self, **faults):
-        (self.folder / "script.json").write_text(json.dumps(faults))
-
-    def start(self, **faults):
-        self.script(**faults)
-        self.runs += 1
-        self.local.put(f"logs/{self.runs}", b"new")
-        reply = self.call("launch", scheduled(str(self.runs)))
-        assert reply["status"] == 200 and "Skipped" not in reply, reply
-        self.name = reply["TuningJobName"]
-        return self.name
-
-    def compare(self, name):
-        self.local.finished(name)
-        assert self.call("promote", tuning_ended(name)) == {name: "comparing"}
-        self.local.compared(name)
-        return name
-
-    def cycle(self, **faults):
-        name = self.compare(self.start(**faults))
-        return self.call("promote", comparison_ended(name))[name]
-
-    def serving(self):
-        return self.call("serve", REQUEST).get("policy_version")
-
-
-@pytest.fixture
-def service(tmp_path, trained, monkeypatch):
-    for name in ("policy.onnx", "result.json"):
-        shutil.copy(trained / "out" / name, tmp_path)
-    python = tmp_path / "python"
-    python.write_text(
-        f'#!/bin/sh\n[ "$1" = -c ] || exec "{sys.executable}" -S "{ROOT}/tests/scripted_trial.py" "{tmp_path}"\n'
-    )
-    python.chmod(0o755)
-    with wakeline_local(tmp_path, tank_job(tmp_path), python) as stand_in:
-        yield Service(stand_in, tmp_path, monkeypatch)
 
 
 def test_the_stand_in_keeps_the_job_file_with_its_overrides(tmp_path):
@@ -215,11 +121,8 @@ def test_failures_and_quotas_are_told_in_plain_words(service, monkeypatch):
 
     service.faults = {}
     service.call("promote", comparison_ended(service.compare(name)))
-    assert (
-        service.local.versions() == {1: "PendingManualApproval"}
-        and "comparison gave no result" in service.local.told()[0]
-    )
-    assert service.local.get(f"runs/{name}/report.html") == f"{name}-001".encode()
+    # A trial's policy has not been through the choice of a safe one, so it is not offered instead.
+    assert service.local.versions() == {} and "gave no result" in service.local.told()[0]
 
 
 @pytest.mark.slow
@@ -319,11 +222,6 @@ def test_requests_get_the_policys_answers_or_a_4xx_and_decisions_read_back_as_a_
     assert data.reward.tolist() == list(range(1, 20))
 
 
-def command(*arguments):
-    done = CliRunner().invoke(app, [*map(str, arguments), "--local"], catch_exceptions=False)
-    return done.stdout
-
-
 def test_submit_shows_its_cost_then_starts_and_status_fetches_the_report(service):
     job, before = service.folder / "job.toml", service.local.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"]
     job.write_text(TANK_JOB + "[tune]\nconservative_weight = [1, 2]")
@@ -367,10 +265,8 @@ def test_the_templates_rules_take_the_events_that_promotion_needs():
     def fits(pattern, value):
         if isinstance(pattern, dict):
             return all(key in value and fits(part, value[key]) for key, part in pattern.items())
-        forms = {"prefix": "{}*", "suffix": "*{}", "Select": BUCKET}
         return any(
-            fnmatchcase(value, each if isinstance(each, str) else forms[next(iter(each))].format(*each.values()))
-            for each in pattern
+            value == each if isinstance(each, str) else value.startswith(resolved(each["prefix"])) for each in pattern
         )
 
     events = template()["Resources"]["PromoteFunction"]["Properties"]["Events"].values()
@@ -381,8 +277,10 @@ def test_the_templates_rules_take_the_events_that_promotion_needs():
         comparison_ended("offline-rl-20-iter-a"),
         APPROVAL_CHANGED,
         of_a_trial,
+        state_change("Model Package", ModelPackageGroupName=f"{BUCKET}-oven"),
+        state_change("Training Job", TrainingJobName="someone-elses", TrainingJobStatus="Completed"),
     ]
-    assert [sum(fits(pattern, event) for pattern in patterns) for event in sent] == [1, 1, 1, 0]
+    assert [sum(fits(pattern, event) for pattern in patterns) for event in sent] == [1, 1, 1, 1, 1, 0]
 
 
 @pytest.mark.slow

@@ -79,6 +79,7 @@ def submit(
 def status(
     name: Annotated[str | None, typer.Argument(metavar="RUN", help="A tuning job. Default: the latest.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch the policy, result and report here.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the run until it has ended.")] = False,
     job: Named = None,
     stack: Stack = None,
     local: Local = False,
@@ -87,7 +88,7 @@ def status(
     with _deployment(stack, local, job) as deployment:
         from wakeline.cloud.remote.status import status
 
-        _say(status(deployment, name, out))
+        _say(status(deployment, name, out, (lambda line: _say([line])) if wait else None))
 
 
 @app.command()

@@ -32,7 +32,7 @@ def with_windup(series: Series, law: PidLaw, limits: np.ndarray) -> PidLaw:
         return law
     # A spell that every form misses, such as one in manual, says nothing.
     beyond = np.mean(misses - np.min(misses, axis=1, keepdims=True), axis=0)
-    best = int(beyond.argmin())
+    best = int(np.isclose(beyond, beyond.min(), atol=1e-6 * (high - low)).argmax())  # Rounding breaks no tie.
     is_clear = beyond[0] > max(4 * beyond[best], np.median(misses, axis=0)[best], TELLING * (high - low) / 10)
     return replace(law, at_a_limit=forms[best]) if is_clear else law
 

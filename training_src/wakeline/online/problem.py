@@ -12,6 +12,7 @@ from wakeline.online.tasks.simulator import Simulator, scores_of
 from wakeline.online.tasks.task import Purpose
 from wakeline.policies.learner import Learner, Metrics
 from wakeline.training.problem import TrainingProblem, training_problem
+from wakeline.training.start import with_its_start
 from wakeline_core.errors import Refusal
 from wakeline_core.policy import Actor
 
@@ -55,7 +56,7 @@ def greedy_actor(learner: Learner, most_rows: int) -> Actor:
 
 
 def simulated_problem(inputs: SimulatedInputs) -> SimulatedProblem:
-    job, problem = inputs.job, training_problem(inputs)
+    job, problem = inputs.job, with_its_start(training_problem(inputs), inputs)
     least = max(job.train.batch_size, len(problem.transitions) * job.has_logs + 1)
     if job.online_rounds and job.train.algorithm != "ppo" and job.online.buffer_capacity < least:
         raise Refusal(

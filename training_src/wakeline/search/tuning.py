@@ -26,6 +26,7 @@ from wakeline.training.conclusion import Conclusion
 from wakeline.training.curves import TENSORBOARD_FOLDER, write_candidates
 from wakeline.training.inputs import Inputs, announce
 from wakeline.training.problem import TrainingProblem, modelled, of_the_same_family, training_problem, verdicts_model
+from wakeline.training.start import with_its_start
 from wakeline_core.result import Candidate, Finding, Result
 
 MODEL_SHARE, VERDICT_SHARE = 0.3, 0.5  # Of the time left, at most, for fitting each plant model. They overlap.
@@ -99,6 +100,7 @@ def searched(
     ):
         logger.info("Learning a model of the plant, to rank candidates by.")
         problem = modelled(training_problem(inputs), modeller, picking_deadline, job.tune.bad_days)
+        problem = with_its_start(problem, inputs)
         with of_the_same_family(modeller, problem, first_fit, deadline.part_way(VERDICT_SHARE)) as fit:
             outcomes = search(inputs, problem, pool, journal, timetable, on_progress)
             evidence = gather_evidence(modeller, problem.simulation, problem.identification, fit())

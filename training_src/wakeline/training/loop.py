@@ -22,6 +22,7 @@ from wakeline.training.neighbours import population_around
 from wakeline.training.problem import Problem, modelled, of_the_same_family, training_problem, verdicts_model
 from wakeline.training.results import SKIPPED, write_unjudged
 from wakeline.training.run import Run
+from wakeline.training.start import with_its_start
 from wakeline_core.errors import Refusal
 from wakeline_core.files import write_atomically
 from wakeline_core.job.checks import idle_keys
@@ -147,6 +148,7 @@ class OfflineTrainer:
                 begun = stack.enter_context(verdicts_model(self._modeller, self._modeller.families[0]))
                 self._problem = modelled(self._problem, self._modeller, bad_days=job.tune.bad_days)
                 self._fit = stack.enter_context(of_the_same_family(self._modeller, self._problem, begun))
+            self._problem = with_its_start(self._problem, inputs)
             prepare_cpu(job.train.threads or available_cores())
             self.run = Run(job.train, job.tune.objective, on_device(self._problem, inputs.device), population)
             self._curves = stack.enter_context(closing(Curves(board)))

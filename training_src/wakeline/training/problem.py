@@ -37,7 +37,6 @@ from wakeline.policies.learners.bc import Cloning
 from wakeline.policies.registry import settings_of
 from wakeline.training.candidates import CandidateState
 from wakeline.training.inputs import Inputs
-from wakeline.training.start import start_from
 from wakeline_core.result import Candidate
 
 VALIDATION_ROWS = 2048  # They are only reported, so a sample will do.
@@ -54,7 +53,7 @@ class TrainingProblem:
     transitions: TransitionTable
     rank: Tensor  # For each of those, the share that lie in better episodes.
     validation: Batch | None  # Only reported: the pick never goes by it.
-    start: Start | None
+    start: Start | None  # `with_its_start` fills it in, since a law is cloned in the plant model.
 
     @property
     def rates(self) -> bool:
@@ -169,19 +168,18 @@ def config_of(inputs: Inputs) -> Config:
 
 
 def training_problem(inputs: Inputs) -> TrainingProblem:
-    train, log, model = inputs.job.train, inputs.log, inputs.model
+    train, log = inputs.job.train, inputs.log
     rows = np.flatnonzero(~log.held_out)
     if train.schedule != "inverse":  # Small logs, and online buffers, take their rows as they are.
         position = positions_in_runs(np.diff(log.dataset.transitions.episode, prepend=-1) == 0)
         rows = with_starts(rows, position, int(np.median(log.dataset.steps[log.dataset.transitions.episode])))
-    transitions, config = log.for_learners(rows), config_of(inputs)
     return TrainingProblem(
-        config,
+        config_of(inputs),
         log.scaling,
-        transitions,
+        log.for_learners(rows),
         torch.from_numpy(log.rank[rows]).float(),
         log.for_learners(log.held_out).some(VALIDATION_ROWS) if log.held_out.any() else None,
-        start_from(model, log, config, transitions) if model else None,
+        None,
     )
 
 

@@ -1,11 +1,11 @@
 """Runs `wakeline status`: a run's trials, progress and verdict, and its files."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from wakeline.cloud.remote.runs import settings_text
+from wakeline.cloud.remote.runs import follow, settings_text
 from wakeline_core.aws.artifact import ARTIFACT_FILES, Artifact, fetch_artifact
 from wakeline_core.aws.budget import cost_text
 from wakeline_core.aws.comparison import comparison_name
@@ -18,8 +18,10 @@ from wakeline_core.result import REPORT_FILE
 SHOWN_TRIALS = 10  # What fits on a terminal.
 
 
-def status(deployment: Deployment, name: str | None, out: Path | None) -> Iterator[str]:
-    """Returns lines to print. With no `name`, for the latest run."""
+def status(
+    deployment: Deployment, name: str | None, out: Path | None, tell: Callable[[str], None] | None = None
+) -> Iterator[str]:
+    """Returns lines to print. With no `name`, for the latest run. Given `tell`, it first follows that to its end."""
     if out:
         require_writable_folder(out)
     names = [name] if name else deployment.latest_runs()
@@ -28,7 +30,13 @@ def status(deployment: Deployment, name: str | None, out: Path | None) -> Iterat
         raise Refusal(
             f"There is no tuning job named {quoted(name)}. Check the name." if name else "There is no run yet."
         )
-    name, trials = job["HyperParameterTuningJobName"], deployment.trials(job)
+    name = job["HyperParameterTuningJobName"]
+    if tell and not deployment.group:
+        raise Refusal("--wait follows a run to its version, and MODEL_PACKAGE_GROUP is not set. Give --stack.")
+    if tell:
+        follow(deployment, name, tell)
+        job = deployment.tuning_job(name) or job
+    trials = deployment.trials(job)
     if run := deployment.store.summary(name):
         deployment = deployment.of_job(run.job)
     yield from _progress(job, trials)

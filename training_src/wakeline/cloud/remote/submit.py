@@ -38,7 +38,7 @@ def submit(job: Job, environment: Mapping[str, str], event: dict[str, object], d
         return "\n".join([json.dumps(request, indent=2), *notes, cost])
     launched = launch(event, environment, submission)
     started = "This very job was submitted before; --id starts it again. It is" if launched.repeated else "Started"
-    follow = f"wakeline status {launched.name}{Deployment.of(settings, environment).options}"
+    follow = f"wakeline status{Deployment.of(settings, environment).options} {launched.name}"
     return "\n".join([*launched.notes, f"{started} {launched.name}. Follow it with: {follow}"])
 
 
