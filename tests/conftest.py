@@ -72,3 +72,14 @@ def trained(tmp_path_factory):
     done = wakeline("train", tank_job(folder, extra=RUN_QUICKLY), "--out", folder / "out", *longer)
     assert done.returncode == 0, done.stderr
     return folder
+
+
+@pytest.fixture(scope="session")
+def loop_run(tmp_path_factory):
+    """The folder of a run that has retuned the oven's PI. Its tests share the xdist group "loop"."""
+    from loop_support import BRIEFLY, LIMITED, loop_job
+    from wakeline import load_job, tune
+
+    job = loop_job(tmp_path_factory.mktemp("loop"))
+    tune(load_job(job, [*BRIEFLY, LIMITED]), job.parent / "out")
+    return job.parent / "out"

@@ -14,6 +14,9 @@ OPERATORS = {
     "/": operator.truediv,
     ">": operator.gt,
     "<": operator.lt,
+    "=": operator.eq,
+    "AND": operator.and_,
+    "OR": operator.or_,
 }
 FUNCTIONS = {"ABS": abs, "MIN": min, "MAX": max, "EXP": math.exp, "REAL_TO_DINT": round, "DINT_TO_REAL": float}
 FUNCTIONS |= {"SEL": lambda g, a, b: b if g else a, "LIMIT": lambda low, x, high: min(max(x, low), high)}
@@ -49,6 +52,11 @@ class FunctionBlock:
             elif kind == "IfStatement":
                 if self._value(node.if_expression):
                     self._run(node.statements)
+                elif node.else_clause:
+                    self._run(node.else_clause.statements)
+            elif kind == "WhileStatement":
+                while self._value(node.expression):
+                    self._run(node.statements)
             else:
                 holder, key = self._place(*node.variables)
                 holder[key] = self._value(node.expression)
@@ -73,7 +81,7 @@ class FunctionBlock:
             case "ParenthesizedExpression":
                 return self._value(node.expr)
             case "UnaryOperation":
-                return -self._value(node.expr)
+                return (operator.not_ if node.op == "NOT" else operator.neg)(self._value(node.expr))
             case "BinaryOperation":
                 return OPERATORS[str(node.op)](self._value(node.left), self._value(node.right))
             case "FunctionCall":

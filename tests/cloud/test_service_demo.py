@@ -52,7 +52,7 @@ def test_the_guides_steps_for_local_mode_work_with_every_event_file(tmp_path):
     named = {Path(word).name for step in steps for word in step if word.startswith("events/")}
     assert named == {path.name for path in (ROOT / "events").iterdir()} - {"local-env.json"}
     write_demo_job(tmp_path / "runs/service")
-    for name in ("events", "examples"):
+    for name in ("events", "examples", "functions"):
         (tmp_path / name).symlink_to(ROOT / name)
     environment = os.environ | {"WAKELINE_LOCAL_ENDPOINT": f"http://{free_address()}", "MAX_TUNING_JOBS": "1"}
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

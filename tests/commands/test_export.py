@@ -1,25 +1,25 @@
 """The exported source, compiled or walked, against the ONNX file."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
-from loop_support import BRIEFLY, loop_job
+from matiec import CompiledBlock
 from structured_text import FunctionBlock
 from support import ROOT, RUN_QUICKLY, refusal, tank_rows, wakeline, write_csv
-from wakeline import Policy, export, load_job, train, tune
+from wakeline import Policy, export, load_job, train
 
-pytestmark = pytest.mark.xdist_group("exports")
+pytestmark = pytest.mark.xdist_group("loop")
 AWKWARD = "x */ #error *) ??/"
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, trained):
+def runs(tmp_path_factory, trained, loop_run):
     folder = tmp_path_factory.mktemp("exports")
-    tune(load_job(loop_job(folder / "law", runs=8), [*BRIEFLY, "actions.valve.max_change=3"]), folder / "law")
     rows = [row | {AWKWARD: "ab"[row["run"] % 2], "fan": row["step"] // 5 % 2} for row in tank_rows()]
     write_csv(folder / "logs.csv", rows)
     logs = f'[logs]\npath = "logs.csv"\nstates = ["level"]\nepisode = "run"\ncategories."{AWKWARD}" = ["a", "b"]\n'
@@ -27,7 +27,7 @@ def runs(tmp_path_factory, trained):
     (folder / "job.toml").write_text(logs + actions + RUN_QUICKLY)
     train(load_job(folder / "job.toml", ["train.hidden_units=6"]), folder / "mixed")
     stored = {name: ROOT / "tests/stored" / name for name in ("discrete", "history")}
-    return {"law": folder / "law", "mixed": folder / "mixed", "cql": trained / "out", **stored}
+    return {"law": loop_run, "mixed": folder / "mixed", "cql": trained / "out", **stored}
 
 
 def vectors_of(run, folder):
@@ -67,6 +67,38 @@ def test_the_structured_text_gives_the_test_vectors(runs, tmp_path, kind):
     ]:
         outputs = block(state=state, last_action=last_action)
         assert outputs["next_action"] == pytest.approx(expected, abs=1e-3) and outputs["in_range"] == in_range
+
+
+@pytest.mark.parametrize("kind", ["law", "mixed", "cql", "discrete", "history"])
+def test_the_structured_text_compiles_and_gives_the_test_vectors(runs, tmp_path, kind):
+    export(runs[kind], "st", tmp_path, force=True)
+    text, vectors = (tmp_path / "policy.st").read_text(), vectors_of(runs[kind], tmp_path)
+    assert " 0 TO 0 " not in text
+    block = CompiledBlock(text, tmp_path, vectors[2].shape[1])
+    for state, last_action, expected, in_range in zip(*vectors, strict=True):
+        outputs = block(state, last_action)
+        assert outputs["next_action"] == pytest.approx(expected, abs=1e-3) and outputs["in_range"] == in_range
+    assert not block(np.nan * state, last_action)["in_range"]
+
+
+@pytest.mark.slow
+def test_a_block_that_a_compiler_has_spoiled_says_so_and_holds(runs, tmp_path):
+    export(runs["law"], "st", tmp_path)
+    text = (tmp_path / "policy.st").read_text()
+    block = FunctionBlock(re.sub(r"(t\[[^=]+:= t[^;]+) \+ (\w+\[[^;]+\* k)", r"\1 - \2", text))
+    for _ in range(2):
+        outputs = block(state=[49, 50], last_action=[37])
+        assert (outputs["self_test_passed"], outputs["in_range"], *outputs["next_action"]) == (False, False, 37)
+
+
+@pytest.mark.parametrize("kind", ["cql", "discrete"])
+def test_with_no_memory_a_reading_that_is_no_number_is_not_in_range(runs, tmp_path, kind):
+    export(runs[kind], "c", tmp_path, force=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "policy.c", "-o", "p.so"], cwd=tmp_path, check=True)
+    step, action = ctypes.CDLL(str(tmp_path / "p.so")).policy_step_checked, np.zeros(1, np.float32)
+    for level, in_range in ((500, 1), (np.nan, 0), (np.inf, 0)):
+        assert step(np.float32([level, 500]).ctypes, None, None, action.ctypes) == in_range
+        assert 0 <= action[0] <= 8
 
 
 def test_only_the_file_that_was_judged_better_is_exported_unless_it_is_forced(runs, tmp_path):

@@ -3,7 +3,6 @@
 import asyncio
 import csv
 import datetime
-import itertools
 import shutil
 
 import pytest
@@ -36,7 +35,7 @@ class Plant:
             await self.server.load_certificate(secure / "server.der")
             await self.server.load_private_key(secure / "server.pem")
         kinds = ua.SecurityPolicyType
-        self.server.set_security_policy([kinds.Basic256Sha256_SignAndEncrypt if secure else kinds.NoSecurity])
+        self.server.set_security_policy([kinds.Aes256Sha256RsaPss_SignAndEncrypt if secure else kinds.NoSecurity])
         await self.server.register_namespace("plant")
         self.nodes = {}
         for name, value in {"level": self.level, "target": 500.0, "pump": 4.0, "enable": False, "beat": 0}.items():
@@ -154,10 +153,14 @@ def test_it_logs_in_with_certificates_and_a_password_from_the_environment(traine
         await (plant := Plant()).start(secure=tmp_path)
         monkeypatch.setenv("WAKELINE_OPCUA_PASSWORD", "secret")
         assert await loop_for(trained, plant, tmp_path, **files).run() == 2
-        for password, server in itertools.zip_longest(("wrong", "secret"), ("server.der", "client.der")):
-            monkeypatch.setenv("WAKELINE_OPCUA_PASSWORD", password)
-            with pytest.raises(Exception, match="Check the address and the login"):
-                await loop_for(trained, plant, tmp_path, **files | {"server_certificate": tmp_path / server}).run()
+        monkeypatch.setenv("WAKELINE_OPCUA_PASSWORD", "wrong")
+        for settings, words in (
+            (files, "BadUserAccessDenied"),
+            (files | {"server_certificate": tmp_path / "client.der"}, "its certificate is not the one"),
+            ({}, "only secured connections"),
+        ):
+            with pytest.raises(Exception, match=words):
+                await loop_for(trained, plant, tmp_path, **settings).run()
         await plant.stop()
 
     asyncio.run(scenario())

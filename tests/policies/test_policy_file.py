@@ -52,7 +52,7 @@ def test_a_discrete_policy_gives_the_logged_values_of_its_best_choice(dueling):
     )
     standard = 9 * torch.randn(1, 50, 3, generator=torch.Generator().manual_seed(0))
     states = SCALING.logged_states(standard[0].numpy()).astype(np.float32)
-    action, value = exported(weights, replace(SCALING, choices=choices)).run(None, {"state": states})
+    action, value = exported(weights, replace(SCALING, choices=choices)).run(["action", "value"], {"state": states})
     q = forward(weights.actor, standard)[0].numpy()
     if dueling:
         q = forward(weights.critics, standard)[0].numpy() + q - q.mean(1, keepdims=True)

@@ -8,7 +8,19 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from loop_support import BRIEFLY, DEAD_TIME, GAIN, LAG, OVEN, SLUGGISH, in_charge, loop_job, true_return
+from loop_support import (
+    BRIEFLY,
+    DEAD_TIME,
+    GAIN,
+    LAG,
+    LIMITED,
+    MAX_CHANGE,
+    OVEN,
+    SLUGGISH,
+    in_charge,
+    loop_job,
+    true_return,
+)
 from support import refusal, result_in, wakeline
 from wakeline import Policy, load_job, train, tune
 from wakeline.simulators.processes import LOOPS
@@ -16,9 +28,8 @@ from wakeline.simulators.processes.operators import Pid
 from wakeline_core.serving import Server
 
 pytestmark = pytest.mark.xdist_group("loop")  # So that its run is made once.
-MAX_CHANGE, MINUTE = 4, 60
+MINUTE = 60
 WELL_TUNED = Pid(1.3, 10)  # Within a few per cent of the best PI.
-LIMITED = f"actions.valve={{ min = 0, max = 100, max_change = {MAX_CHANGE} }}"
 
 
 def tuned(job, *overrides, **options):
@@ -29,11 +40,9 @@ def picked(result):
     return next(candidate.algorithm for candidate in result.candidates if candidate.picked)
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    job = loop_job(tmp_path_factory.mktemp("loop"))
-    tuned(job, LIMITED)
-    return job.parent / "out"
+@pytest.fixture
+def run(loop_run):
+    return loop_run
 
 
 def test_the_policy_and_the_proposed_settings_both_get_most_of_the_gain(run):
@@ -74,16 +83,18 @@ def test_it_takes_over_without_a_bump_after_watching_a_manual_spell(run):
 
 def test_it_keeps_to_max_change_and_does_not_wind_up_at_a_limit(run):
     controller, actions = Policy(run).controller(), [50.0]
-    for measurement in [44] * 400 + [56] * 3:
-        actions.append(controller.step([measurement, 50], actions[-1:]).item())
+    for step in range(400):  # The set point is out of the plant's reach, and then is brought back.
+        actions.append(controller.step([45 + step % 20 / 5, 70], actions[-1:]).item())
+    for _ in range(3):
+        actions.append(controller.step([49, 30], actions[-1:]).item())
     assert np.abs(np.diff(actions)).max() <= MAX_CHANGE + 1e-4
     assert actions[400] == 100 and actions[-1] < 100 - MAX_CHANGE
 
 
 def test_a_last_action_beyond_the_limits_does_not_wind_it_up(run):
     controller = Policy(run).controller()
-    first = controller.step([56, 50], [180])
-    assert controller.step([56, 50], first) < 100
+    first = controller.step([56, 50], [107])
+    assert controller.in_range and controller.step([56, 50], first) < 100
 
 
 @pytest.mark.parametrize("reading", [np.nan, np.inf, -9999])

@@ -14,6 +14,9 @@ from wakeline_core.names import spelling
 
 POLICY_FILE = "policy.onnx"
 METADATA_KEY = "wakeline"
+MONITOR_KEY = "wakeline.monitor"  # In a loop's policy that has no memory: its sensor checks, as ONNX in base 64.
+TRUSTED_SPANS = 5  # A reading further than this beyond its logged range is taken for a fault.
+OVERTRAVEL = 0.1  # Of an action's range. Control systems let an output pass its limits by up to 7%.
 WIDEST_MEMORY = 16_384  # Far above any of ours. A replay keeps one for each of its lanes.
 
 # States [rows, states] to actions [rows, actions].
@@ -49,6 +52,12 @@ class PolicyInfo(BaseModel):
     min_hold: dict[str, int] = {}
     categories: dict[str, list[str]] = {}  # The file takes such a state as its place in the list.
     masks: dict[str, list[str | None]] = {}  # For each of an action's values, the state that is 1 where it is allowed.
+
+    def possible_readings(self, action: str) -> tuple[float, float]:
+        """Returns what a true reading of an action lies between. Any other is a marker, or is in another unit."""
+        low, high = (limits[self.actions.index(action)] for limits in (self.action_min, self.action_max))
+        room = OVERTRAVEL * ((high - low) or abs(high) or 1)
+        return low - room, high + room
 
     def place_of(self, state: str, given: object) -> int:
         """Returns the place of a category, by its name; or by that place itself, where no name is a number."""
@@ -151,7 +160,7 @@ class Policy:
         memory: ArrayLike | None = None,
     ) -> dict[str, np.ndarray]:
         """Answers states [batch, states] with `action`, and with `action_std`, `value` and `q_values` if the learner
-        has them.
+        has them, and with `in_range`.
 
         A policy with a memory needs each row's `last_action`, and gives `action`, `next_memory` and `in_range`.
         Its `memory` is zeros at the start.

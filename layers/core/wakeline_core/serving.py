@@ -73,10 +73,9 @@ class Server:
             "decision_ids": [uuid.uuid4().hex for _ in rows],
         }
         if info.has_memory:
-            reply |= {
-                "next_memory": outputs["next_memory"].tolist(),
-                "in_range": (outputs["in_range"][:, 0] > 0).tolist(),
-            }
+            reply["next_memory"] = outputs["next_memory"].tolist()
+        if "in_range" in outputs:
+            reply["in_range"] = (outputs["in_range"][:, 0] > 0).tolist()
         return reply, "".join(self._records(rows, context, reply))
 
     def _applied(self, given: Any, count: int) -> list[list[float]] | None:

@@ -263,7 +263,9 @@ def run_beside_the_plant(
     command: Annotated[
         list[str] | None, typer.Option(metavar="ACTION=NODE", help="Write the action here, and not where it is read.")
     ] = None,
-    stale_steps: Annotated[int, typer.Option(metavar="N", min=1, help="A measurement this old is a fault.")] = 5,
+    stale_steps: Annotated[
+        int, typer.Option(metavar="N", min=1, help="A stamp or a valve that stands so long is a fault.")
+    ] = 5,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="Its password is WAKELINE_OPCUA_PASSWORD.")] = None,
     certificate: Annotated[Path | None, typer.Option(metavar="FILE", help="The client's own.")] = None,
     private_key: Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's.")] = None,

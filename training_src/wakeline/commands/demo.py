@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wakeline.simulators.processes import LOOPS
 from wakeline_core.errors import Refusal
-from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.files import require_writable_folder, write_together
 from wakeline_core.policy import Policy
 
 PROCESS, LOGGED = LOOPS["heat-exchanger"]
@@ -23,12 +23,11 @@ def write_new(folder: Path, write: Callable[[Path], object]) -> Path:
     require_writable_folder(folder)
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch))
-        files = {folder / path.name: path.read_bytes() for path in Path(scratch).iterdir()}
-    for path, content in files.items():
-        if path.exists() and path.read_bytes() != content:
+        files = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+    for name, content in files.items():
+        if (path := folder / name).exists() and path.read_bytes() != content:
             raise Refusal(f"{path} is not the demo's own, and the demo would overwrite it. Give --out another folder.")
-    for path, content in files.items():
-        write_atomically(path, content)
+    write_together(folder, files)
     return folder / "job.toml"
 
 

@@ -9,28 +9,27 @@ from wakeline.exporting.source.c import c_files
 from wakeline.exporting.source.lowering import program_of
 from wakeline.exporting.source.program import commented
 from wakeline.exporting.source.structured_text import structured_text
-from wakeline.exporting.source.vectors import vectors_csv
+from wakeline.exporting.source.vectors import vectors_of
 from wakeline_core import __version__
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.files import require_writable_folder, write_together
 from wakeline_core.runs import StoredRun
 
-LANGUAGES = {"c": c_files, "st": structured_text}
 VECTORS_FILE = "vectors.csv"
 
 
 def export(run: str | os.PathLike[str], to: str, out: str | os.PathLike[str], *, force: bool = False) -> list[Path]:
     """`to` is "c" or "st". Without `force`, only a policy whose verdict is `better` is written."""
-    if to.lower() not in LANGUAGES:
+    if to.lower() not in ("c", "st"):
         raise Refusal(f"--to is {quoted(to)}. Give c, or st for IEC 61131-3 Structured Text.")
     stored, folder = StoredRun.at(run), Path(out)
     if not force:
         stored.require_better("--force exports it all the same.")
     require_writable_folder(folder)
-    files = LANGUAGES[to.lower()](program_of(stored.content), list(map(commented, _notes(stored))))
-    files[VECTORS_FILE] = vectors_csv(stored.policy)
-    for name, text in files.items():
-        write_atomically(folder / name, text.encode())
+    program, notes, vectors = program_of(stored.content), [*map(commented, _notes(stored))], vectors_of(stored.policy)
+    files = c_files(program, notes) if to.lower() == "c" else structured_text(program, notes, vectors)
+    files[VECTORS_FILE] = vectors.as_csv(stored.policy.info)
+    write_together(folder, {name: text.encode() for name, text in files.items()})
     return [folder / name for name in files]
 
 

@@ -18,7 +18,7 @@ from wakeline.plant.replay import Replay
 from wakeline.report.plan_page import render_plan
 from wakeline.training.inputs import PathLike, announce, read_inputs
 from wakeline_core.errors import Refusal
-from wakeline_core.files import write_atomically
+from wakeline_core.files import write_together
 from wakeline_core.job import Job
 
 TEST_FILE, PLAN_FILE, PAGE_FILE = "test.csv", "plan.json", "plan.html"
@@ -70,8 +70,7 @@ def plan(job: Job, out: PathLike, *, set_points: bool = False) -> Plan:
         PLAN_FILE: planned.model_dump_json(indent=2),
         PAGE_FILE: render_plan(planned, signals),
     }
-    for name, text in files.items():
-        write_atomically(Path(out) / name, text.encode())
+    write_together(Path(out), {name: text.encode() for name, text in files.items()})
     return planned
 
 

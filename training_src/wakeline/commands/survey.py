@@ -20,10 +20,10 @@ from wakeline.search.laws_only import Retuned, retune_only
 from wakeline.search.site import settle
 from wakeline.training.inputs import PathLike, read_inputs
 from wakeline_core.errors import Refusal
-from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.files import require_writable_folder, write_atomically, write_together
 from wakeline_core.job import Job
 from wakeline_core.job.file import job_from, load_job
-from wakeline_core.result import REPORT_FILE, Survey, SurveyedLoop
+from wakeline_core.result import REPORT_FILE, Result, Survey, SurveyedLoop
 
 SURVEY_FILE, PAGE_FILE = "survey.json", "survey.html"
 BRIEFLY = ("train.device=cpu", "judge.model_updates=300")
@@ -76,15 +76,19 @@ def survey(
         entry.model_copy(update=place._asdict())
         for entry, place in zip(entries, settle(trends, loops, retuned), strict=True)
     ]
+    reports = {}
     for entry, own in zip(entries, retuned, strict=True):
+        if own and own.report_parts:
+            entry.report = entry.job.replace("job.toml", REPORT_FILE)
+            reports[entry.report] = render_report(own.result, own.report_parts)
         if own:
-            _fill_in(entry, own, out)
+            _fill_in(entry, own.result)
     used = {tag for loop in loops for tag in (*loop.tags, *loop.loads, *(loop.where or ()))}
     ranked = sorted(entries, key=lambda entry: (entry.verdict != "better", -entry.error_cut))
     result = Survey(tags=len(trends.names), loops=ranked, unused_tags=[n for n in trends.names if n not in used])
-    write_atomically(out / SURVEY_FILE, result.model_dump_json(indent=2).encode() + b"\n")
     signals = {loop.measurement: [trends[tag] for tag in (loop.measurement, loop.set_point) if tag] for loop in loops}
-    write_atomically(out / PAGE_FILE, survey_page(result, signals).encode())
+    texts = {SURVEY_FILE: result.model_dump_json(indent=2) + "\n", PAGE_FILE: survey_page(result, signals)}
+    write_together(out, {name: text.encode() for name, text in (reports | texts).items()})
     return result
 
 
@@ -112,11 +116,7 @@ def _retuned(job: Job) -> Outcome:
             return str(error) if isinstance(error, Refusal) else f"Wakeline failed on this loop: {error!r}"
 
 
-def _fill_in(entry: SurveyedLoop, retuned: Retuned, out: Path) -> None:
-    result = retuned.result
-    if retuned.report_parts:
-        entry.report = entry.job.replace("job.toml", REPORT_FILE)
-        write_atomically(out / entry.report, render_report(result, retuned.report_parts).encode())
+def _fill_in(entry: SurveyedLoop, result: Result) -> None:
     entry.health = health = next(iter(result.health), None)
     figures = next(iter(result.figures), None)
     after, entry.reason, entry.cause = figures and figures.after, result.reason, result.cause

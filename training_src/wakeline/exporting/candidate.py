@@ -43,7 +43,7 @@ class Network:
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:
         controller = self.driver(log) if info.has_memory else None
-        return policy_onnx(info, controller, (self.weights, log.scaling), log.fingerprints)
+        return policy_onnx(info, controller, (self.weights, log.scaling), log)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Laws:
         return self.controller
 
     def onnx(self, info: PolicyInfo, log: ScaledLog) -> bytes:
-        return policy_onnx(info, self.controller, None, log.fingerprints)
+        return policy_onnx(info, self.controller, None, log)
 
 
 @dataclass(frozen=True)

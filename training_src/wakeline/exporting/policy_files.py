@@ -2,6 +2,7 @@
 the action.
 """
 
+import base64
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,17 +13,19 @@ from torch import Tensor
 
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.scaling import Scaling
-from wakeline.exporting.guards import guarded
+from wakeline.exporting.guards import guarded, guarded_width, guarded_without_memory, monitor
 from wakeline.exporting.named_weights import ENCODER_KEY, TEMPERATURE_KEY, named, networks_in
 from wakeline.exporting.tracing import Named, NoBranches, traced
 from wakeline.logs.fingerprints import FINGERPRINTS_KEY, NO_FINGERPRINTS, encoded
+from wakeline.plant.scaled_log import ScaledLog
+from wakeline.plant.sensor_checks import SensorChecks
 from wakeline.policies.actor import Actor, units_of
 from wakeline.policies.architecture import LOG_STD_MAX, LOG_STD_MIN, Weights, decided, masked
 from wakeline.policies.controller import Controller
 from wakeline.policies.interface import float32_inside
 from wakeline_core import __version__
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.policy import METADATA_KEY, POLICY_FILE, OnnxPolicy, PolicyInfo
+from wakeline_core.policy import METADATA_KEY, MONITOR_KEY, POLICY_FILE, OnnxPolicy, PolicyInfo
 from wakeline_core.user_code import blamed
 
 LEAST_SLOPE = 1e-7  # Of tanh, so that a deviation at a limit stays above zero.
@@ -32,12 +35,16 @@ def policy_onnx(
     info: PolicyInfo,
     controller: Controller | None,
     learner: tuple[Weights, Scaling] | None = None,
-    fingerprints: np.ndarray = NO_FINGERPRINTS,
+    log: ScaledLog | None = None,
 ) -> bytes:
     """Writes a `controller`, whose actor may be a `learner`'s; or with no controller, that learner's networks alone."""
     inputs, stored, metadata = {"state": len(info.states)}, {}, {METADATA_KEY: info.model_dump_json()}
-    if controller and controller.memory_width:
-        inputs |= {"last_action": len(info.actions), "memory": controller.memory_width}
+    in_a_loop = bool(log and log.dataset.control.is_a_loop and not info.lineage)
+    checks = log.sensor_checks if log and (info.has_memory or in_a_loop) else None
+    if controller and checks and info.has_memory:
+        inputs |= {"last_action": len(info.actions), "memory": guarded_width(controller, checks)}
+    elif checks:
+        metadata[MONITOR_KEY] = _monitor_text(checks, len(info.actions))
     if learner:
         stored = named(learner[0]) | units_of(learner[1])
         metadata[TEMPERATURE_KEY] = repr(learner[0].log_temperature.item())
@@ -46,19 +53,30 @@ def policy_onnx(
     def step(given: Named) -> Named:
         ports = [given[name][None, None] for name in inputs]
         actor = learner and Actor.of(learner[0].architecture, networks_in(given)[0], learner[1], given)
-        if not controller:
+
+        def answer(state: Tensor) -> dict[str, Tensor]:
+            if controller:
+                return {"action": controller.from_the_state_alone(state)}
             assert learner and actor
-            outputs = _network_outputs(actor, learner[1], given, ports[0])
-        elif controller.memory_width:
-            outputs = guarded(replace(controller, actor=actor or None), info, *ports)
+            return _network_outputs(actor, learner[1], given, state)
+
+        if controller and checks and info.has_memory:
+            outputs = guarded(replace(controller, actor=actor or None), info, checks, *ports)
         else:
-            outputs = {"action": controller.from_the_state_alone(ports[0])}
+            outputs = guarded_without_memory(answer, controller, info, in_a_loop, ports[0])
         return {name: output.flatten(0, -2) for name, output in outputs.items()}
 
     model = traced(step, inputs, stored)
     model.producer_name, model.producer_version = "wakeline", __version__
-    onnx.helper.set_model_props(model, metadata | {FINGERPRINTS_KEY: encoded(fingerprints)})
+    onnx.helper.set_model_props(
+        model, metadata | {FINGERPRINTS_KEY: encoded(log.fingerprints if log else NO_FINGERPRINTS)}
+    )
     return model.SerializeToString()
+
+
+def _monitor_text(checks: SensorChecks, actions: int) -> str:
+    widths = {"state": len(checks.low), "last_action": actions, "memory": checks.memory_width}
+    return base64.b64encode(traced(lambda given: monitor(checks, **given), widths, {}).SerializeToString()).decode()
 
 
 def _network_outputs(actor: Actor, scaling: Scaling, stored: Named, state: Tensor) -> dict[str, Tensor]:

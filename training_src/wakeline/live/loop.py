@@ -8,21 +8,23 @@ import itertools
 import logging
 import math
 import time
-from collections import deque
 from contextlib import closing, suppress
+from urllib.parse import urlsplit
 
 import numpy as np
 
+from wakeline.live.adviser import Adviser
+from wakeline.live.freshness import Freshness
+from wakeline.live.handover import Handover, alone_on
 from wakeline.live.link import Link, Lost, Reading
 from wakeline.live.record import Record
 from wakeline.live.settings import LiveSettings
-from wakeline.logs.episodes.history import present_count
+from wakeline.live.tags import Tags
+from wakeline.live.valve import Valve
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.runs import StoredRun
 
-HEARTBEATS = 30_000  # It fits a 16-bit integer.
-WATCHED_STEPS = 3  # Without a fault, before it may take over.
-TRUSTED_SPANS = 5  # As in a policy with a memory.
+DISTRUSTED = "a reading is out of range, has jumped, or does not answer the valve"
 
 logger = logging.getLogger(__name__)
 
@@ -30,41 +32,48 @@ logger = logging.getLogger(__name__)
 class LiveLoop:
     def __init__(self, run: StoredRun, settings: LiveSettings) -> None:
         self._policy, self._settings, self._period = run.policy, settings, settings.checked_period(run)
-        info = self._info = run.policy.info
-        self._history = 0 if info.has_memory else int(str(info.logs.get("history", 0)))
-        self._states = info.states[: present_count(len(info.states), len(info.actions), self._history)]
-        self._nodes = {name: settings.node_of(name) for name in (*self._states, *info.actions, *settings.tags)}
-        self._commands = [settings.commands.get(name, self._nodes[name]) for name in info.actions]
-        self._switches = [str(settings.enable), str(settings.heartbeat), *self._commands] * settings.write
-        # A set point may stand for days. A measurement that is not renewed has been cut off.
-        resting = [*info.categories, *(run.result.external if run.result else ())]
-        self._renewed = {name: (object(), 0) for name in self._states if name not in resting}
-        self._link, self._controller = Link(settings, max(1.0, min(self._period, 10))), run.policy.controller()
-        self._past: deque[list[float]] = deque(maxlen=self._history + 1)
-        self._armed, self._healthy_steps, self._told = False, 0, ""
+        self._info, self._adviser = run.policy.info, Adviser(run.policy)
+        self._tags = tags = Tags.of(settings, self._adviser.states, self._info.actions)
+        self._handover = Handover(*tags.switches) if tags.switches else None
+        self._valves = [Valve(self._info, name, settings.stale_steps) for name in self._info.actions]
+        # People set these, so they may be forced. They and the loads may stand for days.
+        self._set_by_hand = {*self._info.categories, *(x.set_point for x in run.result.loops)} if run.result else set()
+        self._resting = {*self._info.categories, *self._set_by_hand, *(run.result.external if run.result else ())}
+        self._freshness: dict[str, Freshness] = {}
+        self._link, self._told = Link(settings, max(1.0, min(self._period, 30))), ""
 
     async def run(self) -> int:
         """Gives the count of the rows that were logged."""
-        try:
-            await self._require_tags()
-            with closing(Record(self._settings, self._info, list(self._nodes))) as record:
-                return await self._loop(record)
-        finally:
-            await self._link.close()
-
-    async def _read(self) -> dict[str, Reading]:
-        return await self._link.read(list(dict.fromkeys([*self._nodes.values(), *self._switches])))
+        settings, server = self._settings, urlsplit(self._settings.url).netloc.replace("localhost", "127.0.0.1")
+        claims = {f"{server} {node}": quoted(node) for node in self._tags.written}
+        with alone_on(claims | {str(settings.log.resolve()): str(settings.log)}):
+            try:
+                await self._require_tags()
+                with closing(Record(settings, self._info, list(self._tags.columns))) as record:
+                    return await self._loop(record)
+            finally:
+                await self._link.close()
 
     async def _require_tags(self) -> None:
+        tags = self._tags
         try:
-            readings = await self._read()
+            now, readings = await self._link.server_time(), await self._link.read(tags.all)
         except Lost as error:
-            raise Refusal(
-                f"Cannot read from {self._settings.url} ({error}). Check the address and the login."
-            ) from None
+            raise Refusal(f"Cannot read from {self._settings.url}: {error}. Check the address and the login.") from None
         for node, reading in readings.items():
             if "NodeId" in reading.status:
                 raise Refusal(f"The server has no node {quoted(node)}. Name each column's with --tag COLUMN=NODE.")
+        for name in set(self._adviser.states) - self._resting:
+            self._freshness[name] = Freshness(
+                readings[tags.columns[name]], now, self._period, self._settings.stale_steps
+            )
+        if self._handover:
+            self._handover.require_fit(readings)
+            for valve, command in zip(self._valves, tags.commands, strict=True):
+                valve.require_fit(command, readings[command])
+                for value in (readings[node].value for node in (tags.columns[valve.name], command)):
+                    if isinstance(value, int | float) and math.isfinite(value) and (fault := valve.impossible(value)):
+                        raise Refusal(f"{fault} in the job. Name tags that are in the log's unit, not in raw counts.")
 
     async def _loop(self, record: Record) -> int:
         started, clock, count = time.monotonic(), time.time(), 0
@@ -84,23 +93,21 @@ class LiveLoop:
     async def _step(self, deadline: float, missed: bool) -> dict[str, object]:
         row: dict[str, object] = {"in_charge": 0}
         try:
-            readings = await self._read()
-            fault = self._fault_in(readings, row) or ("a step was missed" if missed else "")
-            action = self._advised(row)
-            fault = fault or ("" if action is not None else "a reading is out of range")
-            fault = fault or ("the plant answered too late" if time.monotonic() > deadline else "")
+            readings = await self._link.read(self._tags.all)
+            faults = self._faults_in(readings, row)
+            applied, of_valves = zip(*self._applied(readings, row), strict=True)
+            action = self._adviser.action([self._number(name, row[name]) for name in self._adviser.states], [*applied])
+            late = "a step was missed" if missed else "the plant answered too late" * (time.monotonic() > deadline)
+            fault = ", ".join(faults) or ", ".join(filter(None, of_valves)) or late or DISTRUSTED * (action is None)
             if action is not None:
-                row |= {
-                    f"advised {name}": float(f"{value:.7g}")
-                    for name, value in zip(self._info.actions, action, strict=True)
-                }
-            if self._may_write(readings, fault) and action is not None:
-                await self._link.write(dict(zip(self._commands, action.tolist(), strict=True)))
-                await self._link.write({str(self._settings.heartbeat): self._healthy_steps % HEARTBEATS})
+                row |= {f"advised {x.name}": float(f"{y:.7g}") for x, y in zip(self._valves, action, strict=True)}
+            if self._handover and self._handover.allows(readings, fault) and action is not None:
+                await self._write(self._handover, action, readings)
                 row["in_charge"] = 1
         except Lost as error:
-            fault, self._armed, self._healthy_steps = f"the connection failed ({error})", False, 0
-            self._controller = self._policy.controller()
+            fault, self._adviser = f"the connection failed ({error})", Adviser(self._policy)
+            if self._handover:
+                self._handover.disarm()
             await self._link.close()
         state = f"Not writing: {fault}." if fault else "In charge." if row["in_charge"] else "Advising only."
         if state != self._told:
@@ -108,50 +115,34 @@ class LiveLoop:
             self._told = state
         return row | {"fault": fault}
 
-    def _fault_in(self, readings: dict[str, Reading], row: dict[str, object]) -> str:
+    async def _write(self, handover: Handover, action: np.ndarray, readings: dict[str, Reading]) -> None:
+        commands = zip(self._tags.commands, self._valves, action.tolist(), strict=True)
+        await self._link.write({node: valve.to_write(value, readings[node]) for node, valve, value in commands})
+        await self._link.write({handover.heartbeat: handover.next_beat(readings)})
+
+    def _faults_in(self, readings: dict[str, Reading], row: dict[str, object]) -> list[str]:
         """Also fills the `row` with the good values."""
-        faults = [
-            f"{quoted(node)} is {readings[node].status}" for node in self._switches if readings[node].value is None
-        ]
-        for name, node in self._nodes.items():
-            value, stamp, status = readings[node]
-            if name in self._renewed:
-                before, age = self._renewed[name]
-                self._renewed[name] = stamp, age + 1 if stamp == before else 0
-                if self._renewed[name][1] >= self._settings.stale_steps and value is not None:
-                    value, status = None, "stale"
-            if value is None and name in (*self._states, *self._info.actions):
-                faults.append(f"{quoted(name)} is {'empty' if status == 'Good' else status}")
+        needed = [*self._tags.switches, *self._tags.written] if self._handover else []
+        faults = [f"{quoted(n)} is {readings[n].status}" for n in dict.fromkeys(needed) if readings[n].value is None]
+        if self._handover and (rival := self._handover.rival(readings)):
+            faults.append(rival)
+        for name, node in self._tags.columns.items():
+            value, status = (reading := readings[node]).value, reading.status
+            if name in self._freshness and self._freshness[name].is_stale(reading) and value is not None:
+                value, status = None, "stale"
+            if name in (*self._adviser.states, *self._info.actions):
+                value = value if reading.is_measured or name in self._set_by_hand else None
+                faults += [f"{quoted(name)} is {'empty' if status == 'Good' else status}"] * (value is None)
             row[name] = int(value) if isinstance(value, bool) else value
-        return ", ".join(faults)
+        return faults
+
+    def _applied(self, readings: dict[str, Reading], row: dict[str, object]) -> list[tuple[float, str]]:
+        return [
+            valve.applied(self._number(valve.name, row[valve.name]), self._number(valve.name, readings[node].value))
+            for valve, node in zip(self._valves, self._tags.commands, strict=True)
+        ]
 
     def _number(self, name: str, value: object) -> float:
         with suppress(Refusal, TypeError, ValueError):
             return float(self._info.place_of(name, value) if name in self._info.categories else value)  # type: ignore[arg-type]
         return math.nan
-
-    def _advised(self, row: dict[str, object]) -> np.ndarray | None:
-        """Returns the policy's action, or None where a reading cannot be trusted."""
-        info = self._info
-        state, applied = ([self._number(name, row[name]) for name in names] for names in (self._states, info.actions))
-        if info.has_memory:
-            action = self._controller.step(state, applied)
-            return action if self._controller.in_range else None
-        if self._past:
-            self._past[0] += applied
-        self._past.appendleft(state)
-        inputs = np.array([value for step in self._past for value in step])
-        low, high = np.array([info.state_min, info.state_max]) if info.state_min else (0.0, 0.0)
-        room = np.where(high > low, TRUSTED_SPANS * (high - low), 1e30)
-        if len(inputs) < len(info.states) or not ((inputs > low - room) & (inputs < high + room)).all():
-            return None
-        return self._controller.step(inputs)
-
-    def _may_write(self, readings: dict[str, Reading], fault: str) -> bool:
-        if not self._settings.write:
-            return False
-        enabled = readings[str(self._settings.enable)].value in (True, 1)
-        self._healthy_steps = 0 if fault else self._healthy_steps + 1
-        # It has to see the tag off, so that one left on starts nothing.
-        self._armed = not fault and (self._armed or not enabled)
-        return enabled and self._armed and self._healthy_steps > WATCHED_STEPS

@@ -1,6 +1,7 @@
 """Says where the plant is, which node is which column, and whether anything may be written."""
 
 import ipaddress
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.runs import StoredRun
 
 PASSWORD_VARIABLE, KEY_PASSWORD_VARIABLE = "WAKELINE_OPCUA_PASSWORD", "WAKELINE_OPCUA_KEY_PASSWORD"
+PERIOD_RATIO = 1.25  # It changes the integral gain by as much, which is well within a tuning's margin.
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,15 @@ class LiveSettings:
             raise Refusal(
                 f"Without certificates, nothing shows that {quoted(address.hostname)} is the plant. Give them."
             )
-        period = self.period or (info.control_period if info.period_is_in_seconds else None)
-        if not period or period <= 0:
+        logged = info.control_period if info.period_is_in_seconds else None
+        period = logged if self.period is None else self.period
+        if not period or not 0 < period < math.inf:
             raise Refusal("The policy does not know the seconds from one step to the next. Give them with --period.")
+        if self.write and logged and not 1 / PERIOD_RATIO <= period / logged <= PERIOD_RATIO:
+            raise Refusal(
+                f"--period is {period:g} s, but the policy is tuned for a step every {logged:g} s, and would be too "
+                "fierce or too late at another. Leave --period out, or tune on a log at that period."
+            )
         return period
 
 

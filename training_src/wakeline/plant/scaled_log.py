@@ -18,6 +18,8 @@ from wakeline.plant.history_features import as_networks_see
 from wakeline.plant.last_change import last_plant_change
 from wakeline.plant.log_sample import LogSample
 from wakeline.plant.screening import relevant_states
+from wakeline.plant.sensor_checks import SensorChecks
+from wakeline.plant.sensor_limits import sensor_checks
 from wakeline_core.result import Finding
 
 PASSING_PRICE = 5  # In deviations of the reward.
@@ -155,6 +157,10 @@ class ScaledLog:
     @cached_property
     def log_sample(self) -> LogSample:
         return LogSample.of(self.dataset, self.held_out)
+
+    @cached_property
+    def sensor_checks(self) -> SensorChecks:
+        return sensor_checks(self.log_sample)
 
     @property
     def rank(self) -> np.ndarray:

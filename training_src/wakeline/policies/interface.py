@@ -35,6 +35,7 @@ class PolicyInterface:
     in_a_loop: bool  # The logged controller integrates, so a policy takes over from it gently.
     switching: Switching | None
     categories: Indicators | None
+    is_continuous: Tensor  # For each action, 1 or 0.
 
     @classmethod
     def of(cls, dataset: AnalysedLog) -> Self:
@@ -53,6 +54,7 @@ class PolicyInterface:
             any(isinstance(law, PidLaw) and law.integral for law in dataset.control.laws),
             Switching.of(dataset),
             Indicators.of(dataset.present_states, named) if named else None,
+            torch.tensor([float(action not in dataset.action_values) for action in range(len(low))]),
         )
 
     @property

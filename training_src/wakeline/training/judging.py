@@ -45,10 +45,14 @@ class Judged:
             and (advice := [own.advice for own in result.health if own.advice])
         ):
             result.next_step += f" Advice from the loop's health, and no verdict: {advice[0]}"
-        files = dict(self.files)
-        if self.evidence:
-            files[PLANT_FILE] = stored_plant(self.evidence, is_sound=not no_basis(self.evidence)).packed()
-        return write_files(out, result, lambda: self.report(result), self.policy if with_policy else None, files)
+        policy = self.policy if with_policy else None
+        return write_files(out, result, lambda: self.report(result), policy, self.with_the_plant())
+
+    def with_the_plant(self) -> dict[str, bytes]:
+        """Returns its further files, and the model of the plant among them."""
+        if not self.evidence:
+            return dict(self.files)
+        return {**self.files, PLANT_FILE: stored_plant(self.evidence, is_sound=not no_basis(self.evidence)).packed()}
 
 
 def evidence_in(inputs: Inputs) -> Evidence:

@@ -11,7 +11,7 @@ from wakeline.plant.scaled_log import ScaledLog
 from wakeline.training.candidates import CandidateState, exported, pick
 from wakeline.training.inputs import Inputs
 from wakeline_core import __version__
-from wakeline_core.files import write_atomically
+from wakeline_core.files import write_together
 from wakeline_core.policy import POLICY_FILE
 from wakeline_core.result import (
     FAVOURITE_FILE,
@@ -47,17 +47,18 @@ def write_files(
     policy: bytes | None = None,
     others: Mapping[str, bytes] | None = None,
 ) -> Result:
-    """The report is drawn last, so that a fault there loses nothing else."""
-    for name in (REPORT_FILE, PLANT_FILE):  # They describe an earlier policy.
-        (out / name).unlink(missing_ok=True)
-    if policy:
-        (out / FAVOURITE_FILE).unlink(missing_ok=True)
-        write_atomically(out / POLICY_FILE, policy)
-    write_atomically(out / RESULT_FILE, result.model_dump_json(indent=2).encode() + b"\n")
-    for name, content in (others or {}).items():
-        write_atomically(out / name, content)
-    if report:
-        write_atomically(out / REPORT_FILE, report().encode())
+    """The files change together. A fault in drawing the report loses nothing else."""
+    files: dict[str, bytes | None] = {REPORT_FILE: None, PLANT_FILE: None}  # They describe an earlier policy.
+    files |= {FAVOURITE_FILE: None, POLICY_FILE: policy} if policy else {}
+    files |= {RESULT_FILE: result.model_dump_json(indent=2).encode() + b"\n", **(others or {})}
+    try:
+        files[REPORT_FILE] = report().encode() if report else None
+    except OSError:
+        raise  # The disk is full, and the earlier files are to stay.
+    except Exception:
+        write_together(out, files)
+        raise
+    write_together(out, files)
     return result
 
 

@@ -12,8 +12,8 @@ from wakeline_core.aws.comparison import comparison_name
 from wakeline_core.aws.deployment import ACTIVE, Deployment, score
 from wakeline_core.aws.records import Outcome, outcome_key, run_key
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.files import require_writable_folder, write_atomically
-from wakeline_core.result import REPORT_FILE
+from wakeline_core.files import require_writable_folder, write_together
+from wakeline_core.result import PLANT_FILE, REPORT_FILE
 
 SHOWN_TRIALS = 10  # What fits on a terminal.
 
@@ -62,9 +62,7 @@ def status(
     if out and not files:
         raise Refusal(f"{name} has no policy to fetch{' yet' * (job['HyperParameterTuningJobStatus'] in ACTIVE)}.")
     if out:
-        (out / REPORT_FILE).unlink(missing_ok=True)  # It describes an earlier policy.
-        for file, content in files.items():
-            write_atomically(out / file, content)
+        write_together(out, dict.fromkeys((REPORT_FILE, PLANT_FILE)) | files)  # Those describe an earlier policy.
         yield f"Saved {', '.join(files)} in {out}."
 
 

@@ -41,7 +41,7 @@ def c_files(program: Program, notes: Sequence[str]) -> dict[str, str]:
     declared = [
         "/*",
         *(f" * {note}".rstrip() for note in notes),
-        " * policy_step_checked also gives 0 where it holds the last action for a bad reading, and else 1.",
+        " * policy_step_checked also gives 0 where a reading is bad, and else 1. Raise an alarm on 0.",
         " * Do not compile it with -ffast-math, which drops the checks for readings that are not numbers.",
         " */",
         *(f"#define POLICY_{name} {size}" for name, size in zip(("STATES", "ACTIONS", "MEMORY"), sizes, strict=True)),
@@ -52,7 +52,7 @@ def c_files(program: Program, notes: Sequence[str]) -> dict[str, str]:
     body += [line for statement in program.statements for line in _lines(statement)]
     for name, span in program.outputs.items():
         body += [f"for (int i = 0; i < {span.width}; i++) {name}[i] = {span.at()};"] * (name != "in_range")
-    body.append(f"return {program.outputs['in_range'].at()} > 0.5f;" if "in_range" in program.outputs else "return 1;")
+    body.append(f"return {program.outputs['in_range'].at()} > 0.5f;")
     source = [
         *declared,
         f"static const float {CONSTANTS}[{len(program.constants)}] = {{\n{constants}\n}};\n",

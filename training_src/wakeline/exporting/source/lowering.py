@@ -24,7 +24,16 @@ def program_of(content: bytes) -> Program:
         lowering.add(node)
     # Copies, since a caller may pass one array as an input and as an output.
     lowering.program.outputs = {_PORTS[name]: lowering.copied(lowering.addresses(name)) for name in wanted}
+    if "in_range" not in wanted:  # A stored policy may check nothing itself.
+        lowering.program.outputs["in_range"] = _all_are_numbers(lowering.program)
     return lowering.program
+
+
+def _all_are_numbers(program: Program) -> Span:
+    width = program.widths["state"]
+    sizes, limit = program.emit("Abs", width, Span("state", 0, width)), program.constant(np.array(np.inf))
+    count = program.emit("MatMul", 1, program.emit("Less", width, sizes, limit), program.constant(np.ones(width)))
+    return program.emit("Greater", 1, count, program.constant(np.array(width - 0.5)))
 
 
 class _Lowering:

@@ -16,7 +16,7 @@ from wakeline.online.tasks.recording import joined, recorded
 from wakeline.online.tasks.runner import Moves
 from wakeline.online.tasks.task import Purpose, Task
 from wakeline_core.errors import Refusal
-from wakeline_core.files import require_writable_folder, write_atomically
+from wakeline_core.files import require_writable_folder, write_together
 from wakeline_core.job import Job
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.policy import Actor, Policy
@@ -106,8 +106,7 @@ def _write(file: Path, moves: Moves, task: Task, seed: int, dataset: Dataset) ->
         for parts in zip(*(np.split(values, first[1:]) for values in columns.values()), strict=True):
             batch = {name: part.tolist() for name, part in zip(columns, parts, strict=True)}
             content.write(json.dumps({"type": "SampleBatch"} | batch).encode() + b"\n")
-    write_atomically(file.with_name(JOB_FILE), _job_text(dataset, file.name).encode())
-    write_atomically(file, content.getvalue())
+    write_together(file.parent, {JOB_FILE: _job_text(dataset, file.name).encode(), file.name: content.getvalue()})
 
 
 def _job_text(dataset: Dataset, log_file: str) -> str:
