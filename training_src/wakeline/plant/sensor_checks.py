@@ -31,7 +31,7 @@ class Rest(NamedTuple):
 class Answers(NamedTuple):
     """Holds a first-order model of each loop, and how long its measurement may rest.
 
-    The last two have an entry for each loop's reading itself, and then for each one's smoothed reading.
+    The last three have an entry for each loop's reading itself, and then for each one's smoothed reading.
     """
 
     measurement: Tensor  # [states, loops]
@@ -42,10 +42,10 @@ class Answers(NamedTuple):
     kept: Tensor  # Of a change, from one step to the next.
     fading: Tensor  # Likewise, of the room that a move of the valve gives the reading.
     held_rows: Tensor  # Between an analyser's readings.
-    dead_time: Tensor
+    dead_time: Tensor  # And as long again as a live reading rests in the log.
     patience: Tensor  # The steps that a flickering reading is given to move, with the valve held still.
-    retreat: Tensor  # The steps that it takes the valve to go back.
     digit: Tensor
+    retreat: Tensor  # The steps from when the valve starts back until the alarm.
     band: Tensor
     enough: Tensor  # An expected change that no live reading misses.
 
@@ -133,11 +133,11 @@ def _unanswered(
     is_due = (rest.expected.abs() > answers.enough).float() * is_off.float() + far
     counts = rests.float() * (is_due + (overdue > dead_time + 0.5).float()) > 0.5
     # A first reading far from the log has to move at once: a wire may have been broken all along.
-    first = (dead_time + _both(answers.retreat)) * far
+    first = (dead_time + answers.retreat) * far
     overdue = torch.where(started, torch.where(counts, overdue + 1, 0.0), first)
     late = (overdue - dead_time) * started.float()
     given_up = late - _both(0 * answers.patience, answers.patience)
-    failed = (given_up > _both(answers.retreat) + 0.5).float()
+    failed = (given_up > answers.retreat + 0.5).float()
     retreats = (given_up > 0.5).float()
     back = ((opening - valve) * retreats) @ _both(answers.valve).T / (retreats @ _both(answers.valve).T).clamp(min=1)
     return Checked(failed, (late > 0.5).float(), back, torch.cat([smooth, *rest, opening, overdue], dim=-1))

@@ -76,6 +76,7 @@ def _answers(log: LogSample, loops: list[_Loop]) -> Answers:
     dataset, lag = log.dataset, np.minimum(lag, 8 * (dead_time + 1))  # An integrator has no steady gain to go by.
     reach = (dataset.action_max - dataset.action_min) / dataset.max_change
     continuous = ~np.isin(range(len(reach)), list(dataset.action_values))
+    retreat = np.ceil(reach[actions] / 4).clip(1, LONGEST_RETREAT)  # A flickering reading may yet answer that.
     picked = np.eye(states + 1, states)
     answers = Answers(
         measurement=as_tensor(picked[own].T),
@@ -86,14 +87,20 @@ def _answers(log: LogSample, loops: list[_Loop]) -> Answers:
         kept=as_tensor(np.exp(-1 / lag)),
         fading=as_tensor(np.exp(-0.5 / (lag + dead_time + held_rows))),
         held_rows=as_tensor(held_rows),
-        dead_time=as_tensor(np.ceil(1.25 * dead_time) + held_rows + 1),
+        dead_time=as_tensor(np.ceil(1.25 * dead_time + _long_rests(changes[:, own])) + 1),
         patience=as_tensor(3 * (dead_time + lag + held_rows) + 4 / SMOOTHING),
-        retreat=as_tensor(np.ceil(reach[actions] / 4).clip(1, LONGEST_RETREAT)),
+        retreat=as_tensor(np.append(retreat, retreat + 2 * dead_time + lag)),
         digit=as_tensor(digit),
         band=as_tensor(np.append(0 * band, band)),
         enough=as_tensor(np.append(np.maximum(span / 8, 4 * digit), np.maximum(span / 3, 6 * band))),
     )
     return answers._replace(enough=answers.enough.maximum(2 * _unanswered_in_the_log(answers, signals, follows)))
+
+
+def _long_rests(changes: np.ndarray) -> np.ndarray:
+    """Returns for each column how long all but its longest rests are, as a coarse sensor or an analyser has them."""
+    lengths = (np.diff(np.flatnonzero(column), prepend=-1, append=len(column)) for column in changes.T)
+    return np.array([np.quantile(own, 0.998, method="lower") for own in lengths])
 
 
 def _first_order(
