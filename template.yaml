@@ -668,6 +668,7 @@ Resources:
           TUNING_PATIENCE: !Ref TuningPatience
           MAX_RUNS_AT_ONCE: !Ref MaxRunsAtOnce
           WARM_POOL_MINUTES: !Ref WarmPoolMinutes
+          TRAINING_FOLDERS: !If [MakesTrainingRole, "source,uploads,training,checkpoints,decisions,jobs,models", ""]
           MODEL_BUCKETS: !If [HasModelBuckets, !Ref ModelBuckets, !Ref Bucket]
           PACKAGE_INDEX: !If [HasCodeArtifact, !Ref CodeArtifactRepositoryArn, !Ref PackageIndex]
           MLFLOW_TRACKING_URI: !Ref MlflowTrackingUri
@@ -701,6 +702,10 @@ Resources:
               Resource:
                 - !Sub ${Bucket.Arn}/*
                 - !If [LogsAreInOwnBucket, !Ref AWS::NoValue, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}/*"]
+            # HeadBucket tells its region, and sends no prefix.
+            - Effect: Allow
+              Action: s3:ListBucket
+              Resource: !If [LogsAreInOwnBucket, !GetAtt Bucket.Arn, !Sub "arn:${AWS::Partition}:s3:::${LogsBucket}"]
             - Effect: Allow
               Action: [sagemaker:DescribeModelPackageGroup, sagemaker:CreateModelPackageGroup]
               Resource: !Sub ${Registry.ModelPackageGroupArn}-*

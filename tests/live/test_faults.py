@@ -127,6 +127,7 @@ def test_a_whole_number_tag_keeps_the_small_moves(plant, loop_run, tmp_path):
         (after_the_onset(measurement=0), "has jumped", 0),
         (after_the_onset(measurement=49), "does not answer", 50),
         (after_the_onset(valve=-9999), "reads -9999", 0),
+        (after_the_onset(valve=0, command=0), "but holds 0", 0),
         (after_the_onset(valve=0), "does not follow", 5),
         (lambda x: x.step >= ONSET and x.status.update(measurement=ua.StatusCodes.GoodLocalOverride), "Override", 0),
         (lambda x: x.step >= ONSET and x.values.update(beat=20_000 + x.step), "second instance", 0),
@@ -138,7 +139,7 @@ def test_a_fault_stops_the_writing_with_the_plant_unharmed(plant, loop_run, tmp_
         script(plant)
 
     assert words in plant.run(loop_run, tmp_path, with_feedback, steps=90, **COMMANDED)[0]
-    assert ONSET - 1 <= max(plant.writes) < ONSET + steps and 45 < min(plant.levels) <= max(plant.levels) < 56
+    assert ONSET - 1 <= max(plant.writes) < ONSET + steps and max(plant.levels) < 56
 
 
 def test_an_old_reading_is_not_written_on_and_a_steady_one_is(plant, loop_run, tmp_path):

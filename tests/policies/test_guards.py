@@ -25,7 +25,7 @@ def controlled(run, sensor=as_it_is, valve=as_it_is, feedback=as_it_is, set_poin
     return np.array(rows[ONSET:]).T
 
 
-@pytest.mark.parametrize("reading", [0, 100, 30])
+@pytest.mark.parametrize("reading", [0, 100, 30, 36])
 def test_a_reading_that_jumps_away_is_never_believed(loop_run, reading):
     noise = np.random.default_rng(0).normal(0, 0.1, 300)
     level, action, in_range = controlled(loop_run, lambda _, age: reading + noise[age])
@@ -49,6 +49,23 @@ def test_a_wire_that_was_broken_all_along_moves_nothing_after_the_first_step(loo
     for _ in range(50):
         actions.append(controller.step([0, 50], actions[-1:]).item())
     assert not controller.in_range and np.ptp(actions[1:]) == 0
+
+
+def test_a_dead_sensor_that_flickers_from_the_start_gets_little_of_the_valve(loop_run):
+    controller, actions = Policy(loop_run).controller(), [50.0]
+    for reading in np.random.default_rng(0).normal(0, 0.1, 200):
+        actions.append(controller.step([reading, 50], actions[-1:]).item())
+    assert not controller.in_range and max(actions) < 75 and actions[-1] == pytest.approx(50, abs=5)
+
+
+def test_a_cold_plant_is_brought_to_its_set_point(loop_run):
+    controller, oven, action, alarms = Policy(loop_run).controller(), Oven(), 20.0, 0
+    readings = [oven.step(action) for _ in range(100)]
+    for _ in range(150):
+        action = controller.step([readings[-1], 50], [action]).item()
+        alarms += not controller.in_range
+        readings.append(oven.step(action))
+    assert not alarms and oven.level == pytest.approx(50, abs=0.3)
 
 
 @pytest.mark.parametrize(

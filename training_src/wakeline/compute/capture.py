@@ -42,18 +42,21 @@ class Captured(Generic[T]):
             replay()
             return result
         self._calls += 1
+        if not self._stream:
+            return self._record_tape() if self._calls == 1 else self._step()
         if self._calls == EAGER_CALLS + 1:
-            return self._capture_graph(self._stream) if self._stream else self._record_tape()
-        return self._warm_up(self._stream) if self._stream and self._calls <= EAGER_CALLS else self._step()
+            return self._capture_graph(self._stream)
+        return self._warm_up(self._stream) if self._calls <= EAGER_CALLS else self._step()
 
     def _record_tape(self) -> T:
         with Tape() as tape:
             result = self._step()
         if tape.obstacle:
             _warn(tape.obstacle)
-        else:
-            self._replay = tape.replay, tree_map_only(Tensor, tape.stand_in, result)
-        return result
+            return result
+        tape.rewind()
+        self._replay = tape.replay, tree_map_only(Tensor, tape.stand_in, result)
+        return self()
 
     def _warm_up(self, stream: torch.cuda.Stream) -> T:
         """Runs the step on the stream that will be captured, since autograd remembers where each tensor was
@@ -89,4 +92,4 @@ class Captured(Generic[T]):
 
 
 def _warn(cause: str) -> None:
-    logger.warning("A training step could not be captured, so it runs more slowly, with the same results: %s", cause)
+    logger.warning("A training step could not be captured, so it runs more slowly: %s", cause)

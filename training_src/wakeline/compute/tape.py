@@ -1,28 +1,29 @@
-"""Is the CPU's counterpart of a CUDA graph: note a step's kernels once, then run them without Python's layers above.
+"""Is the CPU's counterpart of a CUDA graph: note a step's operators once, and then run them as machine code.
 
-A small update spends most of its time in autograd, views and allocation. A replay has none of those, and runs
-the same kernels on the same numbers, so its results are eager's bit for bit.
+A small step spends most of its time in Python, autograd, views and allocation. A replay has none of those.
 """
 
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+from wakeline.compute.native.arrays import Array, Memory
+from wakeline.compute.native.operators import Lowering
+from wakeline.compute.native.program import Freed, Step, compiled
 
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
-_ARITHMETIC = {"add", "sub", "mul", "div"}
-# These take their operator's arguments as they are, and the call through them takes half as long.
-_FUNCTIONS = _ARITHMETIC | {"abs", "addcmul", "amax", "amin", "baddbmm", "bmm", "cat", "clamp", "exp", "index_select"}
-_FUNCTIONS |= {"mean", "neg", "pow", "sigmoid", "stack", "sum", "tanh", "where"}
-_METHODS = {"add_", "addcmul_", "copy_", "div_", "lerp_", "mul_", "relu_"}
+
+_recording: ContextVar["Tape | None"] = ContextVar("tape", default=None)
 
 
 class Tape(TorchDispatchMode):
@@ -31,14 +32,38 @@ class Tape(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.obstacle: str | None = None  # Why a replay would not do the same.
+        self._steps: list[Step] = []
         self._kernels: list[Callable[[], object]] = []
         self._stand_ins: dict[int, torch.UntypedStorage] = {}
         # The memory of a dead tensor goes to the next of its size, while it is still in the cache.
         self._spare: defaultdict[int, list[torch.UntypedStorage]] = defaultdict(list)
+        self._used: dict[int, torch.UntypedStorage] = {}  # The machine code has only their addresses.
+        self._overwritten: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
+        self._drawn: dict[torch.Generator, Tensor] = {}
+        self._memory = Memory()
+        self._lowered = Lowering(self._memory)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Importing it takes seconds.
+
+    def __enter__(self) -> Self:
+        self._token = _recording.set(self)
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        _recording.reset(self._token)
+        super().__exit__(*error)
+
+    def rewind(self) -> None:
+        """Undoes the step that was recorded, and compiles it. So every step of a run rounds alike, resumed or not."""
+        for storage, before in self._overwritten.values():
+            storage.copy_(before)
+        for generator, state in self._drawn.items():
+            generator.set_state(state)
+        self._kernels = compiled(list(self._steps), self._memory)
+        self._overwritten.clear()
+        self._steps.clear()
 
     def replay(self) -> None:
         with torch.inference_mode():
@@ -46,42 +71,112 @@ class Tape(TorchDispatchMode):
                 kernel()
 
     def stand_in(self, tensor: Tensor) -> Tensor:
-        storage = self._stand_ins.get(tensor.untyped_storage()._cdata, tensor.untyped_storage())
+        storage = self._storage_for(tensor)
         return torch.empty(0, dtype=tensor.dtype).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        # Before the call, which may change a tensor's shape in place.
-        inputs, options = tree_map_only(Tensor, self.stand_in, (args, kwargs))
+        if not (form := _form_of(func)):
+            return func(*args, **kwargs)
+        given = [*args, *(kwargs.get(name, default) for name, default in form.defaults[len(args) :])]
+        arrays, changed = list(map(self._as_arrays, given)), [given[place] for place in form.changed]
+        for tensor in (own for one in changed for own in (one if isinstance(one, list) else [one]) if own is not None):
+            self._keep(tensor)
+        if form.draws:
+            generator = kwargs.get("generator") or torch.default_generator
+            self._drawn.setdefault(generator, generator.get_state())
         result = func(*args, **kwargs)
-        if READS_VALUES.intersection(func.tags) and not _indexes_by_position(func, args):
+        if form.reads_values and not _indexes_by_position(func, args):
             self.obstacle = f"{func} reads a tensor's values"
         elif func._opname == "mkldnn_rnn_layer":
             self.obstacle = "an LSTM's kernel keeps nothing for its gradient in a replay"
-        elif func._schema.is_mutable:
-            if torch.Tag.inplace_view not in func.tags:
-                call = getattr(Tensor, func._opname) if func._opname in _METHODS else func._op
-                self._kernels.append(functools.partial(call, *inputs, **options))
-        elif (made := self._made(result, (args, kwargs))) and "empty" not in func._opname:
-            self._kernels.append(_writing_to(made, func, inputs, options))
+        outputs = list(result) if isinstance(result, tuple | list) else [result]
+        if (not self._stand_in_for(outputs) and not changed) or "empty" in func._opname:
+            return result
+        work = self._lowered(func, self._as_arrays(outputs), arrays[: len(arrays) - ("out" in kwargs)])
+        if work is None:
+            inputs, options, made = tree_map_only(Tensor, self.stand_in, (args, kwargs, outputs))
+            in_place = func._schema.is_mutable
+            work = [
+                functools.partial(func._op, *inputs, **options)
+                if in_place
+                else _writing_to(made, func, inputs, options)
+            ]  # type: ignore[list-item]
+        self._steps += work  # type: ignore[arg-type]
         return result
 
-    def _made(self, result: Any, arguments: Any) -> list[Tensor | None]:
-        """Returns stand-ins for a kernel's outputs; none for a view, which needs no replaying."""
-        given = {leaf.untyped_storage()._cdata for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}
-        outputs = tree_leaves(result)
-        storages = [output.untyped_storage() for output in outputs if isinstance(output, Tensor)]
-        if all(storage._cdata in given for storage in storages):
-            return []
-        for storage in storages:
-            spare = self._spare[storage.nbytes()]
-            self._stand_ins[storage._cdata] = spare.pop() if spare else torch.UntypedStorage(storage.nbytes())
-            weakref.finalize(storage, _release, self._stand_ins, spare, storage._cdata)
-        return [None if output is None else self.stand_in(output) for output in outputs]
+    def note_call(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        with _disable_current_modes():
+            outputs = [own.clone() for own in function(*inputs)]
+            self._stand_in_for(outputs)
+            given, made = ([self.stand_in(own) for own in part] for part in (inputs, outputs))
+        self._steps.append(lambda: [old.copy_(new) for old, new in zip(made, function(*given), strict=True)])
+        return outputs
+
+    def _storage_for(self, tensor: Tensor) -> torch.UntypedStorage:
+        storage = tensor.untyped_storage()
+        if (found := self._stand_ins.get(storage._cdata)) is None:
+            found = self._used[storage._cdata] = storage
+        return found
+
+    def _as_arrays(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            base, size = self._storage_for(value).data_ptr(), value.element_size()
+            strides = tuple([stride * size for stride in value.stride()])
+            return Array(base + value.storage_offset() * size, value.dtype, tuple(value.shape), strides, base)
+        return list(map(self._as_arrays, value)) if isinstance(value, list) else value
+
+    def _keep(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._stand_ins and storage._cdata not in self._overwritten:
+            self._overwritten[storage._cdata] = storage, storage.clone()
+
+    def _stand_in_for(self, outputs: Sequence[Any]) -> bool:
+        """Says whether any of them is new. A view is not, and needs no replaying."""
+        is_new = False
+        for storage in (own.untyped_storage() for own in outputs if isinstance(own, Tensor)):
+            if (key := storage._cdata) not in self._stand_ins and key not in self._used:
+                spare, is_new = self._spare[storage.nbytes()], True
+                self._stand_ins[key] = own = spare.pop() if spare else torch.UntypedStorage(storage.nbytes())
+                weakref.finalize(storage, _release, self._stand_ins, spare, self._steps, key).atexit = False
+                self._used[own._cdata] = own
+        return is_new
 
 
-def _release(stand_ins: dict[int, torch.UntypedStorage], spare: list[torch.UntypedStorage], key: int) -> None:
+def outside_the_tape(function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> Sequence[Tensor]:
+    """Calls a function that a tape cannot follow, such as another library's. Each replay then calls it too."""
+    tape = _recording.get()
+    return tape.note_call(function, inputs) if tape else function(*inputs)
+
+
+class _Form(NamedTuple):
+    defaults: list[tuple[str, Any]]  # For each argument.
+    changed: list[int]  # The places of those that it writes.
+    draws: bool
+    reads_values: bool
+
+
+@functools.cache
+def _form_of(func: OpOverload) -> _Form | None:
+    """Returns None for an operator that only makes a view."""
+    if func.is_view or torch.Tag.inplace_view in func.tags:
+        return None
+    arguments, is_norm = func._schema.arguments, "batch_norm" in func._opname  # Its schema does not own up.
+    changed = [
+        place
+        for place, own in enumerate(arguments)
+        if (own.alias_info and own.alias_info.is_write) or (is_norm and own.name.startswith("running_"))
+    ]
+    tags = set(func.tags)
+    defaults = [(own.name, own.default_value) for own in arguments]
+    return _Form(defaults, changed, torch.Tag.nondeterministic_seeded in tags, bool(READS_VALUES & tags))
+
+
+def _release(
+    stand_ins: dict[int, torch.UntypedStorage], spare: list[torch.UntypedStorage], steps: list[Step], key: int
+) -> None:
     spare.append(stand_ins.pop(key))
+    steps.append(Freed(spare[-1].data_ptr()))
 
 
 def _indexes_by_position(func: OpOverload, args: Any) -> bool:
@@ -90,17 +185,6 @@ def _indexes_by_position(func: OpOverload, args: Any) -> bool:
 
 
 def _writing_to(outputs: list[Any], func: OpOverload, inputs: Any, options: dict[str, Any]) -> Callable[[], object]:
-    if func._opname in _ARITHMETIC and outputs[0].dtype in (torch.float32, torch.float64):
-        # A Python number would be wrapped and converted at every call.
-        inputs = [x if isinstance(x, Tensor) else torch.tensor(x, dtype=outputs[0].dtype) for x in inputs]
-    if func in (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default):
-        return functools.partial(outputs[0].copy_, inputs[0])
-    if (
-        func._opname in _FUNCTIONS
-        and func is not torch.ops.aten.sum.default
-        and func is not torch.ops.aten.mean.default
-    ):
-        return functools.partial(getattr(torch, func._opname), *inputs, **options, out=outputs[0])
     variant = _out_variant(func)
     if variant and all(output is not None for output in outputs):
         names = [argument.name for argument in variant._schema.arguments]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.tape import outside_the_tape
 from wakeline.logs.dataset import Dataset
 from wakeline.policies.rules import Switching
 from wakeline_core.errors import Refusal, quoted
@@ -30,16 +31,20 @@ class FileDriver:
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         memory, holds = memory.tensor_split([self.model.memory_width], dim=-1)
-        given = (part.flatten(0, -2).contiguous().numpy() for part in (state, last_action, memory))
-        asked, remembered = self._answers(*given)
-        action = torch.from_numpy(self._within_limits(asked)).float().view(last_action.shape)
+        action, memory = outside_the_tape(self._run, state, last_action, memory)
         if np.isfinite(self.dataset.max_change).any():
             change = torch.from_numpy(self.dataset.max_change).float()
             action = action.clamp(last_action - change, last_action + change)
         if switching := self._switching:
             holds = switching.watched(switching.nearest(last_action), holds)
             action = switching.held(action, holds)
-        return action, torch.cat([torch.from_numpy(remembered).view(memory.shape), holds], dim=-1)
+        return action, torch.cat([memory, holds], dim=-1)
+
+    def _run(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        given = (part.flatten(0, -2).contiguous().numpy() for part in (state, last_action, memory))
+        asked, remembered = self._answers(*given)
+        action = torch.from_numpy(self._within_limits(asked)).float().view(last_action.shape)
+        return action, torch.from_numpy(remembered).view(memory.shape)
 
     def act(self, states: np.ndarray) -> np.ndarray:
         """Maps states to actions, for a policy with no memory."""

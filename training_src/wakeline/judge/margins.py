@@ -119,12 +119,20 @@ def worst_peak(law: PidLaw, plant: np.ndarray) -> float:
     return max(peak_sensitivity(loop * np.exp(-1j * delay * FREQUENCIES)) for delay in {0, law.timing_doubt})
 
 
+def _where_it_passes(side: np.ndarray, distance: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns the values at which a curve changes its `side`. Its `distance` from there passes through zero."""
+    before = np.flatnonzero(side[1:] != side[:-1])
+    share = distance[before] / (distance[before] - distance[before + 1])
+    return values[before] + share * (values[before + 1] - values[before])
+
+
 def margins_of(law: PidLaw, plant: np.ndarray, period: float) -> Margins:
     """`plant` is a `frequency_response`, and `period` is one step in the unit of the log's time."""
-    import control  # It takes most of a second, and only a loop's tunings need it.
-
     loop = open_loop(law, plant)
-    factors, phases, _, _, crossovers, _ = control.stability_margins(control.frd(loop, FREQUENCIES), returnall=True)
+    size, turn = np.log(np.abs(loop).clip(min=1e-300)), np.unwrap(np.angle(loop))
+    factors = np.exp(-_where_it_passes(np.floor((turn + np.pi) / (2 * np.pi)), turn % (2 * np.pi) - np.pi, size))
+    crossovers = np.exp(_where_it_passes(size > 0, size, np.log(FREQUENCIES)))
+    phases = np.degrees(_where_it_passes(size > 0, size, turn)) % 360 - 180
     # A sampled loop also crosses the real axis at the Nyquist frequency, where its data end.
     factors, stable = np.append(factors, -1 / loop[-1].real), worst_peak(replace(law, timing_doubt=0), plant) < np.inf
     return Margins(

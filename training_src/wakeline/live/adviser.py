@@ -52,6 +52,9 @@ class Adviser:
     def _monitored(self, action: np.ndarray, state: list[float], applied: list[float]) -> np.ndarray | None:
         assert self._monitor
         info, (states, last) = self._policy.info, (np.array([row], np.float32) for row in (state, applied))
+        least, most = np.transpose([info.possible_readings(name) for name in info.actions])
+        if not ((last > least) & (last < most)).all():
+            return None
         checked = self._monitor.run(states, self._monitor.outputs, last, self._memory)
         self._memory = checked["next_memory"]
         if not checked["in_range"].item():

@@ -34,6 +34,7 @@ class Freshness:
 
     @property
     def _is_overdue(self) -> bool:
-        is_regular = not self._longest or 3 * self._repeats > self._renewals
-        has_a_habit = is_regular and self._renewals >= HABIT_STEPS and self._last.stamp is not None
+        # A source that stamps only changes has rests of every length, so the longer they are, the more it takes.
+        needed = HABIT_STEPS * (1 if 3 * self._repeats > self._renewals else (1 + self._longest) ** 3)
+        has_a_habit = self._renewals >= needed and self._last.stamp is not None
         return has_a_habit and self._age >= max(self._stale_steps, 3 * self._longest)

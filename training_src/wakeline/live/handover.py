@@ -34,7 +34,6 @@ class Handover:
                 f"--heartbeat {quoted(self.heartbeat)} has the type {heartbeat.kind}, which cannot count to "
                 f"{HEARTBEATS:,}. Name an Int16 tag, or a wider one."
             )
-        self._known.append(heartbeat.value)
 
     def rival(self, readings: Mapping[str, Reading]) -> str:
         """Returns a fault if something else counts the heartbeat up. A PLC may set it back to 0 or below."""

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 class LiveLoop:
     def __init__(self, run: StoredRun, settings: LiveSettings) -> None:
-        self._policy, self._settings, self._period = run.policy, settings, settings.checked_period(run)
+        self._settings, self._period = settings, settings.checked_period(run)
         self._info, self._adviser = run.policy.info, Adviser(run.policy)
         self._tags = tags = Tags.of(settings, self._adviser.states, self._info.actions)
         self._handover = Handover(*tags.switches) if tags.switches else None
@@ -68,12 +68,18 @@ class LiveLoop:
                 readings[tags.columns[name]], now, self._period, self._settings.stale_steps
             )
         if self._handover:
-            self._handover.require_fit(readings)
+            self._require_fit(self._handover, readings)
+            self._handover.rival(readings)  # Where the heartbeat stands at the start is nobody's doing.
             for valve, command in zip(self._valves, tags.commands, strict=True):
-                valve.require_fit(command, readings[command])
                 for value in (readings[node].value for node in (tags.columns[valve.name], command)):
                     if isinstance(value, int | float) and math.isfinite(value) and (fault := valve.impossible(value)):
                         raise Refusal(f"{fault} in the job. Name tags that are in the log's unit, not in raw counts.")
+
+    def _require_fit(self, handover: Handover, readings: dict[str, Reading]) -> None:
+        """A tag shows its type only while its quality is good, so this is asked again before each write."""
+        handover.require_fit(readings)
+        for valve, command in zip(self._valves, self._tags.commands, strict=True):
+            valve.require_fit(command, readings[command])
 
     async def _loop(self, record: Record) -> int:
         started, clock, count = time.monotonic(), time.time(), 0
@@ -105,7 +111,7 @@ class LiveLoop:
                 await self._write(self._handover, action, readings)
                 row["in_charge"] = 1
         except Lost as error:
-            fault, self._adviser = f"the connection failed ({error})", Adviser(self._policy)
+            fault = f"the connection failed ({error})"
             if self._handover:
                 self._handover.disarm()
             await self._link.close()
@@ -116,6 +122,7 @@ class LiveLoop:
         return row | {"fault": fault}
 
     async def _write(self, handover: Handover, action: np.ndarray, readings: dict[str, Reading]) -> None:
+        self._require_fit(handover, readings)
         commands = zip(self._tags.commands, self._valves, action.tolist(), strict=True)
         await self._link.write({node: valve.to_write(value, readings[node]) for node, valve, value in commands})
         await self._link.write({handover.heartbeat: handover.next_beat(readings)})

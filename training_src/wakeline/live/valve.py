@@ -55,6 +55,8 @@ class Valve:
         if math.isnan(written):
             self._stalled = 0
             return (command if abs(command - position) <= OFFSET * span else position), ""
+        if abs(command - written) > ASTRAY * span:
+            return position, f"{quoted(self.name)} was set to {written:g}, but holds {command:g}"
         gap = abs(command - position)
         is_closing = gap < abs(command - before) - 1e-3 * span
         self._stalled = self._stalled + 1 if gap > ASTRAY * span and not is_closing else 0

@@ -4,7 +4,7 @@ A residual is what the model missed of a logged step. It is added back at that s
 log exactly, and a policy differs from the log only by what the model makes of its other actions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.delay_line import advanced
+from wakeline.compute.scan import scan
 from wakeline.logs.episodes.reward import RewardFormula
 from wakeline.plant.log_sample import LogSample
 from wakeline.plant.model import Logged, PlantModel
@@ -146,9 +147,11 @@ class Replay:
         0.
         """
         memory = self.table.new_zeros(1, policies, rows.shape[1], driver.memory_width)
-        for step in rows if driver.memory_width else ():
-            memory = torch.where((step >= 0)[:, None], self.ask(driver, step.clamp(min=0), memory)[1], memory)
-        return memory
+
+        def step(carried: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            return [torch.where(now[1][:, None], self.ask(driver, now[0], carried[0])[1], carried[0])], []
+
+        return scan(step, [memory], [rows.clamp(min=0), rows >= 0])[0][0] if driver.memory_width else memory
 
     def ask(self, driver: Driver, rows: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Returns what a driver would do in logged rows.

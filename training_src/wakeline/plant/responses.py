@@ -1,5 +1,6 @@
 """Runs the model in open loop: what it forecasts for given actions, and how it answers a step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
+from wakeline.compute.scan import scan
 from wakeline.logs.external import follows_the_actions
 from wakeline.plant.linear import Ridge
 from wakeline.plant.log_sample import LogSample
-from wakeline.plant.replay import Driver, Replay
+from wakeline.plant.replay import Driver, Replay, RolloutState
 
 LONGEST_RESPONSE = 800  # Steps: twice the longest memory.
 _STARTS = 32  # The logged moments that a response is averaged over.
@@ -25,8 +27,8 @@ class OpenLoopPolicy:
     memory_width = 1
 
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        now = min(int(memory.flatten()[0]), len(self.actions) - 1)
-        return self.actions[now].expand_as(last_action), memory + 1
+        now = memory.flatten()[:1].clamp(max=len(self.actions) - 1).long()
+        return self.actions.index_select(0, now)[0].expand_as(last_action), memory + 1
 
 
 def windows(log: LogSample, among: np.ndarray, steps: int, count: int) -> Tensor:
@@ -42,11 +44,12 @@ def windows(log: LogSample, among: np.ndarray, steps: int, count: int) -> Tensor
 def open_loop(replay: Replay, rows: Tensor, actions: Tensor, with_residuals: bool) -> Tensor:
     """Returns the standardised states after each step: [steps, members, policies, scenarios, states]."""
     script = OpenLoopPolicy(actions)
-    lanes, states = replay.start(script, rows[0], torch.zeros(1, *actions.shape[1:3], 1)), []
-    for step in rows:
-        lanes = replay.advance(script, lanes, step, with_residuals=with_residuals)[0]
-        states.append(lanes.state)
-    return torch.stack(states)
+
+    def step(lanes: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[RolloutState, list[Tensor]]:
+        after = replay.advance(script, RolloutState(*lanes), now[0], with_residuals=with_residuals)[0]
+        return after, [after.state]
+
+    return scan(step, replay.start(script, rows[0], torch.zeros(1, *actions.shape[1:3], 1)), [rows])[1][0]
 
 
 def logged_actions(replay: Replay, rows: Tensor) -> Tensor:
@@ -94,13 +97,15 @@ def closed_loop_pulses(log: LogSample, replay: Replay, driver: Driver, action: i
     rows = windows(log, np.ones(len(log), bool), LONGEST_RESPONSE, _STARTS)
     kick = torch.zeros(2, 1, replay.units.shape[1] - replay.states)
     kick[1, 0, action] = 0.2 * replay.units[1, replay.states + action]
-    kicked, answers = _Kicked(driver, kick), []
-    lanes = replay.start(kicked, rows[0], torch.zeros(1, 2, rows.shape[1], kicked.memory_width))
-    for step in rows:
-        both = torch.cat([replay.in_units(lanes.state), lanes.action[..., [action]]], dim=-1)
-        answers.append((both[:, 1] - both[:, 0]).mean(1))
-        lanes = replay.advance(kicked, lanes, step)[0]
-    return torch.stack(answers).numpy()
+    kicked = _Kicked(driver, kick)
+
+    def step(carried: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[RolloutState, list[Tensor]]:
+        lanes = RolloutState(*carried)
+        both = torch.cat([replay.in_units(lanes.state), lanes.action[..., action : action + 1]], dim=-1)
+        return replay.advance(kicked, lanes, now[0])[0], [(both[:, 1] - both[:, 0]).mean(1)]
+
+    first = replay.start(kicked, rows[0], torch.zeros(1, 2, rows.shape[1], kicked.memory_width))
+    return scan(step, first, [rows])[1][0].numpy()
 
 
 def unmoved_states(log: LogSample, replay: Replay, among: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.scan import scan
 from wakeline.plant.constraints import Constraints, with_bad_days
 from wakeline.plant.envelope import OperatingEnvelope
 from wakeline.plant.replay import Driver, Replay, RolloutState
@@ -82,12 +83,12 @@ class Simulation:
         wider = replay.gain_factor is not None and replay.gain_factor.max() > gain_factor.max()
         return replace(self, replay=replay if wider else replace(replay, gain_factor=gain_factor), stand_ins=None)
 
-    def returns(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], Tensor]:
+    def returns(self, driver: Driver, policies: int) -> Callable[[], Tensor]:
         """Gives [members, policies]: the return of an episode, less the penalties of the envelope and the limits.
 
-        If the step is `captured`, the driver must be torch alone, and its settings must change in place.
+        The step is captured, so the driver's settings must change in place.
         """
-        sums = self._sums(driver, policies, captured, [], penalised=True)
+        sums = self._sums(driver, policies, [], penalised=True)
         return lambda: self.rating(*sums())
 
     def earnings(self, driver: Driver, generators: Sequence[torch.Generator]) -> Tensor:
@@ -95,7 +96,7 @@ class Simulation:
 
         The driver is torch alone, and draws from these generators.
         """
-        return self._sums(driver, 1, True, generators, penalised=False)()[0][:, 0]
+        return self._sums(driver, 1, generators, penalised=False)()[0][:, 0]
 
     def penalty(self, after: RolloutState, reward: Tensor) -> Tensor:
         """Returns the cost, in reward units, for a step that ends beyond the logged states, or that follows a departure
@@ -109,7 +110,7 @@ class Simulation:
         return distrust[..., : self.replay.states].amax(-1) * (reward - self.envelope.floor).relu()
 
     def _sums(
-        self, driver: Driver, policies: int, captured: bool, generators: Sequence[torch.Generator], penalised: bool
+        self, driver: Driver, policies: int, generators: Sequence[torch.Generator], penalised: bool
     ) -> Callable[[], tuple[Tensor, Tensor, Tensor]]:
         """Gives what `rating` takes."""
         replay, scenarios = self.replay, self.scenarios
@@ -139,7 +140,7 @@ class Simulation:
                 running.mul_(goes_on)
             now.add_(1)
 
-        take_step = Captured(step, running.device, generators) if captured else step
+        take_step = Captured(step, running.device, generators)
 
         @torch.no_grad()
         def replayed() -> tuple[Tensor, Tensor, Tensor]:
@@ -155,9 +156,9 @@ class Simulation:
 
         return replayed
 
-    def rater(self, driver: Driver, policies: int, captured: bool = True) -> Callable[[], tuple[Tensor, Tensor]]:
+    def rater(self, driver: Driver, policies: int) -> Callable[[], tuple[Tensor, Tensor]]:
         """Gives what each policy is ranked by, its mean return less the members' spread; and then that spread."""
-        returns = self.returns(driver, policies, captured)
+        returns = self.returns(driver, policies)
 
         def rate() -> tuple[Tensor, Tensor]:
             by_member = returns()
@@ -167,17 +168,21 @@ class Simulation:
 
     @torch.no_grad()
     def trace(self, driver: Driver) -> Trace:
-        lanes, steps, scenarios = self._start(driver, 1), [], self.scenarios
-        running = lanes.state.new_ones(lanes.state.shape[:-1])
-        for rows, counts, own in zip(scenarios.rows, scenarios.counts, scenarios.own, strict=True):
-            action, (lanes, reward, goes_on) = lanes.action, self.replay.advance(driver, lanes, rows, own)
+        def step(carried: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+            (running, *parts), (rows, counts, own) = carried, now
+            action = (before := RolloutState(*parts)).action
+            lanes, reward, goes_on = self.replay.advance(driver, before, rows, own)
             passes = (self.excess(lanes) > 0).float() if self.constraints else action[..., :0]
             distrust = self.replay.distrust(lanes)
             distrust = torch.zeros_like(reward) if distrust is None else distrust
-            steps.append((reward, running * counts, lanes.state, action, passes, distrust))
-            running = running if goes_on is None else running * goes_on
+            outputs = reward, running * counts, lanes.state, action, passes, distrust
+            return (running if goes_on is None else running * goes_on, *lanes), outputs
+
+        lanes, scenarios = self._start(driver, 1), self.scenarios
+        first = lanes.state.new_ones(lanes.state.shape[:-1]), *lanes
         members = slice(None) if self.stand_ins is None else self.stand_ins
-        return Trace(*(torch.stack(part)[:, members, 0] for part in zip(*steps, strict=True)))
+        parts = scan(step, first, (scenarios.rows, scenarios.counts, scenarios.own))[1]
+        return Trace(*(part[:, members, 0] for part in parts))
 
     def _start(self, driver: Driver, policies: int) -> RolloutState:
         memory = self.replay.watch(driver, self.scenarios.watched, policies)

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 SMOOTHING = 0.25  # Of a reading, for the test of whether it only flickers.
-CENTRING = 0.1
+CENTRING = 0.1  # Of a band, towards the signal in each step.
+ABRUPT = 4  # In bands. No noise reaches so far.
+HURRY = 4  # Further steps of patience that are used up in each step.
 
 
 class Rest(NamedTuple):
@@ -73,7 +75,7 @@ class SensorChecks:
     @property
     def _widths(self) -> list[int]:
         loops = len(self.answers.target) if self.answers else 0
-        return [1, len(self.low), len(self.low), *([loops] * 4 + [2 * loops] * 5 if loops else [])]
+        return [1, len(self.low), len(self.low), *([loops] * 5 + [2 * loops] * 5 if loops else [])]
 
     @property
     def memory_width(self) -> int:
@@ -98,7 +100,8 @@ class SensorChecks:
         jumped = (gap > self.jump + rise).float() + (-gap > self.jump + fall).float()
         followed = gap.clamp(-(self.rate + fall), self.rate + rise)
         # After a jump, only a reading that moves, and lies where the log has been, wins trust back.
-        regained = (nearest - anchor).clamp(-self.rate, self.rate) * ((state - before).abs() > 0).float()
+        is_plausible = ((state - before).abs() > 0).float() * (1 - ((state - nearest).abs() > 0).float())
+        regained = (nearest - anchor).clamp(-self.rate, self.rate) * is_plausible
         anchor = anchor + torch.where(jumped > 0.5, regained, followed)
         memory = torch.cat([torch.ones_like(flag), anchor, state, *own], dim=-1)
         return Checked(torch.cat([jumped, *silent], dim=-1), doubted, back, memory)
@@ -122,25 +125,33 @@ def _unanswered(
     One that still flickers may be stuck, or may be held there by a load that ramps. With the valve held still, such a
     load moves it, so the policy first waits. Before either fails, the valve goes back to where it was last answered.
     """
-    smooth, *parts, opening, overdue = memory
+    smooth, unproven, *parts, opening, overdue = memory
     loops, reading, rest = len(answers.target), state @ answers.measurement, Rest(*parts)
-    smooth = torch.where(started, smooth + SMOOTHING * (reading - smooth), reading)
+    # After a step the rest begins at once, before the valve has gone anywhere.
+    is_gradual = ((reading - smooth).abs() < ABRUPT * answers.band[loops:]).float() * started.float() > 0.5
+    smooth = torch.where(is_gradual, smooth + SMOOTHING * (reading - smooth), reading)
     signal, error, valve = _both(reading, smooth), answers.error(state), _both(applied @ answers.valve)
     rests = (1 - ((signal - rest.level).abs() > answers.band).float()) * started.float() > 0.5
     rest, opening = rest.continued(signal, _both(drive), rests, answers), torch.where(rests, opening, valve)
     is_off = _both(error, error + reading - smooth).abs() > _both(answers.digit / 2, answers.band[loops:])
+    unproven = torch.where(started, unproven * rests.float()[..., loops:], far)
     far, dead_time = _both(far, 0 * far), _both(answers.dead_time)
     is_due = (rest.expected.abs() > answers.enough).float() * is_off.float() + far
     counts = rests.float() * (is_due + (overdue > dead_time + 0.5).float()) > 0.5
     # A first reading far from the log has to move at once: a wire may have been broken all along.
     first = (dead_time + answers.retreat) * far
-    overdue = torch.where(started, torch.where(counts, overdue + 1, 0.0), first)
+    # No ramp calls for twice the travel that it takes to raise a doubt, so then there is less need to wait.
+    is_plain = (rest.expected.abs() > 2 * answers.enough).float() * (overdue > dead_time).float()
+    hurry = is_plain * (overdue < dead_time + _both(0 * answers.patience, answers.patience)).float() * HURRY
+    overdue = torch.where(started, torch.where(counts, overdue + 1 + hurry, 0.0), first)
     late = (overdue - dead_time) * started.float()
     given_up = late - _both(0 * answers.patience, answers.patience)
     failed = (given_up > answers.retreat + 0.5).float()
     retreats = (given_up > 0.5).float()
     back = ((opening - valve) * retreats) @ _both(answers.valve).T / (retreats @ _both(answers.valve).T).clamp(min=1)
-    return Checked(failed, (late > 0.5).float(), back, torch.cat([smooth, *rest, opening, overdue], dim=-1))
+    # One that flickers there gets no more of the valve than it takes to show that it answers.
+    doubted = (late > 0.5).float() + (overdue > 0.5).float() * _both(0 * unproven, unproven)
+    return Checked(failed, doubted, back, torch.cat([smooth, unproven, *rest, opening, overdue], dim=-1))
 
 
 def _both(exact: Tensor, smoothed: Tensor | None = None) -> Tensor:

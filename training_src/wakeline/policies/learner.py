@@ -6,7 +6,7 @@ between them, so each learns exactly what it would learn alone from the same see
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
@@ -253,12 +253,12 @@ class Learner(ABC):
 
     def _set_rates(self, updates: Tensor | int) -> None:
         slowing = 1 + updates / ACTOR_HALF_RATE_UPDATES if self.config.schedule == "inverse" else 1
-        torch.mul(self._first_actor_rates, self._paces[0] * self._actor_steps(updates) / slowing, out=self._actor_rates)
+        torch.mul(self._first_actor_rates, self._paces[0] * self._actor_pace(updates) / slowing, out=self._actor_rates)
         if self.config.schedule == "cosine":
             torch.mul(self._first_critic_rates, self._paces[1], out=self._critic_rates)
 
-    def _actor_steps(self, updates: Tensor | int) -> Tensor | int:
-        """Returns 1 if the actor steps at this update, and else 0."""
+    def _actor_pace(self, updates: Tensor | int) -> Tensor | float:
+        """Returns the factor on the actor's rate at this update."""
         return 1
 
     def hold_rates(self, updates: int) -> Tensor:
@@ -267,7 +267,7 @@ class Learner(ABC):
         self._rates_are_held = True
         return self.optimiser.rates.clone()
 
-    def captured_update(self, transitions: TransitionTable) -> Captured[tuple[list[str], Tensor]]:
+    def captured_update(self, transitions: TransitionTable) -> Callable[[], tuple[list[str], Tensor]]:
         """Returns `update` as a captured step. It gives the metrics' names, and their values as [metrics, members]."""
 
         def step() -> tuple[list[str], Tensor]:

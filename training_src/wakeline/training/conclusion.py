@@ -63,7 +63,7 @@ class Conclusion:
         assert state.policy
         own = {"id": self.new("").id, "picked": False, "curve": [], "estimated_return": None, "started_from": None}
         entered = CandidateState(state.candidate.model_copy(update=own), state.policy)
-        self.outcomes.append(self.problem.rated(entered, state.policy.driver(self.inputs.log), captured=False))
+        self.outcomes.append(self.problem.rated(entered, state.policy.driver(self.inputs.log)))
         return self.outcomes[-1]
 
     def new(self, algorithm: str) -> Candidate:

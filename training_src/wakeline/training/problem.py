@@ -126,11 +126,11 @@ class Problem(TrainingProblem):
         rate = self.simulation.rater(self.controller(learner.actor), learner.size)
         return lambda: losses() | dict(zip(("rating", "model_spread"), rate(), strict=True))
 
-    def rated(self, state: CandidateState, driver: Driver, captured: bool = True) -> CandidateState:
+    def rated(self, state: CandidateState, driver: Driver) -> CandidateState:
         """Returns the candidate with the rating of its `driver`, if the model may give one."""
         if not self.rates:
             return state
-        rating, spread = (value.item() for value in self.simulation.rater(driver, 1, captured)())
+        rating, spread = (value.item() for value in self.simulation.rater(driver, 1)())
         candidate = state.candidate
         if not math.isfinite(rating):
             return CandidateState(candidate.model_copy(update={"status": "diverged"}))

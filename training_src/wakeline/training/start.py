@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.compute.tape import outside_the_tape
 from wakeline.exporting.candidate import PolicyFile
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.warm_start import Start
@@ -63,6 +64,10 @@ class _Teacher:
     def memory_width(self) -> int:
         return sum(self._widths)
 
+    def _keep(self, features: Tensor, action: Tensor) -> tuple[()]:
+        self.examples.append((features.flatten(0, -2).clone(), action.flatten(0, -2).clone()))
+        return ()
+
     def step(self, state: Tensor, last_action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         own, line, flag, given = memory.split(self._widths, dim=-1)
         features, started = state, flag > 0.5
@@ -70,7 +75,7 @@ class _Teacher:
             features, line = self.interface.remembered(state, last_action, line, started)
         # The law is not told of the noise, or it would take that for an operator, and follow it.
         action, own = self.law.step(state, torch.where(started, given, last_action), own)
-        self.examples.append((features.flatten(0, -2), action.flatten(0, -2)))
+        outside_the_tape(self._keep, features, action)
         applied = self.interface.possible(action + self.noise * torch.randn(action.shape, generator=self.generator))
         return applied, torch.cat([own, line, torch.ones_like(flag), action], dim=-1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError, EndpointConnectionError
@@ -12,7 +13,7 @@ from wakeline_core.aws.api_limits import violations
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.event import LaunchEvent
 from wakeline_core.aws.jobs import job_file_uri, named_jobs
-from wakeline_core.aws.records import SUMMARY_FILE, error_code, run_key
+from wakeline_core.aws.records import SUMMARY_FILE, TURN, Turn, error_code, run_key
 from wakeline_core.aws.s3 import explained
 from wakeline_core.aws.schedule import Schedule, Skip
 from wakeline_core.aws.settings import Settings
@@ -115,6 +116,8 @@ def _launch(
             try:
                 created = _create(plan, deployment, write)
             except Refusal as refusal:
+                if isinstance(refusal, QuotaExceeded) and scheduled and not deployment.job:
+                    deployment.store.put(deployment.store.own(TURN), Turn(taken=datetime.now(UTC), was_refused=True))
                 if not plan.parent or isinstance(refusal, QuotaExceeded):
                     raise
                 plan = replace(plan, parent=None).noting(

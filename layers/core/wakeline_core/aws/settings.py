@@ -139,6 +139,7 @@ class Settings(ServiceSettings):
     stack_tag: str | None = Field(None, alias="STACK_TAG", pattern="^[a-z0-9]{4}$")
     warm_pool_minutes: int = Field(0, alias="WARM_POOL_MINUTES", ge=0, le=60)
     model_buckets: CommaSeparated | None = Field(None, alias="MODEL_BUCKETS")  # With none, IAM alone decides.
+    training_folders: CommaSeparated | None = Field(None, alias="TRAINING_FOLDERS")  # Likewise.
     package_index: Address | None = Field(None, alias="PACKAGE_INDEX")
     tracking_uri: Address | None = Field(None, alias="MLFLOW_TRACKING_URI")
     experiment: str | None = Field(None, alias="MLFLOW_EXPERIMENT_NAME")

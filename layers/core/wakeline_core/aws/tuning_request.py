@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -167,6 +168,7 @@ def make_plan(settings: Settings, event: LaunchEvent, deployment: Deployment, su
     notes += problems
     if model := event.input_model_uri or (serving.uri if serving and not event.cold else None):
         channels[MODEL_CHANNEL] = model
+    _require_open_to_trials(channels.values(), settings)
     if serving:
         channels[SERVING_CHANNEL] = serving.uri
     if job_file is not None:
@@ -314,6 +316,20 @@ def _model_etag(s3: Any, uri: S3Uri, settings: Settings) -> str:
             f"the model to s3://{settings.bucket}/models/, or add its bucket to MODEL_BUCKETS."
         )
     return _head(s3, uri)["ETag"]
+
+
+def _require_open_to_trials(places: Iterable[str], settings: Settings) -> None:
+    """The launcher may read more than the training role, so a launch could succeed and then every trial be denied."""
+    if not settings.training_folders:
+        return
+    own = [f"s3://{settings.bucket}/{folder}/" for folder in settings.training_folders]
+    others = [f"s3://{bucket}/" for bucket in settings.model_buckets or () if bucket != settings.bucket]
+    for place in places:
+        if not place.startswith((settings.data_location, *own, *others)):
+            raise Refusal(
+                f"A training job may not read {place}. Put logs under {settings.data_location}, and a model or code "
+                f"under s3://{settings.bucket}/models/."
+            )
 
 
 def job_file_at(s3: Any, address: str) -> bytes:

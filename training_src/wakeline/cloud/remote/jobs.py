@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import tomlkit
@@ -11,7 +12,7 @@ from wakeline.cloud.remote.submit import CODE_KEYS, submission_of
 from wakeline_core.aws.deployment import Deployment
 from wakeline_core.aws.jobs import job_file_uri, job_key, named_jobs
 from wakeline_core.aws.launch import preview
-from wakeline_core.aws.records import Outcome, outcome_key
+from wakeline_core.aws.records import TURN, Outcome, Turn, outcome_key
 from wakeline_core.aws.s3 import S3Uri
 from wakeline_core.aws.trial import JOB_FILE
 from wakeline_core.aws.tuning_request import Submission
@@ -78,6 +79,7 @@ def _write_job(deployment: Deployment, submission: Submission) -> None:
             store.put(folder + file, content)
         document[section][name] = store.uri(folder)
     store.put(key, tomlkit.dumps(document).encode())
+    store.put(store.own(TURN), Turn(taken=datetime.now(UTC) - timedelta(days=36_500)))  # So that it is due.
 
 
 def remove(deployment: Deployment) -> Iterator[str]:

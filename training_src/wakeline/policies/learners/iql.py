@@ -29,19 +29,20 @@ class IQL(Learner):
         """The state value is a third critic that is shown no action, so all three are one batched product."""
         return [torch.cat([layer, layer[:1]]) for layer in critics]
 
-    def _q_and_v(self, critics: Layers, batch: Batch, v_state: Tensor) -> tuple[Tensor, Tensor]:
-        state = torch.stack([batch.state, batch.state, v_state] * self.size)
-        action = torch.stack([batch.action, batch.action, torch.zeros_like(batch.action)] * self.size)
-        values = self.architecture.q(critics, state, action, torch.is_grad_enabled()).view(self.size, 3, -1)
-        return values[:, :2], values[:, 2]
+    def _part(self, critics: Layers, own: slice) -> Layers:
+        return [layer.unflatten(0, (self.size, 3))[:, own].flatten(0, 1) for layer in critics]
 
     def losses(self, batch: Batch, generator: torch.Generator) -> tuple[Tensor, Metrics]:
+        no_action = torch.zeros_like(batch.action)
         with torch.no_grad():
-            target_q, _ = self._q_and_v(self.target_critics, batch, batch.state)
-            _, next_v = self._q_and_v(self.critics, batch, batch.next_state)
+            target_q = self.q(self._part(self.target_critics, slice(2)), batch.state, batch.action)
+            value = self._part(self.frozen_critics, slice(2, 3))
+            next_v = self.architecture.q(value, batch.next_state, no_action.expand(self.size, -1, -1))
             target = batch.reward + self.config.discount * (1 - batch.terminal) * next_v
 
-        q, v = self._q_and_v(self.critics, batch, batch.state)
+        actions = torch.stack([batch.action, batch.action, no_action] * self.size)
+        values = self.architecture.q(self.critics, batch.state, actions, torch.is_grad_enabled()).view(self.size, 3, -1)
+        q, v = values[:, :2], values[:, 2]
         metrics = critic_metrics(q, q - target[:, None])
         advantage = target_q.amin(1) - v
         expectile = torch.where(advantage > 0, self.settings.expectile, 1 - self.settings.expectile)

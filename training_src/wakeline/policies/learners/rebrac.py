@@ -13,7 +13,6 @@ from wakeline.policies.learner import setting
 from wakeline.policies.learners.td3bc import TD3BC
 
 PENALTY_PER_WEIGHT = 0.01  # The paper's penalties for locomotion run from 0.001 to 0.1.
-ACTOR_EVERY = 2  # Updates, as in TD3.
 
 
 class ReBRAC(TD3BC):
@@ -31,5 +30,6 @@ class ReBRAC(TD3BC):
     def _anchor(self, batch: Batch) -> Tensor:
         return batch.action
 
-    def _actor_steps(self, updates: Tensor | int) -> Tensor | int:
-        return updates % ACTOR_EVERY
+    @property
+    def delayed_pace(self) -> float | None:
+        return 2**0.5  # Adam takes the updates in between for a gradient of zero, which shortens its steps by this.
