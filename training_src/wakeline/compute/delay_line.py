@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from wakeline.compute.lag import first_order_lag
+from wakeline.compute.native.loops import Statement
+from wakeline.compute.native.recurrence import run_down_rows
+
+# A row's taps are a step on from the row before's, or else stay as they were filled.
+_ADVANCE = Statement("lerp", 1, (1, 2, 3), is_stored=False), Statement("where", 0, (4, 1, 0))
 
 
 def tap_rates(sharp: int, reach: int, growth: float) -> np.ndarray:
@@ -32,20 +36,13 @@ def along_log(signals: np.ndarray, follows: np.ndarray, rates: np.ndarray) -> np
     """Maps a log's signals [rows, signals] to the line after each row, [rows, taps * signals]. Where a row follows no
     other, the line is filled with that row.
     """
-    starts = np.flatnonzero(~follows | (np.arange(len(follows)) == 0))
-    lengths = np.diff(starts, append=len(follows))
-    position = np.arange(len(follows)) - starts.repeat(lengths)
-    taps = np.empty((len(rates), *signals.T.shape))  # Each signal's rows lie together, as the filter wants them.
-    taps[0] = signals.T
-    first = taps[0][:, starts]
-    for earlier, tap, rate in zip(taps, taps[1:], rates[1:], strict=False):
-        tap[:, 1:] = earlier[:, :-1]
-        tap[:, starts] = first
-        if rate < 1:
-            tap[:] = first_order_lag(tap, rate)
-            fading = np.exp(np.maximum(np.log1p(-rate) * np.arange(lengths.max(initial=0)), -50))
-            tap += (first - tap[:, starts]).repeat(lengths, axis=1) * fading[position]
-    return taps.reshape(len(rates) * signals.shape[1], len(follows)).T
+    width, goes_on = signals.shape[1], follows & (np.arange(len(follows)) > 0)
+    line = np.empty((len(follows), len(rates) * width))
+    line[:, :width], line[~goes_on] = signals, np.tile(signals[~goes_on], len(rates))
+    if len(rates) > 1 and len(line) > 1:
+        shares = np.repeat(rates[1:], width).astype(float)[None]
+        run_down_rows(_ADVANCE, line[1:, width:], line[:-1, width:], line[:-1, :-width], shares, goes_on[1:, None])
+    return line
 
 
 def in_differences(line: Any, signals: int) -> Any:

@@ -17,13 +17,15 @@ from wakeline.judge.verdict import judge
 from wakeline.policies.law_driver import LawDriver
 from wakeline.policies.laws.logged import is_faithful, runs_as_a_policy
 from wakeline.search.shortlist import shortlist
-from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW
+from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW, CandidateState
 from wakeline.training.conclusion import Conclusion, JudgedCandidate
 from wakeline_core.result import Judgement, Loop, Result
 
 COPIED_SHARE = 0.95  # Of the held-out actions' variance, that a clone must explain to be called a copy.
 COMPARED_ROWS = 20_000  # A sample gives the explained share to a percent.
 _FITS_CAUSES = ("policy_leaves_the_data", "failed_backtest")  # Haste in a fit can give these.
+
+Tuning = tuple[CandidateState, Judgement]
 
 
 def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
@@ -46,17 +48,23 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
     chosen.judgement.reason += _as_a_copy(conclusion, chosen)
     # The settings to propose are the export's own, or else the boldest that the log vouches for, or else the best.
     places = [place for place, entry in enumerate(entries) if entry.is_a_tuning]
-    tunings = (judged(place) for place in places if not until.has_passed)
-    proven = chosen if chosen.outcome.candidate.algorithm == RETUNED_LAW else next(filter(_is_better, tunings), None)
-    retuned, result = proven or (judged(places[0]) if places else None), conclusion.result(chosen)
-    if retuned:
+    result = conclusion.result(chosen)
+
+    @cache
+    def tuning(place: int) -> Tuning:
+        return entries[place].outcome, conclusion.verdict_on_settings(entries[place].outcome, level_of(place, looks))
+
+    tunings = (tuning(place) for place in places if not until.has_passed)
+    is_exported = chosen.outcome.candidate.algorithm == RETUNED_LAW
+    proven = (chosen.outcome, chosen.judgement) if is_exported else next(filter(_is_better, tunings), None)
+    if retuned := proven or (tuning(places[0]) if places else None):
         _propose(conclusion, retuned, level_of(1, looks), result.loops, until)
     add_tunings_for_a_switch(result.loops, conclusion.evidence)
     return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
 
 
-def _is_better(judged: JudgedCandidate) -> bool:
-    return judged.judgement.verdict == "better"
+def _is_better(tuning: Tuning) -> bool:
+    return tuning[1].verdict == "better"
 
 
 def _note_out_of_time(judgement: Judgement, how: str) -> None:
@@ -95,10 +103,8 @@ def _as_a_copy(conclusion: Conclusion, chosen: JudgedCandidate) -> str:
     )
 
 
-def _propose(
-    conclusion: Conclusion, retuned: JudgedCandidate, level: float, loops: Sequence[Loop], until: Deadline
-) -> None:
-    inputs, evidence, laws, verdict = conclusion.inputs, conclusion.evidence, retuned.outcome.laws, retuned.judgement
+def _propose(conclusion: Conclusion, retuned: Tuning, level: float, loops: Sequence[Loop], until: Deadline) -> None:
+    inputs, evidence, laws, verdict = conclusion.inputs, conclusion.evidence, retuned[0].laws, retuned[1]
     assert laws
     if not (runs_as_a_policy(laws) and inputs.job.has_memory) and isinstance(laws[0], PidLaw):
         verdict = judge(evidence, LawDriver.of(inputs.log.dataset, laws), level)[0]

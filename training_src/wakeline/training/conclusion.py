@@ -10,6 +10,7 @@ from wakeline.exporting.candidate import Laws, PolicyFile
 from wakeline.judge.evidence import Evidence
 from wakeline.judge.interval import USUAL_LEVEL, Assessment
 from wakeline.judge.tunings import add_tuning
+from wakeline.judge.verdict import judge
 from wakeline.training.candidates import EARLIER, CandidateState, exported, pick
 from wakeline.training.inputs import Inputs
 from wakeline.training.judging import Judged, judged_on, versus_serving
@@ -87,6 +88,14 @@ class Conclusion:
         )
         self._judged[outcome.candidate.id] = judged
         return judged
+
+    def verdict_on_settings(self, outcome: CandidateState, level: float) -> Judgement:
+        """Settings are typed in, so no file has to be written to judge them."""
+        assert outcome.policy
+        if outcome.candidate.id in self._judged:
+            return self.judge(outcome, level).judgement
+        driver, laws = outcome.policy.driver(self.inputs.log), self._plain_laws(outcome)
+        return judge(self.evidence, driver, level, None, laws)[0]
 
     def _plain_laws(self, outcome: CandidateState) -> list[Law]:
         """A policy acts in every row. One with a trim, or with no memory, is not the law that it is built on."""

@@ -34,7 +34,15 @@ class Code:
         self._block, self._names, self._arguments = "entry", 0, 0
 
     def text(self, name: str) -> str:
-        return "\n".join([f"define void @{name}(ptr noalias %all) nounwind {{", "entry:", *self.lines, "ret void }"])
+        return "\n".join(
+            [
+                *sorted(self.declared),
+                f"define void @{name}(ptr noalias %all) nounwind {{",
+                "entry:",
+                *self.lines,
+                "ret void }",
+            ]
+        )
 
     def emit(self, instruction: str) -> str:
         self.lines.append(f"{(name := self._name('%v'))} = {instruction}")

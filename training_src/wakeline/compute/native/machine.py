@@ -1,13 +1,17 @@
-"""Compiles kernels for this processor, once in a process, and calls a table of them in one go."""
+"""Compiles kernels for this processor, keeps them for the next run, and calls a table of them in one go."""
 
 import ctypes
 import functools
+import hashlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import llvmlite.binding as llvm
 import numpy as np
+from platformdirs import user_cache_path
 
 from wakeline.compute.native.code import Code, Typed
 
@@ -55,31 +59,52 @@ def registers() -> Registers:
 
 
 @functools.cache
-def _engine() -> Any:
+def _compiler() -> tuple[Any, Any, str]:
+    """Returns what compiles, what loads the result, and all that the result depends on beside its source."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=1, jit=True)
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    target, processor = llvm.get_process_triple(), (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    machines = [llvm.Target.from_triple(target).create_target_machine(*processor, opt=1, jit=True) for _ in range(2)]
+    loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machines[1])  # It takes its machine for its own.
+    return machines[0], loader, repr((target, processor, llvm.llvm_version_info))
 
 
-def _compile(kernels: Iterable[Kernel]) -> None:
-    with _lock:
-        new = {kernel: Code() for kernel in kernels if kernel not in _addresses}
-        if not new:
-            return
-        names = [f"kernel{len(_addresses) + number}" for number in range(len(new))]
-        for kernel, code in new.items():
-            kernel.write(code)
-        declared = set().union(*(code.declared for code in new.values()))
-        _engine().add_module(llvm.parse_assembly("\n".join([*declared, *map(Code.text, new.values(), names)])))
-        _engine().finalize_object()
-        _addresses.update(zip(new, map(_engine().get_function_address, names), strict=True))
+def _load(kernels: Iterable[Kernel]) -> None:
+    machine, loader, made_for = _compiler()
+    names = {}
+    for kernel in {kernel for kernel in kernels if kernel not in _addresses}:
+        kernel.write(code := Code())
+        names[kernel] = name = "k" + hashlib.sha256(f"{made_for}{kernel}{code.text('')}".encode()).hexdigest()[:40]
+        if not (made := _kept(name)):
+            _keep(name, made := machine.emit_object(llvm.parse_assembly(code.text(name))))
+        loader.add_object_file(llvm.ObjectFileRef.from_data(made))
+    if names:
+        loader.finalize_object()
+    _addresses.update({kernel: loader.get_function_address(name) for kernel, name in names.items()})
+
+
+def _file_of(name: str) -> Path:
+    return user_cache_path("wakeline") / "kernels" / name
+
+
+def _kept(name: str) -> bytes | None:
+    with suppress(OSError):
+        digest, made = (content := _file_of(name).read_bytes())[:32], content[32:]
+        return made if hashlib.sha256(made).digest() == digest else None
+    return None
+
+
+def _keep(name: str, made: bytes) -> None:
+    """It is only a cache. A file that is torn fails its digest, and where none can be written each run compiles."""
+    with suppress(OSError):
+        _file_of(name).parent.mkdir(0o700, parents=True, exist_ok=True)
+        _file_of(name).write_bytes(hashlib.sha256(made).digest() + made)
 
 
 def runners(runs: Sequence[Sequence[Call]]) -> list[Callable[[], object]]:
     """Returns a function for each run of calls. Their caller keeps alive all memory that the calls name."""
-    _compile([_Table(), *(call.kernel for calls in runs for call in calls)])
+    with _lock:
+        _load([_Table(), *(call.kernel for calls in runs for call in calls)])
     run, made = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_addresses[_Table()]), []
     for calls in runs:
         table = [len(calls)]

@@ -146,7 +146,7 @@ def _without(axes: Sequence[_Axis], inner: _Axis) -> list[_Axis]:
 
 def _accesses(axis: _Axis, stored: Sequence[str]) -> tuple[Access, ...]:
     if axis.length < GATHERED_WIDTH:  # No vector is used, so one kernel serves all.
-        return tuple(Access(own, 1 if axis.length == 1 else None) for own in stored)
+        return tuple(Access(own, None) for own in stored)
     return tuple(Access(x, {0: 0, SIZES[x]: 1}.get(y)) for x, y in zip(stored, axis.strides, strict=True))
 
 
