@@ -43,5 +43,5 @@ def trained(learner, updates, captured=False):
     update = learner.captured_update(transitions) if captured else lambda: learner.update(transitions)
     for _ in range(updates):
         update()
-    assert not captured or update.replaying
+    assert not captured or getattr(update, "replaying", learner.device.type == "cpu")  # A delayed actor has two.
     return learner

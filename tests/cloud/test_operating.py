@@ -90,7 +90,7 @@ def test_named_jobs_take_turns_and_each_has_its_own_budget_versions_and_decision
     assert service.call("launch", {"due": True}) == {"status": 200} and service.local.tuning_jobs() == 1
     (service.folder / "hold").unlink()
 
-    for job, ending, minutes in (("kiln", "is approved", 33), ("oven-a", "waits for approval", 1440)):
+    for job, ending, minutes in (("oven-a", "waits for approval", 1440), ("kiln", "is approved", 33)):
         name = wait_for(lambda job=job: service.local.latest_run(job), 30)
         limits = service.local.finished(name)["HyperParameterTuningJobConfig"]["ResourceLimits"]
         assert limits["MaxRuntimeInSeconds"] == 60 * minutes

@@ -32,7 +32,8 @@ class OnAnyDevice:
                         trained(kind(replace(config, precision=digits), HEALTHY, 7, self.device), 12, captured)
                         for captured in (False, True)
                     )
-                    assert_close(fast.state(1), plain.state(1), atol=self.tolerance, rtol=self.tolerance)
+                    rounding = max(self.tolerance, 1e-4 if digits == "float32" else 0.02)  # Sums run in another order.
+                    assert_close(fast.state(1), plain.state(1), atol=rounding, rtol=rounding)
 
     def test_a_member_learns_as_it_would_alone_even_beside_one_that_diverges(self):
         for kind, config in LEARNERS:

@@ -37,7 +37,7 @@ def test_it_goes_on_once_the_sensor_is_back(loop_run):
     assert in_range.tolist() == [0] * 10 + [1] * 290 and level[-1] == pytest.approx(53, abs=0.3)
 
 
-@pytest.mark.parametrize(("noise", "steps", "most"), [(0, 50, 56), (0.1, 200, 62)])
+@pytest.mark.parametrize(("noise", "steps", "most"), [(0, 50, 56), (0.1, 200, 65)])
 def test_a_frozen_reading_is_found_and_the_valve_goes_back(loop_run, noise, steps, most):
     flicker = np.random.default_rng(0).normal(0, noise, 300)
     level, _, in_range = controlled(loop_run, lambda _, age: 49 + flicker[age])

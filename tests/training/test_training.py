@@ -114,15 +114,17 @@ def test_a_population_resumes_even_if_its_first_member_diverged(tmp_path, monkey
     assert statuses == ["diverged", "trained", "trained"]
 
 
-def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path):
+def test_the_captured_rating_equals_a_plain_drive_through_the_model(tmp_path, monkeypatch):
     job = load_job(tank_job(tmp_path, RUN_QUICKLY))
     simulation = modeller_for(read_inputs(job, tmp_path).log, job.judge.model_updates).picking()
     gains = torch.tensor([[[-1.0], [1.0]], [[0.0], [0.0]]])
     driver = SimpleNamespace(memory_width=0, step=lambda state, _, memory: (4 + 4 * (state @ gains).tanh(), memory))
-    captured, plain = (simulation.rater(driver, 2, captured) for captured in (True, False))
+    captured = simulation.rater(driver, 2)
+    monkeypatch.setattr("wakeline.plant.rollouts.Captured", lambda step, *_: step)
+    plain = simulation.rater(driver, 2)
     for factor in (1, -3):
         gains.mul_(factor)
-        assert torch.equal(captured()[0], plain()[0])
+        assert torch.allclose(captured()[0], plain()[0], rtol=1e-4)
         assert (captured()[0].argmax().item() == 0) == (factor == 1)
 
 

@@ -52,6 +52,8 @@ class PolicyInfo(BaseModel):
     min_hold: dict[str, int] = {}
     categories: dict[str, list[str]] = {}  # The file takes such a state as its place in the list.
     masks: dict[str, list[str | None]] = {}  # For each of an action's values, the state that is 1 where it is allowed.
+    angles: dict[str, float] = {}  # The states that wrap round, each with its full turn.
+    angle_leaders: dict[str, str] = {}  # For a set point among those, its measurement.
 
     def possible_readings(self, action: str) -> tuple[float, float]:
         """Returns what a true reading of an action lies between. Any other is a marker, or is in another unit."""

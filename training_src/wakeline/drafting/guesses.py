@@ -19,12 +19,14 @@ from wakeline_core.names import called, loosely, spelling
 MOST_DISCRETE_VALUES, MOST_MISSING_SHARE = 8, 0.3  # Guesses, which the draft states for its user to check.
 FEWEST_ROWS_A_DAY = 12  # With fewer, a day is too short to be an episode.
 # Patterns for a name's words, the surest first.
-_EPISODE = (r"(episode|eps|run|batch|lot|trial|session|cycle|charge|experiment|trajectory)( (id|no|number|nr))?",)
+_EPISODE = (
+    r"(episode|eps|run|batch|lot|trial|session|cycle|charge|experiment|trajectory)( (id|no|number|nr|num|index|idx))?",
+)
 _TIME = (
     r"(time ?step|step|t|tick|ts|t stamp)",
     r"(time|timestamp|datetime|clock time|zeit|seconds|minutes?|hours?)( .*)?",
 )
-_TERMINAL = (r"(is )?(done|terminals?|terminated|tripped|trip|failed|ended)",)
+_TERMINAL = (r"(is |next )?(done|terminals?|terminated|tripped|trip|failed|ended)",)
 _REWARD = (r"rewards?|r", r".*\b(reward|profit|revenue|margin|click)s?\b.*")
 _COST = (r".*\b(cost|loss|penalty)s?\b.*",)
 _TARGET = (r".*\b(target|goal|wanted|set ?point|reference|ref|sp|soll\w*)\b.*",)
@@ -95,16 +97,21 @@ def guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
         draft.guess("episode", episode[0], "rows with one value here are one run of the plant.")
     stamps = [name for name in found.timestamps if name not in episode[:1]]
     stamps = [name for name in stamps if len(set(found.sample[name])) > 1 or ":" not in found.sample[name][0]] or stamps
-    rising = [name for name, values in found.numbers.items() if (np.diff(values[:, 0]) > 0).mean() > 0.8]
+    rising = [
+        name for name, values in found.numbers.items() if (np.diff(values[:, 0]) > 0).sum() > 0.8 * (len(values) - 1)
+    ]
     epochs = [name for name, values in found.numbers.items() if is_epoch(values[:, 0])]
     # T is as often a temperature.
     named = [name for name in found.columns if name in rising or len(name) > 1]
     steps = called(_TIME[:1], named) if episode else []
-    time = steps or stamps or called(_TIME, epochs or named) or epochs or [name for name in rising if name == "column1"]
+    time = (
+        steps
+        or stamps
+        or called(_TIME, epochs or named)
+        or epochs
+        or [n for n in rising if n == found.columns[0] and _is_even(found.numbers[n])]
+    )
     if not time:
-        return
-    if not episode and time[0] in rising and (np.diff(found.numbers[time[0]][:, 0]) < 0).any():
-        draft.left_out[time[0]] = "it counts time, but starts again, and no column names the runs"
         return
     clocks = [name for name in stamps if is_time_of_day(found.sample[name])]
     dates = [name for name in stamps if not any(":" in cell for cell in found.sample[name])]
@@ -117,6 +124,11 @@ def guess_places(found: Survey, given: LogsSpec, draft: Draft) -> None:
             draft.guess(
                 "episode_period", "day", "no column names a run, so each day is one. Remove this for one long run."
             )
+
+
+def _is_even(values: np.ndarray) -> bool:
+    steps = np.diff(values[:, 0])
+    return bool(np.mean(np.abs(steps / np.nanmedian(steps) - 1) < 0.2) > 0.8)
 
 
 def _categories(found: Survey, name: str) -> list[str]:

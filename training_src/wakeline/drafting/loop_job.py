@@ -41,6 +41,8 @@ def loops_in(found: Survey, given: LogsSpec) -> tuple[Draft, Trends, list[FoundL
 
     placed = [*time_columns(spec()), spec().episode]
     numbers = {n: own for n, own in found.numbers.items() if own.shape[1] == 1 and n not in placed}
+    if sum(np.isnan(own).mean() > 0.5 for own in numbers.values()) > len(numbers) / 2:  # Each row has one value.
+        numbers = {name: own[~np.isnan(own[:, 0])] for name, own in numbers.items()}
     names = [n for n, own in numbers.items() if not useless(n, own, True)]
     spans = {n: np.array([np.nanmin(numbers[n]), np.nanmax(numbers[n])]) for n in names}
     counters = {n for n in names if only_counts(numbers[n][:, 0])}
@@ -83,6 +85,8 @@ def loop_job(places: Draft, found: Survey, trends: Trends, loops: Sequence[Found
     states = [tag for tag in dict.fromkeys(tags) if tag and tag not in draft.actions]
     draft.guess("states", states, "each measurement, its set point, and loads that may upset it.")
     draft.guess("reward", " ".join(costs), "keep the measurement at its set point.")
+    if angles := {name: turn for name, turn in trends.angles.items() if name in states}:
+        draft.guess("angles", angles, "these wrap round, after so much. The reward sees them unwrapped.")
     if where := [f"{term(loop.where[0])} {loop.where[1]}" for loop in loops if loop.where]:
         draft.guess("where", " and ".join(dict.fromkeys(where)), "the rows in which the controller is in charge.")
     hold = min(update_period(np.nan_to_num(trends.moves(trends[loop.measurement]))) for loop in loops)

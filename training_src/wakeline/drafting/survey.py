@@ -63,7 +63,10 @@ def survey(spec: LogsSpec) -> Survey:
                     found.names.setdefault(name, {}).update(dict.fromkeys(table.distinct(name, MOST_NAMES + 1)))
     if not found or not any(len(own[0]) for own in parts.values()):
         raise Refusal(f"There are no logged numbers at {spec.path}. Check the path.")
-    shared = [name for name in parts if in_points or tables_with[name] == count]
+    in_topics = count > 1 and sum(tables_with[name] == count for name in parts) <= 1 + (count > 1)
+    if in_points and not set(parts) <= set(found.columns):  # A point's flags and status are no signals.
+        found.names = {}
+    shared = [name for name in parts if in_points or in_topics or tables_with[name] == count]
     found.numbers = {name: np.concatenate(parts[name]) for name in shared or parts if shared or name in found.columns}
     return found
 
@@ -89,20 +92,27 @@ def _start(table: Table, spec: LogsSpec) -> Survey:
         table.columns, sample, timestamps=[name for name, cells in sample.items() if holds_timestamps(cells)]
     )
     plain = [name for name in sample if not _is_quality(name, found)]
-    long_shaped = len(plain) == 3 or any(loosely(name) in long_format.VALUE_NAMES for name in sample)
+    long_shaped = len(plain) == 3 or bool(called(long_format.VALUE_PATTERNS, sample))
     texts = [name for name in plain if name not in found.timestamps and not _is_numeric(sample[name])]
     texts = [name for name in texts if not quality_parts(name)]
-    named = [name for name in texts if loosely(name) in long_format.TAG_NAMES]
+    named = [name for name in plain if loosely(name) in long_format.TAG_NAMES and name in texts]
+    named = named or [name for name in plain if loosely(name) == "tagid"]
+    named = named or [name for name in texts if _takes_turns(sample[name]) and len(plain) <= 6]
     if len(named) > 1 and isinstance(table, SqlTable):  # InfluxDB's tags may be in either of two columns.
         named.sort(key=lambda name: len(table.distinct(name, 2)) < 2)
     is_long = long_shaped and (named or len(plain) == 3)
+    texts = [name for name in texts if not called([".*flags?"], [name])]
     found.tags_in = spec.tag or (next(iter(named or texts), None) if is_long else None)
     return found
 
 
+def _takes_turns(cells: list[str]) -> bool:
+    return 1 < len(set(cells)) < len(cells) / 4 and np.mean(np.array(cells[1:]) != cells[:-1]) > 0.5
+
+
 def _is_numeric(cells: list[str]) -> bool:
-    return any(
-        numerals.is_number(cell) or numerals.is_word(cell) or numerals.is_noted(cell) or is_list(cell) for cell in cells
+    return any(numerals.is_number(x) or numerals.is_noted(x) or is_list(x) for x in cells) or bool(
+        numerals.count_words(cells)
     )
 
 
@@ -137,9 +147,8 @@ def _by_tag(table: Table, found: Survey, spec: LogsSpec) -> dict[str, np.ndarray
     if not long or not isinstance(table, SqlTable):
         raise Refusal(f"{table.name} has no column of values beside its tags. Set [logs] tag and value with --set.")
     names = table.distinct(long.tag, MOST_TAGS)
-    table.tags = long.tag, names
     columns = [Column(long.tag, Kind.MATCH, tuple(names)), *(Column(long.value, k) for k in (Kind.NUMBER, Kind.WORD))]
-    tag, value, flag = table.read(columns).arrays.values()
+    tag, value, flag = long.records(table, names).read(columns).arrays.values()
     order = np.argsort(tag[:, 0], kind="stable")
     records = np.split(order, np.searchsorted(tag[order, 0], np.arange(len(names))))[1:]
     return {

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wakeline.exporting.angles import unwrapped
 from wakeline.exporting.following import SLOTS, tracked
 from wakeline.logs.episodes.history import present_count
 from wakeline.plant.sensor_checks import SensorChecks
@@ -38,6 +39,10 @@ def guarded(
     least, most = torch.tensor([info.possible_readings(name) for name in info.actions]).T
     known = (last_action > least).float() * (last_action < most).float() > 0.5
     read = torch.where(known, last_action, torch.where(started, controller.given(own), middle))
+    if info.angles:
+        state = unwrapped(
+            info, state, torch.where(of_sensors[..., :1] > 0.5, checks.last_state(of_sensors), _usual(info))
+        )
     valves, sound = tracked(interface, read, controller.given(own), started, of_valves), _sound(controller, info, state)
     state = torch.where(sound > 0.5, state, _usual(info))
     sensors = _for_its_law(checks, controller).step(state, valves.moved_from, of_sensors)
@@ -63,6 +68,7 @@ def guarded_without_memory(
 
     In a feedback loop, any bad reading gives the last action if the state holds it, and else the action for the middle.
     """
+    state = unwrapped(info, state, None) if info.angles else state
     sound = _sound(controller, info, state)
     in_range, usable = _all(sound), state.abs() < ANY_READING
     if in_a_loop:
@@ -78,8 +84,11 @@ def guarded_without_memory(
     return outputs | {"in_range": in_range.float()}
 
 
-def monitor(checks: SensorChecks, state: Tensor, last_action: Tensor, memory: Tensor) -> Outputs:
+def monitor(checks: SensorChecks, info: PolicyInfo, state: Tensor, last_action: Tensor, memory: Tensor) -> Outputs:
     """Runs the sensor checks by themselves. Where `acts` is 0, their `action` takes the place of the policy's."""
+    if info.angles:
+        present = {key: getattr(info, key)[: len(checks.low)] for key in ("states", "state_min", "state_max")}
+        state = unwrapped(info.model_copy(update=present), state, None)
     failed, doubted, back, memory = checks.step(state, last_action, memory)
     flags = {"in_range": _none(failed).float(), "acts": _none(doubted).float()}
     return {"action": last_action + back, "next_memory": memory} | flags

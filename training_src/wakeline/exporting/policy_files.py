@@ -44,7 +44,7 @@ def policy_onnx(
     if controller and checks and info.has_memory:
         inputs |= {"last_action": len(info.actions), "memory": guarded_width(controller, checks)}
     elif checks:
-        metadata[MONITOR_KEY] = _monitor_text(checks, len(info.actions))
+        metadata[MONITOR_KEY] = _monitor_text(checks, info)
     if learner:
         stored = named(learner[0]) | units_of(learner[1])
         metadata[TEMPERATURE_KEY] = repr(learner[0].log_temperature.item())
@@ -74,9 +74,11 @@ def policy_onnx(
     return model.SerializeToString()
 
 
-def _monitor_text(checks: SensorChecks, actions: int) -> str:
-    widths = {"state": len(checks.low), "last_action": actions, "memory": checks.memory_width}
-    return base64.b64encode(traced(lambda given: monitor(checks, **given), widths, {}).SerializeToString()).decode()
+def _monitor_text(checks: SensorChecks, info: PolicyInfo) -> str:
+    widths = {"state": len(checks.low), "last_action": len(info.actions), "memory": checks.memory_width}
+    return base64.b64encode(
+        traced(lambda given: monitor(checks, info, **given), widths, {}).SerializeToString()
+    ).decode()
 
 
 def _network_outputs(actor: Actor, scaling: Scaling, stored: Named, state: Tensor) -> dict[str, Tensor]:

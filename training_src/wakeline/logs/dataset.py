@@ -9,6 +9,7 @@ from wakeline.logs.episodes.history import present_count
 from wakeline.logs.episodes.limits import Limit
 from wakeline.logs.episodes.reward import RewardFormula
 from wakeline.logs.episodes.transitions import Transitions
+from wakeline.logs.tables.rows import Angle
 from wakeline_core.errors import Refusal
 from wakeline_core.job.controller import ControllerSpec
 from wakeline_core.result import Finding, LogFileDigest
@@ -55,9 +56,10 @@ class Dataset:
     limits: list[Limit] = field(default_factory=list)
     test: np.ndarray | None = None  # [transitions, actions]: what a test signal added to the controller's output.
     controllers: dict[int, ControllerSpec] = field(default_factory=dict)  # As the job states them, by action.
-    ends_unfinished: bool = False  # Every episode but the last has a marked end.
+    ends_unfinished: bool = False  # Most episodes have a marked end, and the last has none.
     # By the action's place: for each of its values, rising, the state that allows it; None if it is always allowed.
     masks: dict[int, tuple[int | None, ...]] = field(default_factory=dict)
+    angles: dict[int, Angle] = field(default_factory=dict)  # By the state's place. They are unwrapped.
     numbers: np.ndarray | None = None  # In a part of a log: for each episode, its place in the whole.
     is_timed: bool = False  # The job names a time column.
     is_dated: bool = False  # And by that column, its episodes follow one another.

@@ -52,7 +52,7 @@ def inputs_from_rows(info: PolicyInfo, location: str, overrides: Iterable[str]) 
     if row_by_row:
         return PolicyInputs(schema.part(steps.values, schema.roles.states), np.arange(count), [{}] * count)
 
-    steps = in_periods(steps, schema, spec, actions, findings)
+    steps = in_periods(steps, schema, actions, findings)
     if remembers and schema.roles.time:
         _require_same_period(steps.usual_step(), info.control_period)
     starts, last_actions = np.roll(steps.last, 1), None

@@ -9,6 +9,7 @@ import numpy as np
 
 from wakeline.logs.checks import check_dataset
 from wakeline.logs.dataset import Dataset, Origins
+from wakeline.logs.episodes.angles import unwrap
 from wakeline.logs.episodes.declarations import action_choices, action_limits, action_masks, require_propensities
 from wakeline.logs.episodes.history import history_names
 from wakeline.logs.episodes.limits import limits_of
@@ -24,6 +25,7 @@ from wakeline.logs.tables.missing import mark_missing
 from wakeline.logs.tables.ordering import in_runs
 from wakeline.logs.tables.roles import find_roles, time_columns
 from wakeline.logs.tables.rows import Schema
+from wakeline.logs.tables.time_unit import DURATIONS
 from wakeline_core.errors import Refusal
 from wakeline_core.job import Job
 from wakeline_core.job.logs import ActionSpec, LogsSpec
@@ -40,7 +42,7 @@ def read_logs(job: Job) -> Dataset:
     masks = action_masks(job, steps, schema, findings)
     if job.logs.reward_row == "next":
         steps = with_outcomes_moved_up(steps, schema)
-    logged_steps, steps = len(steps), in_periods(steps, schema, job.logs, job.actions, findings)
+    logged_steps, steps = len(steps), in_periods(steps, schema, job.actions, findings)
     rows_per_step = logged_steps / len(steps)
     control_period = steps.usual_step() if schema.roles.timed else None
     teams = steps.team[steps.last] if schema.agents.several else None
@@ -51,10 +53,12 @@ def read_logs(job: Job) -> Dataset:
         )
         findings.info("agents", message)
     marked = steps.marked_end[steps.last]
-    if unfinished := bool(len(marked) > 2 and marked[:-1].all() and not marked[-1]):
+    lengths = np.diff(np.flatnonzero(steps.last), prepend=-1)
+    is_usual = len(marked) > 2 and (marked[:-1].all() or (marked.mean() >= 0.5 and lengths[-1] < lengths.max()))
+    if unfinished := bool(is_usual and not marked[-1]):
         message = "The log stops within its last episode. That is learned from, but is no part of the mean return."
         findings.info("unfinished_episode", message)
-    history, in_seconds = job.stacked_steps, _counts_seconds(steps, job.logs)
+    history, in_seconds = job.stacked_steps, _counts_seconds(steps, schema)
     declared, choices = [job.actions.get(key, ActionSpec()) for key, _ in schema.actions], action_choices(job, schema)
     move_costs = np.array([action.move_cost for action in declared])
     episodes = build_episodes(steps, schema, history, job.logs.reward_row == "next", move_costs, findings)
@@ -88,6 +92,7 @@ def read_logs(job: Job) -> Dataset:
         reward=replace(episodes.reward, rows_per_step=rows_per_step),
         order=episodes.order,
         masks=masks,
+        angles=schema.angles,
         is_timed=schema.roles.timed,
         is_dated=schema.roles.timed and (episodes.follow_in_time or len(episodes.returns) == 1),
         is_vector=schema.roles.is_vector,
@@ -105,10 +110,10 @@ def read_logs(job: Job) -> Dataset:
     return dataset
 
 
-def _counts_seconds(steps: Steps, spec: LogsSpec) -> bool:
-    """Timestamps are read as seconds since 1970, and a duration with a unit is only for a column of seconds."""
-    durations = spec.period, spec.max_gap, spec.hold, spec.episode_period
-    return counts_in_a_second(steps.time[0]) == 1 or any(isinstance(duration, str) for duration in durations)
+def _counts_seconds(steps: Steps, schema: Schema) -> bool:
+    """A duration with a unit is only for a column of seconds."""
+    has_a_unit = any(isinstance(getattr(schema.spec, key), str) for key in (*DURATIONS, "time_unit"))
+    return has_a_unit or schema.has_stamps or counts_in_a_second(steps.time[0]) == 1
 
 
 def read_steps(
@@ -116,16 +121,15 @@ def read_steps(
 ) -> tuple[Steps, Schema, int]:
     """Returns the good rows in order, and how many rows the files hold."""
     rows, schema, count = gather(spec, declared_names(spec, actions), roles_of, findings)
-    mark_missing(rows, schema, spec, actions, findings)
-    rows, run = in_runs(rows, schema, spec, findings)
-    return to_steps(rows, run, schema, spec, findings), schema, count
+    mark_missing(rows, schema, schema.spec, actions, findings)
+    rows, run = in_runs(rows, schema, schema.spec, findings)
+    schema = replace(schema, angles=unwrap(rows, run, schema, findings))
+    return to_steps(rows, run, schema, schema.spec, findings), schema, count
 
 
-def in_periods(
-    steps: Steps, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], findings: Findings
-) -> Steps:
+def in_periods(steps: Steps, schema: Schema, actions: Mapping[str, ActionSpec], findings: Findings) -> Steps:
     choices = [actions.get(key, ActionSpec()).values for key, _ in schema.actions]
-    return resampled(steps, schema, spec, choices, findings) if spec.period else steps
+    return resampled(steps, schema, schema.spec, choices, findings) if schema.spec.period else steps
 
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:

@@ -81,6 +81,9 @@ class SensorChecks:
     def memory_width(self) -> int:
         return sum(self._widths)
 
+    def last_state(self, memory: Tensor) -> Tensor:
+        return memory[..., sum(self._widths[:2]) : sum(self._widths[:3])]
+
     def step(self, state: Tensor, applied: Tensor, memory: Tensor) -> Checked:
         ends = np.cumsum(self._widths).tolist()
         flag, anchor, before, *own = (memory[..., start:end] for start, end in zip([0, *ends], ends, strict=False))

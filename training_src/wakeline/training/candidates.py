@@ -25,7 +25,7 @@ TIE_SHARE = 0.03  # Of the best gain. A network finds about this much in a model
 
 # What `predict` needs to build the policy's inputs from raw rows. How a file is spelled may differ by then.
 _ROW_KEYS = {"episode", "agent", "episode_period", "time", "terminal", "missing", "hold", "max_gap", "period"}
-_ROW_KEYS |= {"history", "columns", "tag", "value"}
+_ROW_KEYS |= {"history", "columns", "tag", "value", "time_unit"}
 
 
 @dataclass
@@ -108,6 +108,12 @@ def _described(algorithm: str, dataset: Dataset, spec: LogsSpec | None, lineage:
         masks={
             actions[place]: [None if s is None else dataset.state_names[s] for s in own]
             for place, own in dataset.masks.items()
+        },
+        angles={dataset.state_names[place]: angle.turn for place, angle in dataset.angles.items()},
+        angle_leaders={
+            dataset.state_names[place]: dataset.state_names[angle.leader]
+            for place, angle in dataset.angles.items()
+            if angle.leader is not None
         },
         control_period=dataset.control_period,
         period_is_in_seconds=bool(dataset.steps_per_hour),

@@ -18,7 +18,7 @@ def _as_items(value: Any) -> Any:
 
 MOST_CATEGORIES = 100  # Each name is an input of its own to every model.
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86_400}
-_SECONDS |= {"day": 86_400, "week": 604_800}
+_SECONDS |= {"us": 1e-6, "ns": 1e-9, "day": 86_400, "week": 604_800}
 
 
 def seconds(duration: float | str) -> float:
@@ -66,6 +66,7 @@ class LogsSpec(Dialect):
     agent: Name | None = None
     episode_period: Literal["month"] | Duration | None = None
     time: Name | tuple[Name, Name] | None = None
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = None
     terminal: Name | None = None
     time_limit: bool | None = None
     last_row_is_terminal: bool = False
@@ -79,6 +80,8 @@ class LogsSpec(Dialect):
     categories: dict[Name, Annotated[Names, Field(min_length=2, max_length=MOST_CATEGORIES)]] = Field(
         default_factory=dict
     )
+    angles: dict[Name, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)  # Each with its full turn.
+    ignore: Names = ()
     # For what a file cannot tell.
     columns: Names | None = None
     tag: Name | None = None
@@ -117,11 +120,17 @@ class LogsSpec(Dialect):
         repeated = {name for name in self.states or () if (self.states or ()).count(name) > 1}
         if repeated:
             raise ValueError(f"states lists {listed(sorted(repeated))} twice; list each column once.")
+        if strays := [name for name in self.angles if name not in (self.states or ())]:
+            raise ValueError(f"angles names {listed(strays)}, but each should be one of states.")
+        if self.angles and self.next_states:
+            raise ValueError("angles follows a state from row to row, so it cannot go with next_states.")
         if self.columns and len(set(self.columns)) < len(self.columns):
             raise ValueError("columns has a name twice; give each column its own.")
         if self.agent and self.agent == self.episode:
             raise ValueError("agent and episode name the same column. Remove agent.")
-        if not self.time and (timed := [key for key in ("episode_period", "max_gap", "period") if getattr(self, key)]):
+        if not self.time and (
+            timed := [key for key in ("episode_period", "max_gap", "period", "time_unit") if getattr(self, key)]
+        ):
             raise ValueError(f"{timed[0]} needs time; name the column that holds it.")
         if self.period and (clash := [key for key in ("next_states", "propensity") if getattr(self, key)]):
             raise ValueError(f"{clash[0]} describes single rows, so it cannot go with period. Remove one of them.")

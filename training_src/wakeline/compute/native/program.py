@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import torch
+
 from wakeline.compute.native.arrays import Array, Memory
 from wakeline.compute.native.machine import Call, runners
 from wakeline.compute.native.operators import Work
@@ -65,4 +67,5 @@ def _joins(step: Map, maps: Sequence[Map]) -> bool:
     every = [*maps, step]
     arrays = {own for one in every for own in (one.result, *one.arguments) if own}
     is_aliased = any(own.storage == one.result.storage and own != one.result for one in every for own in arrays)
-    return step.kind == first.kind and not is_aliased
+    is_unrounded = all(one.result.dtype == torch.float32 for one in maps)  # Their results stay in registers.
+    return step.kind == first.kind == "float" and is_unrounded and not is_aliased

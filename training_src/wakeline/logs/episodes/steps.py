@@ -9,6 +9,7 @@ from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.formats.table import Column, Kind, is_bad
 from wakeline.logs.tables import timing
 from wakeline.logs.tables.expression import Expression
+from wakeline.logs.tables.idle_rows import idle_rows
 from wakeline.logs.tables.missing import hold_last_values
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, Schema, some, take_in_place
@@ -77,6 +78,7 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, findin
     unwanted = ~holds(roles.where) if roles.where else np.zeros(len(rows), bool)
     bad, unwanted, no_reward = _bad_rows(rows, schema, spec, unwanted, last, terminal, findings)
     _note_losses(rows, schema, bad, unwanted, terminal, findings)
+    unwanted = unwanted | idle_rows(rows, schema, findings)
     if usual:
         last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, findings)
     # Even steps show for themselves whether a row is missing.

@@ -95,7 +95,10 @@ def matlab_table(file: LogFile, wanted: Collection[str], is_hdf5: bool) -> Array
         found = dict(_hdf5_variables(file) if is_hdf5 else _matlab_variables(file))
     found = {name: own for name, own in found.items() if own.size > 1 and own.dtype.kind in "biuf" and own.ndim <= 2}
     if not found:
-        raise Refusal(f"{file.name} holds no vectors. Save a table's columns with save(..., '-struct'), or as CSV.")
+        raise Refusal(
+            f"{file.name} holds no vectors, and MATLAB's objects, such as a timeseries or a table, cannot be read. "
+            "Save their columns as vectors, or as CSV."
+        )
     # The length that most values have, since short vectors of settings may outnumber the signals.
     lengths = Counter(max(own.shape) for own in found.values())
     steps = max(lengths, key=lambda length: length * lengths[length] ** 2)
@@ -115,7 +118,10 @@ def _matlab_variables(file: LogFile) -> Iterator[tuple[str, np.ndarray]]:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            require_few_enough_values(sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file.path)), file.name)
+            with file.path.open("rb") as stream:
+                parts = [part for name, part in matlab.varmats_from_mat(stream) if name not in ("", "None")]
+            shapes = (shape for part in parts for _, shape, _ in matlab.whosmat(part))
+            require_few_enough_values(sum(map(math.prod, shapes)), file.name)
             variables = flattened(matlab.loadmat(file.path, simplify_cells=True), ".")
     except (matlab.MatReadError, IndexError, UnboundLocalError) as error:
         raise ValueError(error) from None
@@ -150,4 +156,21 @@ def numpy_table(file: LogFile) -> ArrayTable:
                     arrays[name] = np.asarray(loaded[name])
                 except ValueError:  # Objects, such as Gymnasium's infos. A job that needs them is told.
                     arrays[name] = np.empty(1, object)
+        if arrays.keys() >= {"obs", "acts", "indices"} and len(arrays["obs"]) > len(arrays["acts"]):
+            arrays = _from_imitation(arrays)
         return ArrayTable(file.name, arrays, optional=True)
+
+
+def _from_imitation(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """`indices` has the steps at which later episodes start, and `obs` has one row more for each episode."""
+    steps = np.arange(len(arrays["acts"]))
+    episode = np.searchsorted(arrays["indices"], steps, side="right")
+    if len(arrays["obs"]) != len(steps) + len(arrays["indices"]) + 1:
+        raise ValueError("obs should have one row more than acts for each episode")
+    ended = np.diff(episode, append=-1) != 0
+    ended[ended] = arrays.get("terminal", False)
+    own = {"obs": arrays["obs"][steps + episode], "next_obs": arrays["obs"][steps + episode + 1]}
+    own |= {"episode_id": episode, "dones": ended}
+    for short, usual in (("acts", "actions"), ("rews", "rewards")):
+        own |= dict.fromkeys((short, usual), arrays[short]) if short in arrays else {}
+    return own

@@ -19,8 +19,9 @@ from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely
 
-MOST_TITLE_LINES, MOST_STACKED = 100, 6  # Above any export's preamble, and its rows of headers.
+MOST_TITLE_LINES, MOST_STACKED = 2000, 6  # Above any export's preamble, and its rows of headers.
 _SNIFFED_LINES, _SURELY_DATA = 30, 4  # Lines that show the usual width; and so many of data end the header.
+_NEAR_THE_TOP = 100  # Lines after the first that is as wide as the data, within which the header is.
 _SEPARATORS = ",;\t|"
 _UNIT = re.compile(r"[\[(].*|.{0,6}[°%/:].*|.{1,3}")
 _MATRIX = re.compile(r"(double|float) +\w+ *\(\d+, *\d+\)")  # Stands before the rows of a Modelica table.
@@ -35,13 +36,16 @@ def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | 
     """Returns the line that holds the job's names; or else the fullest line of words above the data."""
     between = re.compile(rf'\s*[{re.escape(separator or _SEPARATORS)}"]\s*')
     words = [[word for word in between.split(line.strip()) if word] for line in lines]
-    names = set(map(loosely, wanted))
-    hits = [len(names & set(map(loosely, line))) for line in words[:MOST_TITLE_LINES]]
+    usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
+    reach = _NEAR_THE_TOP + next((number for number, line in enumerate(words) if len(line) >= usual), 0)
+    names, words = set(map(loosely, wanted)), words[: min(reach, MOST_TITLE_LINES)]
+    hits = [len(names & set(map(loosely, line))) for line in words]
     if hits and max(hits) >= max(2, len(names) / 2):
         return hits.index(max(hits))
-    usual = statistics.median_low([len(line) for line in words[-_SNIFFED_LINES:] if line] or [0])
+    if named := [number for number, line in enumerate(words) if _property_of(line).lower() == "name"]:
+        return named[0]
     best, data_lines = None, 0
-    for number, line in enumerate(words[:MOST_TITLE_LINES]):
+    for number, line in enumerate(words):
         if is_data(line) or sum(map(is_noted, line)) > len(line) / 2:
             data_lines = data_lines + 1 if len(line) >= usual else 0
             if data_lines >= _SURELY_DATA:
@@ -52,6 +56,13 @@ def header_line(lines: Sequence[str], wanted: Collection[str], separator: str | 
             if best is None or len(line) + (len(line) > 1 and not units and not data_lines) > len(words[best]):
                 best, data_lines = number, 0
     return best
+
+
+def _property_of(cells: Sequence[str]) -> str:
+    """A scope gives each channel a time and a value, and above them each of its properties a label and a value."""
+    return (
+        cells[0].strip() if len(cells) > 3 and {cell.strip() for cell in cells[::2]} <= {cells[0].strip(), ""} else ""
+    )
 
 
 def delimited_table(
@@ -70,7 +81,7 @@ def delimited_table(
         names_above = [number for number in range(declared[0]) if lines[number].lower().startswith("# columns:")]
         header, skip = names_above[0] if names_above and not spec.columns else None, declared[0] + 1
     heading = [] if header is None else [lines[header]]
-    top = [line.replace("\0", " ") for line in heading + lines[skip:] if line.strip()] or ["-"]
+    top = [line.replace("\0", " ") for line in heading + lines[skip : skip + SAMPLE_ROWS] if line.strip()] or ["-"]
     require_few_enough_columns(max(map(top[0].count, _SEPARATORS)), name)
     separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
 
@@ -80,7 +91,10 @@ def delimited_table(
         )
 
     heads = fields(top[0])
-    if header is not None and not declared:
+    if header is not None and _property_of(heads):
+        skip = next((n for n in range(skip, len(lines)) if is_data(fields(lines[n] or " ")[:1])), skip)
+        top = [top[0], *filter(str.strip, lines[skip : skip + SAMPLE_ROWS])]
+    elif header is not None and not declared:
         above = [fields(line.replace("\0", " ")) for line in lines[: header + MOST_STACKED]]
         # A row of merged cells may stop at its last name.
         above = [row + [""] * (len(heads) - len(row)) if row[:1] == [""] else row for row in above]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
+from wakeline.logs.formats.labelled import labelled
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sources import LogFile
 from wakeline.logs.formats.text import Text
@@ -15,6 +16,7 @@ from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.names import loosely, spelling
 
 WIDEST_ALIGNED = 4096  # Characters.
+LABELLED_LINES = 2000  # Past the settings that a printer lists as it starts.
 _ANNOTATIONS = ("#group,", "#datatype,", "#default,")
 _SPACES = (" +", " {2,}", r"(?<! )(?! \d\d?:\d\d)(?! [AP]M\b) +")  # The last keeps a date and its time together.
 
@@ -28,6 +30,10 @@ def plain_tables(text: Text, scratch: Path, separator: str | None) -> Iterator[t
     lines, plain = text.head().split("\n")[:200], Text(LogFile(scratch, text.file.name), "utf-8")
     if text.head().lstrip().startswith((*_ANNOTATIONS, ",result,table,")):
         yield from ((plain, above, ",") for above in _blocks(text, scratch))
+    elif separator is None and (found := labelled(text.head().split("\n")[:LABELLED_LINES])):
+        with scratch.open("w", encoding="utf-8") as out:
+            out.writelines(itertools.chain([f"{found[0]}\n"], map(found[1], text.whole_lines())))
+        yield plain, -1, "\t"
     elif separator in (None, " ") and (tabbed := _splitter(lines)):
         with scratch.open("w", encoding="utf-8") as out:
             out.writelines(map(tabbed, text.whole_lines()))

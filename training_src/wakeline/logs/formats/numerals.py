@@ -28,6 +28,7 @@ FALSE_WORDS += ("closed", "close", "shut", "stopped", "stop", "inactive", "disab
 TRUE_WORDS += ("start", "enable", "energized", "an", "läuft", "ouvert", "marche", "abierto", "aperto")
 FALSE_WORDS += ("not running", "disable", "de-energized", "steht", "fermé", "arrêt", "cerrado", "chiuso")
 _AT_REST = ("idle", "standby")  # False beside a true word, but as often one of several modes.
+_AT_WORK = ("heating", "cooling")  # Either is true by itself. Together they are two sides of a split range.
 # A number and then its unit or word, or a word and then its number. Python and DuckDB read it alike.
 NOTED = re.compile(
     "^ *(?:([-+\u2212]?[.,]?[0-9][0-9.,]*(?:[ \u00a0\u202f'][0-9]{3}[0-9.,]*)*(?:[eE][-+]?[0-9]+)?)"
@@ -117,9 +118,20 @@ def is_word(cell: str) -> bool:
     return cell.strip().lower() in TRUE_WORDS + FALSE_WORDS
 
 
-def word_sql(cell: str) -> str:
-    word = f"lower(trim({cell}))"
-    slowly = f"CASE WHEN {word} IN {FALSE_WORDS + _AT_REST} THEN 0 WHEN {word} IN {TRUE_WORDS} THEN 1 END"
+def relay_words(cells: Sequence[str]) -> tuple[str, ...]:
+    """Returns the further words that mean true and false in a column with these cells."""
+    at_work = tuple(set(_AT_WORK) & {cell.strip().lower() for cell in cells})
+    return at_work + _AT_REST if len(at_work) == 1 else ()
+
+
+def count_words(cells: Sequence[str]) -> int:
+    further = relay_words(cells)
+    return sum(is_word(cell) or cell.strip().lower() in further for cell in cells)
+
+
+def word_sql(cell: str, sample: Sequence[str] = ()) -> str:
+    word, true = f"lower(trim({cell}))", TRUE_WORDS + relay_words(sample)[:1]
+    slowly = f"CASE WHEN {word} IN {FALSE_WORDS + _AT_REST} THEN 0 WHEN {word} IN {true} THEN 1 END"
     return f"coalesce(try_cast({cell} AS BOOLEAN)::INTEGER, {slowly})"
 
 

@@ -100,6 +100,10 @@ class Sources:
         for match in glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207 - skips hidden files
             below = glob.glob("**", root_dir=root / match, recursive=True)  # noqa: PTH207
             names.update(str(PurePath(match, name)) for name in ("", *below))
+        # A LeRobot data set keeps its steps in `data`, beside folders of other things.
+        sets = [PurePath(name).parent.parent for name in names if PurePath(name).parts[-2:] == ("meta", "info.json")]
+        beside = {folder / other for folder in sets for other in ("meta", "videos", "images")}
+        names = {name for name in names if not (beside and beside.intersection(PurePath(name).parents))}
         files = [name for name in sorted(names, key=_natural_order) if not (root / name).is_dir()]
         return [
             LogFile(root / name, shown_root + name, PurePath(name).as_posix())

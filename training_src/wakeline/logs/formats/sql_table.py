@@ -29,6 +29,7 @@ from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import loosely, loosely_sql, spelling
 
 SAMPLE_ROWS = 500  # The first ones, which say what kind each column is.
+MOST_DAYS = 100_000  # Of a log whose dates are parsed one by one.
 DEEPEST_LIST = 8  # Above any observation's nesting.
 # What a row is.
 WHOLE, DAMAGED, BLANK, RUNS_ON = range(4)
@@ -118,6 +119,9 @@ class SqlTable:
             text.strip() for text in self.source.texts([self.cells[column_in(self, name)]], tail)[0] if text.strip()
         ]
 
+    def _distinct_values(self, sql: str) -> list[str]:
+        return self.source.texts([sql], f"{self.whole} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {MOST_DAYS}")[0]
+
     def labels(self, name: str) -> dict[int, str]:
         """Returns the text behind each of a column's labels."""
         (label,) = self._elements(Column(name, Kind.LABEL), name, [], ".", unusual=False)
@@ -146,6 +150,18 @@ class SqlTable:
             return cells
         del cells
         return cell_notes.with_cells(table, bare)._read(columns)
+
+    def read_plainly(self, columns: Sequence[Column]) -> Cells:
+        """Reads in one pass, with no second look at the cells that fail."""
+        names = {column: column_in(self, column.name) for column in columns}
+        numeric = [name for column, name in names.items() if column.kind is Kind.TIME and name not in self.types]
+        arrays, kind = self._fetch(self._plan(names, self._head, numeric, unusual=()))
+        return self._cells(arrays, kind, {})
+
+    def _cells(self, arrays: dict[Column, np.ndarray], kind: np.ndarray, texts: dict[tuple[int, str], str]) -> Cells:
+        kept = kind != BLANK if (kind == BLANK).any() else slice(None)
+        line = np.arange(self.first_line, self.first_line + len(kind), dtype=np.int32)
+        return Cells({own: arrays.pop(own)[kept] for own in list(arrays)}, line[kept], kind[kept] == DAMAGED, texts)
 
     def _read(self, columns: Sequence[Column]) -> Cells:
         names = {column: column_in(self, column.name) for column in columns}
@@ -179,9 +195,7 @@ class SqlTable:
             for column, name in names.items()
             for row, text in zip(bad.tolist(), written[name], strict=True)
         }
-        kept = kind != BLANK if (kind == BLANK).any() else slice(None)
-        line = np.arange(self.first_line, self.first_line + len(kind), dtype=np.int32)
-        return Cells({column: arrays.pop(column)[kept] for column in columns}, line[kept], kind[kept] == DAMAGED, texts)
+        return self._cells(arrays, kind, texts)
 
     def _marks(self, sample: dict[str, list[str]], numeric: list[str]) -> dict[str, str]:
         if self.spec.decimal:
@@ -246,17 +260,17 @@ class SqlTable:
                     f"{self.name}: {quoted(name)} holds dates such as {quoted(sample[0])}, which are ambiguous. "
                     'Set [logs] date_order to "ymd", "dmy" or "mdy".'
                 )
-            return timestamp_sql(text, sample, self.spec.date_order, local=column.kind is Kind.CLOCK)
+            return timestamp_sql(text, sample, self.spec.date_order, column.kind is Kind.CLOCK, self._distinct_values)
         if column.kind is Kind.WORD:
-            return [numerals.word_sql(text)]
+            return [numerals.word_sql(text, sample)]
         if column.kind is Kind.FLAG:
             empty = f"CASE WHEN coalesce(trim({text}), '') = '' THEN {_EMPTY_FLAG} END"
             number = f"abs(try_cast(replace({text}, ',', '.') AS DOUBLE))"  # Visual Basic's true is -1.
             return [f"coalesce({numerals.word_sql(text)}, {number}, {empty})"]
         # Words count only in a column of them: among measurements, an F is a fault code and not a zero.
-        words = 0 if self.tags else sum(map(numerals.is_word, sample))
+        words = 0 if self.tags else numerals.count_words(sample)
         if words and words > sum(map(numerals.is_number, sample)):
-            return [f"coalesce({numerals.word_sql(text)}, {numerals.plain_number_sql(text, mark)})"]
+            return [f"coalesce({numerals.word_sql(text, sample)}, {numerals.plain_number_sql(text, mark)})"]
         return [(numerals.number_sql if unusual else numerals.plain_number_sql)(text, mark)]
 
     @staticmethod

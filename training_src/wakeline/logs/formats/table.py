@@ -51,6 +51,7 @@ class Cells:
     line: np.ndarray  # Where in the file each row is.
     damaged: np.ndarray  # Rows whose fields cannot be told apart.
     written: dict[tuple[int, str], str] = field(default_factory=dict)  # Some bad cells, by line and column.
+    starts: np.ndarray | None = None  # The rows that begin an episode, by a column that the job does not name.
 
 
 class Table(Protocol):

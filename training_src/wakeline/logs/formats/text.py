@@ -14,7 +14,7 @@ from wakeline.logs.formats.sources import LogFile
 from wakeline_core.errors import Refusal
 
 # A log has too few letters to tell one legacy code page from another, so others must be declared.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 HEAD = 2**18  # Characters, which hold any preamble and header.
 LONGEST_LINE = 2**21  # A longer one is a binary file, or has lost its line ends.
 
@@ -28,13 +28,13 @@ class Text:
     def of(cls, file: LogFile, declared: str | None) -> Self:
         if declared:
             return cls(file, declared)
-        with file.path.open("rb") as stream:
-            detected = chardet.detect(stream.read(2**14), include_encodings=ENCODINGS)["encoding"]
-        return cls(file, detected or "utf-8")
+        content = file.path.read_bytes()
+        if not (detected := chardet.detect(content, max_bytes=len(content), include_encodings=ENCODINGS)["encoding"]):
+            raise Refusal(f"{file.name} is not text, nor a binary format that Wakeline reads, so export it as CSV.")
+        return cls(file, detected)
 
     def chunks(self) -> Iterator[str]:
-        """Bytes that are no text stay apart as escapes, so that they spoil one cell and no more."""
-        with self.file.path.open(encoding=self.encoding, errors="backslashreplace") as stream:
+        with self.file.path.open(encoding=self.encoding, errors="replace") as stream:
             yield stream.read(HEAD).removeprefix("\ufeff")
             while chunk := stream.read(HEAD):
                 yield chunk

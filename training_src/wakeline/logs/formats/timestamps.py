@@ -1,53 +1,20 @@
 """Recognises dates and times as people write them, and the SQL that reads them as seconds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from wakeline.logs.formats.epochs import DAY
+from wakeline.logs.formats.spelled_dates import parts_of, spelled_sql, zone_of
 
-# Hours ahead of UTC. Where two places share a name, only the hour between its summer and winter matters.
-_ZONE_NAMES = {
-    name: hours
-    for hours, names in {
-        -10: "HST", -9: "AKST", -8: "PST AKDT PT", -7: "MST PDT MT", -6: "CST MDT CT", -5: "EST CDT ET COT PET",
-        -4: "AST EDT CLT", -3.5: "NST", -3: "ADT BRT ART CLST", -2.5: "NDT", 0: "Z UTC GMT WET",
-        1: "CET MEZ BST WEST WAT",
-        2: "CEST MESZ EET SAST CAT", 3: "EEST MSK EAT TRT",
-        4: "GST", 5: "PKT", 5.5: "IST", 7: "ICT WIB", 8: "SGT HKT AWST PHT MYT", 9: "JST KST",
-        9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
-    }.items()
-    for name in names.split()
-}  # fmt: skip
 _OFFSET, _REGION = "[-+][0-9]{2}:?(?:[0-9]{2})?", "[A-Z][A-Za-z]+(?:/[A-Z][A-Za-z0-9_+-]+){1,2}"
-_ZONE = f" ?({_REGION}|{'|'.join(_ZONE_NAMES)}|{_OFFSET})"
-_CLOCK, YEAR_OF_NONE = r"(\d\d?:\d\d.*)$", 2001
-# Other forms, rewritten to the usual one. Python and DuckDB read these alike.
-_REWRITES = [
-    (r"^ *([A-Za-z]{3} +(?:[A-Za-z]{3} +\d\d?|\d\d? +[A-Za-z]{3})) +(\d\d?:\d\d.*) (\d{4}) *$", r"\1 \3 \2"),
-    (r"^ *(\d{4})年 ?(\d\d?)月 ?(\d\d?)日 ?", r"\1-\2-\3 "),
-    (r"(\d\d)(?: at | @ |,)(\d\d?:\d\d)", r"\1 \2"),
-    (r"^ *(?:DT#)?(\d{4}-\d\d-\d\d|\d\d/[A-Za-z]{3}/\d{4})[-:](\d\d[:.])", r"\1 \2"),
-    (r"(\d ?[ap])[.] ?m[.]", r"\1m"),
-    (r"(:\d\d) (?:Uhr|utc)$", r"\1"),
-    (r" \(?([ECMP])(?:astern|entral|ountain|acific) ([SD])[a-z]+ Time\)?$", r" \1\2T"),
-    (r"(\d|[AP]M) \(?[A-Z][A-Za-z. ]+ Time\)?$", r"\1"),
-    (r" \(((?:GMT|UTC)[-+][0-9:]+)\)$", r" \1"),
-    (r"([^/])(?:GMT|UTC)([-+])(\d(?::\d\d)?)$", r"\1\2 0\3"),
-    (r"([-+]) (0\d(?::\d\d)?)$", r"\1\2"),
-    (r"([^/A-Z])[A-Z]{3,4}([-+]\d\d)", r"\1\2"),
-    (rf"(:\d[0-9.,]* ?{_OFFSET})(?: ?\[.*\]| \(.*\)| [A-Z][A-Za-z_/]+)$", r"\1"),
-    (rf" ?[(\[]({_REGION}|[A-Z]{{3,4}})[)\]]$", r" \1"),
-]
-_WEEKDAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?"
-_WITH_A_YEAR = [
-    (rf"^ *{_WEEKDAY}(\d\d?)([-/.])(\d\d?)[.]? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
-    (rf"^ *{_WEEKDAY}([A-Za-z]{{3,9}}|\d\d?)([- ]) *(\d\d?|[A-Za-z]{{3,9}}),? +{_CLOCK}", r"\1\2\3\2YEAR \4"),
-]
+_ZONE = f" ?({_REGION}|Z|UTC|GMT|{_OFFSET})"
+_MINUTES_AND_SECONDS = r"^ *([0-9]+:[0-9][0-9])[.,]([0-9]+) *$"  # No clock has a fraction of a minute.
+# The forms that DuckDB's own strptime reads, at its speed. Any other is left to dateutil.
 _STAMP = re.compile(
     r"(?P<weekday>[a-z]{3,9},? )??"
-    r"(?P<date>\d{8}|(?:\d{1,4}|[a-z]{3,9})[-./ ] ?(?:\d{1,2}|[a-z]{3,9})[-./, ] ?\d{1,4})?"
-    r"(?:(?P<glue>[T_ ]|, | - |(?<=\d{8})-(?=\d\d:)|)"
+    r"(?P<date>\d{8}|(?![a-z]+\W+[a-z])(?:\d{1,4}|[a-z]{3,9})[-./ ] ?(?:\d{1,2}|[a-z]{3,9})[-./, ] ?\d{1,4})?"
+    r"(?:(?P<glue>[T_ ]|, | - |(?<=\d{8})-(?=\d\d:)|(?<=\d{8})|^)"
     r"(?P<time>\d{1,2}[-:.]\d\d(?:[-:.]\d\d(?:[.,:]\d+)?)?|\d{6}|\d{4})(?P<half> ?[ap]m(?!e))?"
     rf"(?P<zone>{_ZONE})?)?",
     re.I | re.ASCII,
@@ -55,29 +22,15 @@ _STAMP = re.compile(
 _SECONDS_FROM_1900 = 2_208_988_800  # Where strptime puts a time that has no date.
 
 
-def _rewrites(year: int = YEAR_OF_NONE) -> list[tuple[str, str]]:
-    # The space keeps the year's digits from joining the group's number, and strptime passes over it.
-    return _REWRITES + [(form, usual.replace("YEAR", f" {year}")) for form, usual in _WITH_A_YEAR]
-
-
 def _parts(cell: str) -> re.Match[str] | None:
     cell = " ".join(cell[:100].split())
-    if re.fullmatch(r"\d{1,13}[.,]\d+", cell):
-        return None
-    if ":" in cell:
-        for form, usual in _rewrites():
-            cell = re.sub(form, usual, cell)
-    return _STAMP.fullmatch(" ".join(cell.split()))
-
-
-def lacks_a_year(cells: Sequence[str]) -> bool:
-    return any(re.match(form, cell) for form, _ in _WITH_A_YEAR for cell in cells[:20])
+    return None if re.fullmatch(r"\d{1,13}[.,]\d+", cell) else _STAMP.fullmatch(cell)
 
 
 def is_timestamp(cell: str) -> bool:
     match = _parts(cell)
     if not match or not (match["date"] or ":" in (match["time"] or "")):
-        return False
+        return ":" in cell and bool(parts_of(cell) or re.match(_MINUTES_AND_SECONDS, cell))
     if not cell.strip().isdigit():
         return True
     try:
@@ -101,8 +54,9 @@ def is_time_of_day(cells: Sequence[str]) -> bool:
 
 def zones_in(cells: Sequence[str]) -> set[str]:
     """Returns the time zones as they are written, such as Z or -05:00."""
-    matches = map(_parts, cells)
-    return {match["zone"].strip().upper() for match in matches if match and match["zone"]}
+    plain = {match["zone"] for match in map(_parts, cells) if match and match["zone"]}
+    spelled = {parts[1] for cell in cells if not _parts(cell) and (parts := parts_of(cell)) and zone_of(parts[1])}
+    return {zone.strip().upper() for zone in plain | spelled}
 
 
 def _date_format(date: str, order: str) -> str:
@@ -140,7 +94,9 @@ def _format(match: re.Match[str], order: str) -> str:
     return date + match["glue"] + time + half
 
 
-def timestamp_sql(cell: str, sample: Sequence[str], declared_order: str | None, local: bool) -> list[str]:
+def timestamp_sql(
+    cell: str, sample: Sequence[str], declared_order: str | None, local: bool, distinct: Callable[[str], list[str]]
+) -> list[str]:
     """Returns one expression, or one for each order that is open: day first, month first, and with a short year, year
     first.
     """
@@ -150,17 +106,18 @@ def timestamp_sql(cell: str, sample: Sequence[str], declared_order: str | None, 
     # 03.04.2026 is day first wherever it is written so, unless the log shows otherwise.
     dotted = all(re.match(r"\s*\d+\.(0?\d|1[0-2])\.", text) for text in stamps)
     orders = [declared_order] if declared_order else ["dmy", "dmy" if dotted else "mdy"]
-    if not declared_order and all(re.fullmatch(r"\d\d\W(\d\d|[a-zA-Z]+)\W\d\d", m["date"] or "") for m in matches):
+    if not declared_order and all(
+        re.match(r"\s*\d\d\W(\d\d|[a-zA-Z]+)\W\d\d(?![\d:])", text) for text in shapes.values()
+    ):
         orders.append("ymd")
 
     text = cell
     if any(not shape.isascii() for shape in shapes):
         text = f"regexp_replace({text}, '[\u00a0\u202f]', ' ', 'g')"
-    is_leap = any(re.match(r"\s*(0?2\W29|29\W(0?2\b|Feb)|Feb\W29)", stamp) for stamp in stamps)
-    examples = [" ".join(example.split()) for example in shapes.values()]
-    for form, usual in _rewrites(YEAR_OF_NONE - is_leap):
-        if (rewritten := [re.sub(form, usual, example) for example in examples]) != examples:
-            text, examples = f"regexp_replace({text}, '{form}', '{usual}')", rewritten
+    if all(re.match(_MINUTES_AND_SECONDS, stamp) for stamp in shapes.values()):
+        return [rf"epoch(try_cast(regexp_replace({text}, '{_MINUTES_AND_SECONDS}', '0:\1.\2') AS INTERVAL))"]
+    if 2 * len(matches) <= len(shapes) or any(not _parts(stamp) for stamp in stamps[:20]):
+        return _open_ones(spelled_sql(text, orders, local, distinct))
     zone, zones = "''", {match["zone"].strip() for match in matches if match["zone"]}
     if zones:
         zone = f"regexp_extract(trim({text}), ':[0-9.,]+( ?[AaPp][Mm])?{_ZONE}$', 2)"
@@ -182,7 +139,10 @@ def timestamp_sql(cell: str, sample: Sequence[str], declared_order: str | None, 
             else seconds
         )
 
-    readings = list(map(under, orders))
+    return _open_ones(list(map(under, orders)))
+
+
+def _open_ones(readings: list[str]) -> list[str]:
     return readings if len(readings) == 3 and len(set(readings)) > 1 else list(dict.fromkeys(readings))
 
 
@@ -192,7 +152,4 @@ def _in_utc(clock: str, zone: str, zones: set[str]) -> str:
     if any("/" in name for name in zones):
         return f"epoch(timezone(nullif({zone}, ''), {clock}))"
     offset = f"-epoch(try_cast('1970-01-01 00:00:00' || {zone} AS TIMESTAMPTZ))"
-    if any(name.isalpha() and name != "Z" for name in zones):
-        named = " ".join(f"WHEN '{name}' THEN {hours * 3600}" for name, hours in _ZONE_NAMES.items())
-        offset = f"CASE {zone} {named} ELSE {offset} END"
     return f"epoch({clock}) - coalesce({offset}, 0)"

@@ -11,13 +11,15 @@ import numpy as np
 from wakeline.logs.findings import Findings
 from wakeline.logs.formats.epochs import DAY, counts_in_a_second
 from wakeline.logs.formats.numerals import is_number, is_word
+from wakeline.logs.formats.spelled_dates import lacks_a_year
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in
-from wakeline.logs.formats.timestamps import holds_timestamps, is_time_of_day, lacks_a_year
+from wakeline.logs.formats.timestamps import holds_timestamps, is_time_of_day
 from wakeline.logs.tables.missing import as_number
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import Refusal, quoted
+from wakeline_core.job.logs import LogsSpec, seconds
 from wakeline_core.names import called, spelling
 
 _STEP_NAMES = (
@@ -28,7 +30,7 @@ _UNIT_NAMES = (r"(.* )?(id|unit|line|tank|zone|machine|device|asset|site|room|pl
 FEWEST_ROUNDINGS, HOUR = 4, 3600  # Fewer odd steps may be real gaps.
 
 
-def count_turns(table: Table, cells: Cells, name: str) -> None:
+def count_turns(table: Table, cells: Cells, name: str, spec: LogsSpec) -> None:
     """A time of day starts again at midnight, and a date with no year at New Year."""
     sample = table.sample().get(column_in(table, name), [])
     if zone := re.search(r"\d[^-+]* [(\[]?([A-Za-z]+/[\w/-]+)[)\]]?$", sample[0] if sample else ""):
@@ -36,16 +38,42 @@ def count_turns(table: Table, cells: Cells, name: str) -> None:
             _part_doubled_hours(values[::-1] if values[0] > values[-1] else values, zone[1])
     if not (period := DAY if is_time_of_day(sample) else 365 * DAY * lacks_a_year(sample)):
         return
-    for column, readings in cells.arrays.items():
-        for values in readings.T if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK) else ():
+    clocks = [
+        own for column, own in cells.arrays.items() if column.name == name and column.kind in (Kind.TIME, Kind.CLOCK)
+    ]
+    if period == DAY and not any(re.search(":.*:|[a-zA-Z]", cell) for cell in sample):
+        has_fractions = any(re.search("[.,]", cell) for cell in sample)
+        if has_fractions or _counts_minutes(clocks[0][:, 0], spec, f"{table.name}: {quoted(name)}", sample[0]):
+            period = HOUR
+            for readings in () if has_fractions else clocks:
+                readings /= 60
+    for readings in clocks:
+        for values in readings.T:
             known = np.flatnonzero(~np.isnan(values))
             step = np.sign(np.diff(values[known]))
             if (
                 len(step)
                 and abs(step.sum()) > 0.8 * np.count_nonzero(step)
-                and (period > DAY or values[known].max() <= DAY)
+                and (period > DAY or values[known].max() <= period)
             ):
                 values[known] = np.unwrap(values[known], period=period)
+
+
+def _counts_minutes(as_hours: np.ndarray, spec: LogsSpec, where: str, example: str) -> bool:
+    """Says whether times such as 12:30 are minutes and seconds. Only a timer starts at zero, and it may be either."""
+    if spec.time_unit or len(known := as_hours[~np.isnan(as_hours)]) < 2:
+        return spec.time_unit == "s"
+    step, falls = np.median(np.abs(np.diff(known))), np.diff(known) < -HOUR
+    if falls.any() and known.max() > 22 * HOUR:  # It starts again at 24 or at 60.
+        return bool(known.max() > DAY)
+    if any(isinstance(own, str) and seconds(own) < step / 1.1 for own in (spec.period, spec.max_gap)):
+        return True
+    if known.max() > DAY or (known.min() < HOUR and known.max() < 23 * HOUR):
+        raise Refusal(
+            f"{where} holds times such as {quoted(example)}, which may be hours and minutes, or minutes and seconds. "
+            'Set [logs] time_unit to the unit of their last part, "min" or "s".'
+        )
+    return False
 
 
 def _part_doubled_hours(time: np.ndarray, zone: str) -> None:

@@ -1,6 +1,7 @@
 """Goes from the tables at a location to one set of rows, in file order."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from wakeline.logs.formats.array_table import ArrayTable
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
+from wakeline.logs.formats.sql_table import SAMPLE_ROWS
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -20,13 +22,17 @@ from wakeline.logs.formats.table import (
     more_rows,
     require_few_enough_values,
 )
+from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
 from wakeline.logs.tables.clocks import count_turns, require_one_series
 from wakeline.logs.tables.decisions import Decisions
-from wakeline.logs.tables.point_files import PointFile, point_file, with_own_times
-from wakeline.logs.tables.roles import ColumnRoles, known_state
+from wakeline.logs.tables.point_files import PointFile, as_points, point_file
+from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline.logs.tables.rows import Rows, Schema
+from wakeline.logs.tables.time_unit import in_seconds
+from wakeline.logs.tables.timing import LONG_GAP
+from wakeline.logs.tables.unused_columns import Explained, explained
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
@@ -45,6 +51,8 @@ class _Files:
     names: list[str] = field(default_factory=list)
     parts: list[Cells] = field(default_factory=list)
     agents: Agents = field(default_factory=Agents)
+    explained: list[tuple[str, Explained]] = field(default_factory=list)  # Each with its file.
+    has_stamps: bool = False  # As against numbers, in its time column.
 
 
 def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings: Findings) -> tuple[Rows, Schema, int]:
@@ -56,12 +64,12 @@ def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings:
     if sources.skipped:
         findings.info("passed_over", f"Passed over as empty or not logs: {listed(sources.skipped)}.")
     if files:
-        rows, schema, count = _joined(files, findings)
+        rows, schema, count = _joined(files, spec, findings)
     else:
         names = list(dict.fromkeys([*served.columns, *wanted]))
         roles = roles_of(ArrayTable(served.names[0], dict.fromkeys(names)), names)
         spans = {c._replace(texts=()) if c.is_category else c: range(n, n + 1) for n, c in enumerate(roles.values())}
-        rows, schema, count = None, Schema(roles, served.columns, spans, []), 0
+        rows, schema, count = None, Schema(roles, served.columns, spans, [], spec), 0
     if served.names:
         later = served.rows(schema.roles, schema.spans, rows, len(schema.files))
         schema, count = replace(schema, files=schema.files + served.names), count + len(later)
@@ -70,7 +78,7 @@ def gather(spec: LogsSpec, wanted: Collection[str], roles_of: RolesOf, findings:
     return rows, schema, count
 
 
-def _joined(files: _Files, findings: Findings) -> tuple[Rows, Schema, int]:
+def _joined(files: _Files, spec: LogsSpec, findings: Findings) -> tuple[Rows, Schema, int]:
     roles, parts = files.roles, files.parts
     settle_dates(files.names, parts)
     written = {(file, *place): text for file, part in enumerate(parts) for place, text in part.written.items()}
@@ -92,6 +100,16 @@ def _joined(files: _Files, findings: Findings) -> tuple[Rows, Schema, int]:
     for column, span in spans.items():
         values[:, span.start : span.stop] = joined(column)
     label, time, clock = total(Kind.LABEL, np.uint64), total(Kind.TIME, np.float64), total(Kind.CLOCK, np.float64)
+    if roles.timed and not files.has_stamps and len(roles.time) == 1:
+        spec = in_seconds([time, *[clock] * roles.needs_clock], spec)
+    if any(part.starts is not None for part in parts):
+        starts = np.concatenate([np.zeros(len(x.line), bool) if x.starts is None else x.starts for x in parts])
+        starts[1:] |= (np.diff(file) != 0) & (not roles.timed and not roles.episode)
+        label += np.cumsum(starts, dtype=np.uint64)
+        roles = replace(
+            roles, episode=roles.episode or next(x.column for _, x in files.explained if "episode" in x.kind)
+        )
+    _tell(files.explained, findings)
     rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
 
     lost = _unplaceable(rows, files.names, written, damaged, places, bool(roles.agent), findings)
@@ -99,7 +117,7 @@ def _joined(files: _Files, findings: Findings) -> tuple[Rows, Schema, int]:
     if not len(rows):
         raise Refusal(f"No row can be used. {findings.entries[-1].message}")
     if files.long:
-        rows, spans = files.long.widened(rows, spans, roles, files.names, findings)
+        rows, spans = replace(files.long, spec=spec).widened(rows, spans, roles, files.names, findings)
         written = {}  # They are cells of records, which the new rows do not match.
     for column in (column for column in spans if column.is_category):
         if len(unknown := np.flatnonzero(rows.values[:, spans[column].start] == -1)):
@@ -111,8 +129,10 @@ def _joined(files: _Files, findings: Findings) -> tuple[Rows, Schema, int]:
                 "Add it to [logs] categories, or to missing."
             )
     spans = {column._replace(texts=()) if column.is_category else column: span for column, span in spans.items()}
-    schema = Schema(roles, files.columns, spans, files.names, written, files.unchanging, bool(files.long), files.agents)
-    return rows, schema, len(line)
+    schema = Schema(
+        roles, files.columns, spans, files.names, spec, written, files.unchanging, bool(files.long), files.agents
+    )
+    return rows, replace(schema, has_stamps=files.has_stamps), len(line)
 
 
 def _read(
@@ -126,11 +146,24 @@ def _read(
     files: _Files | None = None
     shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
     untested: list[str] = []
-    for table in (part for whole in tables for part in with_own_times(whole, spec, wanted)):
+
+    def parts() -> Iterator[Table]:
+        nonlocal as_wide
+        for whole in tables:
+            lacking = None if files and not isinstance(files.long, PointFile) else _refusal_as_wide(whole, roles_of)
+            is_a_part = bool(lacking) and not long_format.is_long(whole, spec, wanted)
+            as_wide = as_wide or (lacking if is_a_part else None)
+            is_used = any(spelling(name, whole.columns) for name in _signals(spec, wanted))
+            if is_a_part and spec.time and not is_used and not point_file(whole, spec, wanted):  # Another topic.
+                skipped.append(whole.name)
+            else:
+                yield from as_points(whole, spec, wanted, is_a_part)
+
+    for table in parts():
         point = point_file(table, spec, wanted)
         long = long_format.recognise(table, spec, wanted) if not (point and point.point) or spec.tag else None
         if point and not long and not (files and not isinstance(files.long, PointFile)):
-            long, as_wide = point, as_wide or _refusal_as_wide(table, roles_of)
+            long = point
             points.add(point.point)
             if not point.point:
                 skipped.append(table.name)
@@ -147,12 +180,16 @@ def _read(
             skipped.append(table.name)
             continue
         if len(roles.time) == 1 and roles.timed:
-            count_turns(table, cells, roles.time[0])
+            count_turns(table, cells, roles.time[0], spec)
         if not isinstance(long, PointFile) and (not files or (not roles.time and len(files.names) < FILES_CHECKED)):
             require_one_series(table, cells, roles, long.columns(roles)[0] if long else None)
         unchanging = _unchanging(table)
         files = files or _Files(roles, table.columns, long, unchanging)
         files.unchanging = {name: text for name, text in unchanging.items() if files.unchanging.get(name) == text}
+        files.has_stamps |= roles.timed and holds_timestamps(
+            table.sample().get(column_in(table, roles.time[0]), [])[:20]
+        )
+        files.explained += [(table.name, own) for own in _by_unused_columns(table, cells, roles, long, spec)]
         files.agents.split(cells, roles)
         found = _shape(roles, cells)
         if found != (shape := shape or found):
@@ -169,7 +206,9 @@ def _read(
         raise Refusal(
             f"{files.names[0]} has no column {quoted(absent[0])}, a test_signal. {suggestion(absent[0], files.columns)}"
         )
-    if as_wide and len(points - {None}) < 2:  # No other point beside it, so it is a table that lacks a column.
+    is_one_table = files and isinstance(files.long, PointFile) and len(set(files.names)) < 2
+    lacks = files and not points >= {column.name for column in files.roles.values()}
+    if as_wide and (not files or (is_one_table and lacks)) and not served.names:  # It is a table that lacks a column.
         raise as_wide
     if files is None and served.names:
         return None
@@ -178,6 +217,53 @@ def _read(
     if files is None:
         raise Refusal(f"There are no logged rows at {spec.path}. Check [logs] path, which starts at the job file.")
     return files
+
+
+def _signals(spec: LogsSpec, wanted: Collection[str]) -> list[str]:
+    return [name for name in wanted if name not in (*time_columns(spec), spec.episode, spec.agent)]
+
+
+def _by_unused_columns(
+    table: Table, cells: Cells, roles: ColumnRoles, long: long_format.LongFormat | None, spec: LogsSpec
+) -> Iterable[Explained]:
+    """Rows that carry their next state, or that belong to several agents, show their own ends."""
+    if roles.next_states or roles.agent:
+        return ()
+    ends = np.zeros(len(cells.line), bool)
+    if roles.episode:
+        ends[:-1] = np.diff(cells.arrays[Column(roles.episode, Kind.LABEL)][:, 0]) != 0
+    if long:
+        tags, *values = long.columns(roles)
+        numbers = [column for column in values if column.kind is Kind.NUMBER and not column.texts]
+        return explained(table, cells, numbers, ends, cells.arrays[tags][:, 0], spec) if numbers else ()
+    for condition in (own for own in (roles.terminal, roles.where) if own):
+        holds = np.nan_to_num(condition(lambda column, _: _cells_of(cells, column), len(ends))) != 0
+        ends |= holds if condition is roles.terminal else ~(holds & np.roll(holds, -1))
+    ends |= cells.arrays[Column(roles.truncated, Kind.FLAG)][:, 0] == 1 if roles.truncated else False
+    if roles.timed:  # A gap or a restart in the job's own clock cuts the episode anyway.
+        steps = np.diff(sum(cells.arrays[Column(name, Kind.TIME)][:, 0] for name in roles.time))
+        usual = np.median(steps[:SAMPLE_ROWS]) if len(steps) else 0
+        ends[:-1] |= (steps * usual < 0) | (np.abs(steps) > LONG_GAP * abs(usual)) & (usual != 0)
+    signals = [Column(name, Kind.NUMBER) for name in roles.states if name not in (*roles.categories, *spec.angles)]
+    return explained(table, cells, signals, ends, None, spec)
+
+
+def _cells_of(cells: Cells, column: Column) -> np.ndarray:
+    return next(values for own, values in cells.arrays.items() if column in (own, own._replace(texts=())))
+
+
+def _tell(found: list[tuple[str, Explained]], findings: Findings) -> None:
+    for (kind, column), alike in itertools.groupby(sorted(found, key=lambda own: own[1][:2]), lambda own: own[1][:2]):
+        (file, first), *rest = alike
+        count = first.count + sum(own.count for _, own in rest)
+        how = (
+            f"a state jumps to one value where {quoted(column)} is unusual, so that is taken for a status. {count:,} "
+            "such values are taken as missing."
+            if kind == "unused_status"
+            else f"the states jump just where {quoted(column)} marks a new run, so the episode is cut at {count:,} "
+            "such places."
+        )
+        findings.warning(kind, f"{file}, row {first.line}: {how} To undo that, set [logs] ignore = [{quoted(column)}].")
 
 
 def _with_test_signals(table: Table, roles: ColumnRoles, untested: list[str]) -> Cells:
@@ -192,8 +278,10 @@ def _with_test_signals(table: Table, roles: ColumnRoles, untested: list[str]) ->
 
 def _refusal_as_wide(table: Table, roles_of: RolesOf) -> Refusal | None:
     try:
-        for column in roles_of(table, table.columns).values():
-            column_in(table, column.name)
+        roles = roles_of(table, table.columns)
+        for column in roles.values():
+            if column.name not in roles.test_signals.values():
+                column_in(table, column.name)
     except Refusal as refusal:
         return refusal
     return None

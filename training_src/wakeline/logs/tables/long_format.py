@@ -1,7 +1,7 @@
 """Turns a historian's export, with one record for each tag and time, into one row for each time."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class LongFormat:
     tag: str
     value: str
     spec: LogsSpec
+    value_sql: str | None = field(default=None, kw_only=True)  # Where the values lie in several columns.
 
     def _tags(self, roles: ColumnRoles) -> Column:
         return Column(self.tag, Kind.MATCH, tuple(dict.fromkeys(column.name for column in roles.values())))
@@ -60,10 +61,17 @@ class LongFormat:
         values = [Column(self.value, Kind.WORD), *map(self._value_of, roles.values())]
         return [self._tags(roles), *dict.fromkeys(values)]
 
+    def records(self, table: Table, tags: Sequence[str]) -> Table:
+        if not isinstance(table, SqlTable):
+            return table
+        table = replace(table, tags=(column_in(table, self.tag), tags))
+        if self.value_sql:
+            table.cells, table.types = table.cells | {self.value: self.value_sql}, dict(table.types)
+            table.types.pop(self.value, None)
+        return table
+
     def read(self, table: Table, roles: ColumnRoles) -> Cells:
-        if isinstance(table, SqlTable):
-            table.tags = column_in(table, self.tag), self._tags(roles).texts
-        return table.read([*self.columns(roles), *roles.places()])
+        return self.records(table, self._tags(roles).texts).read([*self.columns(roles), *roles.places()])
 
     def widened(
         self, records: Rows, spans: dict[Column, range], roles: ColumnRoles, files: Sequence[str], findings: Findings
@@ -189,6 +197,21 @@ def likely_values(names: Sequence[str], sample: Mapping[str, Sequence[str]]) -> 
     return [name for name in named if any(sample.get(name, "?"))] or named or list(names)
 
 
+def _one_for_each_type(values: Sequence[str], table: SqlTable) -> list[str]:
+    """Returns the columns of values, if no record fills two. One that is empty at first may be used later."""
+    filled = np.array([[cell.strip().lower() not in ("", "null") for cell in table.sample()[name]] for name in values])
+    if not filled.size or filled.sum(axis=0).max() > 1:
+        return []
+    return list(dict.fromkeys([*values, *called(VALUE_PATTERNS, table.columns)]))
+
+
+def is_long(table: Table, spec: LogsSpec, wanted: Collection[str]) -> bool:
+    try:
+        return recognise(table, spec, wanted) is not None
+    except Refusal:
+        return True
+
+
 def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongFormat | None:
     """A table is long if the job says so, or if the job's states are not its columns and it has a column of tags."""
     present = [name for name in wanted if spelling(name, table.columns)]
@@ -204,6 +227,9 @@ def recognise(table: Table, spec: LogsSpec, wanted: Collection[str]) -> LongForm
     values = values or (likely_values(rest, sample) if holding or spec.tag else [])
     if not tag or not (spec.value or values):
         return None
+    if not spec.value and isinstance(table, SqlTable) and len(typed := _one_for_each_type(values, table)) > 1:
+        texts = (f"nullif(nullif(trim({table.cells[name]}::VARCHAR), ''), 'NULL')" for name in typed)
+        return LongFormat(tag, typed[0], spec, value_sql=f"coalesce({', '.join(texts)})")
     if not spec.value and len(values) > 1:
         raise Refusal(f"{table.name} has tags in {quoted(tag)}. Set [logs] value to one of {listed(values)}.")
     return LongFormat(tag, spec.value or values[0], spec)

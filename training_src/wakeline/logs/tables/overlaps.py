@@ -26,7 +26,12 @@ def _blocks(rows: Rows, own: np.ndarray, series: np.ndarray) -> tuple[list[np.nd
     step, same = np.diff(rows.time[own]), (np.diff(series[own]) == 0) & (np.diff(rows.file[own]) == 0)
     forward, back = same & (step > 0), same & (step < 0)
     turns = forward if back.sum() > forward.sum() else back
-    if not turns.any() or turns.sum() * SHORTEST_BLOCK > len(own):  # Rows in no order are sorted.
+    # Rows in no order are sorted. A timer's short runs are told from those by all going back to its start.
+    before, after = (rows.time[own][part][turns] for part in (slice(-1), slice(1, None)))
+    restarts = turns.any() and abs(np.median(before) - np.median(after)) > 4 * np.median(
+        np.abs(after - np.median(after))
+    )
+    if not turns.any() or (turns.sum() * SHORTEST_BLOCK > len(own) and not (restarts and turns.mean() < 0.4)):
         return [], turns
     return np.split(own, np.flatnonzero(turns | ~same) + 1), turns
 

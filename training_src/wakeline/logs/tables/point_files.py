@@ -1,4 +1,4 @@
-"""Exports with one file for each point, read as the records of a long export."""
+"""Reads a file for each point or topic, or a row for each value, as the records of a long export."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,15 +8,15 @@ from pathlib import PurePath
 
 import numpy as np
 
-from wakeline.logs.formats.quality import quality_parts
+from wakeline.logs.formats.quality import qualities_of, quality_columns, quality_parts
 from wakeline.logs.formats.sql_table import BLANK, WHOLE, SqlTable
-from wakeline.logs.formats.table import Cells, Table
+from wakeline.logs.formats.table import Cells, Column, Kind, Table
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables.long_format import LongFormat, likely_values
 from wakeline.logs.tables.missing import as_number
 from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline_core.errors import Refusal, listed, quoted
-from wakeline_core.job.logs import LogsSpec
+from wakeline_core.job.logs import LogsSpec, seconds
 from wakeline_core.names import called, spelling, unnumbered, words_of
 
 MOST_OTHER_COLUMNS = 3  # Beside the time: the value, and perhaps a quality, a unit or a second clock.
@@ -68,7 +68,40 @@ def _time_groups(table: Table, spec: LogsSpec, wanted: Collection[str]) -> dict[
     return groups if is_regular or len(set(map(stem, groups))) == 1 else {}
 
 
-def with_own_times(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Iterator[Table]:
+def as_points(table: Table, spec: LogsSpec, wanted: Collection[str], may_be_a_part: bool) -> Iterator[Table]:
+    """Yields a table for each signal, where a row does not hold them all; and else the table as it is."""
+    places = [*time_columns(spec), *filter(None, [spec.episode, spec.agent])]
+    own = {name: found for name in wanted if (found := spelling(name, table.columns))}
+    signals = [found for name, found in own.items() if name not in places]
+    if not (isinstance(table, SqlTable) and spec.time and signals and own.keys() >= set(places)) or spec.tag:
+        yield from _with_own_times(table, spec, wanted)
+        return
+    filled = np.array([[bool(cell.strip()) for cell in table.sample()[name]] for name in signals]).sum(axis=0)
+    is_sparse = len(signals) > 1 and len(filled) and filled.max() < len(signals) and np.mean(filled <= 1) > 0.5
+    is_sparse = is_sparse or _has_only_changes(table, spec)
+    is_a_topic = may_be_a_part and len(own) < len(wanted) and not known_state(table.columns)
+    if _time_groups(table, spec, wanted) or not (is_sparse or (is_a_topic and not point_file(table, spec, wanted))):
+        yield from _with_own_times(table, spec, wanted)
+        return
+    for name in signals:
+        kind = (
+            f"(CASE WHEN coalesce(trim({table.cells[name]}::VARCHAR), '') = '' THEN {BLANK} ELSE {table.row_kind} END)"
+        )
+        vouching = qualities_of(name, table.columns, quality_columns(table.columns, table.sample()))
+        kept = [*(own[place] for place in places), name, *vouching][: len(places) + MOST_OTHER_COLUMNS]
+        yield replace(table, cells={column: table.cells[column] for column in kept}, row_kind=kind)
+
+
+def _has_only_changes(table: SqlTable, spec: LogsSpec) -> bool:
+    """Says whether rows come less often than the job's period, which lets their values hold in between."""
+    if not (spec.period and spec.max_gap and isinstance(spec.time, str)):
+        return False
+    time = table.top().read([Column(spec.time, Kind.TIME)]).arrays.popitem()[1][:, 0]
+    steps = np.abs(np.diff(time))
+    return len(time) > 2 and not spec.time_unit and bool(np.median(steps) > 1.1 * seconds(spec.period))
+
+
+def _with_own_times(table: Table, spec: LogsSpec, wanted: Collection[str]) -> Iterator[Table]:
     """A table in which every tag has a time column beside it is a file for each point, side by side."""
     if not isinstance(table, SqlTable) or len(groups := _time_groups(table, spec, wanted)) < 2:
         yield table

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.tables.agents import Agents
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline_core.errors import Refusal, listed, quoted
+from wakeline_core.job.logs import LogsSpec
+
+
+class Angle(NamedTuple):
+    turn: float
+    leader: int | None  # For a set point: the place of its measurement, within half a turn of which it is kept.
 
 
 class Located(Protocol):
@@ -87,10 +93,13 @@ class Schema:
     columns: list[str]  # All that the first file has.
     spans: dict[Column, range]  # Of `Rows.values`.
     files: list[str]
+    spec: LogsSpec  # With its durations in the unit that the rows' times have.
     written: dict[tuple[int, int, str], str] = field(default_factory=dict)  # Some bad cells, by file, line and column.
     unchanging: dict[str, str] = field(default_factory=dict)  # Columns with one number in every file's first rows.
     long: bool = False  # The rows were made from a record for each tag.
     agents: Agents = field(default_factory=Agents)
+    has_stamps: bool = False  # Its times were dates or clocks, and so are in seconds.
+    angles: dict[int, Angle] = field(default_factory=dict)  # By the state's place.
 
     def __post_init__(self) -> None:
         roles = self.roles

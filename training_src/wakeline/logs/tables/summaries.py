@@ -24,7 +24,7 @@ def without_summaries(rows: Rows, schema: Schema, findings: Findings) -> Rows:
     if not found.any():
         return rows
     message = (
-        f"{schema.where(rows, found.argmax())} holds the sums or means of the rows above it. "
+        f"{schema.where(rows, found.argmax())} holds the sums, means or extremes of the rows above it. "
         f"{rows_are(found.sum())} left out as summaries."
     )
     findings.warning("summary_rows", message, dropped=found.sum())
@@ -45,10 +45,27 @@ def _mark(values: np.ndarray, label: np.ndarray, found: np.ndarray) -> None:
         batch, start, misses, length = values[start : start + row], start + row, 0, row
         while start < len(values) and (not found[start - 1] or _sums_up(values[start], batch, 1, any_figure=True)):
             found[start], start = True, start + 1
+    _mark_extremes(values, found)
     for row in range(max(FEWEST_SUMMED, len(values) - MOST_BELOW), len(values)):  # Of the whole table.
         if not found[row]:
             above = values[:row][~found[:row]] if found.any() else values[:row]
             found[row] = _sums_up(values[row], above, 1, any_figure=bool(found[row - 1]))
+
+
+def _mark_extremes(values: np.ndarray, found: np.ndarray) -> None:
+    """One last row may be the highest in every column by nature. Beside one that is the lowest in all, it is not."""
+    if len(values) < 4 * MOST_BELOW:
+        return
+    below = values[-MOST_BELOW:]
+    if not ((below == np.fmin.reduce(below)).all(axis=1).any() and (below == np.fmax.reduce(below)).all(axis=1).any()):
+        return
+    for first in range(len(values) - 2, len(values) - MOST_BELOW - 1, -1):
+        low, high = (fold.reduce(values[:first][~found[:first]]) for fold in (np.fmin, np.fmax))
+        lowest, highest = ((values[first:] == own).all(axis=1) for own in (low, high))
+        levels = max(len(np.unique(column)) for column in values[:200].T)
+        if lowest.any() and highest.any() and (high > low).sum() > 1 and levels > 10:
+            found[first:] |= lowest | highest
+            return
 
 
 def _first_summary(values: np.ndarray, end: int, length: int) -> int | None:

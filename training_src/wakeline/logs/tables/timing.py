@@ -18,14 +18,12 @@ _MONDAY = 4 * DAY  # The first after 1970 began.
 def duration(spec: LogsSpec, key: str, time: np.ndarray) -> float | None:
     """Returns a duration in the unit of `time`."""
     declared = getattr(spec, key)
-    if isinstance(declared, str) and len(time) > 1:
-        # Milliseconds since 1970, or a spreadsheet's days since 1900.
-        middle, step = time[len(time) // 2], np.median(np.abs(np.diff(time[:1000])))
-        if (counts_in_a_second(middle) or 1) > 1 or (20_000 < middle < 80_000 and 0 < step < 1 and np.ptp(time) < 5000):
-            raise Refusal(
-                f"[logs] {key} is {quoted(declared)}, but times such as {middle:.10g} may not be in seconds. "
-                "Give it as a number, in the time column's own unit."
-            )
+    middle = time[len(time) // 2] if len(time) > 1 and not spec.time_unit else 0
+    if isinstance(declared, str) and (counts_in_a_second(middle) or 1) > 1:
+        raise Refusal(
+            f"[logs] {key} is {quoted(declared)}, but times such as {middle:.10g} may not be in seconds. "
+            "Give it as a number in the time column's own unit, or set [logs] time_unit."
+        )
     return None if declared is None else seconds("1d" if declared == "month" else declared)
 
 

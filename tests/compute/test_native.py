@@ -1,0 +1,91 @@
+"""Steps that run as machine code, against the same steps in plain torch."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from wakeline.compute.capture import Captured
+from wakeline.compute.delay_line import along_log
+from wakeline.compute.native import machine, sweeps
+from wakeline.compute.scan import scan
+
+CPU = torch.device("cpu")
+STEPS = {
+    "arithmetic": lambda x, y: (x - 2 * y) / (y.abs() + 1) + torch.lerp(x, y, 0.7) * x.sign(),
+    "curves": lambda x, y: torch.stack([x.exp(), y.log(), x.tanh(), y.sigmoid(), F.softplus(x), F.silu(y), x.rsqrt()]),
+    "choices": lambda x, y: torch.where((x > y) | ~(y <= 0), x.clamp(-1, 0.5), y.maximum(x)).relu().nan_to_num(3),
+    "folds": lambda x, y: torch.cat([x.sum(0).flatten(), y.mean(-1).flatten(), x.amin((1, 2)), y.amax(1).flatten()]),
+    "pieces": lambda x, y: torch.cat([x[..., ::2], y], -1).index_select(1, torch.tensor([0, 0, x.shape[1] - 1])),
+    "types": lambda x, y: (x.bfloat16() * 3).float() + (y.double() / 7).float(),
+}
+
+
+def captured(step):
+    run = Captured(step, CPU)
+    run()
+    assert run.replaying
+    return run
+
+
+def in_some_layout(random, *shape):
+    order = random.permutation(len(shape)).tolist()
+    stored = torch.from_numpy(random.normal(size=[shape[axis] + 1 for axis in order]).astype(np.float32))
+    view = stored.permute(*np.argsort(order).tolist())[tuple(map(slice, shape))]
+    return view.contiguous() if random.random() < 0.5 else view
+
+
+@pytest.fixture(params=["this processor's", (16, 8, 2), (4, 6, 4)])
+def registers(request, monkeypatch):
+    """LLVM splits a vector that is wider than this processor's, so the kernels of AVX-512 and Arm run here too."""
+    if isinstance(request.param, tuple):
+        for module in ("sweeps", "products"):
+            monkeypatch.setattr(
+                f"wakeline.compute.native.{module}.registers", lambda: machine.Registers(*request.param)
+            )
+    yield
+    for plan in (sweeps._map_plan, sweeps._fold_plan, sweeps._gather_plan):
+        plan.cache_clear()
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_formulas_match_torch_in_any_layout_and_on_any_number(name):
+    random = np.random.default_rng(0)
+    for shape in [(1, 1, 1), (3, 37, 2), (2, 5, 67), (2, 300, 64)]:
+        x, y = in_some_layout(random, *shape), in_some_layout(random, *shape)
+        run = captured(lambda x=x, y=y: STEPS[name](x, y))
+        for odd in (0.0, 30.0, -200.0, 1e-4, torch.inf, torch.nan):
+            x[0, 0, 0] = y[-1, -1, -1] = odd
+            assert_close(run(), STEPS[name](x, y), equal_nan=True, rtol=2e-5, atol=2e-5)
+
+
+def test_products_and_their_gradients_match_torch(registers):
+    random = np.random.default_rng(1)
+    for rows, terms, columns in [(1, 1, 1), (7, 3, 1), (50, 44, 2), (3, 9, 70), (61, 300, 45), (530, 128, 128)]:
+        x, weight = in_some_layout(random, 2, rows, terms), in_some_layout(random, 2, terms, columns)
+        given = [own.detach().requires_grad_() for own in (x, weight, in_some_layout(random, 2, 1, columns))]
+
+        def step(given=given):
+            output = torch.baddbmm(given[2], given[0], given[1]).relu_()
+            return output, *torch.autograd.grad(output.square().mean(), given)
+
+        assert_close(captured(step)(), step(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_first_call_counts_once_and_draws_as_torch_does():
+    total, ours, theirs = torch.zeros(5), torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    captured(lambda: total.add_(torch.randn(5, generator=ours)))()
+    assert torch.equal(total, torch.randn(5, generator=theirs) + torch.randn(5, generator=theirs))
+
+
+def test_a_scan_carries_values_that_swap_places():
+    (older, _), (seen,) = scan(
+        lambda pair, _: ((pair[1], pair[0] + pair[1]), [pair[0]]), torch.eye(2)[:, 1:], [torch.zeros(20)]
+    )
+    assert seen[:8, 0].tolist() == [0, 1, 1, 2, 3, 5, 8, 13] and older.item() == 6765
+
+
+def test_a_delay_line_starts_anew_with_each_run():
+    line = along_log(np.array([[1.0], [3], [5], [8], [4]]), np.array([0, 1, 1, 0, 1], bool), np.array([1, 1, 0.5]))
+    assert line.tolist() == [[1, 1, 1], [3, 1, 1], [5, 3, 1], [8, 8, 8], [4, 8, 8]]
