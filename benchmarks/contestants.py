@@ -13,7 +13,7 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 # Where `make peers` installs them.
-PEER_PYTHONS = {name: ROOT / ".cache" / name / "bin/python" for name in ("d3rlpy", "rllib", "sb3")}
+PEER_PYTHONS = {name: ROOT / ".cache" / name / "bin/python" for name in ("d3rlpy", "rllib", "sb3", "jax-corl")}
 QUIET_PEERS = {"RAY_USAGE_STATS_ENABLED": "0", "AWS_EC2_METADATA_DISABLED": "true"}
 
 

@@ -37,6 +37,7 @@ def write_log(path: Path, rows: int, messy: bool) -> None:
     if messy:
         columns["sensor_3"] = f"CASE WHEN i % 1000 = 500 THEN 'I/O Timeout' ELSE {columns['sensor_3']} END"
     selected = ", ".join(f'{sql} AS "{name}"' for name, sql in columns.items())
+    duckdb.sql("SET enable_progress_bar = false")
     duckdb.sql(f"SELECT {selected} FROM range({rows}) AS rows(i)").write_csv(str(path), sep=";" if messy else ",")
 
 

@@ -1,4 +1,4 @@
-"""Updates per second: Wakeline beside d3rlpy and RLlib, on the same data, sizes and threads.
+"""Updates per second: Wakeline beside JAX-CORL, d3rlpy and RLlib, on the same data, sizes and threads.
 
 All sample their batches from 10,000 transitions of a pendulum's shape. CQL has twin critics and a tuned temperature;
 the peers' Lagrange step and cloning phase are off, as Wakeline has them. Each measurement is a fresh process, and
@@ -7,6 +7,7 @@ the contestants take turns. It needs Linux, torch and numpy; a peer that is miss
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -14,7 +15,9 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -31,11 +34,12 @@ from contestants import (
     peer_python,
     rllib_trainer,
 )
+from jax_corl import UPDATES_PER_CALL, VARIABLE, jax_corl_update
 
 sys.path[:0] = [str(ROOT / "training_src"), str(ROOT / "layers/core")]  # So that nothing has to be installed.
 
 ROWS, WARM_UP_UPDATES, SECONDS = 10_000, 5, 3
-PEER_MODULES = {"d3rlpy": "d3rlpy", "rllib": "ray"}
+PEER_MODULES = {"jax-corl": "jax", "d3rlpy": "d3rlpy", "rllib": "ray"}
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,9 @@ class Contestant:
     library: str
     population: int = 1
     precision: str = "float32"
-    captured: bool = True
 
     def __str__(self) -> str:
-        notes = [f"per candidate of {self.population}"] * (self.population > 1) + ["eager"] * (not self.captured)
+        notes = [f"per candidate of {self.population}"] * (self.population > 1)
         return ", ".join([self.library, *notes, *[self.precision] * (self.precision != "float32")])
 
 
@@ -56,14 +59,15 @@ def works(device: str) -> list[tuple[str, Sizes, list[Contestant]]]:
     def ours(**settings: object) -> Contestant:
         return Contestant("wakeline", **{"precision": "auto" if device == "cuda" else "float32"} | settings)
 
-    d3rlpy, rllib = Contestant("d3rlpy"), Contestant("rllib")
+    jax, d3rlpy, rllib = map(Contestant, PEER_MODULES)
     many = [ours(population=size) for size in ((32, 64) if device == "cuda" else (8,))]
     lower = [ours(precision="bfloat16")] if has_bfloat16(torch.device(device)) else []
     return [
-        ("cql", SMALL, [d3rlpy, rllib, ours(captured=False), ours(), *many]),
-        ("cql", LARGE, [d3rlpy, rllib, ours(precision="float32"), *lower]),
-        ("iql", SMALL, [d3rlpy, ours(), many[0]]),
-        ("td3bc", SMALL, [d3rlpy, ours(), many[0]]),
+        ("cql", SMALL, [jax, d3rlpy, rllib, ours(), *many]),
+        ("cql", LARGE, [jax, d3rlpy, rllib, ours(precision="float32"), *lower]),
+        ("iql", SMALL, [jax, d3rlpy, ours(), many[0]]),
+        ("iql", LARGE, [jax, d3rlpy, ours(precision="float32"), *lower]),
+        ("td3bc", LARGE, [jax, d3rlpy, ours(precision="float32"), *lower]),
     ]
 
 
@@ -76,6 +80,8 @@ def transitions() -> Transitions:
 
 def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Callable[[], object]:
     log = transitions()
+    if who.library == "jax-corl":
+        return jax_corl_update(algorithm, sizes.batch, sizes.hidden, sizes.sampled_actions, log)
     if who.library == "d3rlpy":
         return d3rlpy_trainer(algorithm, sizes, log, device, lean=True).update
     if who.library == "rllib":
@@ -95,7 +101,7 @@ def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Cal
     }
     members = [Member(1e-3, 1e-3, 1.0)] * who.population
     learner = built_in(algorithm)[0](Config(3, 1, precision=who.precision, **shape), members, 0, torch.device(device))
-    return learner.captured_update(table) if who.captured else lambda: learner.update(table)
+    return learner.captured_update(table)
 
 
 def calls_per_second(call: Callable[[], object], device: str, seconds: float) -> float:
@@ -109,7 +115,7 @@ def calls_per_second(call: Callable[[], object], device: str, seconds: float) ->
 
 
 def measure(who: Contestant, algorithm: str, sizes: Sizes, device: str, launched: float) -> dict[str, float]:
-    update = update_of(who, algorithm, sizes, device)
+    update, each = update_of(who, algorithm, sizes, device), UPDATES_PER_CALL if who.library == "jax-corl" else 1
     built = time.time()
     for _ in range(WARM_UP_UPDATES):
         update()
@@ -118,7 +124,7 @@ def measure(who: Contestant, algorithm: str, sizes: Sizes, device: str, launched
     # Not ru_maxrss, which a process inherits from the one that started it.
     kibibytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return {
-        "rate": rate * who.population,
+        "rate": rate * who.population * each,
         "start": built - launched,
         "compile": max(0.0, warm - built - WARM_UP_UPDATES / rate),
         "memory": torch.cuda.max_memory_reserved() / 2**20 if device == "cuda" else kibibytes / 2**10,
@@ -136,26 +142,46 @@ def measured_apart(who: Contestant, work: int, options: argparse.Namespace) -> d
 
 
 def installed(library: str) -> bool:
+    if library == "jax-corl" and VARIABLE not in os.environ:
+        return False
     probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({PEER_MODULES[library]!r}))"
     return not subprocess.run([peer_python(library), "-c", probe]).returncode
 
 
-def matmul_rate(device: str) -> float:
-    """Float32 operations a second, in the best of three spells of large products."""
-    side = 8192 if device == "cuda" else 1024
-    x, y = torch.randn(2, side, side, device=device)
-    return 2 * side**3 * max(calls_per_second(lambda: x @ y, device, 0.5) for _ in range(3))
+def matmul_rates(device: str) -> dict[str, float]:
+    """Operations a second for each precision: the best that torch, oneDNN, NumPy or Wakeline reaches at any size."""
+    from threadpoolctl import threadpool_limits
+
+    from wakeline.compute.capture import Captured
+    from wakeline.compute.precision import has_bfloat16
+
+    best = {}
+    for precision in ["float32", *["bfloat16"] * has_bfloat16(torch.device(device))]:
+        for side in (8192,) if device == "cuda" else (256, 1024):
+            x, y = torch.randn(2, side, side, device=device).to(getattr(torch, precision))
+            calls = [partial(torch.mm, x, y)]
+            if device == "cpu":
+                calls += [
+                    partial(torch.ops.mkldnn._linear_pointwise, x, y, None, "none", [], ""),
+                    Captured(calls[0], x.device),
+                ]
+                calls += [partial(np.matmul, x.numpy(), y.numpy())] if precision == "float32" else []
+            with threadpool_limits(torch.get_num_threads()):
+                rate = max(calls_per_second(call, device, 0.2) for call in calls * 2)
+            best[precision] = max(best.get(precision, 0), 2 * side**3 * rate)
+    return best
 
 
 def operations(algorithm: str, sizes: Sizes) -> float:
     """In the matrix products of one of Wakeline's updates. A peer that does more gets no credit for it."""
-    update = update_of(Contestant("wakeline", captured=False), algorithm, sizes, "cpu")
+    with mock.patch("wakeline.policies.learner.Captured", lambda step, *_: step):
+        update = update_of(Contestant("wakeline"), algorithm, sizes, "cpu")
     with FlopCounterMode(display=False) as counter:
-        update()
-    return counter.get_total_flops()
+        update(), update()  # A delayed actor steps in one of the two.
+    return counter.get_total_flops() / 2
 
 
-def report(title: str, rounds: dict[Contestant, list[dict[str, float]]], limit: float) -> None:
+def report(title: str, rounds: dict[Contestant, list[dict[str, float]]], limits: dict[str, float]) -> None:
     """Ratios are over the first contestant, round by round."""
     base = next(iter(rounds.values()))
     for who, own in rounds.items():
@@ -164,7 +190,7 @@ def report(title: str, rounds: dict[Contestant, list[dict[str, float]]], limit: 
         print(
             f"| {title} | {who} | {middle['rate']:,.1f} "
             f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) | "
-            f"{middle['rate'] / limit:.0%} "
+            f"{middle['rate'] / limits.get(who.precision, limits['float32']):.0%} "
             f"| {middle['memory']:.0f} | {middle['start']:.1f} | {middle['compile']:.2f} |",
             flush=True,
         )
@@ -182,17 +208,19 @@ def main() -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU, so nothing was measured.")
     if options.measure:
+        # XLA takes every core that it is allowed.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-options.threads :])
         who, work, launched = options.measure
         print(json.dumps(measure(Contestant(**who), *works(options.device)[work][:2], options.device, launched)))
         return
 
     missing = [library for library in PEER_MODULES if not installed(library)]
     if missing:
-        print(f"Left out: {', '.join(missing)}. `make peers` installs them.")
-    machine = matmul_rate(options.device)
-    print(f"Large float32 products run at {machine / 1e9:,.0f} GFLOP/s here.\n")
+        print(f"Left out: {', '.join(missing)}. `make peers` installs them, and {VARIABLE} names a checkout.")
+    machine = matmul_rates(options.device)
+    print(f"The best products here: {', '.join(f'{x / 1e9:,.0f} GFLOP/s in {name}' for name, x in machine.items())}.\n")
     print(
-        "| Work | Trainer | Updates a second | Over the first (lowest to highest round) | Share of the matmul rate "
+        "| Work | Trainer | Updates a second | Over the first (lowest to highest round) | Share of the limit "
         "| Peak MiB | Start-up, s | Compiling, s |\n" + "|---" * 8 + "|"
     )
     for work, (algorithm, sizes, contestants) in enumerate(works(options.device)):
@@ -202,7 +230,8 @@ def main() -> None:
         for _ in range(options.rounds):
             for who, figures in rounds.items():
                 figures.append(measured_apart(who, work, options))
-        report(f"{algorithm}, 2x{sizes.hidden}", rounds, machine / operations(algorithm, sizes))
+        needed = operations(algorithm, sizes)
+        report(f"{algorithm}, 2x{sizes.hidden}", rounds, {name: rate / needed for name, rate in machine.items()})
 
 
 if __name__ == "__main__":

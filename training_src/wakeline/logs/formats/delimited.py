@@ -112,7 +112,8 @@ def delimited_table(
         numbered = [f"column{number + 1}" for number in range(usual_count)]
         names = list(spec.columns or (neighbour if len(neighbour) == usual_count else numbered))
 
-    count, quotes = text.save_rows(scratch, skip)
+    saved = text.save_rows(scratch, skip)
+    quotes = saved.has_quotes
     cells = [f"c{index}" for index in range(max(usual_count, len(names)) + 1)]
     # Only a field that is absent is NULL, so that short and long rows show.
     options = "auto_detect = false, strict_mode = false, null_padding = true, nullstr = chr(1), max_line_size = 8388608"
@@ -121,7 +122,8 @@ def delimited_table(
         Source(connection, name, scratch, reader, [separator, dict.fromkeys(cells, "VARCHAR")]),
         spec,
         dict(zip(names, cells, strict=False)),
-        count,
+        saved.count,
+        excerpt=None if quotes else saved.excerpt,
         first_line=skip + 1,
         row_kind=_row_kind(cells, len(names), usual_count, rows, separator if quotes else None),
         usual_mark=None if separator == ";" else ".",

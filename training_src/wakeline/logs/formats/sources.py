@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO
@@ -65,14 +66,15 @@ class Sources:
     def __iter__(self) -> Iterator[LogFile]:
         for file in self.listed():
             try:
-                with file.path.open("rb") as stream:
-                    digest, size = hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell()
+                stream, size = file.path.open("rb"), file.path.stat().st_size
             except OSError as error:
                 raise Refusal(f"Cannot read {file.name}: {error.strerror}. Check the file.") from None
-            self.digests.append(LogFileDigest(name=file.relative, size=size, sha256=digest))
             self._outer = file.name
             self._room = min(max(MOST_COMPRESSION * size, ALWAYS_UNPACKED_BYTES), MOST_UNPACKED_BYTES)
-            yield from self._unpacked(file, depth=0)
+            with stream, ThreadPoolExecutor(1) as aside:
+                digest = aside.submit(hashlib.file_digest, stream, "sha256")
+                yield from self._unpacked(file, depth=0)
+            self.digests.append(LogFileDigest(name=file.relative, size=size, sha256=digest.result().hexdigest()))
 
     def _on_disk(self) -> list[LogFile]:
         path = Path(self.location)

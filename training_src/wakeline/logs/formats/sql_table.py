@@ -3,7 +3,7 @@
 import glob
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -96,6 +96,7 @@ class SqlTable:
     optional: bool = False
     tags: tuple[str, Sequence[str]] | None = None  # In a long export: the column of tags, and those that are read.
     units: dict[str, set[str]] = field(default_factory=dict)  # That each column was seen in. Files share it.
+    excerpt: Callable[[Sequence[int]], Path] | None = None  # Where each row is a line: a file of only these.
 
     def __post_init__(self) -> None:
         self.name, self.columns = self.source.name, list(self.cells)
@@ -315,11 +316,16 @@ class SqlTable:
         rows = np.unique(np.concatenate(chosen))
         if not len(rows):
             return rows, {name: [] for name in names}
+        cells = [self.cells[name] for name in names]
+        if self.excerpt:
+            return rows, dict(
+                zip(names, replace(self.source, path=self.excerpt(rows.tolist())).texts(cells, ""), strict=True)
+            )
         numbered = replace(
             self.source, reader=f"(SELECT row_number() OVER () - 1 AS row_index, * FROM {self.source.reader})"
         )
         tail = f"WHERE row_index IN ({', '.join(map(str, rows))}) ORDER BY row_index"
-        return rows, dict(zip(names, numbered.texts([self.cells[name] for name in names], tail), strict=True))
+        return rows, dict(zip(names, numbered.texts(cells, tail), strict=True))
 
     def _require_sound_rows(self, kind: np.ndarray, bad: np.ndarray, written: dict[str, list[str]]) -> None:
         if len(open_quotes := np.flatnonzero(kind == RUNS_ON)):

@@ -97,10 +97,12 @@ def _sums_up(row: np.ndarray, above: np.ndarray, tries: int, any_figure: bool = 
     """Every cell fits, and so closely that it would not by chance. Below one summary, extremes count too."""
     chance, telling = float(tries), 0
     for value, column, margin in zip(row, above.T, _rounding(np.vstack([above[-200:], row]))[-1], strict=True):
-        if np.isnan(value) or not len(column := column[~np.isnan(column)]):
+        column = column[~np.isnan(column)] if np.isnan(total := column.sum()) else column
+        if np.isnan(value) or not len(column):
             continue
-        figures = [column.sum(), column.mean()]
-        figures += [column.min(), column.max(), np.median(column), column.std(ddof=len(column) > 1)] * any_figure
+        figures = [total := column.sum() if np.isnan(total) else total, total / len(column)]
+        if any_figure:
+            figures += [column.min(), column.max(), np.median(column), column.std(ddof=len(column) > 1)]
         miss = np.abs(np.array(figures) - value).min()
         if miss > margin and value == round(value, -round(np.log10(20 * margin))):
             margin *= 10  # It is shown with a digit less than its column.
