@@ -140,3 +140,16 @@ def test_a_policy_for_an_angle_takes_it_as_the_plant_gives_it(tmp_path):
     ]
     before, after = (np.abs(trend.state[..., 0] - trend.state[..., 1]).mean() for trend in trends)
     assert after < 0.7 * before and controller.in_range.all()
+
+
+@pytest.mark.parametrize(("name", "wrong"), [("sp", 0), ("op", 0), ("pv", 900 + 37 * np.sin(np.arange(300)))])
+def test_a_flag_of_any_name_disowns_impossible_values(tmp_path, name, wrong):
+    columns, bad = loop(), np.isin(np.arange(300), range(100, 106))
+    job = written(tmp_path, columns | {name: np.where(bad, wrong, columns[name]), "k": np.where(bad, 8, 3)})
+    assert counts(job)[:2] == (2, 292)
+
+
+def test_a_small_unit_at_another_level_is_an_episode_and_no_fault(tmp_path):
+    columns, second = loop(), np.arange(300) >= 260
+    job = written(tmp_path, columns | {name: columns[name] + 100 * second for name in ("pv", "sp")} | {"k": second})
+    assert counts(job)[:2] == (2, 298)

@@ -20,7 +20,7 @@ def scan(step: Step, first: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple
     The step keeps no state of its own, and gives tensors of the shapes that it was given.
     """
     carried, steps = [own.clone(memory_format=torch.contiguous_format) for own in first], len(inputs[0])
-    now, shapes = torch.zeros(1, dtype=torch.long, device=inputs[0].device), []
+    now, shapes = torch.zeros(1, dtype=torch.long, device=inputs[0].device), list[torch.Size]()
 
     def advance() -> Tensor:
         later, outputs = step(carried, [own.index_select(0, now)[0] for own in inputs])

@@ -93,7 +93,9 @@ class Tape(TorchDispatchMode):
         outputs = list(result) if isinstance(result, tuple | list) else [result]
         if (not self._stand_in_for(outputs) and not changed) or "empty" in func._opname:
             return result
-        work = self._lowered(func, self._as_arrays(outputs), arrays[: len(arrays) - ("out" in kwargs)])
+        work: Sequence[Step] | None = self._lowered(
+            func, self._as_arrays(outputs), arrays[: len(arrays) - ("out" in kwargs)]
+        )
         if work is None:
             inputs, options, made = tree_map_only(Tensor, self.stand_in, (args, kwargs, outputs))
             in_place = func._schema.is_mutable
@@ -101,8 +103,8 @@ class Tape(TorchDispatchMode):
                 functools.partial(func._op, *inputs, **options)
                 if in_place
                 else _writing_to(made, func, inputs, options)
-            ]  # type: ignore[list-item]
-        self._steps += work  # type: ignore[arg-type]
+            ]
+        self._steps += work
         return result
 
     def note_call(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -123,7 +125,7 @@ class Tape(TorchDispatchMode):
         if isinstance(value, Tensor):
             base, size = self._storage_for(value).data_ptr(), value.element_size()
             strides = tuple([stride * size for stride in value.stride()])
-            return Array(base + value.storage_offset() * size, value.dtype, tuple(value.shape), strides, base)
+            return Array(base + int(value.storage_offset()) * size, value.dtype, tuple(value.shape), strides, base)
         return list(map(self._as_arrays, value)) if isinstance(value, list) else value
 
     def _keep(self, tensor: Tensor) -> None:

@@ -130,7 +130,8 @@ def node_id(text: str) -> str:
 
 
 async def _keep_the_session(client: Any) -> None:
-    while not await asyncio.sleep(client.session_timeout / 1000 / 3):
+    while True:
+        await asyncio.sleep(client.session_timeout / 1000 / 3)
         with contextlib.suppress(Exception):  # The loop's next read finds out.
             await client.nodes.server_state.read_value()
 

@@ -107,7 +107,7 @@ def _first_order(
     signals: np.ndarray, follows: np.ndarray, change: np.ndarray, loop: _Loop, inputs: list[int], states: int
 ) -> _FirstOrder:
     """Fits a lag and a dead time to the step response of a regression on long lags, which holds in closed loop."""
-    steps = int(np.clip(len(follows) / max(1, np.count_nonzero(~follows)) / 2, 4, HORIZON))
+    steps = int(np.clip(len(follows) / max(1, int(np.sum(~follows))) / 2, 4, HORIZON))
     rates, width = tap_rates(min(8, steps), steps, GROWTH), 1 + len(inputs)
     line = along_log(signals[:, [loop.measurement, *inputs]], follows, rates)
     weights = Ridge(in_differences(line, width), change[:, None]).weights[:, 0]

@@ -23,7 +23,7 @@ OWN_JOB = "(its own)"  # The stack's own job has a turn only where a quota has p
 
 def launch_due_jobs(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns what became of each job that had its turn. The one that has waited longest goes first."""
-    whole, started, told = Deployment.from_environment(environment), time.monotonic(), {}
+    whole, started, told = Deployment.from_environment(environment), time.monotonic(), dict[str, str]()
     jobs = [whole, *map(whole.of_job, named_jobs(whole.store))]
     room = whole.settings.runs_at_once - sum(map(_is_busy, jobs))
     for turn, store in sorted(((_turn_of(job.store), job.store) for job in jobs), key=lambda own: own[0].taken):

@@ -79,7 +79,7 @@ class Lowering:
         return self._map(formula, result, *[base] * _arity(formula)) if formula else None
 
     def _cat_of(self, result: Array, parts: Sequence[Array], axis: int) -> Lowered:
-        made, start = [], 0
+        made, start = list[Work](), 0
         for part in (part for part in parts if part.size):
             if part.dtype not in STORED:
                 return None

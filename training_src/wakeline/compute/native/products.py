@@ -35,7 +35,7 @@ def multiplied(product: Product, memory: Memory) -> list[Call]:
     _, rows, columns = product.result.shape
     if columns < width <= rows and product.left.strides[1] == 4:
         product, columns = product.transposed(), rows
-    calls, first = [], 0
+    calls, first = list[Call](), 0
     if product.result.strides[2] == 4 and (product.right.strides[2] == 4 or product.result.shape[1] >= width):
         for vectors in (most, 1):
             if count := (columns - first) // (vectors * width) * vectors * width:

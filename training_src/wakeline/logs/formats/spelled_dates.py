@@ -57,7 +57,7 @@ def _day(before: str, after: str, order: str, year: int) -> datetime | None:
             options = {"dayfirst": order == "dmy" and not is_year_first, "yearfirst": is_year_first}
             day, skipped = parser.parse(
                 text.strip(" .-T_"), default=datetime(year, 1, 1), fuzzy_with_tokens=True, **options
-            )  # type: ignore[call-overload]
+            )
     except (ValueError, OverflowError):
         return None
     # dateutil swaps a day and a month that do not fit, and passes over any word.
@@ -74,10 +74,9 @@ def parts_of(cell: str) -> tuple[str, str] | None:
 
 
 def lacks_a_year(cells: Sequence[str]) -> bool:
-    parts = next(filter(None, map(parts_of, cells[:20])), None)
-    return bool(parts) and all(
-        _day(*parts, x, 2000) != _day(*parts, x, 2004) or not _day(*parts, x, 2000) for x in ("dmy", "mdy")
-    )  # type: ignore[misc]
+    if not (parts := next(filter(None, map(parts_of, cells[:20])), None)):
+        return False
+    return any(_day(*parts, order, 2000) != _day(*parts, order, 2004) for order in ("dmy", "mdy"))
 
 
 def spelled_sql(cell: str, orders: Sequence[str], local: bool, distinct: Callable[[str], list[str]]) -> list[str]:

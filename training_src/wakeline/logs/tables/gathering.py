@@ -1,6 +1,5 @@
 """Goes from the tables at a location to one set of rows, in file order."""
 
-import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +10,6 @@ from wakeline.logs.formats.array_table import ArrayTable
 from wakeline.logs.formats.date_order import settle_dates
 from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.opener import open_tables
-from wakeline.logs.formats.sql_table import SAMPLE_ROWS
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -27,12 +25,12 @@ from wakeline.logs.tables import long_format
 from wakeline.logs.tables.agents import Agents
 from wakeline.logs.tables.clocks import count_turns, require_one_series
 from wakeline.logs.tables.decisions import Decisions
+from wakeline.logs.tables.explaining import by_unused_columns, tell
 from wakeline.logs.tables.point_files import PointFile, as_points, point_file
 from wakeline.logs.tables.roles import ColumnRoles, known_state, time_columns
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline.logs.tables.time_unit import in_seconds
-from wakeline.logs.tables.timing import LONG_GAP
-from wakeline.logs.tables.unused_columns import Explained, explained
+from wakeline.logs.tables.unused_columns import Explained
 from wakeline_core.errors import Refusal, listed, quoted, suggestion
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
@@ -109,7 +107,7 @@ def _joined(files: _Files, spec: LogsSpec, findings: Findings) -> tuple[Rows, Sc
         roles = replace(
             roles, episode=roles.episode or next(x.column for _, x in files.explained if "episode" in x.kind)
         )
-    _tell(files.explained, findings)
+    tell(files.explained, findings)
     rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
 
     lost = _unplaceable(rows, files.names, written, damaged, places, bool(roles.agent), findings)
@@ -146,6 +144,7 @@ def _read(
     files: _Files | None = None
     shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
     untested: list[str] = []
+    kinds: set[object] = set()  # Of table. Each point's file is one, and so are all that are split alike.
 
     def parts() -> Iterator[Table]:
         nonlocal as_wide
@@ -157,7 +156,9 @@ def _read(
             if is_a_part and spec.time and not is_used and not point_file(whole, spec, wanted):  # Another topic.
                 skipped.append(whole.name)
             else:
-                yield from as_points(whole, spec, wanted, is_a_part)
+                for part in as_points(whole, spec, wanted, is_a_part):
+                    kinds.add(whole.name if part is whole else tuple(whole.columns))
+                    yield part
 
     for table in parts():
         point = point_file(table, spec, wanted)
@@ -189,7 +190,7 @@ def _read(
         files.has_stamps |= roles.timed and holds_timestamps(
             table.sample().get(column_in(table, roles.time[0]), [])[:20]
         )
-        files.explained += [(table.name, own) for own in _by_unused_columns(table, cells, roles, long, spec)]
+        files.explained += [(table.name, own) for own in by_unused_columns(table, cells, roles, long, spec)]
         files.agents.split(cells, roles)
         found = _shape(roles, cells)
         if found != (shape := shape or found):
@@ -206,7 +207,7 @@ def _read(
         raise Refusal(
             f"{files.names[0]} has no column {quoted(absent[0])}, a test_signal. {suggestion(absent[0], files.columns)}"
         )
-    is_one_table = files and isinstance(files.long, PointFile) and len(set(files.names)) < 2
+    is_one_table = files and isinstance(files.long, PointFile) and len(kinds) < 2
     lacks = files and not points >= {column.name for column in files.roles.values()}
     if as_wide and (not files or (is_one_table and lacks)) and not served.names:  # It is a table that lacks a column.
         raise as_wide
@@ -221,49 +222,6 @@ def _read(
 
 def _signals(spec: LogsSpec, wanted: Collection[str]) -> list[str]:
     return [name for name in wanted if name not in (*time_columns(spec), spec.episode, spec.agent)]
-
-
-def _by_unused_columns(
-    table: Table, cells: Cells, roles: ColumnRoles, long: long_format.LongFormat | None, spec: LogsSpec
-) -> Iterable[Explained]:
-    """Rows that carry their next state, or that belong to several agents, show their own ends."""
-    if roles.next_states or roles.agent:
-        return ()
-    ends = np.zeros(len(cells.line), bool)
-    if roles.episode:
-        ends[:-1] = np.diff(cells.arrays[Column(roles.episode, Kind.LABEL)][:, 0]) != 0
-    if long:
-        tags, *values = long.columns(roles)
-        numbers = [column for column in values if column.kind is Kind.NUMBER and not column.texts]
-        return explained(table, cells, numbers, ends, cells.arrays[tags][:, 0], spec) if numbers else ()
-    for condition in (own for own in (roles.terminal, roles.where) if own):
-        holds = np.nan_to_num(condition(lambda column, _: _cells_of(cells, column), len(ends))) != 0
-        ends |= holds if condition is roles.terminal else ~(holds & np.roll(holds, -1))
-    ends |= cells.arrays[Column(roles.truncated, Kind.FLAG)][:, 0] == 1 if roles.truncated else False
-    if roles.timed:  # A gap or a restart in the job's own clock cuts the episode anyway.
-        steps = np.diff(sum(cells.arrays[Column(name, Kind.TIME)][:, 0] for name in roles.time))
-        usual = np.median(steps[:SAMPLE_ROWS]) if len(steps) else 0
-        ends[:-1] |= (steps * usual < 0) | (np.abs(steps) > LONG_GAP * abs(usual)) & (usual != 0)
-    signals = [Column(name, Kind.NUMBER) for name in roles.states if name not in (*roles.categories, *spec.angles)]
-    return explained(table, cells, signals, ends, None, spec)
-
-
-def _cells_of(cells: Cells, column: Column) -> np.ndarray:
-    return next(values for own, values in cells.arrays.items() if column in (own, own._replace(texts=())))
-
-
-def _tell(found: list[tuple[str, Explained]], findings: Findings) -> None:
-    for (kind, column), alike in itertools.groupby(sorted(found, key=lambda own: own[1][:2]), lambda own: own[1][:2]):
-        (file, first), *rest = alike
-        count = first.count + sum(own.count for _, own in rest)
-        how = (
-            f"a state jumps to one value where {quoted(column)} is unusual, so that is taken for a status. {count:,} "
-            "such values are taken as missing."
-            if kind == "unused_status"
-            else f"the states jump just where {quoted(column)} marks a new run, so the episode is cut at {count:,} "
-            "such places."
-        )
-        findings.warning(kind, f"{file}, row {first.line}: {how} To undo that, set [logs] ignore = [{quoted(column)}].")
 
 
 def _with_test_signals(table: Table, roles: ColumnRoles, untested: list[str]) -> Cells:

@@ -4,6 +4,7 @@ It goes by what the column does, whatever it is called. It may be a status besid
 on an episode's first or last row, an index or a unit's name, or a clock that starts again.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -11,10 +12,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wakeline.logs.formats.array_table import ArrayTable
-from wakeline.logs.formats.numerals import is_number
 from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in, is_bad
 from wakeline.logs.formats.timestamps import holds_timestamps
+from wakeline.logs.tables.missing import as_number
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 from wakeline_core.names import spelling
@@ -23,6 +24,7 @@ ORDINARY = 0.9  # The quantile of a signal's moves that is its usual step. Short
 # In usual steps: a jump, where many line up; and one that speaks for itself. Noise gives up to three.
 JUMP, LONE_JUMP, MANY = 2.5, 8.0, 4
 LEAST_MOVING = 0.25  # Of its rows. A signal that moves in fewer is a setting, and each of its moves is a jump.
+RARE = 0.2  # Of the rows, at most, that a status disowns by their values alone.
 MOST_SIGNALS, MOST_COLUMNS, MOST_STATUSES = 32, 64, 16
 SAMPLED, ALWAYS_READ = 20_000, 300_000  # Rows. A longer table's other columns are read only for a lone jump.
 
@@ -31,7 +33,7 @@ class Explained(NamedTuple):
     kind: Literal["unused_status", "unused_episode"]
     column: str
     line: int  # Where it first shows.
-    count: int
+    places: int
 
 
 @dataclass
@@ -64,7 +66,13 @@ class _Series:
 
 
 def explained(
-    table: Table, cells: Cells, signals: list[Column], ends: np.ndarray, tags: np.ndarray | None, spec: LogsSpec
+    table: Table,
+    cells: Cells,
+    signals: list[Column],
+    actions: list[Column],
+    ends: np.ndarray,
+    tags: np.ndarray | None,
+    spec: LogsSpec,
 ) -> Iterator[Explained]:
     """Blanks the values that a status disowns, and sets `cells.starts`. `ends` marks the episodes' known last rows."""
     if len(cells.line) <= 4 * MANY or not (unused := _unused(table, cells, spec)):
@@ -80,12 +88,13 @@ def explained(
     series.size = np.zeros(len(follows), np.float32)
     for signal in columns:
         np.maximum(series.size, series.sizes(signal, groups), out=series.size)
-    if series.size.max() < (JUMP if len(follows) <= ALWAYS_READ else LONE_JUMP):
+    if len(follows) > ALWAYS_READ and series.size.max() < LONE_JUMP:
         return
-    unclear = None
+    unclear, openings = None, [own for column in actions for own in cells.arrays[column].T][:MOST_SIGNALS]
+    openings = [own for own in openings if len(np.unique(own[:SAMPLED])) > MOST_STATUSES]  # A switch has no range.
     for column, values in _read(table, unused, cells).items():
         values, name = values[order], column.name
-        if column.kind is Kind.LABEL and (bad := _disowned(series, values, groups)) is not None:
+        if column.kind is Kind.LABEL and (bad := _disowned(series, values, groups, openings)) is not None:
             yield Explained("unused_status", name, int(cells.line[order][bad].min()), int(bad.sum()))
             series.follows &= ~(bad[:-1] | bad[1:])
         elif tags is None and (cuts := _cuts(series, values, column.kind)) is not None:
@@ -119,7 +128,9 @@ def _unused(table: Table, cells: Cells, spec: LogsSpec) -> list[Column]:
             continue
         if np.mean(np.array(texts[1:]) == texts[:-1]) > 0.4 or len(set(texts)) <= MANY:
             found.append(Column(name, Kind.LABEL))
-        elif not spec.time and (all(map(is_number, texts[:20])) or holds_timestamps(texts[:20])):
+        elif np.mean(np.diff([as_number(text) for text in texts]) > 0) > 0.7 or (
+            not spec.time and holds_timestamps(texts[:20])
+        ):
             found.append(Column(name, Kind.TIME))
     return found[:MOST_COLUMNS]
 
@@ -133,13 +144,24 @@ def _read(table: Table, columns: list[Column], cells: Cells) -> dict[Column, np.
     return {Column(column_in(table, own.name), own.kind): values[:, 0] for own, values in read.arrays.items()}
 
 
-def _disowned(series: _Series, labels: np.ndarray, groups: list[slice]) -> np.ndarray | None:
-    """Blanks a signal where it jumps to one value for as long as the label is unusual. Returns those rows."""
+def _disowned(
+    series: _Series, labels: np.ndarray, groups: list[slice], openings: list[np.ndarray]
+) -> np.ndarray | None:
+    """Blanks a signal that is impossible, or has jumped to one value, while the label is unusual. Returns the rows."""
     kinds, counts = np.unique(labels[:ALWAYS_READ], return_counts=True)
-    if len(kinds) > MOST_STATUSES:
+    if not 1 < len(kinds) <= MOST_STATUSES:
         return None
     usual, found = kinds[counts.argmax()], np.zeros(len(labels), bool)
     for marked in (labels != usual, *(labels == kind for kind in kinds[kinds != usual] if len(kinds) > 2)):
+        marked, places = marked & ~found, np.arange(len(labels))[series.order]
+        comes_back = (
+            np.count_nonzero(np.diff(labels == usual, prepend=False)) > 2
+        )  # Else these may be another unit's rows.
+        for signal, group in itertools.product((*series.signals, *openings), groups) if marked.any() else ():
+            values, own = signal[places[group]], marked[group]
+            if (comes_back or not values[own].any()) and _is_impossible(values, own):
+                signal[places[group][own]] = np.nan
+                found[group] |= own
         marked = marked & ~found
         entries, exits = marked[1:] & ~marked[:-1], marked[:-1] & ~marked[1:]
         within = marked[1:] & marked[:-1] & series.follows
@@ -155,9 +177,21 @@ def _disowned(series: _Series, labels: np.ndarray, groups: list[slice]) -> np.nd
                 edge = np.where(entries, spell[1:], spell[:-1] * exits)
                 if len(jumped := np.unique(edge[(sizes > JUMP) & (edge > 0)])) >= len(np.unique(edge[edge > 0])) / 4:
                     rows = marked if len(series.signals) == 1 else np.isin(spell, jumped) & marked
-                    signal[np.arange(len(labels))[series.order][rows]] = np.nan
+                    signal[places[rows]] = np.nan
                     found |= rows
     return found if found.any() else None
+
+
+def _is_impossible(values: np.ndarray, marked: np.ndarray) -> bool:
+    """Says whether a few marked values all lie far from every other."""
+    own, others = (values[rows & ~is_bad(values)] for rows in (marked, ~marked))
+    if not 0 < len(own) < RARE * len(values) or not len(others):
+        return False
+    low, high = others.min(), others.max()
+    if low == high:  # A fixed set point, as against a switch.
+        return abs(low) > 1 and not own.any()
+    room = (high - low) * (0.5 if np.ptp(own) == 0 else 2)
+    return bool(((own < low - room) | (own > high + room)).all())
 
 
 def _cuts(series: _Series, values: np.ndarray, kind: Kind) -> np.ndarray | None:
