@@ -23,6 +23,7 @@ def can_fork() -> bool:
 
 def live_with_parent() -> None:
     """Makes a child leave signals to its parent, and end with it, however that ends."""
+    torch.set_num_threads(1)  # A forked child would wait for ever for the threads of its parent's OpenMP.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
