@@ -52,7 +52,7 @@ def write_files(
     files |= {FAVOURITE_FILE: None, POLICY_FILE: policy} if policy else {}
     files |= {RESULT_FILE: result.model_dump_json(indent=2).encode() + b"\n", **(others or {})}
     try:
-        files[REPORT_FILE] = report().encode() if report else None
+        files |= {REPORT_FILE: report().encode()} if report else {}
     except OSError:
         raise  # The disk is full, and the earlier files are to stay.
     except Exception:

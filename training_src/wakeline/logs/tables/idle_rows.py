@@ -7,7 +7,8 @@ from wakeline.logs.formats.table import Column, Kind
 from wakeline.logs.tables.rows import Rows, Schema
 from wakeline_core.errors import quoted
 
-SHORTEST_SPELL, AROUND = 8, 10  # Rows; and those on either side of a spell that show how lively the log is there.
+SHORTEST_SPELL = 20  # Rows. A loop with a sticking valve has been seen to rest for fourteen.
+AROUND = 10  # Rows on either side of a spell, which show how lively the log is there.
 CHANCE = 1e-7  # At most, that a live plant rests so long in one place.
 MOST_SIGNALS, MOST_SPELLS, CONTEXT = 32, 10_000, 50
 
