@@ -81,7 +81,7 @@ class LogsSpec(Dialect):
         default_factory=dict
     )
     angles: dict[Name, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)  # Each with its full turn.
-    ignore: Names = ()
+    ignore: Names | None = None
     # For what a file cannot tell.
     columns: Names | None = None
     tag: Name | None = None

@@ -115,7 +115,7 @@ def explained(
 
 def _unused(table: Table, cells: Cells, spec: LogsSpec) -> list[Column]:
     """Returns those that mostly rest, as labels, and those that mostly rise, as times."""
-    used = {spelling(name, table.columns) for name in (*(column.name for column in cells.arrays), *spec.ignore)}
+    used = {spelling(name, table.columns) for name in (*(column.name for column in cells.arrays), *(spec.ignore or ()))}
     found = []
     for name in (name for name in table.columns if name not in used):
         if isinstance(table, ArrayTable):
