@@ -63,7 +63,7 @@ def survey(spec: LogsSpec) -> Survey:
                     found.names.setdefault(name, {}).update(dict.fromkeys(table.distinct(name, MOST_NAMES + 1)))
     if not found or not any(len(own[0]) for own in parts.values()):
         raise Refusal(f"There are no logged numbers at {spec.path}. Check the path.")
-    in_topics = count > 1 and sum(tables_with[name] == count for name in parts) <= 1 + (count > 1)
+    in_topics = count > 1 and sum(tables_with[name] == count for name in parts) <= 2
     if in_points and not set(parts) <= set(found.columns):  # A point's flags and status are no signals.
         found.names = {}
     shared = [name for name in parts if in_points or in_topics or tables_with[name] == count]
@@ -95,7 +95,7 @@ def _start(table: Table, spec: LogsSpec) -> Survey:
     long_shaped = len(plain) == 3 or bool(called(long_format.VALUE_PATTERNS, sample))
     texts = [name for name in plain if name not in found.timestamps and not _is_numeric(sample[name])]
     texts = [name for name in texts if not quality_parts(name)]
-    named = [name for name in plain if loosely(name) in long_format.TAG_NAMES and name in texts]
+    named = [name for name in texts if loosely(name) in long_format.TAG_NAMES]
     named = named or [name for name in plain if loosely(name) == "tagid"]
     named = named or [name for name in texts if _takes_turns(sample[name]) and len(plain) <= 6]
     if len(named) > 1 and isinstance(table, SqlTable):  # InfluxDB's tags may be in either of two columns.

@@ -44,8 +44,8 @@ def trends_of(spec: LogsSpec, names: list[str], texts: dict[str, tuple[str, ...]
     wanted = [*names, *time_columns(spec), *filter(None, [spec.episode, spec.tag, spec.value])]
     spec = spec.model_copy(update={"states": tuple(names), "categories": texts})
     rows, schema, _ = gather(spec, wanted, roles, findings)
-    mark_missing(rows, schema, schema.spec, {}, findings)
-    rows, run = in_runs(rows, schema, schema.spec, findings)
+    mark_missing(rows, schema, {}, findings)
+    rows, run = in_runs(rows, schema, findings)
     signals = {name: schema.part(rows.values, [name])[:, 0] for name in names if name not in texts}
     angles = spec.angles or wrapping(signals)
     unwrap(rows, run, replace(schema, spec=spec.model_copy(update={"angles": angles, "history": 0})), findings)

@@ -121,15 +121,15 @@ def read_steps(
 ) -> tuple[Steps, Schema, int]:
     """Returns the good rows in order, and how many rows the files hold."""
     rows, schema, count = gather(spec, declared_names(spec, actions), roles_of, findings)
-    mark_missing(rows, schema, schema.spec, actions, findings)
-    rows, run = in_runs(rows, schema, schema.spec, findings)
+    mark_missing(rows, schema, actions, findings)
+    rows, run = in_runs(rows, schema, findings)
     schema = replace(schema, angles=unwrap(rows, run, schema, findings))
-    return to_steps(rows, run, schema, schema.spec, findings), schema, count
+    return to_steps(rows, run, schema, findings), schema, count
 
 
 def in_periods(steps: Steps, schema: Schema, actions: Mapping[str, ActionSpec], findings: Findings) -> Steps:
     choices = [actions.get(key, ActionSpec()).values for key, _ in schema.actions]
-    return resampled(steps, schema, schema.spec, choices, findings) if schema.spec.period else steps
+    return resampled(steps, schema, choices, findings) if schema.spec.period else steps
 
 
 def declared_names(spec: LogsSpec, actions: Mapping[str, ActionSpec]) -> list[str]:

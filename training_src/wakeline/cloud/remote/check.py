@@ -91,7 +91,8 @@ class Check:
         selection, size, objects = storage.select(s3, S3Uri.parse(job.logs.path), "logs"), 0, list[S3Object]()
         for item in selection.objects:
             if size < MOST_READ_BYTES:
-                size, objects = size + item.size, [*objects, item]
+                size += item.size
+                objects.append(item)
         with tempfile.TemporaryDirectory() as scratch:
             storage.download(s3, selection.prefix, objects, Path(scratch))
             job = job.with_logs(path=scratch)

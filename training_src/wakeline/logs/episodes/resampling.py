@@ -11,22 +11,21 @@ from wakeline.logs.findings import Findings, rows_are
 from wakeline.logs.tables.rows import Schema
 from wakeline.logs.tables.timing import duration
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job.logs import LogsSpec
 
 FEWEST_UPDATES = 20  # Of a signal, for their time within the period to be no chance.
 
 
-def resampled(
-    steps: Steps, schema: Schema, spec: LogsSpec, choices: Sequence[Sequence[float] | None], findings: Findings
-) -> Steps:
+def resampled(steps: Steps, schema: Schema, choices: Sequence[Sequence[float] | None], findings: Findings) -> Steps:
     """A period has its first row's state, its mean or commonest action, and the sum of its rewards.
 
     `choices` has each action element's values, if it is discrete.
     """
-    period, time, inside = duration(spec, "period", steps.time) or 1, steps.time, ~steps.last[:-1]
+    period, time, inside = duration(schema.spec, "period", steps.time) or 1, steps.time, ~steps.last[:-1]
     step = float(np.median(np.diff(time)[inside])) if inside.any() else period
     if step > 1.1 * period:
-        raise Refusal(f"[logs] period is {quoted(spec.period)}, but the rows are {step:g} apart. Make it that or more.")
+        raise Refusal(
+            f"[logs] period is {quoted(schema.spec.period)}, but the rows are {step:g} apart. Make it that or more."
+        )
     starts = np.roll(steps.last, 1)
     episode = np.cumsum(starts) - 1
     # Periods follow the clock, or an episode that has an id of its own. The margin is for jitter.
@@ -55,7 +54,7 @@ def resampled(
     # A period that was joined late has no state from its start.
     whole = ~(starts[first] & (into[first] > max(1.25 * step, period / 10))) | (step > 0.9 * period)
     if not whole.any():
-        raise Refusal(f"No episode lasts a whole [logs] period of {quoted(spec.period)}. Shorten it.")
+        raise Refusal(f"No episode lasts a whole [logs] period of {quoted(schema.spec.period)}. Shorten it.")
     late = int(counts[~whole].sum())
     message = f"{len(steps):,} rows are read as {whole.sum():,} periods of {period:g}."
     findings.info(

@@ -48,7 +48,7 @@ class Steps:
         return replace(self, values=take_in_place(self.values, index), **rest)
 
 
-def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, findings: Findings) -> Steps:
+def to_steps(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> Steps:
     roles, ends_run = schema.roles, np.append(np.diff(run) != 0, True)
 
     def holds(condition: Expression) -> np.ndarray:
@@ -64,30 +64,33 @@ def to_steps(rows: Rows, run: np.ndarray, schema: Schema, spec: LogsSpec, findin
     if roles.next_states and not roles.episode:
         last |= ~joins_up
     if roles.needs_clock:
-        last[:-1] |= timing.calendar_turns(rows, spec)
+        last[:-1] |= timing.calendar_turns(rows, schema.spec)
     usual = timing.sample_period(rows, ~last[:-1]) if roles.timed else None
-    if roles.terminal and spec.time_limit is not False:
+    if roles.terminal and schema.spec.time_limit is not False:
         terminal = _without_time_limit(
             terminal, last, rows, usual, roles.terminal.text, roles.terminal_may_be_time_limit, findings
         )
-    if spec.hold and not schema.long:
-        hold_last_values(rows, np.cumsum(last) - last, schema, spec, findings)
-    if spec.last_row_is_terminal:
+    if schema.spec.hold and not schema.long:
+        hold_last_values(rows, np.cumsum(last) - last, schema, schema.spec, findings)
+    if schema.spec.last_row_is_terminal:
         terminal = terminal | ends_run
 
     unwanted = ~holds(roles.where) if roles.where else np.zeros(len(rows), bool)
-    bad, unwanted, no_reward = _bad_rows(rows, schema, spec, unwanted, last, terminal, findings)
+    bad, unwanted, no_reward = _bad_rows(rows, schema, schema.spec, unwanted, last, terminal, findings)
     _note_losses(rows, schema, bad, unwanted, terminal, findings)
     unwanted = unwanted | idle_rows(rows, schema, findings)
     if usual:
-        last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, spec, findings)
+        last[:-1] |= timing.gaps(rows, schema, ~last[:-1] & ~joins_up[:-1], usual, schema.spec, findings)
     # Even steps show for themselves whether a row is missing.
     last[:-1] |= (np.diff(rows.lost_before) != 0) & ~joins_up[:-1] & (~usual.even if usual else True)
 
     place = rows.time, rows.file, rows.line, schema.agents.of(rows.label)
     steps = Steps(rows.values, np.where(no_reward, np.nan, 0), terminal, marked_end, last, *place)
-    longest_hole = timing.duration(spec, "max_gap", rows.time) or (timing.duration(spec, "period", rows.time) or 0) / 2
-    steps = _without(steps, bad | unwanted, unwanted, longest_hole if spec.period else None, findings)
+    longest_hole = (
+        timing.duration(schema.spec, "max_gap", rows.time)
+        or (timing.duration(schema.spec, "period", rows.time) or 0) / 2
+    )
+    steps = _without(steps, bad | unwanted, unwanted, longest_hole if schema.spec.period else None, findings)
     return _with_rewards(steps, schema, findings)
 
 

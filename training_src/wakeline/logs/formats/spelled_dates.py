@@ -20,12 +20,13 @@ _YEAR_AND_COLON = r"([0-9]{4}):([0-9][0-9]:[0-9][0-9]:)"  # As in a web server's
 _WORDS = parser.parserinfo()
 _OFFSET = re.compile(r"([-+])(\d\d?):?(\d\d)?\b")
 _REGION = re.compile(r"[A-Z][A-Za-z]+(/[A-Z][\w+-]+){1,2}")
+_regions = functools.cache(zoneinfo.available_timezones)  # Each call of it walks the zone files.
 
 
 @functools.cache
 def _abbreviations() -> dict[str, timedelta | None]:
     """Where two places share a name, only the hour between its summer and its winter matters."""
-    zones = sorted(zoneinfo.available_timezones(), key=lambda name: (not name.startswith(("US/", "Europe/L")), name))
+    zones = sorted(_regions(), key=lambda name: (not name.startswith(("US/", "Europe/L")), name))
     moments = (datetime(2024, month, 15, tzinfo=zoneinfo.ZoneInfo(zone)) for zone in zones[::-1] for month in (1, 7))
     found = {str(moment.tzname()): moment.utcoffset() for moment in moments}
     return found | {"MEZ": found.get("CET"), "MESZ": found.get("CEST")}
@@ -35,7 +36,7 @@ def zone_of(text: str) -> tzinfo | None:
     """Returns the zone that the text after a clock names: by an offset, a region, an abbreviation, or its initials."""
     if offset := _OFFSET.search(text):
         return timezone(int(f"{offset[1]}1") * timedelta(hours=int(offset[2]) % 24, minutes=int(offset[3] or 0)))
-    if (region := _REGION.search(text)) and region[0] in zoneinfo.available_timezones():
+    if (region := _REGION.search(text)) and region[0] in _regions():
         return zoneinfo.ZoneInfo(region[0])
     words = re.findall("[A-Za-z]+", text)
     name = "".join(word[0] for word in words) if len(words) > 2 else "".join(words).upper()

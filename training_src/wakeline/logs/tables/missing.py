@@ -44,23 +44,21 @@ def sentinels_in(values: np.ndarray) -> np.ndarray | None:
     return marked if marked.any() else None
 
 
-def mark_missing(
-    rows: Rows, schema: Schema, spec: LogsSpec, actions: Mapping[str, ActionSpec], findings: Findings
-) -> None:
+def mark_missing(rows: Rows, schema: Schema, actions: Mapping[str, ActionSpec], findings: Findings) -> None:
     """Turns markers into NaN: the declared ones, or else the usual ones, in states and actions."""
     roles = schema.roles
-    declared = np.array([as_number(str(marker)) for marker in spec.missing or ()])
+    declared = np.array([as_number(str(marker)) for marker in schema.spec.missing or ()])
     for column, span in schema.spans.items():
         for values in (
             rows.values[:, position]
             for position in span
-            if column.kind is Kind.NUMBER and column.name not in spec.categories
+            if column.kind is Kind.NUMBER and column.name not in schema.spec.categories
         ):
             values[is_bad(values)] = 0 if column.name in roles.test_signals.values() else np.nan
             if len(declared):
                 marked = np.isin(values, declared) | np.isin(values, declared.astype(np.float32))
                 _blank(values, marked, rows, schema, column.name)
-            elif spec.missing is None and (found := sentinels_in(values)) is not None:
+            elif schema.spec.missing is None and (found := sentinels_in(values)) is not None:
                 found &= ~_allowed(values, actions.get(column.name))
                 if found.any():
                     # A reward of -999 may be the price of a trip.

@@ -9,24 +9,23 @@ from wakeline.logs.tables.rows import Rows, Schema, alike, jumps_among, some
 from wakeline.logs.tables.summaries import without_summaries
 from wakeline.logs.tables.timing import LONG_GAP
 from wakeline_core.errors import Refusal, quoted
-from wakeline_core.job.logs import LogsSpec
 
 MOST_CLASHING_SHARE = 0.25  # Of the rows. More that share a time are several units, and no repeats.
 
 
-def in_runs(rows: Rows, schema: Schema, spec: LogsSpec, findings: Findings) -> tuple[Rows, np.ndarray]:
+def in_runs(rows: Rows, schema: Schema, findings: Findings) -> tuple[Rows, np.ndarray]:
     """Returns the sorted rows, and for each its run: rows that share an episode id, or else a file."""
     roles = schema.roles
     if roles.actions and not schema.long:
         rows = without_summaries(rows, schema, findings)
-    if roles.timed and not (schema.long and spec.period):
+    if roles.timed and not (schema.long and schema.spec.period):
         rows = with_finer_times(rows, schema, findings)
     if roles.episode:
         label = run = _numbered(rows.label)
         if roles.timed:
             run = _apart_where_ids_clash(rows, run)
     elif roles.timed:
-        continuous = bool(spec.episode_period or spec.max_gap) and not spec.last_row_is_terminal
+        continuous = bool(schema.spec.episode_period or schema.spec.max_gap) and not schema.spec.last_row_is_terminal
         run = np.zeros(len(rows), np.int32) if schema.long else _runs_of_files(rows, continuous)[rows.file]
     else:
         # Rows that carry their next state show for themselves where one run ends.

@@ -83,11 +83,12 @@ def as_points(table: Table, spec: LogsSpec, wanted: Collection[str], may_be_a_pa
     if _time_groups(table, spec, wanted) or not (is_sparse or (is_a_topic and not point_file(table, spec, wanted))):
         yield from _with_own_times(table, spec, wanted)
         return
+    qualities = quality_columns(table.columns, table.sample())
     for name in signals:
         kind = (
             f"(CASE WHEN coalesce(trim({table.cells[name]}::VARCHAR), '') = '' THEN {BLANK} ELSE {table.row_kind} END)"
         )
-        vouching = qualities_of(name, table.columns, quality_columns(table.columns, table.sample()))
+        vouching = qualities_of(name, table.columns, qualities)
         kept = [*(own[place] for place in places), name, *vouching][: len(places) + MOST_OTHER_COLUMNS]
         yield replace(table, cells={column: table.cells[column] for column in kept}, row_kind=kind)
 

@@ -59,10 +59,10 @@ def _mark_extremes(values: np.ndarray, found: np.ndarray) -> None:
     below = values[-MOST_BELOW:]
     if not ((below == np.fmin.reduce(below)).all(axis=1).any() and (below == np.fmax.reduce(below)).all(axis=1).any()):
         return
+    levels = max(len(np.unique(column)) for column in values[:200].T)
     for first in range(len(values) - 2, len(values) - MOST_BELOW - 1, -1):
         low, high = (fold.reduce(values[:first][~found[:first]]) for fold in (np.fmin, np.fmax))
         lowest, highest = ((values[first:] == own).all(axis=1) for own in (low, high))
-        levels = max(len(np.unique(column)) for column in values[:200].T)
         if lowest.any() and highest.any() and (high > low).sum() > 1 and levels > 10:
             found[first:] |= lowest | highest
             return

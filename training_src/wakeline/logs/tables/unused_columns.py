@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wakeline.logs.formats.array_table import ArrayTable
-from wakeline.logs.formats.sql_table import SqlTable
+from wakeline.logs.formats.sql_table import SAMPLE_ROWS, SqlTable
 from wakeline.logs.formats.table import Cells, Column, Kind, Table, column_in, is_bad
 from wakeline.logs.formats.timestamps import holds_timestamps
 from wakeline.logs.tables.missing import as_number
@@ -121,7 +121,7 @@ def _unused(table: Table, cells: Cells, spec: LogsSpec) -> list[Column]:
         if isinstance(table, ArrayTable):
             array = table.arrays[name]
             fits = array.size == len(cells.line) == array.shape[0] and array.dtype.kind in "biufSU"
-            texts = [str(own) for own in np.ravel(array[:500]).tolist()] if fits else []
+            texts = [str(own) for own in np.ravel(array[:SAMPLE_ROWS]).tolist()] if fits else []
         else:
             texts = table.sample().get(name, [])
         if len(texts) < 2 or texts[0].startswith(("[", "{'", '{"')):
@@ -152,11 +152,10 @@ def _disowned(
     if not 1 < len(kinds) <= MOST_STATUSES:
         return None
     usual, found = kinds[counts.argmax()], np.zeros(len(labels), bool)
+    places = np.arange(len(labels))[series.order]
+    comes_back = np.count_nonzero(np.diff(labels == usual, prepend=False)) > 2  # Else these may be another unit's rows.
     for marked in (labels != usual, *(labels == kind for kind in kinds[kinds != usual] if len(kinds) > 2)):
-        marked, places = marked & ~found, np.arange(len(labels))[series.order]
-        comes_back = (
-            np.count_nonzero(np.diff(labels == usual, prepend=False)) > 2
-        )  # Else these may be another unit's rows.
+        marked = marked & ~found
         for signal, group in itertools.product((*series.signals, *openings), groups) if marked.any() else ():
             values, own = signal[places[group]], marked[group]
             if (comes_back or not values[own].any()) and _is_impossible(values, own):
