@@ -136,14 +136,19 @@ class TestOnCpu(OnAnyDevice, unittest.TestCase):
     def test_bfloat16_is_chosen_only_where_it_is_native_and_the_networks_are_wide(self):
         cuda = torch.device("cuda")
         for native, asked, units, device, wanted in [
-            (False, "auto", 256, CPU, "float32"),
-            (True, "auto", 256, CPU, "bfloat16"),
-            (True, "auto", 64, CPU, "float32"),
-            (True, "float32", 256, CPU, "float32"),
-            (True, "auto", 64, cuda, "tf32"),
-            (False, "auto", 256, cuda, "float32"),
+            (None, "auto", 256, CPU, "float32"),
+            ("avx512_bf16", "auto", 256, CPU, "float32"),
+            ("amx_bf16", "auto", 256, CPU, "bfloat16"),
+            ("amx_bf16", "auto", 64, CPU, "float32"),
+            ("amx_bf16", "float32", 256, CPU, "float32"),
+            ("a card's", "auto", 64, cuda, "tf32"),
+            ("a card's", "auto", 256, cuda, "bfloat16"),
+            (None, "auto", 256, cuda, "float32"),
         ]:
-            with mock.patch.object(precision, "has_bfloat16", return_value=native):
+            with (
+                mock.patch.object(precision, "has_bfloat16", return_value=bool(native)),
+                mock.patch.object(torch.cpu, "get_capabilities", return_value={native: True}),
+            ):
                 assert precision.chosen_precision(asked, units, device) == wanted
 
     def test_the_card_with_most_free_memory_is_taken(self):

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import along_log
-from wakeline.compute.native import machine, sweeps
+from wakeline.compute.kernels import normalised_relu
+from wakeline.compute.native import machine, products, sweeps
 from wakeline.compute.scan import scan
 
 CPU = torch.device("cpu")
@@ -18,6 +19,7 @@ STEPS = {
     "choices": lambda x, y: torch.where((x > y) | ~(y <= 0), x.clamp(-1, 0.5), y.maximum(x)).relu().nan_to_num(3),
     "folds": lambda x, y: torch.cat([x.sum(0).flatten(), y.mean(-1).flatten(), x.amin((1, 2)), y.amax(1).flatten()]),
     "pieces": lambda x, y: torch.cat([x[..., ::2], y], -1).index_select(1, torch.tensor([0, 0, x.shape[1] - 1])),
+    "counts": lambda x, y: (x > y).sum(1) + (x > 0).sum() % 3 + (y > 0).sum(1).double() % 4,
     "types": lambda x, y: (x.bfloat16() * 3).float() + (y.double() / 7).float(),
 }
 
@@ -40,7 +42,7 @@ def in_some_layout(random, *shape):
 def registers(request, monkeypatch):
     """LLVM splits a vector that is wider than this processor's, so the kernels of AVX-512 and Arm run here too."""
     if isinstance(request.param, tuple):
-        for module in ("sweeps", "products"):
+        for module in ("sweeps", "products", "operators", "transposing"):
             monkeypatch.setattr(
                 f"wakeline.compute.native.{module}.registers", lambda: machine.Registers(*request.param)
             )
@@ -71,6 +73,36 @@ def test_products_and_their_gradients_match_torch(registers):
             return output, *torch.autograd.grad(output.square().mean(), given)
 
         assert_close(captured(step)(), step(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("turned", [(False, False), (True, False), (False, True)])
+def test_skipping_zeros_gives_the_very_numbers_of_the_dense_product(registers, monkeypatch, turned):
+    random, fastest = np.random.default_rng(2), products._fastest_sparse
+    for rows, terms, columns in [(48, 64, 48), (301, 192, 208)]:
+        left, right = (
+            torch.randn(2, *shape[::-1]).mT if is_turned else torch.randn(2, *shape)
+            for shape, is_turned in zip([(rows, terms), (terms, columns)], turned, strict=True)
+        )
+        bias, runs = in_some_layout(random, 2, 1, columns), []
+        left.relu_()[:, 3] = 0
+        for share in (0.0, np.inf):  # As if the sparse kernel had won the race, and then lost it.
+            monkeypatch.setattr(products, "_fastest_sparse", lambda width, own=share: (fastest(width)[0], own))
+            runs.append(captured(lambda a=left, b=right, c=bias: (torch.baddbmm(c, a, b).relu_(), a @ b)))
+        left.normal_().relu_()
+        assert_close(runs[0](), runs[1](), rtol=0, atol=0)
+        left[1, 5, 7] = torch.nan
+        assert_close(runs[0](), ((left @ right + bias).relu(), left @ right), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize("length", [16, 50, 256])
+def test_layer_normalisation_and_its_gradient_match_torch(registers, length):
+    x, weights = (5 + 3 * torch.randn(2, 2, 9, length, generator=torch.Generator().manual_seed(0))).unbind()
+    x = x.clone().requires_grad_()
+
+    def step(activation=normalised_relu):
+        return (output := activation(x)), *torch.autograd.grad((output * weights).sum(), x)
+
+    assert_close(captured(step)(), step(lambda x: F.layer_norm(x, [length]).relu()), rtol=1e-4, atol=1e-4)
 
 
 def test_the_first_call_counts_once_and_draws_as_torch_does():

@@ -56,23 +56,33 @@ def _rows(columns: Tensor) -> Tensor:
 
 def normalised_relu(x: Tensor) -> Tensor:
     is_plain = x.is_cuda or x.dtype != torch.float32 or torch.jit.is_tracing()
-    return (F.layer_norm(x, [int(x.shape[-1])]) if is_plain else _LayerNorm.apply(x)).relu_()
+    return _normalised_relu(x) if is_plain else _NormalisedRelu.apply(x)
 
 
-class _LayerNorm(torch.autograd.Function):
-    """torch's forward pass keeps running moments, which for short rows takes twice as long as these passes."""
+def _normalised_relu(x: Tensor) -> Tensor:
+    return F.layer_norm(x, [int(x.shape[-1])]).relu_()
 
+
+def _normalised_relu_backward(x: Tensor, gradient: Tensor) -> Tensor:
+    normal, mean, scale = torch.native_layer_norm(x, x.shape[-1:], None, None, LAYER_NORM_EPSILON)
+    passed, wanted = gradient.where(normal > 0, 0), [True, False, False]
+    return torch.ops.aten.native_layer_norm_backward(passed, x, x.shape[-1:], mean, scale, None, None, wanted)[0]
+
+
+# As operators of their own, a tape sees each whole, and makes one pass of it.
+_OPERATORS = torch.library.Library("wakeline", "DEF")
+_OPERATORS.impl(_OPERATORS.define("normalised_relu(Tensor x) -> Tensor"), _normalised_relu, "CPU")
+_OPERATORS.impl(
+    _OPERATORS.define("normalised_relu_backward(Tensor x, Tensor gradient) -> Tensor"), _normalised_relu_backward, "CPU"
+)
+
+
+class _NormalisedRelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        mean = x.sum(-1, keepdim=True).div_(x.shape[-1])
-        centred = x - mean
-        length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
-        scale = torch.full_like(length, LAYER_NORM_EPSILON).addcmul_(length, length, value=1 / x.shape[-1]).rsqrt_()
-        ctx.save_for_backward(x, mean, scale)
-        return centred.mul_(scale)
+        ctx.save_for_backward(x)
+        return torch.ops.wakeline.normalised_relu(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        x, mean, scale = ctx.saved_tensors
-        wanted = [True, False, False]
-        return torch.ops.aten.native_layer_norm_backward(gradient, x, x.shape[-1:], mean, scale, None, None, wanted)[0]
+        return torch.ops.wakeline.normalised_relu_backward(*ctx.saved_tensors, gradient.contiguous())

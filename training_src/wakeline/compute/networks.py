@@ -1,7 +1,6 @@
 """Evaluates many small networks as one batched matrix product."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -35,7 +34,7 @@ def forward(layers: Layers, x: Tensor, activation: Activation = torch.relu_) -> 
         return _forward(layers, x, activation)
     if networks == 1:
         return torch.cat(
-            [_forward(layers, part, activation) for part in x.chunk(math.ceil(rows * width / block), 1)], 1
+            [_forward(layers, part, activation) for part in x.split(max(1, block // width // 64) * 64, 1)], 1
         )
     together = max(1, block // (rows * width))
     groups = zip(x.split(together), *(layer.split(together) for layer in layers), strict=True)

@@ -29,9 +29,15 @@ def chosen_precision(asked: str, hidden_units: int, device: torch.device) -> str
     """Returns `float32`, `tf32` or `bfloat16`. The cards that have one of the last two have both."""
     if asked != "auto":
         return asked
-    if not has_bfloat16(device):
+    if not has_bfloat16(device) or (device.type == "cpu" and not _has_matrix_unit()):
         return "float32"
     return "bfloat16" if hidden_units >= NARROWEST_FOR_BFLOAT16 else "tf32" if device.type == "cuda" else "float32"
+
+
+def _has_matrix_unit() -> bool:
+    """AVX-512 alone at most doubles its rate in bfloat16. To skip a ReLU's zeros gains about as much, in float32."""
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("amx_bf16") or features.get("bf16"))
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 from wakeline.compute.native.arrays import Array, Memory
 from wakeline.compute.native.operators import Lowering
+from wakeline.compute.native.products import Product
 from wakeline.compute.native.program import Freed, Step, compiled
 
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -104,7 +105,7 @@ class Tape(TorchDispatchMode):
                 if in_place
                 else _writing_to(made, func, inputs, options)
             ]
-        self._steps += work
+        self._steps += [own._replace(density=_density(args[-2])) if isinstance(own, Product) else own for own in work]
         return result
 
     def note_call(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -172,6 +173,11 @@ def _form_of(func: OpOverload) -> _Form | None:
     tags = set(func.tags)
     defaults = [(own.name, own.default_value) for own in arguments]
     return _Form(defaults, changed, torch.Tag.nondeterministic_seeded in tags, bool(READS_VALUES & tags))
+
+
+def _density(matrices: Tensor) -> float:
+    """Small products take no notice of zeros, so theirs are not counted."""
+    return int(matrices.count_nonzero()) / matrices.numel() if min(matrices.shape[-2:]) >= 32 else 1.0
 
 
 def _release(

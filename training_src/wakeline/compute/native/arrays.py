@@ -22,10 +22,18 @@ class Array(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_contiguous(self) -> bool:
+        plain = [self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        return self.broadcast_strides(self.shape) == self.viewed(self.shape, plain).broadcast_strides(self.shape)
+
     def narrowed(self, axis: int, start: int, length: int, step: int = 1) -> "Array":
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = length, strides[axis] * step
         return self.viewed(shape, strides, start * self.strides[axis])
+
+    def at(self, index: int) -> "Array":
+        return self.viewed(self.shape[1:], self.strides[1:], index * self.strides[0])
 
     def with_axis(self, axis: int, length: int = 1) -> "Array":
         """Returns the array repeated along a new axis."""

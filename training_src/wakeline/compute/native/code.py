@@ -123,6 +123,19 @@ class Vector:
     def named(self, name: str, kind: str | None = None) -> "Vector":
         return Vector(self.code, kind or self.kind, self.width, name)
 
+    def loaded(self, pointer: str) -> "Vector":
+        return self.named(self.code.emit(f"load {self.typed.type}, ptr {pointer}, align 4"))
+
+    def store(self, pointer: str) -> None:
+        self.code.lines.append(f"store {self.typed}, ptr {pointer}, align 4")
+
+    def shuffled(self, other: "Vector", lanes: Sequence[int]) -> "Vector":
+        """The other's lanes are counted on from this one's."""
+        picked = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return Vector(
+            self.code, self.kind, len(lanes), self.code.emit(f"shufflevector {self.typed}, {other.typed}, {picked}")
+        )
+
     def binary(self, instruction: str, other: Number, kind: str | None = None) -> "Vector":
         return self.named(self.code.emit(f"{instruction} {self.typed}, {self.like(other).name}"), kind)
 

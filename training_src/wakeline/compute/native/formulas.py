@@ -107,6 +107,7 @@ EXACT: dict[str, Formula] = {
     "rsub": lambda a, b, alpha: (-a).times_plus(alpha, b),
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
+    "remainder": lambda a, b: a - (a / b).intrinsic("floor") * b,
     "neg": lambda x: -x,
     "abs": lambda x: abs(x),
     "sgn": lambda x: (x > 0).choose(1, (x < 0).choose(x.like(-1), 0)),
@@ -141,9 +142,6 @@ EXACT: dict[str, Formula] = {
     "adam_step": lambda value, mean, square, size, root, eps: (
         value - size * mean / (square.intrinsic("sqrt") * root + eps)
     ),
-    "norm_backward": lambda gradient, normal, level, slope, scale: (gradient - normal.times_plus(slope, level)) * scale,
-    "normalised": lambda x, mean, scale: (x - mean) * scale,
-    "scaled_product": lambda a, b, scale: a * b * scale,
 }
 FORMULAS: dict[str, Formula] = EXACT | {
     "adam_size": lambda steps, log_decay, rate: -rate / _expm1(steps * log_decay),

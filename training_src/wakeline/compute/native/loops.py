@@ -130,10 +130,7 @@ class Sweep(NamedTuple):
 
 def _halves(vector: Vector) -> Iterator[Vector]:
     half = vector.width // 2
-    for start in (0, half):
-        lanes = ", ".join(f"i32 {lane}" for lane in range(start, start + half))
-        name = vector.code.emit(f"shufflevector {vector.typed}, {vector.typed.type} poison, <{half} x i32> <{lanes}>")
-        yield Vector(vector.code, vector.kind, half, name)
+    return (vector.shuffled(vector, range(start, start + half)) for start in (0, half))
 
 
 class _Place(NamedTuple):
@@ -215,8 +212,7 @@ class Tiles(NamedTuple):
         vector = Vector(code, "float", self.width, "")
 
         def loaded(pointer: str) -> list[Vector]:
-            places = (code.offset(pointer, 4 * self.width * column) for column in range(self.vectors))
-            return [vector.named(code.emit(f"load {vector.typed.type}, ptr {place}, align 4")) for place in places]
+            return [vector.loaded(code.offset(pointer, 4 * self.width * column)) for column in range(self.vectors)]
 
         with ExitStack() as loops:
             for count, own in zip(counts, strides, strict=True):
@@ -234,5 +230,4 @@ class Tiles(NamedTuple):
             for place, total in enumerate(map(vector.named, totals)):
                 row, column = divmod(place, self.vectors)
                 pointer = code.offset(code.offset(result, rows[0][row]), 4 * self.width * column)
-                value = FORMULAS["relu"](total) if self.rectified else total
-                code.lines.append(f"store {value.typed}, ptr {pointer}, align 4")
+                (FORMULAS["relu"](total) if self.rectified else total).store(pointer)

@@ -10,13 +10,15 @@ from torch._ops import OpOverload
 
 from wakeline.compute.native.arrays import STORED, Array, Memory
 from wakeline.compute.native.formulas import EXACT, FORMULAS, NEUTRAL
-from wakeline.compute.native.machine import Call
+from wakeline.compute.native.machine import Call, registers
+from wakeline.compute.native.normalising import NormalisedRows
 from wakeline.compute.native.products import Product
 from wakeline.compute.native.sweeps import Map, folded, gathered
 
 Work = Map | Product | Call
 Lowered = Sequence[Work] | None
-MOST_ON_ONE_THREAD = 4e6  # Multiplications. A larger product is torch's where that has several threads.
+MOST_ON_ONE_THREAD = 4e6  # Multiplications. A larger product is torch's where that has over two threads.
+LONGEST_NORMALISED = 1024  # Floats in a row. Its kernel is written out in full.
 
 _FILLED = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "zero": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
 _FILLING = {"fill": 1, "full": 1, "full_like": 1, "new_full": 2, "scalar_tensor": 0}  # The place of the value.
@@ -103,37 +105,25 @@ class Lowering:
         return gathered(result, source, axis, index) if is_plain else None
 
     def _fold(self, name: str, result: Array, source: Array, axes: Sequence[int] | None) -> Lowered:
-        if result.dtype not in (torch.float32, torch.float64, torch.bfloat16) or not source.size:
+        counts = name == "sum" and source.dtype == torch.bool and result.dtype == torch.int64
+        if not (result.dtype.is_floating_point or counts) or not source.size:
             return None
         result, fold = _with_kept_axes(result, source, axes), "sum" if name == "mean" else name
         share = [self._memory.constant(result.size / source.size, torch.float64)] * (name == "mean")
         start = self._memory.constant(NEUTRAL[fold])
         return folded(fold, "mul" if share else "copy", result, start, [source, *share], source.shape)
 
-    def _linalg_vector_norm_of(self, result: Array, source: Array, order: float, axes: Any, *rest: Any) -> Lowered:
-        if order != 2 or result.dtype != torch.float32 or not source.size:
+    def _normalised_relu_of(self, result: Array, *given: Array) -> Lowered:
+        arrays, length, width = (result, *given), result.shape[-1], registers().width
+        if length % width or length > LONGEST_NORMALISED or not all(own.is_contiguous for own in arrays):
             return None
-        kept, zero = _with_kept_axes(result, source, axes), self._memory.constant(0.0)
-        squares = folded("sum", "mul", kept, zero, [source, source], source.shape)
-        return squares and [*squares, Map("sqrt", result, (result,))]
+        kernel = NormalisedRows(length // width, width, len(given) > 1)
+        return [Call(kernel, [result.size // length, *(own.address for own in arrays)])]
 
-    def _native_layer_norm_backward_of(
-        self, result: Array, gradient: Array, x: Array, shape: Any, *rest: Any
-    ) -> Lowered:
-        mean, scale, weight = rest[:3]
-        if weight or len(shape) > 1 or result.dtype != torch.float32:
-            return None
-        level, slope = (self._memory.scratch(mean.shape, number) for number in range(2))
-        zero, share = self._memory.constant(0.0), self._memory.constant(1 / shape[0])
-        return [
-            Map("normalised", result, (x, mean, scale)),
-            *(folded("sum", "mul", level, zero, [gradient, share], x.shape) or ()),
-            *(folded("sum", "scaled_product", slope, zero, [gradient, result, share], x.shape) or ()),
-            Map("norm_backward", result, (gradient, result, level, slope, scale)),
-        ]
+    _normalised_relu_backward_of = _normalised_relu_of
 
     def _baddbmm_of(self, result: Array, start: Array | None, left: Array, right: Array, *scales: float) -> Lowered:
-        is_large = torch.get_num_threads() > 1 and result.size * left.shape[-1] > MOST_ON_ONE_THREAD
+        is_large = torch.get_num_threads() > 2 and result.size * left.shape[-1] > MOST_ON_ONE_THREAD
         if result.dtype != torch.float32 or set(scales) - {1} or is_large or not left.size:
             return None
         result, left, right = (own if len(own.shape) == 3 else own.with_axis(0) for own in (result, left, right))
@@ -163,7 +153,7 @@ class Lowering:
 
 @functools.cache
 def _name(operator: OpOverload) -> str:
-    return operator._opname.removesuffix("_") if operator.namespace == "aten" else ""
+    return operator._opname.removesuffix("_") if operator.namespace in ("aten", "wakeline") else ""
 
 
 def _arity(formula: str) -> int:

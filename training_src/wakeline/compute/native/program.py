@@ -44,6 +44,9 @@ def _calls(steps: Sequence[Step], memory: Memory) -> Iterator[Call | Callable[[]
         if maps and isinstance(step, Map) and _joins(step, maps):
             maps.append(step)
             continue
+        if maps and isinstance(step, Map) and _may_go_before(step, maps):
+            yield from mapped([step])
+            continue
         yield from multiplied(product, memory) if product else mapped(maps, unneeded) if maps else ()
         product, maps, unneeded = (
             step if isinstance(step, Product) else None,
@@ -57,6 +60,14 @@ def _calls(steps: Sequence[Step], memory: Memory) -> Iterator[Call | Callable[[]
 def _rectifies(step: Map, result: Array) -> bool:
     own = step.result
     return step.formula == "relu" and step.arguments == (own,) and result in (own, own.with_axis(0))
+
+
+def _may_go_before(step: Map, maps: Sequence[Map]) -> bool:
+    """Says whether it is a lone number that has nothing to do with a long pass, which it would else cut in two."""
+    if step.result.size > 1 or maps[0].result.size < FEWEST_TO_FUSE:
+        return False
+    pairs = [pair for one in maps for pair in ((one, step), (step, one))]
+    return not any(own and own.storage == a.result.storage for a, b in pairs for own in (b.result, *b.arguments))
 
 
 def _joins(step: Map, maps: Sequence[Map]) -> bool:

@@ -110,7 +110,7 @@ def _fold_plan(fold: str, formula: str, shape: tuple[int, ...], layout: Layout) 
     width = _width(accesses[2:])
     if width > GATHERED_WIDTH and vector.length % (CHAINS * width) == 0:
         width *= CHAINS
-    kind = "double" if stored[0] == "double" else "float"
+    kind = "double" if stored[0] in ("double", "i64") else "float"
     kernel = Sweep(kind, width, accesses, (Statement(formula, 0, tuple(range(2, len(layout)))),), fold, along)
     return _plan(kernel, _without(kept, inner), inner, deep)
 
