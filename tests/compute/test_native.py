@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import along_log
+from wakeline.compute.iteration import iterated
 from wakeline.compute.kernels import normalised_relu
 from wakeline.compute.native import machine, products, sweeps
 from wakeline.compute.scan import scan
@@ -116,6 +117,31 @@ def test_a_scan_carries_values_that_swap_places():
         lambda pair, _: ((pair[1], pair[0] + pair[1]), [pair[0]]), torch.eye(2)[:, 1:], [torch.zeros(20)]
     )
     assert seen[:8, 0].tolist() == [0, 1, 1, 2, 3, 5, 8, 13] and older.item() == 6765
+
+
+def test_a_loop_that_is_recorded_once_has_the_gradient_of_all_its_turns():
+    generator = torch.Generator().manual_seed(0)
+    weight, start = (torch.randn(shape, generator=generator).mul(0.2).requires_grad_() for shape in [(5, 5), (3, 5)])
+
+    def turn(carried):
+        total, now, older, count = carried
+        new = (now @ weight + older * torch.rand(5, generator=generator)).tanh()
+        return total + new.square().sum() * count, new, now, count + 1
+
+    def step():
+        iterated(turn, (start.sum(), start, start, torch.tensor(0)), 3, [weight])  # Its gradient is never asked for.
+        first = iterated(turn, (torch.zeros(()), start, 2 * start, torch.tensor(1)), 7, [weight])
+        total, *rest = iterated(turn, first, 4, [weight])
+        with torch.no_grad():
+            further = iterated(turn, (total, *rest), 5)
+        return total, *rest, *further, *torch.autograd.grad(total + first[1].sum(), [weight, start])
+
+    run = captured(step)
+    for seed in range(3):
+        generator.manual_seed(seed)
+        wanted = step()
+        generator.manual_seed(seed)
+        assert_close(run(), wanted, rtol=1e-4, atol=1e-5)
 
 
 def test_a_delay_line_starts_anew_with_each_run():

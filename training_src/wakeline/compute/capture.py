@@ -51,10 +51,11 @@ class Captured(Generic[T]):
     def _record_tape(self) -> T:
         with Tape() as tape:
             result = self._step()
+        tape.rewind()
         if tape.obstacle:
             _warn(tape.obstacle)
-            return result
-        tape.rewind()
+            return self._step()
+        tape.compile()
         self._replay = tape.replay, tree_map_only(Tensor, tape.stand_in, result)
         return self()
 

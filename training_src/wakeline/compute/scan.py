@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.iteration import overwrite
 
 FEWEST_TAPED = 16  # Steps. To record one takes about as long as to run ten.
 
@@ -26,8 +27,7 @@ def scan(step: Step, first: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple
         later, outputs = step(carried, [own.index_select(0, now)[0] for own in inputs])
         shapes[:] = [own.shape for own in outputs]
         row = torch.cat([now.new_zeros(0, dtype=torch.float32), *(own.flatten() for own in outputs)])
-        for old, new in zip(carried, [own.clone() for own in later], strict=True):  # One may be a view of another.
-            old.copy_(new)
+        overwrite(carried, later)
         now.add_(1)
         return row
 

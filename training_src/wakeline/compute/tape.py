@@ -6,7 +6,8 @@ A small step spends most of its time in Python, autograd, views and allocation. 
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
@@ -17,14 +18,16 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_map_only
 
 from wakeline.compute.native.arrays import Array, Memory
+from wakeline.compute.native.machine import Call
 from wakeline.compute.native.operators import Lowering
 from wakeline.compute.native.products import Product
-from wakeline.compute.native.program import Freed, Step, compiled
+from wakeline.compute.native.program import Freed, Repeated, Step, compiled
+from wakeline.compute.native.stack import Stacking
 
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 
-_recording: ContextVar["Tape | None"] = ContextVar("tape", default=None)
+recording: ContextVar["Tape | None"] = ContextVar("tape", default=None)
 
 
 class Tape(TorchDispatchMode):
@@ -41,6 +44,7 @@ class Tape(TorchDispatchMode):
         self._used: dict[int, torch.UntypedStorage] = {}  # The machine code has only their addresses.
         self._overwritten: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._drawn: dict[torch.Generator, Tensor] = {}
+        self._heights: list[Tensor] = []
         self._memory = Memory()
         self._lowered = Lowering(self._memory)
 
@@ -49,25 +53,29 @@ class Tape(TorchDispatchMode):
         return False  # Importing it takes seconds.
 
     def __enter__(self) -> Self:
-        self._token = _recording.set(self)
+        self._token = recording.set(self)
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        _recording.reset(self._token)
+        recording.reset(self._token)
         super().__exit__(*error)
 
     def rewind(self) -> None:
-        """Undoes the step that was recorded, and compiles it. So every step of a run rounds alike, resumed or not."""
+        """Undoes the step that was recorded. So every step of a run rounds alike, resumed or not."""
         for storage, before in self._overwritten.values():
             storage.copy_(before)
         for generator, state in self._drawn.items():
             generator.set_state(state)
-        self._kernels = compiled(list(self._steps), self._memory)
         self._overwritten.clear()
+
+    def compile(self) -> None:
+        self._kernels = compiled(list(self._steps), self._memory)
         self._steps.clear()
 
     def replay(self) -> None:
         with torch.inference_mode():
+            for height in self._heights:  # A loop whose gradient was not asked for has left its stack full.
+                height.zero_()
             for kernel in self._kernels:
                 kernel()
 
@@ -116,6 +124,28 @@ class Tape(TorchDispatchMode):
         self._steps.append(lambda: [old.copy_(new) for old, new in zip(made, function(*given), strict=True)])
         return outputs
 
+    @contextmanager
+    def repeating(self, count: int) -> Iterator[None]:
+        """What runs inside runs only once now, and so many times in a replay."""
+        start = len(self._steps)
+        yield
+        self._steps[start:] = [Repeated(count, self._steps[start:])]
+
+    def push(self, tensors: Sequence[Tensor], count: int) -> Callable[[], None]:
+        """In a replay, those that the step has made go onto a stack with room for `count` pushes. Returns its pop."""
+        keys = dict.fromkeys(own.untyped_storage()._cdata for own in tensors)
+        blocks = [(own.data_ptr(), own.nbytes()) for key in keys if (own := self._stand_ins.get(key))]
+        with _disable_current_modes():
+            height, stack = torch.zeros((), dtype=torch.long), torch.empty(count * sum(n for _, n in blocks), dtype=torch.uint8)
+        ends = [self._storage_for(own).data_ptr() for own in (height, stack)]
+        self._heights.append(height)
+        self._steps += [Call(Stacking(pushes=True), [*ends, *block]) for block in blocks]
+
+        def pop(alive: Sequence[Tensor] = tensors) -> None:  # Until then, their memory may go to no other.
+            self._steps += [Call(Stacking(pushes=False), [*ends, *block]) for block in reversed(blocks)]
+
+        return pop
+
     def _storage_for(self, tensor: Tensor) -> torch.UntypedStorage:
         storage = tensor.untyped_storage()
         if (found := self._stand_ins.get(storage._cdata)) is None:
@@ -148,7 +178,7 @@ class Tape(TorchDispatchMode):
 
 def outside_the_tape(function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> Sequence[Tensor]:
     """Calls a function that a tape cannot follow, such as another library's. Each replay then calls it too."""
-    tape = _recording.get()
+    tape = recording.get()
     return tape.note_call(function, inputs) if tape else function(*inputs)
 
 

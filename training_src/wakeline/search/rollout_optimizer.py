@@ -4,7 +4,7 @@ Many short replays run side by side. Each goes on from where it stood, so that t
 itself, and now and then starts again from a logged row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import in_differences
+from wakeline.compute.iteration import iterated
 from wakeline.compute.networks import Layers
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.behaviour import FARTHEST
@@ -101,12 +102,12 @@ class RolloutOptimizer:
         self, driver: Driver, lanes: RolloutState, rows: Tensor, running: Tensor, steps: int, repriced: bool = False
     ) -> tuple[Tensor, RolloutState, Tensor, Tensor]:
         """Returns what each lane earns in so many steps, less penalties, and where it then stands."""
-        total, restarts = torch.zeros_like(running), self.simulation.restarts
-        constraints, passed = self.simulation.constraints, torch.zeros_like(self.aims)
+        restarts, constraints = self.simulation.restarts, self.simulation.constraints
         prices = self.log_prices.exp() * (constraints.price if constraints else 0)
-        departed = torch.zeros_like(self.log_departure_price)
-        for _ in range(steps):
-            lanes, reward, goes_on = self.replay.advance(driver, lanes, rows, own=0.0)
+
+        def step(carried: Sequence[Tensor]) -> Sequence[Tensor]:
+            total, passed, departed, rows, running, *parts = carried
+            lanes, reward, goes_on = self.replay.advance(driver, RolloutState(*parts), rows, own=0.0)
             if constraints:
                 excess = self.simulation.excess(lanes)
                 reward = reward - (F.softplus(excess / LIMIT_WIDTH) * prices).sum(-1)
@@ -117,14 +118,18 @@ class RolloutOptimizer:
                 reward = reward - self._doubt(departure, self.replay.step_uncertainty(lanes))
             total = total + running * (reward - self.simulation.envelope.penalty(lanes.state))
             running = (running if goes_on is None else running * goes_on) * restarts.goes_on.index_select(0, rows)
-            rows = restarts.successor.index_select(0, rows)
+            return total, passed, departed, restarts.successor.index_select(0, rows), running, *lanes
+
+        first = *map(torch.zeros_like, (running, self.aims, self.log_departure_price)), rows, running, *lanes
+        total, passed, departed, rows, running, *parts = iterated(step, first, steps, self.optimiser.parameters)
+        passed, departed = passed.detach(), departed.detach()
         if constraints and repriced:
             too_many = (passed - self.aims) / self.aims.clamp(min=LEAST_SHARE)
             self.log_prices.copy_((self.log_prices + PRICE_RATE * too_many.clamp(-1, 2)).clamp(-6, 2))
         if isinstance(self.replay, Ensemble) and repriced:
             too_far = (departed / AIMED_DEPARTURE - 1).clamp(-1, 2)
             self.log_departure_price.copy_((self.log_departure_price + DEPARTURE_RATE * too_far).clamp(-6, 3))
-        return total, lanes, rows, running
+        return total, RolloutState(*parts), rows, running
 
     def _doubt(self, departure: Tensor, uncertainty: Tensor) -> Tensor:
         """Returns a step's penalty for the ensemble's uncertainty (Yu et al. 2020), and for its action's departure."""

@@ -21,7 +21,12 @@ class Freed(NamedTuple):
     storage: int
 
 
-Step = Work | Freed | Callable[[], object]
+class Repeated(NamedTuple):
+    times: int
+    steps: Sequence["Step"]
+
+
+Step = Work | Freed | Repeated | Callable[[], object]
 
 
 def compiled(steps: Sequence[Step], memory: Memory) -> list[Callable[[], object]]:
@@ -53,7 +58,9 @@ def _calls(steps: Sequence[Step], memory: Memory) -> Iterator[Call | Callable[[]
             [step] if isinstance(step, Map) else [],
             set(),
         )
-        if step and not product and not maps:
+        if isinstance(step, Repeated):
+            yield from compiled(step.steps, memory) * step.times
+        elif step and not product and not maps:
             yield step  # type: ignore[misc]
 
 
