@@ -20,6 +20,7 @@ STEPS = {
     "choices": lambda x, y: torch.where((x > y) | ~(y <= 0), x.clamp(-1, 0.5), y.maximum(x)).relu().nan_to_num(3),
     "folds": lambda x, y: torch.cat([x.sum(0).flatten(), y.mean(-1).flatten(), x.amin((1, 2)), y.amax(1).flatten()]),
     "pieces": lambda x, y: torch.cat([x[..., ::2], y], -1).index_select(1, torch.tensor([0, 0, x.shape[1] - 1])),
+    "soft": lambda x, y: torch.cat([x.logsumexp(1), y.logsumexp((0, 1), True)[0], x[..., :0].sum(-1)[:, :1] + y[:, 0]]),
     "counts": lambda x, y: (x > y).sum(1) + (x > 0).sum() % 3 + (y > 0).sum(1).double() % 4,
     "types": lambda x, y: (x.bfloat16() * 3).float() + (y.double() / 7).float(),
 }

@@ -83,13 +83,17 @@ def tune(
 ) -> None:
     """Train many candidates, pick the best, and judge it."""
     from wakeline import load_job
+    from wakeline.commands.reading_ahead import read_ahead
     from wakeline.report import terminal
 
-    spec = load_job(job, overrides or ())
-    from wakeline.commands import tune as command
+    with read_ahead(spec := load_job(job, overrides or ())) as read:
+        from wakeline.commands import tune as command
 
+        dataset = read()
     with terminal.notes(), terminal.progress("Tuning") as advance:
-        result = command.tune(spec, out, start_from=start_from, on_progress=advance, started=STARTED, ray=ray)
+        result = command.tune(
+            spec, out, start_from=start_from, on_progress=advance, started=STARTED, ray=ray, dataset=dataset
+        )
     print(terminal.result_text(result, out))
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wakeline.compute.ray_connection import require_reachable
+from wakeline.logs import Dataset
 from wakeline.search.tuning import tune_on
 from wakeline.training.inputs import PathLike, read_inputs
 from wakeline.training.tracking import tracked
@@ -24,10 +25,11 @@ def tune(
     on_progress: Callable[[float], None] = lambda share: None,
     started: float | None = None,
     ray: str | None = None,
+    dataset: Dataset | None = None,
 ) -> Result:
     """Search, pick, judge and write to `out`. `minutes` counts from `started`, a time.monotonic() reading.
 
-    A search that was killed resumes from its checkpoint in `out`.
+    A search that was killed resumes from its checkpoint in `out`. A `dataset` is the job's logs, already read.
 
     `ray` is the address of a cluster to train on. Otherwise workers may be spawned,
     so a script that calls this needs the `if __name__ == "__main__"` guard.
@@ -38,7 +40,7 @@ def tune(
     if ray:
         require_reachable(ray)
     with tracked(Path(out).resolve().name, job) as tracker:
-        result = _searched(job, Path(out), start_from, on_progress, started, ray)
+        result = _searched(job, Path(out), start_from, on_progress, started, ray, dataset)
         tracker.conclude(result, Path(out), is_a_search=True)
     return result
 
@@ -50,9 +52,10 @@ def _searched(
     on_progress: Callable[[float], None],
     started: float,
     ray: str | None,
+    dataset: Dataset | None,
 ) -> Result:
     if not job.simulator:
-        return tune_on(read_inputs(job, out, start_from, searches=True), out, started, on_progress, ray)
+        return tune_on(read_inputs(job, out, start_from, dataset, searches=True), out, started, on_progress, ray)
     if not job.has_logs or (job.online_rounds and job.online.model_fields_set) or job.train.algorithm == "ppo":
         raise Refusal(
             "tune searches offline learners from [logs], and uses a [simulator] only to pick. This job learns online: "

@@ -65,7 +65,7 @@ class _Loop(torch.autograd.Function):
         with tape.repeating(count):
             with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(save, lambda own: own):
                 later = step(carried)
-            pop = tape.push(saved, count)
+            pop = tape.stack(saved, count)
             overwrite(carried, later)
         ctx.loop = tape, count, pop, carried, later, given[parts:]
         return tuple(_copies(carried))

@@ -5,25 +5,29 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from typing import TypeVar
 
-import torch
+from wakeline.compute.cores import available_cores
 
 T = TypeVar("T")
 
 
 def can_fork() -> bool:
     """A fork would inherit another thread's locks, and cannot use a GPU that its parent has touched."""
-    return sys.platform == "linux" and threading.active_count() == 1 and not torch.cuda.is_available()
+    has_a_gpu = (torch := sys.modules.get("torch")) and torch.cuda.is_available()
+    return sys.platform == "linux" and threading.active_count() == 1 and not has_a_gpu
 
 
 def live_with_parent() -> None:
     """Makes a child leave signals to its parent, and end with it, however that ends."""
-    torch.set_num_threads(1)  # A forked child would wait for ever for the threads of its parent's OpenMP.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # A forked child would wait for ever for the threads of its parent's OpenMP.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -50,23 +54,50 @@ def in_the_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
         threading.Thread(target=run, daemon=True).start()
         yield future.result
         return
+    with _forked(work) as inbox:
+
+        def receive() -> T:
+            try:
+                return pickle.loads(inbox.recv_bytes())
+            except (EOFError, OSError):  # It failed. Here, the cause will show.
+                return work()
+
+        yield receive
+
+
+@contextmanager
+def on_a_spare_core(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
+    """Gives a function that returns the result if it is ready, and else None. It never waits for the work."""
+    if not can_fork() or available_cores() < 2:
+        yield lambda: None
+        return
+    with _forked(work) as inbox:
+
+        def receive() -> T | None:
+            with suppress(EOFError, OSError):
+                return pickle.loads(inbox.recv_bytes()) if inbox.poll() else None
+            return None
+
+        yield receive
+
+
+@contextmanager
+def _forked(work: Callable[[], object]) -> Iterator[Connection]:
+    """The child is killed on leaving, so its temporary files lie in a folder of its parent's."""
     context = multiprocessing.get_context("fork")
     inbox, outbox = context.Pipe(duplex=False)
 
     def send() -> None:
         live_with_parent()
-        outbox.send_bytes(pickle.dumps(work()))
+        tempfile.tempdir = scratch
+        with suppress(Exception):
+            outbox.send_bytes(pickle.dumps(work()))
 
-    def receive() -> T:
+    with inbox, tempfile.TemporaryDirectory(prefix="wakeline-", ignore_cleanup_errors=True) as scratch:
+        (child := context.Process(target=send, daemon=True)).start()
+        outbox.close()
         try:
-            return pickle.loads(inbox.recv_bytes())
-        except (EOFError, OSError):  # It died. Here, the cause will show.
-            return work()
-
-    (child := context.Process(target=send, daemon=True)).start()
-    outbox.close()
-    try:
-        yield receive
-    finally:
-        child.kill()
-        child.join()
+            yield inbox
+        finally:
+            child.kill()
+            child.join()

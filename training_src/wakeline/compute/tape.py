@@ -131,12 +131,15 @@ class Tape(TorchDispatchMode):
         yield
         self._steps[start:] = [Repeated(count, self._steps[start:])]
 
-    def push(self, tensors: Sequence[Tensor], count: int) -> Callable[[], None]:
+    def stack(self, tensors: Sequence[Tensor], count: int) -> Callable[[], None]:
         """In a replay, those that the step has made go onto a stack with room for `count` pushes. Returns its pop."""
         keys = dict.fromkeys(own.untyped_storage()._cdata for own in tensors)
         blocks = [(own.data_ptr(), own.nbytes()) for key in keys if (own := self._stand_ins.get(key))]
         with _disable_current_modes():
-            height, stack = torch.zeros((), dtype=torch.long), torch.empty(count * sum(n for _, n in blocks), dtype=torch.uint8)
+            height, stack = (
+                torch.zeros((), dtype=torch.long),
+                torch.empty(count * sum(n for _, n in blocks), dtype=torch.uint8),
+            )
         ends = [self._storage_for(own).data_ptr() for own in (height, stack)]
         self._heights.append(height)
         self._steps += [Call(Stacking(pushes=True), [*ends, *block]) for block in blocks]

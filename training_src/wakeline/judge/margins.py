@@ -148,11 +148,11 @@ def robust_pi(law: PidLaw, plants: np.ndarray, peak: float, most_gain: float) ->
     """Returns the PI with the most integral action that keeps both sensitivities to `peak` in each of the `plants`."""
     sign, best = np.sign(law.integral or law.proportional), None
     bare = replace(law, derivative=0.0, derivative_filter=0.0, proportional=1.0, integral=0.0)
-    seen, rates = (sign * plants * _controller(bare))[:, None, ::3], np.geomspace(2e-4, 2, 60)
+    seen, every = (sign * plants * _controller(bare))[:, None, ::3], np.geomspace(2e-4, 2, 60)
     for gain in most_gain * np.geomspace(0.005, 1, 48):
+        rates = every[gain * every > abs(best.integral)] if best else every
         loops = gain * seen * (1 + rates[:, None] / (1 - _BACK[::3]))
         fits = np.flatnonzero((np.maximum(1, np.abs(loops)) / np.abs(1 + loops)).max(axis=(0, 2)) <= peak)
-        fits = fits[_is_stable(loops[:, fits]).all(axis=0)]
-        if len(fits) and (not best or gain * rates[fits[-1]] > abs(best.integral)):
+        if len(fits := fits[_is_stable(loops[:, fits]).all(axis=0)]):
             best = replace(bare, proportional=float(sign * gain), integral=float(sign * gain * rates[fits[-1]]))
     return best

@@ -1,6 +1,7 @@
 """Ends a search: the shortlist is judged, one entry is exported, and settings are proposed."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import NEVER, Deadline
+from wakeline.compute.processes import can_fork, in_the_background
 from wakeline.control.description import loops_of
 from wakeline.control.laws import PidLaw
 from wakeline.judge import gate
@@ -42,24 +44,28 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
     def standing(place: int) -> Standing:
         return standing_of(conclusion.evidence, judged(place).judgement, judged(place).assessment)
 
-    chosen, favourite = judged(select([entry.trained_in_a_model for entry in entries], cache(standing))), judged(0)
-    if out_of_time:
-        _note_out_of_time(chosen.judgement, out_of_time)
-    chosen.judgement.reason += _as_a_copy(conclusion, chosen)
-    # The settings to propose are the export's own, or else the boldest that the log vouches for, or else the best.
-    places = [place for place, entry in enumerate(entries) if entry.is_a_tuning]
-    result = conclusion.result(chosen)
+    def proposed(exported: Tuning | None = None) -> list[Loop]:
+        """The settings are the export's own, or else the boldest that the log vouches for, or else the best."""
+        places, loops = [place for place, entry in enumerate(entries) if entry.is_a_tuning], conclusion.loops()
 
-    @cache
-    def tuning(place: int) -> Tuning:
-        return entries[place].outcome, conclusion.verdict_on_settings(entries[place].outcome, level_of(place, looks))
+        @cache
+        def tuning(place: int) -> Tuning:
+            outcome = entries[place].outcome
+            return outcome, conclusion.verdict_on_settings(outcome, level_of(place, looks))
 
-    tunings = (tuning(place) for place in places if not until.has_passed)
-    is_exported = chosen.outcome.candidate.algorithm == RETUNED_LAW
-    proven = (chosen.outcome, chosen.judgement) if is_exported else next(filter(_is_better, tunings), None)
-    if retuned := proven or (tuning(places[0]) if places else None):
-        _propose(conclusion, retuned, level_of(1, looks), result.loops, until)
-    add_tunings_for_a_switch(result.loops, conclusion.evidence)
+        proven = exported or next(filter(_is_better, (tuning(place) for place in places if not until.has_passed)), None)
+        if retuned := proven or (tuning(places[0]) if places else None):
+            _propose(conclusion, retuned, level_of(1, looks), loops, until)
+        add_tunings_for_a_switch(loops, conclusion.evidence)
+        return loops
+
+    with in_the_background(proposed) if looks > len(entries) and can_fork() else nullcontext(proposed) as loops:
+        chosen, favourite = judged(select([entry.trained_in_a_model for entry in entries], cache(standing))), judged(0)
+        if out_of_time:
+            _note_out_of_time(chosen.judgement, out_of_time)
+        chosen.judgement.reason += _as_a_copy(conclusion, chosen)
+        result, is_exported = conclusion.result(chosen), chosen.outcome.candidate.algorithm == RETUNED_LAW
+        result.loops = proposed((chosen.outcome, chosen.judgement)) if is_exported else loops()
     return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
 
 

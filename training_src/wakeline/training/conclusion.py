@@ -16,7 +16,7 @@ from wakeline.training.inputs import Inputs
 from wakeline.training.judging import Judged, judged_on, versus_serving
 from wakeline.training.problem import Problem
 from wakeline.training.results import training_result
-from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Finding, Judgement, Result
+from wakeline_core.result import FAVOURITE_FILE, Candidate, Favourite, Finding, Judgement, Loop, Result
 
 logger = logging.getLogger(__name__)
 
@@ -121,8 +121,13 @@ class Conclusion:
         result = training_result(
             inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.verdict.policy
         )
-        add_tuning(result.loops, evidence, "logged", inputs.log.dataset.control.laws, None)
-        return result
+        return result.model_copy(update={"loops": self.loops()})
+
+    def loops(self) -> list[Loop]:
+        """Returns each with its logged tuning alone."""
+        loops = [loop.model_copy(deep=True) for loop in self.inputs.log.audit.loops]
+        add_tuning(loops, self.evidence, "logged", self.inputs.log.dataset.control.laws, None)
+        return loops
 
     def write(
         self, out: Path, judged: JudgedCandidate, result: Result, favourite: JudgedCandidate | None = None

@@ -147,6 +147,8 @@ FORMULAS: dict[str, Formula] = EXACT | {
     "adam_size": lambda steps, log_decay, rate: -rate / _expm1(steps * log_decay),
     "adam_root": lambda steps, log_decay: 1 / (-_expm1(steps * log_decay)).intrinsic("sqrt"),
     "exp": exp,
+    "exp_below": lambda x, top: x.compared("oeq", top).choose(1, exp(x - top)),
+    "log_above": lambda total, top: log(total) + top,
     "log": log,
     "tanh": tanh,
     "sigmoid": sigmoid,

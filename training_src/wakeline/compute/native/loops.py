@@ -55,7 +55,7 @@ class Sweep(NamedTuple):
                     self._fold_along(code, at, deep_strides, depth)
                 return
             start: str | int = 0
-            for width in dict.fromkeys((self.width, 1)):
+            for width in dict.fromkeys((self.width, *[4] * (not self.fold), 1)):
                 with self._in_vectors(code, start, inner, width, pointers, strides) as (start, places):
                     self._fold_across(places, deep_strides, depth) if self.fold else self._apply(places)
 

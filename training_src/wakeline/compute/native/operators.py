@@ -105,6 +105,8 @@ class Lowering:
         return gathered(result, source, axis, index) if is_plain else None
 
     def _fold(self, name: str, result: Array, source: Array, axes: Sequence[int] | None) -> Lowered:
+        if name == "sum" and not source.size:
+            return self._map("copy", result, 0)
         counts = name == "sum" and source.dtype == torch.bool and result.dtype == torch.int64
         if not (result.dtype.is_floating_point or counts) or not source.size:
             return None
@@ -112,6 +114,14 @@ class Lowering:
         share = [self._memory.constant(result.size / source.size, torch.float64)] * (name == "mean")
         start = self._memory.constant(NEUTRAL[fold])
         return folded(fold, "mul" if share else "copy", result, start, [source, *share], source.shape)
+
+    def _logsumexp_of(self, result: Array, source: Array, axes: Sequence[int], _: bool) -> Lowered:
+        if result.dtype != torch.float32 or not (found := self._fold("amax", result, source, axes)):
+            return None
+        top, zero = _with_kept_axes(result, source, axes), self._memory.constant(0.0)
+        total = self._memory.scratch(top.shape)
+        sums = folded("sum", "exp_below", total, zero, [source, top], source.shape)
+        return sums and [*found, *sums, Map("log_above", top, (total, top))]
 
     def _normalised_relu_of(self, result: Array, *given: Array) -> Lowered:
         arrays, length, width = (result, *given), result.shape[-1], registers().width
