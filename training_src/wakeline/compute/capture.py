@@ -26,8 +26,11 @@ class Captured(Generic[T]):
     values are frozen when it is captured. The next call overwrites the tensors that it returns.
     """
 
-    def __init__(self, step: Callable[[], T], device: torch.device, generators: Sequence[torch.Generator] = ()) -> None:
-        self._step, self._device, self._generators = step, device, generators
+    def __init__(
+        self, step: Callable[[], T], device: torch.device, generators: Sequence[torch.Generator] = (), lanes: int = 0
+    ) -> None:
+        """A step that advances many `lanes` side by side says how many."""
+        self._step, self._device, self._generators, self._lanes = step, device, generators, lanes
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._calls = 0
         self._replay: tuple[Callable[[], None], T] | None = None
@@ -49,7 +52,7 @@ class Captured(Generic[T]):
         return self._warm_up(self._stream) if self._calls <= EAGER_CALLS else self._step()
 
     def _record_tape(self) -> T:
-        with Tape() as tape:
+        with Tape(self._lanes) as tape:
             result = self._step()
         tape.rewind()
         if tape.obstacle:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wakeline.compute.layout import by_columns
 from wakeline.compute.tape import Tape, recording
 
 Step = Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -37,7 +38,7 @@ def overwrite(old: Sequence[Tensor], new: Sequence[Tensor]) -> None:
 
 
 def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [own.detach().clone(memory_format=torch.contiguous_format) for own in tensors]
+    return [by_columns(own.detach()) for own in tensors]
 
 
 class _Seeded(torch.autograd.Function):

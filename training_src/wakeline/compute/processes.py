@@ -1,5 +1,6 @@
 """Does work in other processes. A fork starts at once, where a new Python would import torch for seconds."""
 
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wakeline.compute.cores import available_cores
 
@@ -54,15 +55,30 @@ def in_the_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
         threading.Thread(target=run, daemon=True).start()
         yield future.result
         return
-    with _forked(work) as inbox:
+    with _forked(lambda _: work()) as line:
+        yield lambda: _answer(line, work)
 
-        def receive() -> T:
-            try:
-                return pickle.loads(inbox.recv_bytes())
-            except (EOFError, OSError):  # It failed. Here, the cause will show.
-                return work()
 
-        yield receive
+@contextmanager
+def after_importing(module: str, work: Callable[[Any], T]) -> Iterator[Callable[[Any], T]]:
+    """Gives `work`, for one call. Another process, which imports the module meanwhile, does it if there can be one."""
+
+    def when_asked(line: Connection) -> T:
+        os.nice(5)  # Its work is needed last.
+        importlib.import_module(module)
+        return work(pickle.loads(line.recv_bytes()))
+
+    if not can_fork() or available_cores() < 2:
+        yield work
+        return
+    with _forked(when_asked) as line:
+
+        def ask(given: Any) -> T:
+            with suppress(OSError):
+                line.send_bytes(pickle.dumps(given))
+            return _answer(line, lambda: work(given))
+
+        yield ask
 
 
 @contextmanager
@@ -71,33 +87,33 @@ def on_a_spare_core(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
     if not can_fork() or available_cores() < 2:
         yield lambda: None
         return
-    with _forked(work) as inbox:
+    with _forked(lambda _: work()) as line:
+        yield lambda: _answer(line, lambda: None) if line.poll() else None
 
-        def receive() -> T | None:
-            with suppress(EOFError, OSError):
-                return pickle.loads(inbox.recv_bytes()) if inbox.poll() else None
-            return None
 
-        yield receive
+def _answer(line: Connection, otherwise: Callable[[], T]) -> T:
+    with suppress(EOFError, OSError):
+        return pickle.loads(line.recv_bytes())
+    return otherwise()  # The child has failed. Here, the cause will show.
 
 
 @contextmanager
-def _forked(work: Callable[[], object]) -> Iterator[Connection]:
+def _forked(work: Callable[[Connection], object]) -> Iterator[Connection]:
     """The child is killed on leaving, so its temporary files lie in a folder of its parent's."""
     context = multiprocessing.get_context("fork")
-    inbox, outbox = context.Pipe(duplex=False)
+    ours, theirs = context.Pipe()
 
     def send() -> None:
         live_with_parent()
         tempfile.tempdir = scratch
         with suppress(Exception):
-            outbox.send_bytes(pickle.dumps(work()))
+            theirs.send_bytes(pickle.dumps(work(theirs)))
 
-    with inbox, tempfile.TemporaryDirectory(prefix="wakeline-", ignore_cleanup_errors=True) as scratch:
+    with ours, tempfile.TemporaryDirectory(prefix="wakeline-", ignore_cleanup_errors=True) as scratch:
         (child := context.Process(target=send, daemon=True)).start()
-        outbox.close()
+        theirs.close()
         try:
-            yield inbox
+            yield ours
         finally:
             child.kill()
             child.join()

@@ -17,6 +17,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from wakeline.compute.layout import by_columns, suits_columns
 from wakeline.compute.native.arrays import Array, Memory
 from wakeline.compute.native.machine import Call
 from wakeline.compute.native.operators import Lowering
@@ -33,8 +34,10 @@ recording: ContextVar["Tape | None"] = ContextVar("tape", default=None)
 class Tape(TorchDispatchMode):
     """Records what runs inside `with`. Each tensor made there gets a lasting stand-in, which replays write to."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int = 0) -> None:
+        """A new tensor with a row for each of so many `lanes` is laid out by columns."""
         super().__init__()
+        self.lanes = lanes
         self.obstacle: str | None = None  # Why a replay would not do the same.
         self._steps: list[Step] = []
         self._kernels: list[Callable[[], object]] = []
@@ -95,6 +98,7 @@ class Tape(TorchDispatchMode):
             generator = kwargs.get("generator") or torch.default_generator
             self._drawn.setdefault(generator, generator.get_state())
         result = func(*args, **kwargs)
+        result = by_columns(result) if suits_columns(func, result, self.lanes) else result
         if form.reads_values and not _indexes_by_position(func, args):
             self.obstacle = f"{func} reads a tensor's values"
         elif func._opname == "mkldnn_rnn_layer":
@@ -185,6 +189,17 @@ def outside_the_tape(function: Callable[..., Sequence[Tensor]], *inputs: Tensor)
     return tape.note_call(function, inputs) if tape else function(*inputs)
 
 
+@contextmanager
+def in_rows() -> Iterator[None]:
+    """Keeps torch's usual layout for a while, for a user's code, whose `view` may count on it."""
+    tape = recording.get() or Tape()
+    lanes, tape.lanes = tape.lanes, 0
+    try:
+        yield
+    finally:
+        tape.lanes = lanes
+
+
 class _Form(NamedTuple):
     defaults: list[tuple[str, Any]]  # For each argument.
     changed: list[int]  # The places of those that it writes.
@@ -195,7 +210,7 @@ class _Form(NamedTuple):
 @functools.cache
 def _form_of(func: OpOverload) -> _Form | None:
     """Returns None for an operator that only makes a view."""
-    if func.is_view or torch.Tag.inplace_view in func.tags:
+    if func.is_view or func is torch.ops.aten._unsafe_view.default or torch.Tag.inplace_view in func.tags:
         return None
     arguments, is_norm = func._schema.arguments, "batch_norm" in func._opname  # Its schema does not own up.
     changed = [

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from wakeline.compute.lag import first_order_lag
 from wakeline.control.laws import ROUGH, PidLaw, Series
@@ -260,6 +259,8 @@ def _law(series: Series, action: int, pair: Pair, regressions: Sequence[_Regress
 
     filters: dict[str, float] = {}
     for name in ("measurement_filter", "derivative_filter") if regression.form != "static" else ():
+        from scipy.optimize import minimize_scalar  # Slow to import, and only a PID needs it.
+
         found = minimize_scalar(
             lambda log, name=name: fitted(regression.terms(pair, **{name: np.expm1(log)}) | fed).noise,
             bounds=(0, np.log1p(LONGEST_FILTER)),

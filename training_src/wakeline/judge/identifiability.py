@@ -8,7 +8,6 @@ saturation, manual spells, changes of tuning and test signals all make one, and 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from wakeline.compute.delay_line import along_log, in_differences, tap_rates
 from wakeline.judge.feedback import WALD_Z, Feedback, unsteered_feedback
@@ -113,6 +112,8 @@ def _is_a_function(values: np.ndarray, of: np.ndarray, jumps: bool) -> np.ndarra
     (early, late), (known, asked) = (np.array_split(part[-MOST_NEIGHBOURS:], 2) for part in (values, of))
     if not of.shape[1] or len(late) < 100:
         return np.zeros(values.shape[1], bool)
+    from scipy.spatial import KDTree  # Slow to import, and few logs get this far.
+
     # The tree cannot split a run of zeros while denormal numbers are flushed, and then overflows the stack.
     distance, nearest = KDTree(known + 1e-9 * np.random.default_rng(0).random(known.shape)).query(asked)
     close = distance <= np.quantile(distance, 1 / 3)

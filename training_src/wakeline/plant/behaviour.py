@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from wakeline.compute.clock import Deadline
@@ -159,6 +158,8 @@ class Behaviour:
 
         One policy's lucky episodes can get a head of their own, so heads that act alike count as one policy.
         """
+        from scipy.sparse.csgraph import connected_components  # Slow to import, and a loop has no need of it.
+
         rows = np.flatnonzero(among)
         stride = math.ceil(len(rows) / MOST_ASSIGNED_ROWS)
         rows, runs = rows[log.position[rows] % stride == 0] if stride > 1 else rows, log.run[-1] + 1

@@ -40,7 +40,7 @@ class Predictor:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Predicts [members, rows, outputs + 1] from [members, rows, inputs]: the line, and then the extras."""
-        output = self._scheduled(inputs, torch.baddbmm(self.offset.mT, self.weights.mT, inputs.mT).mT)
+        output = self._scheduled(inputs, torch.baddbmm(self.offset, inputs, self.weights))
         if not self.networks:
             return output
         grouped = inputs.reshape(len(self.networks[0]), -1, inputs.shape[2])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.layout import by_columns
 from wakeline.compute.scan import scan
 from wakeline.plant.constraints import Constraints, with_bad_days
 from wakeline.plant.envelope import OperatingEnvelope
@@ -115,9 +116,7 @@ class Simulation:
         """Gives what `rating` takes."""
         replay, scenarios = self.replay, self.scenarios
         with torch.no_grad():
-            lanes = RolloutState(
-                *(part.clone(memory_format=torch.contiguous_format) for part in self._start(driver, policies))
-            )
+            lanes = RolloutState(*map(by_columns, self._start(driver, policies)))
         now, running = scenarios.rows.new_zeros(1), lanes.state.new_ones(lanes.state.shape[:-1])
         total = torch.zeros_like(running, dtype=torch.float64)
         passed, depth = running.new_zeros(2, *running.shape, len(self.constraints.limits) if self.constraints else 0)
@@ -140,7 +139,7 @@ class Simulation:
                 running.mul_(goes_on)
             now.add_(1)
 
-        take_step = Captured(step, running.device, generators)
+        take_step = Captured(step, running.device, generators, running.numel())
 
         @torch.no_grad()
         def replayed() -> tuple[Tensor, Tensor, Tensor]:

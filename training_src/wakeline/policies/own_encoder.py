@@ -11,6 +11,7 @@ from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` 
 from wakeline.compute.device import seeded
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.networks import Layers, flatten
+from wakeline.compute.tape import in_rows
 from wakeline_core.errors import Refusal, quoted, suggestion
 from wakeline_core.user_code import blamed, own_module
 
@@ -69,8 +70,8 @@ class OwnEncoder(Encoder):
                 name: (part if is_trained else _untrained(part)).view(shape)
                 for (name, shape, is_trained), part in zip(layout, parts, strict=True)
             }
-            with _reparametrize_module(module, given, tie_weights=True):
-                features.append(module(own * gain.detach() + shift.detach()))
+            with _reparametrize_module(module, given, tie_weights=True), in_rows():
+                features.append(module(own.contiguous() * gain.detach() + shift.detach()))
         return torch.stack(features)
 
     def rescaled(self, layers: Layers, gain: Tensor, shift: Tensor) -> Layers:

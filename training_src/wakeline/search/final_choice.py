@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import NEVER, Deadline
-from wakeline.compute.processes import can_fork, in_the_background
+from wakeline.compute.processes import after_importing, can_fork, in_the_background
 from wakeline.control.description import loops_of
 from wakeline.control.laws import PidLaw
 from wakeline.judge import gate
@@ -21,6 +22,7 @@ from wakeline.policies.laws.logged import is_faithful, runs_as_a_policy
 from wakeline.search.shortlist import shortlist
 from wakeline.training.candidates import LOGGED_LAW, RETUNED_LAW, CandidateState
 from wakeline.training.conclusion import Conclusion, JudgedCandidate
+from wakeline.training.judging import report_on
 from wakeline_core.result import Judgement, Loop, Result
 
 COPIED_SHARE = 0.95  # Of the held-out actions' variance, that a clone must explain to be called a copy.
@@ -32,6 +34,14 @@ Tuning = tuple[CandidateState, Judgement]
 
 def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
     """`out_of_time` says how the search ran out of it, if it did. Further tunings are begun only `until` then."""
+    with after_importing("wakeline.report.pages", lambda given: report_on(conclusion.evidence, *given)) as draw:
+        chosen, result, favourite = _chosen(conclusion, out_of_time, until)
+        chosen.verdict = replace(chosen.verdict, report=lambda result: draw((chosen.assessment, result)))
+        return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
+
+
+def _chosen(conclusion: Conclusion, out_of_time: str, until: Deadline) -> tuple[JudgedCandidate, Result, JudgedCandidate]:
+    """Returns what is exported, its result, and the search's own pick."""
     entries = shortlist(conclusion, with_tunings=not until.has_passed)
 
     # The three tunings, and the proposal as the plant's controller runs it, are further looks at the same rows.
@@ -66,7 +76,7 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
         chosen.judgement.reason += _as_a_copy(conclusion, chosen)
         result, is_exported = conclusion.result(chosen), chosen.outcome.candidate.algorithm == RETUNED_LAW
         result.loops = proposed((chosen.outcome, chosen.judgement)) if is_exported else loops()
-    return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
+    return chosen, result, favourite
 
 
 def _is_better(tuning: Tuning) -> bool:

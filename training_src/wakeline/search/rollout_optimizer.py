@@ -14,6 +14,7 @@ from torch import Tensor
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import in_differences
 from wakeline.compute.iteration import iterated
+from wakeline.compute.layout import by_columns
 from wakeline.compute.networks import Layers
 from wakeline.compute.optimiser import FlatAdam
 from wakeline.plant.behaviour import FARTHEST
@@ -67,9 +68,7 @@ class RolloutOptimizer:
         self.replay = simulation.replay.shuffle_residuals(simulation.restarts.rows)  # So that a few lanes see many.
         with torch.no_grad():
             self.rows = self._drawn()
-            self.lanes = RolloutState(
-                *(part.clone(memory_format=torch.contiguous_format) for part in self._fresh(self.rows))
-            )
+            self.lanes = RolloutState(*map(by_columns, self._fresh(self.rows)))
         self.running = torch.ones(self.lanes.state.shape[:-1], device=device)
         # For each limit: the log of its price, which rises while too many steps pass it; and the share that may.
         self.aims = 0.7 * simulation.constraints.aims if simulation.constraints else torch.zeros(0, device=device)
@@ -160,7 +159,7 @@ class RolloutOptimizer:
             self.optimiser.minimise(sum((part[0] for part in parts[1:]), parts[0][0] + anchor()))
             self.keep(*parts[-1][1:])
 
-        return Captured(update, self.rows.device, [self.generator])
+        return Captured(update, self.rows.device, [self.generator], self.running.numel())
 
     def _gradient_loss(
         self, lanes: RolloutState, rows: Tensor, reward_scale: float

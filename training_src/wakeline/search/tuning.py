@@ -1,7 +1,6 @@
 """Runs the schedule's tasks on every core, until the time or the count is spent."""
 
 import contextlib
-import importlib
 import logging
 import math
 import pickle
@@ -32,7 +31,6 @@ from wakeline_core.result import Candidate, Finding, Result
 
 MODEL_SHARE, VERDICT_SHARE = 0.3, 0.5  # Of the time left, at most, for fitting each plant model. They overlap.
 LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
-SLOW_IMPORTS = ("tensorboardX", "wakeline.report.pages", "torch.onnx.ops")
 
 logger = logging.getLogger(__name__)
 
@@ -136,7 +134,6 @@ def search(
 
     running = {pool.submit(pickle.dumps((task, deadline))): task for task in journal.resume(scheduler)}
     finished, shown, began = 0, 0.0, time.monotonic() - journal.seconds
-    unimported = list(SLOW_IMPORTS)
     logger.info("Searching on %s.", pool.where)
     while True:
         # Given a count, results are taken in the order they were asked for, so that the clock has no say in what is
@@ -146,9 +143,7 @@ def search(
         if not running or (deadline.left < -pool.overtime and any(outcome.is_rated for outcome in scheduler.outcomes)):
             return [outcome for outcome in scheduler.outcomes if outcome.candidate.updates or outcome.is_rated]
         pool.check()
-        if is_importing := bool(unimported) and len(running) < pool.count:  # A core is idle, and the end needs them.
-            importlib.import_module(unimported.pop())
-        for future in wait(list(running)[:1] if count else running, 0 if is_importing else 0.25, FIRST_COMPLETED).done:
+        for future in wait(list(running)[:1] if count else running, 0.25, FIRST_COMPLETED).done:
             outcomes = pickle.loads(pool.outcome(future))
             scheduler.report(running.pop(future), outcomes)
             journal.record(outcomes, time.monotonic() - began, plan.population)

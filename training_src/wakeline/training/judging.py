@@ -75,13 +75,14 @@ def judged_on(
 ) -> tuple[Judged, Assessment]:
     """`driver` runs the `policy`. Its `assessment` saves replaying it again."""
     judgement, assessment = judge(evidence, driver, level, assessment, laws)
+    against, report = partial(compare_policies, evidence, assessment), partial(report_on, evidence, assessment)
+    return Judged(policy, judgement, against, report, evidence), assessment
 
-    def report(result: Result) -> str:
-        from wakeline.report.pages import render_report, report_parts  # Matplotlib is slow to import.
 
-        return render_report(result, report_parts(result, evidence, assessment))
+def report_on(evidence: Evidence, assessment: Assessment, result: Result) -> str:
+    from wakeline.report.pages import render_report, report_parts  # Matplotlib is slow to import.
 
-    return Judged(policy, judgement, partial(compare_policies, evidence, assessment), report, evidence), assessment
+    return render_report(result, report_parts(result, evidence, assessment))
 
 
 def versus_serving(inputs: Inputs, judged: Judged) -> Comparison | None:
