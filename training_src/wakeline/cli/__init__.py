@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import signal
 import sys
 
@@ -14,6 +15,7 @@ __all__ = ["app", "laptop", "main", "service"]
 
 def main() -> None:
     gc.set_threshold(100_000)  # Or a fifth of the start-up goes to searching torch's objects for garbage.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's fits are small, and its idle threads spin.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that temporary files are removed.
     try:
         app(prog_name="wakeline")

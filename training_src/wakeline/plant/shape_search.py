@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wakeline.compute.delay_line import along_log
-from wakeline.plant.shapes import Shape, line_for, on_line, shapes_within
+from wakeline.plant.shapes import Shape, catalogue
 from wakeline.plant.whitening import RegressionData, solved
 
 F_TO_ENTER = 5  # Of stepwise regression, for each parameter: a level of 0.025.
@@ -31,9 +31,7 @@ class ShapeSearch:
 
     def __init__(self, data: RegressionData, own: int, change: np.ndarray, outputs: list[int]) -> None:
         self.data, self.own, self.change = data, own, change
-        self.shapes = shapes_within(data.longest)
-        self.rates = line_for(self.shapes)
-        self.bases = on_line(self.shapes, self.rates)
+        self.shapes, self.rates, self.bases = catalogue(data.longest)
         self.sources = [signal for signal in range(data.signals.shape[1]) if signal not in outputs]
         self.lines = along_log(data.signals[:, self.sources], data.follows, self.rates)
 

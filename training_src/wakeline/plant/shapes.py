@@ -25,10 +25,13 @@ class Shape(NamedTuple):
         return self.dead_time + 4 * (self.lag + self.second_lag) + 2
 
 
-def shapes_within(longest: int) -> list[Shape]:
+@functools.lru_cache(8)
+def catalogue(longest: int) -> tuple[list[Shape], np.ndarray, np.ndarray]:
+    """Returns the shapes that fit within so many steps, a line for them, and their weights on it."""
     dead_times = np.unique(np.round([*range(12), *12 * 1.1 ** np.arange(28)])).astype(int).tolist()
     shapes = (Shape(dead, lag, share * lag) for dead in dead_times for lag in _LAGS for share in (0, 0.4, 1))
-    return [shape for shape in dict.fromkeys(shapes) if shape.length <= max(longest, 2)]
+    fitting = [shape for shape in dict.fromkeys(shapes) if shape.length <= max(longest, 2)]
+    return fitting, (rates := line_for(fitting)), on_line(fitting, rates)
 
 
 def line_for(shapes: list[Shape]) -> np.ndarray:
@@ -48,7 +51,6 @@ def on_line(shapes: list[Shape], rates: np.ndarray) -> np.ndarray:
     return np.linalg.pinv(taps, 1e-5) @ responses
 
 
-@functools.lru_cache(2048)
 def _responses(shape: Shape, steps: int) -> np.ndarray:
     """Returns [steps, 3]: the shape's unit step response, the slope of that, and the slope behind a lag."""
 

@@ -1,6 +1,7 @@
 """Holds the source bundle: all that a trial runs."""
 
 import gzip
+import functools
 import hashlib
 import importlib.util
 import io
@@ -14,6 +15,7 @@ SCRIPT = "train.py"
 RAY_REQUIREMENT = "ray[rllib]==2.61.0"  # The image has none, and only some jobs should wait for it to install.
 
 
+@functools.cache
 def code_digest() -> str:
     """Returns a digest of the two packages, whether they lie in a checkout, a wheel, a layer or a trial."""
     digest = hashlib.sha256()
