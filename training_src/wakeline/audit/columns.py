@@ -40,7 +40,8 @@ class _Checks(Sample):
 
     def state(self, index: int, name: str) -> None:
         values = np.ascontiguousarray(self.data.state[:, index])
-        if values.min() == values.max():
+        extremes = int(values.argmin()), int(values.argmax())
+        if values[extremes[0]] == values[extremes[1]]:
             if index in self.dataset.control.set_points:
                 return
             sentinel = ", a sentinel value: the sensor may not be connected" * is_sentinel(values[0])
@@ -53,16 +54,16 @@ class _Checks(Sample):
                 message = f"The state {name} is never {listed(absent)}, so nothing shows what a policy should do then."
                 self.warn("unseen_category", f"{message} Remove that from [logs] categories, or log it.")
             return
-        self._far_out(values, name)
+        self._far_out(values, extremes, name)
         change = np.diff(values)
         if not (self.dataset.external[index] and self.dataset.external_is_declared):
             self._stuck(values, change, name)
-        rises, falls = int((change > 0).sum()), int((change < 0).sum())
+        rises, falls = int(np.count_nonzero(change > 0)), int(np.count_nonzero(change < 0))
         self._leaks(index, name, is_counter=rises > 100 * max(falls, 0.2) and falls < len(self.dataset.returns) / 4)
 
-    def _far_out(self, values: np.ndarray, name: str) -> None:
+    def _far_out(self, values: np.ndarray, extremes: tuple[int, int], name: str) -> None:
         """Also finds a marker that fills many rows, by leaving the extreme value out of the usual range."""
-        for row in (int(values.argmin()), int(values.argmax())):
+        for row in extremes:
             others = (sample := values[self.rows])[sample != values[row]]
             low, high = np.quantile(others, [0.01, 0.99]) if len(others) >= 50 else (0, 0)
             if high > low and not low - FAR_OUT * (high - low) <= values[row] <= high + FAR_OUT * (high - low):
@@ -77,10 +78,11 @@ class _Checks(Sample):
 
     def _stuck(self, values: np.ndarray, change: np.ndarray, name: str) -> None:
         """Finds a reading that changes at most steps, and then not at all, unless it often rests at that very value."""
-        still = change == 0
+        if np.count_nonzero(still := change == 0) < SHORTEST_STUCK_RUN:
+            return
         edges = np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
         start, end = edges[edges[:, 1] - edges[:, 0] >= SHORTEST_STUCK_RUN].T
-        changes = int((~still).sum()) - len(start)  # Not those that end a rest, as all of a set point's do.
+        changes = np.count_nonzero(~still) - len(start)  # Not those that end a rest, as all of a set point's do.
         if not len(start) or changes < SHORTEST_STUCK_RUN:
             return
         liveliness, length = changes / (len(still) - (end - start).sum()), end - start

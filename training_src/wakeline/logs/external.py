@@ -35,8 +35,9 @@ def _external(job: Job, transitions: Transitions, names: list[str], findings: Fi
                 )
             external |= named
         return external
-    still = (transitions.next_state == transitions.state)[~transitions.terminal]
-    external = (still.sum(axis=0) > STILL_SHARE * len(still)) & ~np.isin(names, list(job.logs.categories))
+    goes_on, pairs = ~transitions.terminal, zip(transitions.next_state.T, transitions.state.T, strict=True)
+    still = np.array([np.count_nonzero((after == before) & goes_on) for after, before in pairs])
+    external = (still > STILL_SHARE * np.count_nonzero(goes_on)) & ~np.isin(names, list(job.logs.categories))
     if external.any():
         external &= ~follows_the_actions(transitions)
     if external.any():

@@ -40,7 +40,9 @@ def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", 
         return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)
 
 
-def _chosen(conclusion: Conclusion, out_of_time: str, until: Deadline) -> tuple[JudgedCandidate, Result, JudgedCandidate]:
+def _chosen(
+    conclusion: Conclusion, out_of_time: str, until: Deadline
+) -> tuple[JudgedCandidate, Result, JudgedCandidate]:
     """Returns what is exported, its result, and the search's own pick."""
     entries = shortlist(conclusion, with_tunings=not until.has_passed)
 

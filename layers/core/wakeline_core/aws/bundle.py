@@ -1,7 +1,7 @@
 """Holds the source bundle: all that a trial runs."""
 
-import gzip
 import functools
+import gzip
 import hashlib
 import importlib.util
 import io

@@ -65,10 +65,9 @@ def reward_formula(steps: Steps, schema: Schema, rows: np.ndarray, a_row_late: b
     roles, reward = schema.roles, schema.roles.reward
     state, action = schema.positions(roles.states), schema.positions(roles.actions)
     now, width = [*state, *action], len(state) + len(action)
-    following = rows + ~steps.last[rows]
     own_next = schema.positions(roles.next_states)
     places: dict[tuple[Column, bool], list[int]] = {}
-    others: list[tuple[int, np.ndarray, bool]] = []
+    others: list[tuple[int, bool, bool]] = []
     for column, asked_ahead in dict.fromkeys(reward.reads):
         span, ahead = schema.spans[column], asked_ahead or a_row_late
         if span[0] in now:
@@ -77,12 +76,14 @@ def reward_formula(steps: Steps, schema: Schema, rows: np.ndarray, a_row_late: b
             first = own_next.index(span[0]) + width
         else:
             first = 2 * width + len(others)
-            others += [(position, following if ahead else rows, column.kind is Kind.MATCH) for position in span]
+            others += [(position, ahead, column.kind is Kind.MATCH) for position in span]
         places[column, asked_ahead] = list(range(first, first + len(span)))
     if not len(rows) or all(place[0] >= 2 * width for place in places.values()):
         return RewardFormula(None, True, {}, steps.reward[rows, None], np.zeros(1, bool), None)
 
-    values = np.nan_to_num(np.reshape([steps.values[at, place] for place, at, _ in others], (-1, len(rows))).T)
+    following = rows + ~steps.last[rows]
+    columns = [steps.values[following if ahead else rows, place] for place, ahead, _ in others]
+    values = np.nan_to_num(np.reshape(columns, (-1, len(rows))).T)
     still = np.count_nonzero(np.diff(values, axis=0), axis=0) <= (1 - STILL_SHARE) * len(rows)
     # A tariff stands still whatever is done. An alarm does too, but it is what the policy must not set off.
     rare = np.mean(values == np.median(values, axis=0), axis=0) > 0.8

@@ -42,17 +42,17 @@ class Steps:
         )
         return float(middle) if high < timing.MISSED_STEP * low else None
 
-    def take(self, index: np.ndarray) -> Self:
+    def take(self, kept: np.ndarray) -> Self:
         """Uses up these steps, as `Rows.take` does."""
-        rest = {part.name: getattr(self, part.name)[index] for part in fields(self) if part.name != "values"}
-        return replace(self, values=take_in_place(self.values, index), **rest)
+        rest = {part.name: getattr(self, part.name)[kept] for part in fields(self) if part.name != "values"}
+        return replace(self, values=take_in_place(self.values, kept), **rest)
 
 
 def to_steps(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> Steps:
     roles, ends_run = schema.roles, np.append(np.diff(run) != 0, True)
 
     def holds(condition: Expression) -> np.ndarray:
-        return np.nan_to_num(condition(lambda column, _: schema.column(rows.values, column), len(rows))) != 0
+        return np.abs(condition(lambda column, _: schema.column(rows.values, column), len(rows))) > 0
 
     terminal = holds(roles.terminal) if roles.terminal else np.zeros(len(rows), bool)
     marked_end = terminal.copy()
@@ -142,7 +142,9 @@ def _bad_rows(
     conditions = roles.where.columns if roles.where else []
     for column in dict.fromkeys([*conditions, *schema.spans]):
         values = schema.column(rows.values, column)
-        missing = is_bad(values).any(axis=1) & ~bad
+        if not (missing := is_bad(values)).any():
+            continue
+        missing = missing.any(axis=1) & ~bad
         if column in conditions:
             unwanted = unwanted & ~missing
         elif column.name not in roles.states:
@@ -174,11 +176,11 @@ def _without(
         causes = [finding.message for finding in findings.entries if finding.kind in ("bad_rows", "filtered")]
         raise Refusal(f"No row can be used. {' '.join(causes[-3:])}")
     kept = np.flatnonzero(~dropped)
-    before = np.cumsum(np.roll(steps.last, 1) | always_cuts, dtype=np.int32)[kept]
-    last = np.append(
-        (np.diff(before) != 0) | ((np.diff(kept) > 1) & (np.diff(steps.time[kept]) > (longest_hole or -np.inf))), True
-    )
-    return replace(steps.take(kept), last=last)
+    last, holes = steps.last[kept], np.flatnonzero(np.diff(kept) > 1)
+    cuts, before, after = np.flatnonzero(np.roll(steps.last, 1) | always_cuts), kept[holes], kept[holes + 1]
+    is_long = steps.time[after] - steps.time[before] > (longest_hole or -np.inf)
+    last[holes], last[-1] = is_long | (cuts.searchsorted(after, "right") > cuts.searchsorted(before, "right")), True
+    return replace(steps.take(~dropped), last=last)
 
 
 def _with_rewards(steps: Steps, schema: Schema, findings: Findings) -> Steps:
@@ -218,12 +220,15 @@ def _without_time_limit(
     findings: Findings,
 ) -> np.ndarray:
     """Episodes that are done at the very same step, which none outlasts, met a time limit. Without `act`, only warn."""
-    episode, taken = np.cumsum(last) - last, np.ones(len(last))
+    if np.count_nonzero(terminal) < 2:
+        return terminal
+    ends = np.flatnonzero(last)
+    lengths, at_limit = np.diff(ends, prepend=-1), np.zeros_like(terminal)
     if usual:  # Rows that are missing count too.
-        taken[:-1] = np.where(usual.even & ~last[:-1], (np.diff(rows.time) / usual.step).round().clip(min=1), 1)
-    lengths = np.bincount(episode, taken).astype(int)
+        late = np.flatnonzero(((gap := np.diff(rows.time)) > usual.step) & usual.even & ~last[:-1])
+        np.add.at(lengths, ends.searchsorted(late), (gap[late] / usual.step[late]).round().astype(int) - 1)
     limit = lengths.max()
-    at_limit = terminal & (lengths[episode] == limit)
+    at_limit[ends] = terminal[ends] & (lengths == limit)
     if limit == 1 or at_limit.sum() < 2:
         return terminal
     found = f"{quoted(name)} ends {at_limit.sum():,} episodes at step {limit:,}, and none runs longer."

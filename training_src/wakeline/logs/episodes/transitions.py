@@ -10,7 +10,7 @@ from wakeline.logs.episodes.history import states_with_history
 from wakeline.logs.episodes.reward import RewardFormula, reward_formula
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
-from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place
+from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place, take_into
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def build_episodes(
     """Uses up `steps`."""
     roles, last, paid = schema.roles, steps.last, ~np.isnan(steps.reward)
     state, action = schema.part(steps.values, roles.states), schema.part(steps.values, roles.actions)
-    episode = np.cumsum(last) - last
+    episode = np.cumsum(np.append(False, last[:-1]))
     own_next = schema.part(steps.values, roles.next_states) if roles.next_states else None
     reset = np.zeros(len(steps), bool) if own_next is None else _across_resets(steps, state, own_next, findings)
     usable = paid & ~reset & (~last | steps.terminal | (own_next is not None))
@@ -81,24 +81,32 @@ def build_episodes(
         usable &= position >= history
 
     rows = np.flatnonzero(usable)
-    after = state[rows + ~last[rows]] if own_next is None else own_next[rows]
+    after = np.empty((len(rows), state.shape[1]), order="F")
+    take_into(after, *((state, rows + ~last[rows]) if own_next is None else (own_next, rows)))
     chosen, formula = action[rows], reward_formula(steps, schema, rows, a_row_late)
     if move_costs.any():
         moves = np.abs(np.diff(action, axis=0, prepend=action[:1]))
         steps.reward[:] -= np.nan_to_num(moves) @ move_costs * ~np.roll(last, 1)
         formula = replace(formula, move_costs=move_costs)
-    returns, lengths = np.bincount(episode, np.where(paid, steps.reward, 0)), np.bincount(episode, paid).astype(int)
+    starts = np.flatnonzero(np.roll(last, 1))
+    returns, lengths = (
+        np.add.reduceat(np.where(paid, steps.reward, 0), starts),
+        np.add.reduceat(paid, starts, dtype=int),
+    )
+    is_the_same = formula.text is None and formula.move_costs is None
+    reward = formula.others[:, 0] if is_the_same else steps.reward[rows]
     propensity = schema.part(steps.values, [roles.propensity])[rows, 0] if roles.propensity else np.zeros(len(rows))
     test = np.zeros_like(chosen) if roles.test_signals else None
     for column, (key, _) in enumerate(schema.actions):
         if test is not None and key in roles.test_signals:
             test[:, column] = schema.part(steps.values, [roles.test_signals[key]])[rows, 0]
+    episode = episode[usable]
     if history:
         state, after = states_with_history(state, action, rows, history, after)
     else:
-        state = take_in_place(state, rows)
-    transitions = Transitions(state, chosen, steps.reward[rows], after, steps.terminal[rows], episode[rows], propensity)
-    place = steps.file[rows], steps.line[rows]
+        state = take_in_place(state, usable)
+    transitions = Transitions(state, chosen, reward, after, steps.terminal[usable], episode, propensity)
+    place = steps.file[usable], steps.line[usable]
     return Episodes(transitions, returns, lengths, int(reset.sum()), *place, formula, *_in_order_of_time(steps), test)
 
 

@@ -1,6 +1,7 @@
 """Reads CSV and its relatives: where the table starts, what its columns are called, and which rows are whole."""
 
 import csv
+import functools
 import re
 import statistics
 from collections import Counter
@@ -11,9 +12,12 @@ import duckdb
 
 from wakeline.logs.formats.layouts import is_data, stacked_names
 from wakeline.logs.formats.numerals import is_noted, is_number
-from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, Source, SqlTable
+from wakeline.logs.formats.pieces import Pieces
+from wakeline.logs.formats.source import Source
+from wakeline.logs.formats.sql_table import BLANK, DAMAGED, RUNS_ON, SAMPLE_ROWS, WHOLE, SqlTable
 from wakeline.logs.formats.table import require_few_enough_columns
 from wakeline.logs.formats.text import Text
+from wakeline.logs.formats.text_rows import TextRows
 from wakeline.logs.formats.timestamps import is_timestamp
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec
@@ -73,7 +77,10 @@ def delimited_table(
     wanted: Collection[str],
     neighbour: Sequence[str],
 ) -> SqlTable:
-    """A file with no header takes `[logs] columns`, or a `neighbour` file's names if it is as wide."""
+    """A file with no header takes `[logs] columns`, or a `neighbour` file's names if it is as wide.
+
+    `scratch` is an empty folder.
+    """
     name, lines = text.file.name, next(text.whole_lines(), "").split("\n")[: MOST_TITLE_LINES + SAMPLE_ROWS]
     header = header_line(lines, wanted, spec.separator)
     skip = 0 if header is None else header + 1
@@ -83,7 +90,7 @@ def delimited_table(
     heading = [] if header is None else [lines[header]]
     top = [line.replace("\0", " ") for line in heading + lines[skip : skip + SAMPLE_ROWS] if line.strip()] or ["-"]
     require_few_enough_columns(max(map(top[0].count, _SEPARATORS)), name)
-    separator = spec.separator or _sniffed(connection, name, scratch, top[:_SNIFFED_LINES])
+    separator = spec.separator or _sniffed(connection, name, scratch / "top", top[:_SNIFFED_LINES])
 
     def fields(line: str) -> list[str]:
         return next(
@@ -112,18 +119,32 @@ def delimited_table(
         numbered = [f"column{number + 1}" for number in range(usual_count)]
         names = list(spec.columns or (neighbour if len(neighbour) == usual_count else numbered))
 
-    saved = text.save_rows(scratch, skip)
-    quotes = saved.has_quotes
+    found = TextRows.of(text, skip)
+    quotes, (first_piece, *later) = found.has_quotes, found.pieces()
     cells = [f"c{index}" for index in range(max(usual_count, len(names)) + 1)]
     # Only a field that is absent is NULL, so that short and long rows show.
     options = "auto_detect = false, strict_mode = false, null_padding = true, nullstr = chr(1), max_line_size = 8388608"
-    reader = f"read_csv(?, {_FIXED}, {options}, delim = ?, columns = ?, parallel = {not quotes})"
+    reader = f"read_csv(?, {_FIXED}, {options}, delim = ?, columns = ?, decimal_separator = ?, parallel = "
+    source = Source(
+        connection,
+        name,
+        scratch / "rows",
+        f"{reader}{not quotes})",
+        [separator, dict.fromkeys(cells, "VARCHAR"), "."],
+        functools.cache(lambda: found.copy(found.blocks, scratch / "rows")),
+    )
+    pieces = (
+        Pieces(found, found.copy(first_piece, scratch / "first"), f"{reader}false)", separator, cells)
+        if later
+        else None
+    )
     return SqlTable(
-        Source(connection, name, scratch, reader, [separator, dict.fromkeys(cells, "VARCHAR")]),
+        source,
         spec,
         dict(zip(names, cells, strict=False)),
-        saved.count,
-        excerpt=None if quotes else saved.excerpt,
+        found.count,
+        excerpt=None if quotes else functools.partial(found.excerpt, folder=scratch),
+        pieces=pieces,
         first_line=skip + 1,
         row_kind=_row_kind(cells, len(names), usual_count, rows, separator if quotes else None),
         usual_mark=None if separator == ";" else ".",
@@ -159,7 +180,7 @@ def _distinct(header: list[str]) -> list[str]:
 
 def _row_kind(cells: list[str], named: int, usual_count: int, sample: list[list[str]], separator: str | None) -> str:
     """Given a `separator`, it also finds a quoted cell that holds whole rows."""
-    blank = " AND ".join(f"coalesce(trim({cell}, ' ' || chr(9) || chr(26)), '') = ''" for cell in cells)
+    blank = " AND ".join(f"coalesce(trim({cell}::VARCHAR, ' ' || chr(9) || chr(26)), '') = ''" for cell in cells)
     # Some writers leave off a row's last fields where they are empty, as a column of notes mostly is.
     needed = usual_count
     while 1 < needed <= named and 2 * sum(bool("".join(row[needed - 1 : needed]).strip()) for row in sample) < len(

@@ -114,6 +114,10 @@ def plain_number_sql(cell: str, mark: str) -> str:
     return f"CASE WHEN NOT contains({cell}, '.') THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END"
 
 
+def double_sql(value: str) -> str:
+    return f"coalesce(({value})::DOUBLE, 'nan'::DOUBLE)"
+
+
 def is_word(cell: str) -> bool:
     return cell.strip().lower() in TRUE_WORDS + FALSE_WORDS
 

@@ -1,5 +1,6 @@
 """Opens each log file by what it holds, since logs often have no extension."""
 
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,8 +15,9 @@ from wakeline.logs.formats.delimited import delimited_table
 from wakeline.logs.formats.layouts import plain_tables
 from wakeline.logs.formats.parquet import as_parquet, parquet_table
 from wakeline.logs.formats.records import is_json, json_table
+from wakeline.logs.formats.source import connect
 from wakeline.logs.formats.sources import LogFile, Sources, zip_kind
-from wakeline.logs.formats.sql_table import SqlTable, connect
+from wakeline.logs.formats.sql_table import SqlTable
 from wakeline.logs.formats.table import Table
 from wakeline.logs.formats.text import Text
 from wakeline.logs.formats.workbook import sheets
@@ -54,7 +56,6 @@ class Opener:
     ) -> None:
         self._connection, self._scratch, self._spec, self._wanted = connection, scratch, spec, wanted
         self._last_header: list[str] = []
-        self._opened = 0
         self._units: dict[str, set[str]] = {}
 
     def tables(self, file: LogFile) -> Iterator[Table]:
@@ -72,10 +73,8 @@ class Opener:
         if head.startswith(b"PAR1"):
             yield parquet_table(self._connection, file, self._spec)
         elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-            self._opened += 1
-            copy = self._scratch / f"arrow-{self._opened}"
-            yield parquet_table(self._connection, as_parquet(file, copy), self._spec)
-            copy.unlink()
+            with self._folder() as folder:
+                yield parquet_table(self._connection, as_parquet(file, folder / "rows"), self._spec)
         elif head.startswith((b"MATLAB 5", b"MATLAB 7")):
             yield matlab_table(file, self._wanted, is_hdf5=head.endswith(b"7"))
         elif head.startswith(replay_pickle.STARTS):
@@ -93,21 +92,25 @@ class Opener:
             yield from self._text_table(Text.of(file, self._spec.encoding), self._spec, optional=False)
 
     def _text_table(self, text: Text, spec: LogsSpec, optional: bool) -> Iterator[Table]:
-        self._opened += 1
-        copy = self._scratch / f"text-{self._opened}"  # A new name, so that DuckDB serves nothing from its cache.
         try:
             if is_json(text.head()):
-                yield self._known(json_table(self._connection, text, copy, spec), optional)
-            else:
-                for plain, above, separator in plain_tables(text, self._scratch / "plain", spec.separator):
-                    copy.unlink(missing_ok=True)
-                    copy, own = copy.with_suffix(f".{above}"), spec.model_copy(update={"separator": separator})
-                    table = delimited_table(self._connection, plain, copy, own, self._wanted, self._last_header)
+                with self._folder() as folder:
+                    yield self._known(json_table(self._connection, text, folder / "rows", spec), optional)
+                return
+            for plain, above, separator in plain_tables(text, self._scratch / "plain", spec.separator):
+                own = spec.model_copy(update={"separator": separator})
+                with self._folder() as folder:
+                    table = delimited_table(self._connection, plain, folder, own, self._wanted, self._last_header)
                     self._last_header, table.first_line = table.columns, table.first_line + above
                     yield self._known(table, optional)
         except UnicodeError as error:
             raise Refusal(f"{text.file.name} is not {text.encoding} text ({error}). Set [logs] encoding.") from None
-        copy.unlink(missing_ok=True)
+
+    @contextmanager
+    def _folder(self) -> Iterator[Path]:
+        """Each has a new name, so that DuckDB serves nothing from its cache. A table that is kept keeps its folder."""
+        yield (folder := Path(tempfile.mkdtemp(dir=self._scratch)))
+        shutil.rmtree(folder)
 
     def _known(self, table: Table, optional: bool) -> Table:
         table.optional = optional

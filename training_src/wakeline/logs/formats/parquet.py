@@ -12,8 +12,9 @@ import numpy as np
 
 from wakeline.logs.formats.array_table import ArrayTable, episodes_as_table
 from wakeline.logs.formats.packed import is_packed, unpack
+from wakeline.logs.formats.source import Source
 from wakeline.logs.formats.sources import LogFile
-from wakeline.logs.formats.sql_table import Source, SqlTable, identifier
+from wakeline.logs.formats.sql_table import SqlTable, identifier
 from wakeline.logs.formats.table import Table, flattened, require_few_enough_columns, require_few_enough_values
 from wakeline_core.errors import Refusal
 from wakeline_core.job.logs import LogsSpec

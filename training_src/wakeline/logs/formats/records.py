@@ -8,7 +8,8 @@ import duckdb
 
 from wakeline.logs.formats.numerals import list_sql
 from wakeline.logs.formats.sample_batch import SampleBatchTable, is_sample_batch, objects_in
-from wakeline.logs.formats.sql_table import DAMAGED, WHOLE, Source, SqlTable, identifier
+from wakeline.logs.formats.source import Source
+from wakeline.logs.formats.sql_table import DAMAGED, WHOLE, SqlTable, identifier
 from wakeline.logs.formats.table import Table, flattened
 from wakeline.logs.formats.text import Text
 from wakeline_core.errors import Refusal

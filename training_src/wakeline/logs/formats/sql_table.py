@@ -1,6 +1,5 @@
 """Opens tables that DuckDB reads. Text is read as text and converted here, by what each column is seen to hold."""
 
-import glob
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -9,10 +8,11 @@ from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
 from wakeline.logs.formats import cell_notes, numerals
+from wakeline.logs.formats.pieces import Pieces
+from wakeline.logs.formats.source import Source
 from wakeline.logs.formats.table import (
     Cells,
     Column,
@@ -40,12 +40,6 @@ _OTHER_FORMS = "".join(map(chr, [*range(0xFF0D, 0xFF1A), *range(0xFF41, 0xFF5B),
 _FOLDED = f"'{_OTHER_FORMS}\u200b\ufeff', '{unicodedata.normalize('NFKC', _OTHER_FORMS).casefold()}'"
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET streaming_buffer_size = '128MB'")
-    return connection
-
-
 def is_list(cell: str) -> bool:
     """A historian's message may begin with a code in brackets."""
     cell = cell.strip()
@@ -54,33 +48,6 @@ def is_list(cell: str) -> bool:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-@dataclass(frozen=True)
-class Source:
-    """Holds a file as a query sees it."""
-
-    connection: duckdb.DuckDBPyConnection
-    name: str
-    path: Path
-    reader: str  # A table function, whose first parameter is the path.
-    options: Sequence[object] = ()
-
-    def query(self, selected: str, tail: str = "", parameters: Sequence[object] = ()) -> dict[str, np.ndarray]:
-        """`parameters` are those in `selected`."""
-        try:
-            values = [*parameters, glob.escape(str(self.path)), *self.options]
-            return self.connection.execute(f"SELECT {selected} FROM {self.reader} {tail}", values).fetchnumpy()
-        except duckdb.Error as error:
-            # The lines after these advise on DuckDB options, which a user of Wakeline cannot set.
-            cause = str(error).split("Possible")[0].split("The search space")[0].split("LINE 1")[0]
-            cause = cause.split("Parse errors can")[0].replace(str(self.path), self.name).replace("\n", " ")
-            cause = " ".join("".join(filter(str.isprintable, cause)).split())[:400]
-            raise Refusal(f"Cannot read {self.name}: {cause} Correct the file, or export it again.") from None
-
-    def texts(self, cells: Sequence[str], tail: str) -> list[list[str]]:
-        selected = ", ".join(f"coalesce({cell}::VARCHAR, '') AS t{index}" for index, cell in enumerate(cells))
-        return [column.tolist() for column in self.query(selected, tail).values()]
 
 
 @dataclass
@@ -97,6 +64,7 @@ class SqlTable:
     tags: tuple[str, Sequence[str]] | None = None  # In a long export: the column of tags, and those that are read.
     units: dict[str, set[str]] = field(default_factory=dict)  # That each column was seen in. Files share it.
     excerpt: Callable[[Sequence[int]], Path] | None = None  # Where each row is a line: a file of only these.
+    pieces: Pieces | None = None  # Of a large file.
 
     def __post_init__(self) -> None:
         self.name, self.columns = self.source.name, list(self.cells)
@@ -110,8 +78,12 @@ class SqlTable:
         return f"WHERE {self.row_kind} = {WHOLE}"
 
     def top(self) -> "SqlTable":
-        first = f"(SELECT * FROM {self.source.reader} LIMIT {SAMPLE_ROWS})"
-        return replace(self, source=replace(self.source, reader=first), rows=SAMPLE_ROWS)
+        source = replace(self._start, reader=f"(SELECT * FROM {self.source.reader} LIMIT {SAMPLE_ROWS})")
+        return replace(self, source=source, rows=SAMPLE_ROWS, pieces=None)
+
+    @property
+    def _start(self) -> Source:
+        return self.source.at(self.pieces.first) if self.pieces else self.source
 
     def distinct(self, name: str, most: int) -> list[str]:
         """Returns a column's commonest texts."""
@@ -136,7 +108,10 @@ class SqlTable:
 
     def _sampled(self, names: Sequence[str], condition: str) -> dict[str, list[str]]:
         tail = f"WHERE {self.row_kind} = {WHOLE} AND ({condition}) LIMIT {SAMPLE_ROWS}"
-        return dict(zip(names, self.source.texts([self.cells[name] for name in names], tail), strict=True))
+        found = self._start.texts(cells := [self.cells[name] for name in names], tail)
+        if self.pieces and len(found[0]) < SAMPLE_ROWS:
+            found = self.source.texts(cells, tail)
+        return dict(zip(names, found, strict=True))
 
     def read(self, columns: Sequence[Column]) -> Cells:
         used = {column: column_in(self, column.name) for column in columns}
@@ -284,18 +259,21 @@ class SqlTable:
 
     def _fetch(self, plan: dict[Column, list[str]]) -> tuple[dict[Column, np.ndarray], np.ndarray]:
         flat = [
-            element if column.kind is Kind.LABEL else f"coalesce(({element})::DOUBLE, 'nan'::DOUBLE)"
+            element if column.kind is Kind.LABEL else numerals.double_sql(element)
             for column, elements in plan.items()
             for element in elements
         ]
         require_few_enough_values(self.rows * len(flat), self.name)
-        selected = ", ".join(f"{sql} AS v{index}" for index, sql in enumerate([f"({self.row_kind})::TINYINT", *flat]))
         texts = [[loosely(text) for text in column.texts] for column in plan if column.kind is Kind.MATCH]
-        fetched = self.source.query(selected, parameters=texts)
-        parts = (np.asarray(fetched.pop(name)) for name in list(fetched))
+        if self.pieces:
+            fetched = self.pieces.read(self.source, f"({self.row_kind})::TINYINT", flat, texts)
+        else:
+            selected = ", ".join(f"{sql} AS v{n}" for n, sql in enumerate([f"({self.row_kind})::TINYINT", *flat]))
+            fetched = list(map(np.asarray, self.source.query(selected, parameters=texts).values()))
+        parts = (fetched.pop(0) for _ in range(len(fetched)))
         kind, arrays = next(parts), {}
         for column, elements in plan.items():
-            values = next(parts)[:, None] if len(elements) == 1 else np.stack([next(parts) for _ in elements], axis=1)
+            values = next(parts)[:, None] if len(elements) == 1 else np.stack([next(parts) for _ in elements]).T
             if column.kind is Kind.FLAG:
                 # Where only the true rows are marked, an empty cell is false.
                 values[values == _EMPTY_FLAG] = np.nan if (values == 0).any() else 0
@@ -318,9 +296,7 @@ class SqlTable:
             return rows, {name: [] for name in names}
         cells = [self.cells[name] for name in names]
         if self.excerpt:
-            return rows, dict(
-                zip(names, replace(self.source, path=self.excerpt(rows.tolist())).texts(cells, ""), strict=True)
-            )
+            return rows, dict(zip(names, self.source.at(self.excerpt(rows.tolist())).texts(cells, ""), strict=True))
         numbered = replace(
             self.source, reader=f"(SELECT row_number() OVER () - 1 AS row_index, * FROM {self.source.reader})"
         )

@@ -131,7 +131,10 @@ def timestamp_sql(
     def under(order: str) -> str:
         # Two-digit years go first, since %Y would take 26 for the year 26.
         formats = sorted({_format(match, order) for match in matches}, key=lambda code: ("%Y" in code, code))
-        seconds = _in_utc(f"try_strptime({text}, {formats})", zone, set() if local else zones) + late + shift
+        clock = f"try_strptime({text}, {formats})"
+        if len(orders) > 1 and len(formats) == 1 and re.match(r"(%d[-./]%m|%m[-./]%d)", formats[0]):
+            clock = f"CASE WHEN {_may_have_its_month(text, formats[0].startswith('%m'))} THEN {clock} END"
+        seconds = _in_utc(clock, zone, set() if local else zones) + late + shift
         # Time since a start may pass 24 hours.
         return (
             f"coalesce({seconds}, CASE WHEN contains({text}, ':') THEN epoch(try_cast({text} AS INTERVAL)) END)"
@@ -140,6 +143,16 @@ def timestamp_sql(
         )
 
     return _open_ones(list(map(under, orders)))
+
+
+def _may_have_its_month(text: str, is_first: bool) -> str:
+    """Returns a quick test, since a reading that fails takes ten times as long, and under the wrong order most do."""
+    is_a_day = " OR ".join(f"{text} BETWEEN '{low}' AND '{low // 10}:'" for low in (13, 20, 30))
+    return (
+        f"NOT ({is_a_day})"
+        if is_first
+        else f"{is_a_day} OR NOT regexp_matches({text}, '^[0-9]+[-./](1[3-9]|[23][0-9])')"
+    )
 
 
 def _open_ones(readings: list[str]) -> list[str]:

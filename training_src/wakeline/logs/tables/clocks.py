@@ -158,14 +158,16 @@ def with_finer_times(rows: Rows, schema: Schema, findings: Findings) -> Rows:
 
     Rows that are lost or doubled keep no rhythm.
     """
-    step = np.diff(rows.time)
-    joined = (np.diff(rows.file) == 0) & (np.diff(rows.label) == 0) & (np.diff(rows.lost_before) == 0)
-    first = step[:50_000][joined[:50_000]]
+
+    def follows(part: slice) -> np.ndarray:
+        return np.all([np.diff(own[part]) == 0 for own in (rows.file, rows.label, rows.lost_before)], axis=0)
+
+    first = np.diff(rows.time[:50_001])[follows(slice(50_001))]
     sign = -1 if np.sum(first < 0) > np.sum(first > 0) else 1
     unit = np.min(np.abs(first[first != 0]), initial=np.inf)
     if not np.isfinite(unit):
         return rows
-    step, first = (step * sign / unit).round(3), (first * sign / unit).round(3)
+    first = (first * sign / unit).round(3)
     is_clock = unit in (1, 60) and not (rows.time[:1000] % unit).any()
     fewer = int(np.sum(first == 0) < np.sum(first == 2) / 2)
     odd = np.flatnonzero(first == min(fewer, fewer + 1, key=lambda size: np.sum(first == size)))
@@ -186,6 +188,7 @@ def with_finer_times(rows: Rows, schema: Schema, findings: Findings) -> Rows:
         fewer or _is_one_series(rows, schema, first, 1.2 if is_clock and is_steady else 0.9)
     ):
         return rows
+    step, joined = (np.diff(rows.time) * sign / unit).round(3), follows(slice(None))
     joined &= (step == fewer) | (step == fewer + 1) | (jitters & (step == 2) & (first.mean() > 0.9))
     scan, time = step[joined].mean() * unit, rows.time.copy()
     for own in np.split(time, np.flatnonzero(~joined) + 1):

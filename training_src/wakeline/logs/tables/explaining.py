@@ -11,7 +11,7 @@ from wakeline.logs.formats.table import Cells, Column, Kind, Table
 from wakeline.logs.tables.long_format import LongFormat
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline.logs.tables.timing import LONG_GAP
-from wakeline.logs.tables.unused_columns import Explained, explained
+from wakeline.logs.tables.unused_columns import Explained, explained, unused_in
 from wakeline_core.errors import quoted
 from wakeline_core.job.logs import LogsSpec
 
@@ -20,7 +20,7 @@ def by_unused_columns(
     table: Table, cells: Cells, roles: ColumnRoles, long: LongFormat | None, spec: LogsSpec
 ) -> Iterable[Explained]:
     """Rows that carry their next state, or that belong to several agents, show their own ends."""
-    if roles.next_states or roles.agent:
+    if roles.next_states or roles.agent or not unused_in(table, cells, spec):
         return ()
     ends = np.zeros(len(cells.line), bool)
     if roles.episode:

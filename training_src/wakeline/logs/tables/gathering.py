@@ -83,20 +83,22 @@ def _joined(files: _Files, spec: LogsSpec, findings: Findings) -> tuple[Rows, Sc
     file = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.line) for part in parts])
     line, damaged = (np.concatenate([getattr(part, name) for part in parts]) for name in ("line", "damaged"))
 
-    def joined(column: Column) -> np.ndarray:
-        return np.concatenate([part.arrays.pop(column) for part in parts])
+    def joined(column: Column, out: np.ndarray | None = None) -> np.ndarray:
+        arrays = [part.arrays.pop(column) for part in parts]
+        return arrays[0] if len(arrays) == 1 and out is None else np.concatenate(arrays, out=out)
 
     places = {column: joined(column)[:, 0] for column in roles.places() if column in parts[0].arrays}
 
     def total(kind: Kind, dtype: type) -> np.ndarray:
-        return sum((values for column, values in places.items() if column.kind is kind), np.zeros(len(line), dtype))
+        found = [values for column, values in places.items() if column.kind is kind]
+        return sum(found[1:], found[0].astype(dtype)) if found else np.zeros(len(line), dtype)
 
     columns = list(parts[0].arrays)
     ends = np.cumsum([parts[0].arrays[column].shape[1] for column in columns]).tolist()
     spans = {column: range(start, end) for column, start, end in zip(columns, [0, *ends], ends, strict=False)}
     values = np.empty((len(line), ends[-1]), order="F")
     for column, span in spans.items():
-        values[:, span.start : span.stop] = joined(column)
+        joined(column, values[:, span.start : span.stop])
     label, time, clock = total(Kind.LABEL, np.uint64), total(Kind.TIME, np.float64), total(Kind.CLOCK, np.float64)
     if roles.timed and not files.has_stamps and len(roles.time) == 1:
         spec = in_seconds([time, *[clock] * roles.needs_clock], spec)
@@ -111,7 +113,7 @@ def _joined(files: _Files, spec: LogsSpec, findings: Findings) -> tuple[Rows, Sc
     rows = Rows(values, label, time, clock, file, line, np.zeros(len(line), np.int32))
 
     lost = _unplaceable(rows, files.names, written, damaged, places, bool(roles.agent), findings)
-    rows = replace(rows, lost_before=np.cumsum(lost, dtype=np.int32)).take(~lost)
+    rows = replace(rows, lost_before=np.cumsum(lost, dtype=np.int32)).take(~lost) if lost.any() else rows
     if not len(rows):
         raise Refusal(f"No row can be used. {findings.entries[-1].message}")
     if files.long:

@@ -38,13 +38,12 @@ def in_runs(rows: Rows, schema: Schema, findings: Findings) -> tuple[Rows, np.nd
         order = np.argsort(run, kind="stable")  # RLlib's step columns give an order only if they never repeat.
     if (np.diff(order) != 1).any():
         rows, run = rows.take(order), run[order]
-    if roles.timed:
-        kept = _without_repeats(rows, run, schema, findings)
+    if roles.timed and not (kept := _without_repeats(rows, run, schema, findings)).all():
         rows, run, order = rows.take(kept), run[kept], order[kept]
 
     if roles.episode:
         reused = _id_is_reused(rows, run, order, schema)
-        run = np.append(0, np.cumsum((np.diff(run) != 0) | reused)).astype(np.int32)
+        run = np.cumsum(np.append(False, (np.diff(run) != 0) | reused), dtype=np.int32)
         if run[-1] > label.max():
             message = (
                 f"The {label.max() + 1:,} ids in {quoted(roles.episode)} start again, in other files or further "

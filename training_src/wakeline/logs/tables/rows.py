@@ -1,6 +1,7 @@
 """Holds the rows of every log file as one table, and what its columns mean."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
@@ -12,6 +13,8 @@ from wakeline.logs.tables.agents import Agents
 from wakeline.logs.tables.roles import ColumnRoles
 from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
+
+FEWEST_ROWS_FOR_THREADS = 100_000
 
 
 class Angle(NamedTuple):
@@ -57,9 +60,19 @@ class Rows:
 
 def take_in_place(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """Reorders the rows, a column at a time, since a large log does not fit in memory twice."""
-    for column in values.T:
-        column[: len(index)] = column[index]
-    return values[: len(index)]
+    return take_into(values[: np.count_nonzero(index) if index.dtype == bool else len(index)], values, index)
+
+
+def take_into(result: np.ndarray, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    def take(place: int) -> None:
+        result[:, place] = values[:, place][index]
+
+    if len(index) < FEWEST_ROWS_FOR_THREADS:
+        list(map(take, range(values.shape[1])))
+    else:
+        with ThreadPoolExecutor(2) as pool:  # Each holds a column.
+            list(pool.map(take, range(values.shape[1])))
+    return result
 
 
 def jumps_among(change: np.ndarray, ordinary: np.ndarray) -> np.ndarray:

@@ -42,13 +42,14 @@ def sample_period(rows: Rows, same_run: np.ndarray) -> SamplePeriod:
         multiple = gap[pairs] / step
         return step, len(pairs) >= 5 and ((multiple > 0.6) & (np.abs(multiple - multiple.round()) < 0.3)).mean() > 0.85
 
-    pairs = some(same_run & (gap > 0), 1_000_000)
-    found = [usual(pairs)] * (rows.file.max() + 1)
+    pairs = some(same_run & (gap > 0), int(np.clip(100 * (files := int(rows.file.max()) + 1), 100_000, 1_000_000)))
+    found = [usual(pairs)] * files
     pairs = pairs[np.argsort(file[pairs], kind="stable")]
     for own in np.split(pairs, np.flatnonzero(np.diff(file[pairs])) + 1):
         if len(own) >= 20:
             found[file[own[0]]] = usual(own)
-    return SamplePeriod(*(np.array(part)[file] for part in zip(*found, strict=True)))
+    parts = zip(*found, strict=True)
+    return SamplePeriod(*(np.broadcast_to(own, len(file)) if files == 1 else np.array(own)[file] for own in parts))
 
 
 def gaps(
@@ -57,9 +58,12 @@ def gaps(
     """Says for each row but the last whether the next comes too late. Only `candidates` are looked at."""
     gap, period = np.diff(rows.time), duration(spec, "period", rows.time)
     longest = duration(spec, "max_gap", rows.time)
-    limit = longest or np.maximum(np.where(usual.even, MISSED_STEP, LONG_GAP) * usual.step, (period or 0) / 2)
-    late = candidates & (gap > limit * (1 + 1e-9))
-    if len(found := np.flatnonzero(late)):
+    found, late = np.flatnonzero(candidates & (gap > (longest or usual.step))), np.zeros_like(candidates)
+    limit = longest or np.maximum(
+        np.where(usual.even[found], MISSED_STEP, LONG_GAP) * usual.step[found], (period or 0) / 2
+    )
+    late[found := found[gap[found] > limit * (1 + 1e-9)]] = True
+    if len(found):
         first = found[0]
         (findings.info if longest else findings.warning)(
             "gaps",

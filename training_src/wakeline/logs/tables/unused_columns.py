@@ -75,7 +75,7 @@ def explained(
     spec: LogsSpec,
 ) -> Iterator[Explained]:
     """Blanks the values that a status disowns, and sets `cells.starts`. `ends` marks the episodes' known last rows."""
-    if len(cells.line) <= 4 * MANY or not (unused := _unused(table, cells, spec)):
+    if len(cells.line) <= 4 * MANY or not (unused := unused_in(table, cells, spec)):
         return
     order = slice(None) if tags is None else np.argsort(tags, kind="stable")
     columns = [own for column in signals for own in cells.arrays[column].T][:MOST_SIGNALS]
@@ -113,7 +113,7 @@ def explained(
         )
 
 
-def _unused(table: Table, cells: Cells, spec: LogsSpec) -> list[Column]:
+def unused_in(table: Table, cells: Cells, spec: LogsSpec) -> list[Column]:
     """Returns those that mostly rest, as labels, and those that mostly rise, as times."""
     used = {spelling(name, table.columns) for name in (*(column.name for column in cells.arrays), *(spec.ignore or ()))}
     found = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wakeline.logs.formats.sql_table import connect
+from wakeline.logs.formats.source import connect
 from wakeline.online.tasks.simulator import Scores
 from wakeline.simulators.execution.market import Market, date_of
 from wakeline.simulators.execution.orders import SELL, Orders
