@@ -14,6 +14,7 @@ import pytest
 import tomlkit
 import torch
 
+from data_sets import data_set_job, drifting, noisy
 from environments import with_only
 from loop_support import loop_job
 from markets import generated_job
@@ -59,14 +60,22 @@ def falling(folder):
     return plant.write_job(folder, plant.controller(0.3, 0.4), 60, 0, 60)
 
 
+def wide(folder):
+    job = data_set_job(folder, drifting(noisy(1), 100, 0))
+    (folder / "log.hdf5").rename(folder / "logs.csv")  # The name of every kind's channel. It is read by its content.
+    return job
+
+
+ALL_ON_THE_CARD = "train.threads=1"  # There is then no core beside it for the work in the model.
 KINDS = {
     "continuous": (tank_job, []),
     "discrete": (discrete, []),
-    "mixed": (mixed, []),
+    "mixed": (mixed, [ALL_ON_THE_CARD]),
     "can end": (falling, []),
+    "ensemble": (wide, []),
     "limits": (tank_job, ["limits.level.max=525"]),
     "loop": (short_loop, ["actions.valve.max_change=5"]),
-    "loop with limits": (short_loop, ["logs.reward=next(measurement)", "limits.measurement.max=60"]),
+    "loop with limits": (short_loop, ["logs.reward=next(measurement)", "limits.measurement.max=60", ALL_ON_THE_CARD]),
     "own encoder": (with_an_encoder, ["train.encoder=own:Wide"]),
     "logs and a simulator": (lambda folder: tank_job(folder, TANK_SIMULATOR), ["online.rounds=1"]),
     "dqn": (corridor_job, []),

@@ -61,10 +61,11 @@ def test_a_huge_array_file_is_refused_before_it_is_read(tmp_path, rows, message)
 
 
 @pytest.mark.slow
-def test_a_long_history_is_read_with_no_copies_and_training_on_it_is_refused_with_the_figure(tmp_path):
+def test_a_long_history_is_read_and_trained_on_with_no_copies(tmp_path):
     job = small_log(tmp_path, "s,a,reward " + " ".join(f"{n % 997},{n % 7},3" for n in range(600_000)), "history = 100")
     capped(job, status=0, at=2**30)
-    assert "needs about 5.8 GB" in capped(job, "--out", tmp_path, verb="train")
+    briefly = ["--set=judge.verdict=false", "--set=train.training_iterations=1", "--set=train.updates_per_iteration=20"]
+    capped(job, "--out", tmp_path, *briefly, verb="train", status=0, at=3 * 2**29)  # Stacked, its states take 1.9 GB.
     data = read(job).transitions
     assert data.state[500_000, :5].tolist() == [500_100 % 997, 500_099 % 997, 500_099 % 7, 500_098 % 997, 500_098 % 7]
     assert np.array_equal(data.next_state[1000:1100], data.state[1001:1101])

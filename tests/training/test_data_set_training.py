@@ -15,11 +15,12 @@ from support import (
     tank_rows,
     write_csv,
 )
-from wakeline import Policy, load_job, train, tune
+from wakeline import Policy, load_job, read_logs, train, tune
 from wakeline.plant import backtest
 
 BRIEFLY = [*MODEL, "train.training_iterations=2", "train.updates_per_iteration=150", "train.hidden_units=32"]
 UNJUDGED = ["judge.verdict=false", "train.threads=1", "train.hidden_units=32", "train.training_iterations=2"]
+SHORTLY = ["train.updates_per_iteration=15", "train.algorithm=td3bc", "train.start_from_clone=false"]
 
 
 def mixed_job(folder):
@@ -137,3 +138,17 @@ def test_a_pid_that_settles_in_every_episode_is_recovered_with_its_integral(tmp_
     settings = ["logs.path=spring.csv", f"logs.states={names[:3]}", "actions.pump.min=-1", "actions.pump.max=1"]
     (law,) = read(tank_job(tmp_path), *settings).control.laws
     assert (law.proportional, law.integral, law.feed_forward[1]) == pytest.approx((1.1, 0.04, -2), rel=1e-3)
+
+
+def test_a_history_that_is_not_stacked_teaches_the_same_policy(tmp_path, monkeypatch):
+    job = load_job(data_set_job(tmp_path, drifting(noisy(1), 40, 0)), [*UNJUDGED, "logs.history=3", *SHORTLY])
+    stacked = read_logs(job).transitions
+    train(job, tmp_path / "stacked")
+    monkeypatch.setattr("wakeline.logs.episodes.history.MOST_STACKED_AT_ONCE", 0)
+    assert not isinstance((unstacked := read_logs(job).transitions).state, np.ndarray)
+    assert unstacked.digest() == stacked.digest()
+    train(job, tmp_path / "unstacked")
+    one, other = (Policy(tmp_path / name) for name in ("stacked", "unstacked"))
+    assert one.metadata == other.metadata
+    for name, answers in one.predict(stacked.state).items():
+        assert other.predict(stacked.state)[name] == pytest.approx(answers, abs=1e-3 * float(answers.std())), name

@@ -53,7 +53,7 @@ def plan(job: Job, out: PathLike, *, set_points: bool = False) -> Plan:
     prepare_cpu(threads=1)
     dataset = inputs.log.dataset
     # A test is designed from step responses, which only a replay gives.
-    modeller = replace(modeller_for(inputs.log, job.judge.model_updates), families=(Replay.family,))
+    modeller = replace(modeller_for(inputs.log, job.judge.model_updates, inputs.device), families=(Replay.family,))
     signals = design_test(gather_evidence(modeller, None), set_points)
     steps, described = len(signals[0].offsets), [_described(signal, dataset) for signal in signals]
     warnings = [f.message for f in dataset.findings if f.kind in ("logged_too_slowly", "no_set_point")]
@@ -75,7 +75,7 @@ def plan(job: Job, out: PathLike, *, set_points: bool = False) -> Plan:
 
 
 def _described(signal: Signal, dataset: Dataset) -> PlannedSignal:
-    path, state = signal.path, dataset.transitions.state
+    path, state = signal.path, dataset.transitions.state[:, : dataset.present_states]
     name, column = dataset.state_names[path.state], dataset.action_names[path.action]
     if signal.on_set_point and path.law:
         column = f"set point of {name}" if path.law.set_point is None else dataset.state_names[path.law.set_point]

@@ -9,6 +9,8 @@ import torch
 
 T = TypeVar("T")
 
+CPU = torch.device("cpu")
+
 
 def freest_gpu() -> torch.device:
     cards = range(torch.cuda.device_count())
@@ -30,6 +32,11 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def generator_on(device: torch.device, generator: torch.Generator) -> torch.Generator:
+    """Returns this generator of the CPU's, or for a card one with its seed."""
+    return generator if device == CPU else torch.Generator(device).manual_seed(generator.initial_seed())
 
 
 def on_device(value: T, device: torch.device) -> T:

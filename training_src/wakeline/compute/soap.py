@@ -3,6 +3,7 @@
 Per second, it fits a regression network to about half of Adam's squared error. The models of the plant use it.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -10,32 +11,32 @@ from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.clock import Deadline, shares_done
+from wakeline.compute.device import CPU
 from wakeline.compute.networks import Layers
 from wakeline.compute.precision import computing_in, has_bfloat16
 
 MOMENTUM, SQUARE_DECAY, BASIS_DECAY = 0.95, 0.98, 0.98  # Short memories, for fits of a few thousand updates.
 EARLY_REFRESHES, REFRESH_EVERY = (2, 6, 15), 50  # Updates. An eigendecomposition costs about as much as one.
 WARM_UP_UPDATES = 30  # The first bases rest on very few gradients.
-CPU = torch.device("cpu")
 
 
 class Soap:
     """Owns the parameters of several networks. Each layer's bias is the last row of its weight."""
 
-    def __init__(self, layers: Layers) -> None:
+    def __init__(self, layers: Layers, device: torch.device = CPU) -> None:
         pairs = zip(layers[::2], layers[1::2], strict=True)
-        self._values = [torch.cat(pair, dim=1).requires_grad_() for pair in pairs]
+        self._values = [torch.cat(pair, dim=1).to(device).requires_grad_() for pair in pairs]
         self._mean, self._square = ([torch.zeros_like(value) for value in self._values] for _ in range(2))
-        self._dtype = torch.bfloat16 if has_bfloat16(CPU) else torch.float32
-        identities = [torch.eye(value.shape[1]).repeat(len(value), 1, 1) for value in self._values]
+        self._device, self._dtype = device, torch.bfloat16 if device == CPU and has_bfloat16(CPU) else torch.float32
+        identities = [torch.eye(value.shape[1], device=device).repeat(len(value), 1, 1) for value in self._values]
         self._covariance = [1e-12 * identity for identity in identities]
         self._basis = [identity.to(self._dtype) for identity in identities]
-        self._rate, self._steps, self.updates = torch.zeros(()), torch.zeros(()), 0
+        self._rate, self._steps, self.updates = torch.zeros((), device=device), torch.zeros((), device=device), 0
 
     @property
     def layers(self) -> Layers:
-        """Returns a copy of the networks as they stand."""
-        return [layer.detach().clone(memory_format=torch.contiguous_format) for layer in self._views()]
+        """Returns a copy of the networks as they stand, on the CPU."""
+        return [layer.detach().cpu().clone(memory_format=torch.contiguous_format) for layer in self._views()]
 
     def _views(self) -> Layers:
         return [part for value in self._values for part in (value[:, :-1], value[:, -1:])]
@@ -54,7 +55,7 @@ class Soap:
             with computing_in("bfloat16" if self._dtype == torch.bfloat16 else "float32"):
                 self._apply(torch.autograd.grad(loss(self._views()), self._values))
 
-        captured = Captured(step, CPU, [generator])
+        captured = Captured(step, self._device, [generator])
         for done in shares_done(updates, deadline, slack=0.25):
             self.updates += 1
             self._rate.fill_(rate * min(1, self.updates / WARM_UP_UPDATES) * (1 - done))
@@ -65,7 +66,8 @@ class Soap:
     @torch.no_grad()
     def _apply(self, gradients: tuple[Tensor, ...]) -> None:
         self._steps += 1
-        size = self._rate * (1 - SQUARE_DECAY**self._steps).sqrt() / (1 - MOMENTUM**self._steps)
+        of_square, of_mean = (1 - (self._steps * math.log(decay)).exp() for decay in (SQUARE_DECAY, MOMENTUM))
+        size = self._rate * of_square.sqrt() / of_mean
         for value, gradient, mean, square, covariance, basis in zip(
             self._values, gradients, self._mean, self._square, self._covariance, self._basis, strict=True
         ):
@@ -82,9 +84,9 @@ class Soap:
         for mean, square, covariance, basis in zip(
             self._mean, self._square, self._covariance, self._basis, strict=True
         ):
-            if covariance.isfinite().all():
-                scale = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-30
-                new = torch.linalg.eigh(covariance / scale + 1e-6 * torch.eye(covariance.shape[1])).eigenvectors
+            if (own := covariance.cpu()).isfinite().all():  # A card is slow to decompose so small a matrix.
+                scale = own.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-30
+                new = torch.linalg.eigh(own / scale + 1e-6 * torch.eye(own.shape[1])).eigenvectors.to(self._device)
                 turn = new.mT @ basis.float()
                 basis.copy_(new)
                 mean.copy_(turn @ mean)

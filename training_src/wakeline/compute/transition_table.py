@@ -35,12 +35,21 @@ class TransitionTable:
     def __len__(self) -> int:
         return len(self.table)
 
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(self, table=self.table[torch.from_numpy(rows)])
+    def take(self, rows: np.ndarray | Tensor) -> Self:
+        return replace(self, table=self.table[torch.as_tensor(rows)])
 
-    def rows(self, index: Tensor | slice = slice(None)) -> Batch:
-        rows = self.table[index] if isinstance(index, slice) else self.table.index_select(0, index)
-        widths = [self.states, self.actions, 1, self.states, 1, self.actions]
+    @property
+    def rewards(self) -> Tensor:
+        """Is a view, through which they can be changed."""
+        return self.table[:, self._stored_states + self.actions]
+
+    @property
+    def _stored_states(self) -> int:
+        return self.states
+
+    def rows(self, index: Tensor) -> Batch:
+        rows = self.table.index_select(0, index)
+        widths = [self._stored_states, self.actions, 1, self._stored_states, 1, self.actions]
         widths += [self.actions] * (rows.shape[1] > sum(widths))
         state, action, reward, next_state, terminal, *rest = rows.split(widths, dim=1)
         return Batch(state, action, reward[:, 0], next_state, terminal[:, 0], *rest)
@@ -52,3 +61,32 @@ class TransitionTable:
         """Returns every row, or a fixed random choice of `most`. A stride could fall in step with the episodes."""
         chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
         return self.rows(torch.from_numpy(np.sort(chosen)).to(self.table.device))
+
+
+@dataclass(frozen=True)
+class HistoryTable(TransitionTable):
+    """Its table holds only the present states. Each batch gathers their histories from the log's steps."""
+
+    steps: Tensor  # [rows of the log, present states + the log's actions]
+    places: Tensor  # Of each transition among those.
+    lags: Tensor  # 0, -1, and so on for the history's length.
+    # The table's states and the steps share their units. These take a stacked state from those to its own.
+    gain: Tensor
+    shift: Tensor
+
+    @property
+    def _stored_states(self) -> int:
+        return self.states - (len(self.lags) - 1) * self.steps.shape[1]
+
+    def take(self, rows: np.ndarray | Tensor) -> Self:
+        return replace(super().take(rows), places=self.places[torch.as_tensor(rows)])
+
+    def rows(self, index: Tensor) -> Batch:
+        batch, width = super().rows(index), self.steps.shape[1]
+        earlier = (self.places.index_select(0, index)[:, None] + self.lags).flatten()
+        window = self.steps.index_select(0, earlier).view(len(index), -1)
+        state, after = (
+            torch.addcmul(self.shift, torch.cat(parts, dim=1), self.gain)
+            for parts in ((batch.state, window[:, width:]), (batch.next_state, window[:, :-width]))
+        )
+        return batch._replace(state=state, next_state=torch.where(batch.terminal[:, None] > 0, state, after))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wakeline.compute.device import CPU
 from wakeline.judge.identifiability import Identification, identify
 from wakeline.judge.leverage import Leverage
 from wakeline.judge.margins import plants_of
@@ -75,12 +76,12 @@ class Evidence:
         return None
 
 
-def modeller_for(log: ScaledLog, updates: int) -> Modeller:
+def modeller_for(log: ScaledLog, updates: int, device: torch.device = CPU) -> Modeller:
     log_sample = log.log_sample
     laws = copied_laws(replace(log_sample, dataset=replace(log_sample.dataset, memory="auto")))
     covered = torch.tensor([is_faithful(log_sample, [law]) for law in laws])
     logged = LoggedLaws(LawDriver.of(log.dataset, laws), covered) if laws else None
-    return Modeller(log, updates, logged, families_for(log.dataset))
+    return Modeller(log, updates, logged, families_for(log.dataset), device)
 
 
 def gather_evidence(

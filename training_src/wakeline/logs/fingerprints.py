@@ -1,9 +1,11 @@
 """Holds fingerprints by which a policy's training episodes are known again in a later, longer log."""
 
 import base64
+import itertools
 
 import numpy as np
 
+from wakeline.logs.episodes.history import columns_of
 from wakeline.logs.episodes.transitions import Transitions
 
 FINGERPRINTS_KEY = "wakeline.trained_on"  # In the ONNX file's metadata.
@@ -20,7 +22,7 @@ def _hashes(data: Transitions) -> tuple[np.ndarray, np.ndarray]:
         return hashes ^ hashes >> np.uint64(29)
 
     own = np.ones(len(data), np.uint64)
-    for column in (*data.state.T, *data.action.T):
+    for column in itertools.chain(columns_of(data.state), data.action.T):
         own = mixed(own, (column.astype(np.float32) + np.float32(0)).view(np.uint32))  # The sum makes -0 into 0.
     window = own
     for shift in (1, 2, 4, 8, 16):

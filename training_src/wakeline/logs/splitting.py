@@ -70,7 +70,7 @@ def in_stretches(dataset: AnyDataset, stretches: Stretches) -> AnyDataset:
     """A segment is an episode of its own here, and gains are scaled back to the whole log's episodes."""
     data, (first, lengths), rows = dataset.transitions, stretches, stretches.rows
     episode, piece = data.episode[first], np.repeat(np.arange(len(first)), lengths)
-    part = replace(data.take(rows), episode=piece)
+    part = replace(data.among(rows), episode=piece)
     whole = lengths == np.bincount(data.episode)[episode]
     returns = np.where(whole, dataset.returns[episode], np.bincount(piece, part.reward))
     steps = np.where(whole, dataset.steps[episode], lengths)

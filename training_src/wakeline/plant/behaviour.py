@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wakeline.compute.clock import Deadline
+from wakeline.compute.device import generator_on, on_device
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
 from wakeline.logs.splitting import ENOUGH_EPISODES
 from wakeline.plant.log_sample import LogSample
-from wakeline.plant.predictor import as_tensor
+from wakeline.plant.predictor import Budget, as_tensor
 
 HEADS = 4  # A log seldom holds more policies than this that differ clearly.
 RATE, BATCH_SIZE, MOST_EPOCHS = 1e-2, 512, 12  # More epochs would learn the noise.
@@ -106,9 +106,7 @@ class Behaviour:
         return action + self.choices.index_select(0, (log_chances + gumbel).argmax(-1).flatten()).view(action.shape)
 
     @classmethod
-    def fit(
-        cls, log: LogSample, among: np.ndarray, relevant: np.ndarray, remembers: bool, updates: int, deadline: Deadline
-    ) -> Self:
+    def fit(cls, log: LogSample, among: np.ndarray, relevant: np.ndarray, remembers: bool, budget: Budget) -> Self:
         """Fits it to the rows `among`, and shown the `relevant` states."""
         dataset = log.dataset
         low, high = dataset.action_min, dataset.action_max
@@ -126,17 +124,18 @@ class Behaviour:
             as_tensor(np.zeros((0, len(low))) if choices is None else np.nan_to_num(choices)),
             as_tensor(discrete),
         )
-        inputs, targets = behaviour._examples(log)
-        rows, generator = torch.from_numpy(log.with_starts(among)), torch.Generator().manual_seed(0)
+        _, updates, deadline, device = budget
+        (inputs, targets), there = (part.to(device) for part in behaviour._examples(log)), on_device(behaviour, device)
+        rows, generator = torch.from_numpy(log.with_starts(among)).to(device), torch.Generator().manual_seed(0)
         outputs = HEADS * (2 * continuous.shape[1] + len(behaviour.choices))
         hidden = [128] * 3 if log.is_wide else [64] * 2
-        optimiser = Soap(initial_layers([inputs.shape[1], *hidden, outputs], 1, generator))
-        head = torch.from_numpy(_by_return(log, among))
+        optimiser = Soap(initial_layers([inputs.shape[1], *hidden, outputs], 1, generator), device)
+        head, generator = torch.from_numpy(_by_return(log, among)).to(device), generator_on(device, generator)
 
         def loss(layers: Layers) -> Tensor:
-            batch = rows.index_select(0, torch.randint(len(rows), (BATCH_SIZE,), generator=generator))
-            heads = behaviour.heads(inputs.index_select(0, batch), layers)
-            nats = behaviour.surprisal(heads, targets.index_select(0, batch), tempered=True)
+            batch = rows.index_select(0, torch.randint(len(rows), (BATCH_SIZE,), generator=generator, device=device))
+            heads = there.heads(inputs.index_select(0, batch), layers)
+            nats = there.surprisal(heads, targets.index_select(0, batch), tempered=True)
             return nats.gather(1, head.index_select(0, batch)[:, None]).mean()
 
         updates = min(updates, max(200, MOST_EPOCHS * len(rows) // BATCH_SIZE))

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wakeline.compute.delay_line import along_log
+from wakeline.compute.device import generator_on
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
 from wakeline.plant.behaviour import Behaviour
@@ -177,11 +178,13 @@ def _fit(
     layers = initial_layers([widths[0], *HIDDEN, 2 * widths[1] + 1], members, generator)
     layers[-2].mul_(0.1)
     layers[-1].zero_()[..., -1] = torch.logit(table[rows, -1].mean(), 1e-6)
-    optimiser = Soap(layers)
+    optimiser, generator = Soap(layers, budget.device), generator_on(budget.device, generator)
+    examples, rows = table.to(budget.device), rows.to(budget.device)
 
     def loss(layers: Layers) -> Tensor:
-        batch = rows.index_select(0, torch.randint(len(rows), (members * BATCH_SIZE,), generator=generator))
-        inputs, targets, known, ends = table.index_select(0, batch).view(members, BATCH_SIZE, -1).split(widths, -1)
+        drawn = torch.randint(len(rows), (members * BATCH_SIZE,), generator=generator, device=rows.device)
+        batch = examples.index_select(0, rows.index_select(0, drawn))
+        inputs, targets, known, ends = batch.view(members, BATCH_SIZE, -1).split(widths, -1)
         mean, raw, odds = forward(layers, inputs, F.silu).split(widths[1:], dim=-1)
         deviation = log_deviation(raw)
         nats = (0.5 * ((targets - mean) * (-deviation).exp()).square() + deviation) * deviation.detach().exp().clamp(

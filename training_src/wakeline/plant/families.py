@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import NEVER, Deadline
+from wakeline.compute.device import CPU
 from wakeline.control.analysed_log import AnalysedLog
 from wakeline.plant import ensemble_fitting
 from wakeline.plant.backtest import LoggedLaws, backtest_with_clones, backtest_with_laws
@@ -46,6 +47,7 @@ class Modeller:
     updates: int  # The most gradient steps for a model's networks.
     laws: LoggedLaws | None
     families: tuple[str, ...]  # In the order in which they are tried.
+    device: torch.device = CPU  # On which their networks are fitted.
     _behaviour: Behaviour | None = field(default=None, init=False)
 
     def picking(self, deadline: Deadline = NEVER, bad_days: float = 0.0) -> Simulation:
@@ -55,7 +57,7 @@ class Modeller:
     def verdicts_fit(self, family: str, held_out: bool, deadline: Deadline = NEVER) -> Fit:
         """Fits a model to the held-out rows alone, or else to all."""
         use_one_blas_thread()
-        budget = Budget(MEMBERS[family][1], self.updates, deadline)
+        budget = Budget(MEMBERS[family][1], self.updates, deadline, self.device)
         if family == Ensemble.family:
             return fit_members(self._long, judged_rows(self._long, held_out), self.log.relevant, budget)
         judged = judged_rows(self.log.log_sample, held_out)
@@ -75,7 +77,7 @@ class Modeller:
 
     def _picking(self, family: str, deadline: Deadline, bad_days: float) -> Simulation:
         use_one_blas_thread()
-        log, budget = self.log.log_sample, Budget(MEMBERS[family][0], self.updates, deadline)
+        log, budget = self.log.log_sample, Budget(MEMBERS[family][0], self.updates, deadline, self.device)
         training = _training_rows(log)
         if family == Ensemble.family:
             behaviour = self._cloned(True, deadline.part_way(0.15))
@@ -124,7 +126,9 @@ class Modeller:
             rows = rows & log.today if (rows & log.today).any() else rows
             remembers |= dataset.memory is not None or bool(dataset.history)
             updates = max(LEAST_CLONING_UPDATES, self.updates * 2 // 3 if log.is_wide else self.updates // 5)
-            self._behaviour = Behaviour.fit(log, rows, self.log.relevant, remembers, updates, deadline)
+            self._behaviour = Behaviour.fit(
+                log, rows, self.log.relevant, remembers, Budget(1, updates, deadline, self.device)
+            )
         return self._behaviour
 
     @cached_property

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.clock import Deadline, shares_done
+from wakeline.compute.device import generator_on
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.optimiser import FlatAdam
 
@@ -35,7 +36,7 @@ class TrainingSet(NamedTuple):
 
 
 def fit_networks(
-    training_set: TrainingSet, test: TrainingSet, can_end: bool, updates: int, deadline: Deadline
+    training_set: TrainingSet, test: TrainingSet, can_end: bool, updates: int, deadline: Deadline, device: torch.device
 ) -> Layers:
     """Returns the networks, or none if they do not help. Each network weighs blocks of the log at random, so their
     spread shows how much another log would have taught something else.
@@ -44,15 +45,12 @@ def fit_networks(
     layers = initial_layers([training_set.inputs.shape[1], *HIDDEN, outputs + 1], NETWORKS, generator)
     layers[-2].mul_(0.1)
     layers[-1].zero_()[..., -1] = torch.logit(training_set.ends.mean(), 1e-4)
-    optimiser, table, pools = (
-        FlatAdam(layers, torch.device("cpu")),
-        torch.cat(training_set, dim=1),
-        _pools(training_set),
-    )
+    optimiser, generator = FlatAdam(layers, device), generator_on(device, generator)
+    table, pools = torch.cat(training_set, dim=1).to(device), _pools(training_set).to(device)
     widths = [part.shape[1] for part in training_set]
 
     def learn() -> None:
-        rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator))
+        rows = pools.index_select(1, torch.randint(pools.shape[1], (BATCH_SIZE,), generator=generator, device=device))
         batch = TrainingSet(*table.index_select(0, rows.flatten()).unflatten(0, rows.shape).split(widths, dim=-1))
         optimiser.minimise(batch.losses(forward(optimiser.parameters, batch.inputs, F.silu), can_end).mean(1).sum())
 
@@ -61,15 +59,15 @@ def fit_networks(
         return test.losses(forward(layers, test.inputs.expand(NETWORKS, -1, -1), F.silu).mean(0), can_end)
 
     layers[-2].zero_()
-    step, best = Captured(learn, torch.device("cpu")), layers
+    step, best = Captured(learn, device, [generator]), layers
     without = least = tested(layers)
     for share in PHASES:
         for update, done in enumerate(shares_done(max(1, round(share * updates)), deadline, slack=1), 1):
             optimiser.rates.fill_(PEAK_LEARNING_RATE * min(1, update / 30) * (1 - done))
             step()
-        losses = tested(optimiser.parameters)
+        losses = tested(fitted := [layer.detach().to("cpu", copy=True) for layer in optimiser.parameters])
         if losses.sum() < least.sum():
-            best, least = [layer.detach().clone() for layer in optimiser.parameters], losses
+            best, least = fitted, losses
         elif share != PHASES[0] or not _clearly_less(losses, without).any():
             break
         if deadline.has_passed or not (can_end or _clearly_less(losses, without).any()):

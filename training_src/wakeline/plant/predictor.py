@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from wakeline.compute.clock import Deadline
+from wakeline.compute.device import CPU
 from wakeline.compute.networks import Layers, forward
 from wakeline.plant.linear import Examples, Ridge, best_line, design
 from wakeline.plant.networks import NETWORKS, TrainingSet, fit_networks
@@ -23,6 +24,7 @@ class Budget(NamedTuple):
     members: int  # A multiple of the networks.
     updates: int
     deadline: Deadline
+    device: torch.device = CPU  # For the gradient steps. What they make comes back to the CPU.
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def fit_predictor(
     tested = np.random.default_rng(0).permutation(tested)[:MOST_TEST_ROWS]
     taught = np.union1d(examples.rows, examples.cold)
     training_set, test = (TrainingSet(*(as_tensor(part[at]) for part in parts)) for at in (taught, tested))
-    networks = fit_networks(training_set, test, bool(ended.any()), budget.updates, budget.deadline)
+    networks = fit_networks(training_set, test, bool(ended.any()), budget.updates, budget.deadline, budget.device)
     if networks:
         first, bias, *middle, last, last_bias = networks
         sizes = F.pad(as_tensor(size), (0, 1), value=1.0)

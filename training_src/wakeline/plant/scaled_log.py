@@ -1,29 +1,32 @@
 """Holds a dataset in the learners' units, split into what may be learned from and what is kept for the verdict."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
 
 from wakeline.audit.summary import Audit, audit_logs
-from wakeline.compute.scaling import IGNORED, Scaling
-from wakeline.compute.transition_table import TransitionTable
+from wakeline.compute.scaling import IGNORED, Scaling, spread
+from wakeline.compute.transition_table import HistoryTable, TransitionTable
 from wakeline.control.analysed_log import AnalysedLog
-from wakeline.logs.episodes.history import Stacked, require_room_for
+from wakeline.logs.episodes.history import Stacked, among
 from wakeline.logs.fingerprints import NO_FINGERPRINTS, fingerprinted_rows, fingerprints_of
 from wakeline.logs.splitting import Split, Stretches, sampled, segments, set_aside
 from wakeline.plant.history_features import as_networks_see
 from wakeline.plant.last_change import last_plant_change
 from wakeline.plant.log_sample import LogSample
+from wakeline.plant.predictor import as_tensor
 from wakeline.plant.screening import relevant_states
 from wakeline.plant.sensor_checks import SensorChecks
 from wakeline.plant.sensor_limits import sensor_checks
 from wakeline_core.result import Finding
 
 PASSING_PRICE = 5  # In deviations of the reward.
-BYTES_TO_TRAIN, MOST_TUNED_VALUES = 48, 30_000_000  # For each value of the states with their history.
+WIDEST_UNSAMPLED = 100  # States, with their history. Of a wider log, a search has time for fewer rows.
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ class ScaledLog:
             )
             audit.findings = [*audit.findings, Finding(severity="warning", message=message, kind="plant_changed")]
             dataset = dataset.part(Stretches.of(dataset.transitions.episode, since))
-        if dataset.history and most_transitions < math.inf:
-            most_transitions = min(most_transitions, MOST_TUNED_VALUES // len(dataset.state_names))
+        if dataset.history:
+            most_transitions *= min(1, WIDEST_UNSAMPLED / len(dataset.state_names))
         if len(dataset.transitions) > most_transitions:
             dataset = dataset.part(sampled(dataset.transitions.episode, int(most_transitions), dataset.control.today))
             message = (
@@ -71,9 +74,6 @@ class ScaledLog:
                 "transitions are used, in whole episodes or long stretches. More minutes use more."
             )
             audit.findings = [*audit.findings, Finding(severity="info", message=message, kind="sampled")]
-        if isinstance(dataset.transitions.state, Stacked):  # The learners need their inputs whole.
-            require_room_for(*dataset.transitions.state.shape, BYTES_TO_TRAIN)
-            dataset = replace(dataset, transitions=dataset.transitions.take(np.arange(len(dataset.transitions))))
         if hold_out and not split:
             # Without a clock that runs through them, the order of episodes says nothing, and must change nothing.
             in_order = dataset.is_dated or len(dataset.returns) == 1 or (dataset.is_timed and dataset.control.is_a_loop)
@@ -115,7 +115,7 @@ class ScaledLog:
         seen, seen_next = as_networks_see(dataset)
         kept, limits = ~held_out, (dataset.action_min, dataset.action_max)
         choices = dataset.choices, dataset.mixed_choices
-        scaling = Scaling.fit(seen[kept], data.reward[kept], data.terminal[kept], *limits, discount, *choices)
+        scaling = Scaling.fit(among(seen, kept), data.reward[kept], data.terminal[kept], *limits, discount, *choices)
         # Each remembered step holds the states and then the actions. A history's present has no action.
         step = np.append(relevant, np.ones(len(dataset.action_names), bool))
         shown = (
@@ -125,16 +125,10 @@ class ScaledLog:
         )
         scale = np.where(shown | shows_every_state, scaling.state_scale, IGNORED)
         scaling = replace(scaling, state_scale=scale, forbidding=dataset.forbidding(seen.shape[1]))
-        state = scaling.states(seen).astype(np.float32)
-        next_state = np.where(data.terminal[:, None], state, scaling.states(seen_next).astype(np.float32))
-        action = scaling.actions(data.action).astype(np.float32)
-        goes_on = np.append(np.diff(segment) == 0, False)
-        next_action = np.where(goes_on[:, None], np.roll(action, -1, axis=0), np.nan)
-        transitions = TransitionTable.from_arrays(state, action, data.reward, next_state, data.terminal, next_action)
         return cls(
             dataset,
             scaling,
-            transitions,
+            _table(dataset, seen, seen_next, scaling, segment),
             segment,
             held_out,
             audit,
@@ -179,5 +173,27 @@ class ScaledLog:
             after = np.column_stack([data.next_state[rows, : self.dataset.present_states], data.action[rows]])
             with np.errstate(all="ignore"):
                 reward -= PASSING_PRICE * (limit.excess(after) > 0)
-        transitions.rows().reward.numpy()[:] = reward
+        transitions.rewards.numpy()[:] = reward
         return transitions
+
+
+def _table(
+    dataset: AnalysedLog, seen: np.ndarray, seen_next: np.ndarray, scaling: Scaling, segment: np.ndarray
+) -> TransitionTable:
+    data, action = dataset.transitions, scaling.actions(dataset.transitions.action).astype(np.float32)
+    next_action = np.where(np.append(np.diff(segment) == 0, False)[:, None], np.roll(action, -1, axis=0), np.nan)
+
+    def table(standardised: Callable[[np.ndarray], np.ndarray], columns: slice) -> TransitionTable:
+        state, after = (standardised(own[:, columns]).astype(np.float32) for own in (seen, seen_next))
+        after = np.where(data.terminal[:, None], state, after)
+        return TransitionTable.from_arrays(state, action, data.reward, after, data.terminal, next_action)
+
+    if not isinstance(seen, Stacked):
+        return table(scaling.states, slice(None))
+    (steps, places), present = seen.steps(), slice(dataset.present_states)
+    mean, scale = steps.mean(axis=0), spread(steps)
+    means, scales = (np.append(own[present], np.tile(own, dataset.history)) for own in (mean, scale))
+    own = table(lambda states: (states - mean[present]) / scale[present], present)
+    steps, gain, shift = map(as_tensor, ((steps - mean) / scale, scales / scaling.state_scale, scaling.states(means)))
+    lags = -torch.arange(dataset.history + 1)
+    return HistoryTable(own.table, seen.shape[1], own.actions, steps, torch.from_numpy(places), lags, gain, shift)

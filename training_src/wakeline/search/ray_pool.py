@@ -2,6 +2,7 @@
 
 import functools
 import io
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -14,8 +15,10 @@ import torch
 
 import wakeline
 import wakeline_core
+from wakeline.compute.clock import Deadline
 from wakeline.compute.device import on_device, prepare_cpu
 from wakeline.compute.ray_connection import connected
+from wakeline.search.halving import SearchTask
 from wakeline.search.worker import perform
 from wakeline.training.problem import TrainingProblem
 from wakeline_core.errors import Refusal, WakelineError, quoted
@@ -53,8 +56,11 @@ class RayPool:
         torch.save(problem, buffer := io.BytesIO())
         self._problem = [ray.put(buffer.getvalue())]  # In a list, Ray hands over the reference and not a copy.
 
-    def submit(self, task: bytes) -> Future[bytes]:
-        started = self._remote.remote(self._job, self._problem, self.device, task)
+    def is_aside(self, task: SearchTask) -> bool:
+        return False
+
+    def submit(self, task: SearchTask, deadline: Deadline) -> Future[bytes]:
+        started = self._remote.remote(self._job, self._problem, self.device, pickle.dumps((task, deadline)))
         self._stack.callback(ray.cancel, started)
         return started.future()
 

@@ -13,6 +13,7 @@ from typing import Protocol
 
 import torch
 
+from wakeline.compute.clock import Deadline
 from wakeline.compute.device import prepare_cpu
 from wakeline.judge.evidence import gather_evidence, modeller_for
 from wakeline.search.final_choice import export_by_verdict
@@ -45,7 +46,10 @@ class Pool(Protocol):
 
     def begin(self, problem: TrainingProblem) -> None: ...
 
-    def submit(self, task: bytes) -> Future[bytes]: ...
+    def is_aside(self, task: SearchTask) -> bool:
+        """Says whether it runs on a core beside a card, and so takes none of the `count` places."""
+
+    def submit(self, task: SearchTask, deadline: Deadline) -> Future[bytes]: ...
 
     def outcome(self, future: Future[bytes]) -> bytes:
         """Returns the outcome of a task that is done. Raises if it failed."""
@@ -93,7 +97,8 @@ def searched(
     """Returns every candidate, and the evidence to judge them by. No held-out row has been looked at yet."""
     job, deadline = inputs.job, timetable.search
     prepare_cpu(threads=1)
-    modeller, picking_deadline = modeller_for(inputs.log, job.judge.model_updates), deadline.part_way(MODEL_SHARE)
+    modeller = modeller_for(inputs.log, job.judge.model_updates, inputs.device)
+    picking_deadline = deadline.part_way(MODEL_SHARE)
     with (
         verdicts_model(modeller, modeller.families[0], deadline.part_way(VERDICT_SHARE)) as first_fit,
         contextlib.closing(pool_for(inputs, ray)) as pool,
@@ -132,14 +137,16 @@ def search(
             journal.asked(closing)
         return task
 
-    running = {pool.submit(pickle.dumps((task, deadline))): task for task in journal.resume(scheduler)}
+    running = {pool.submit(task, deadline): task for task in journal.resume(scheduler)}
     finished, shown, began = 0, 0.0, time.monotonic() - journal.seconds
     logger.info("Searching on %s.", pool.where)
     while True:
         # Given a count, results are taken in the order they were asked for, so that the clock has no say in what is
         # tried next. A longer queue then keeps the cores busy.
-        while len(running) < pool.count * (2 if count else 1) and (task := next_task()):
-            running[pool.submit(pickle.dumps((task, deadline)))] = task
+        while sum(not pool.is_aside(own) for own in running.values()) < pool.count * (2 if count else 1) and (
+            task := next_task()
+        ):
+            running[pool.submit(task, deadline)] = task
         if not running or (deadline.left < -pool.overtime and any(outcome.is_rated for outcome in scheduler.outcomes)):
             return [outcome for outcome in scheduler.outcomes if outcome.candidate.updates or outcome.is_rated]
         pool.check()

@@ -57,7 +57,7 @@ class Judged:
 
 def evidence_in(inputs: Inputs) -> Evidence:
     prepare_cpu(threads=1)
-    modeller = modeller_for(inputs.log, inputs.job.judge.model_updates)
+    modeller = modeller_for(inputs.log, inputs.job.judge.model_updates, inputs.device)
     return gather_evidence(modeller, modeller.picking() if inputs.log.was_trained_on else None)
 
 

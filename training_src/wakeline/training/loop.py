@@ -140,7 +140,7 @@ class OfflineTrainer:
     def __init__(self, inputs: Inputs, population: list[CandidateState], board: Path) -> None:
         job, log = inputs.job, inputs.log
         self.inputs, self._problem = inputs, training_problem(inputs)
-        self._modeller, self._stack = modeller_for(log, job.judge.model_updates), ExitStack()
+        self._modeller, self._stack = modeller_for(log, job.judge.model_updates, inputs.device), ExitStack()
         self._fit: Callable[[], Fit | None] = lambda: None
         with ExitStack() as stack:
             if job.judge.verdict:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.clock import NEVER, Deadline
-from wakeline.compute.device import on_device, prepare_cpu
+from wakeline.compute.device import CPU, on_device, prepare_cpu
 from wakeline.compute.networks import Layers
 from wakeline.compute.processes import in_the_background
 from wakeline.compute.scaling import Scaling, spread
@@ -66,11 +66,7 @@ class TrainingProblem:
 
     def best_episodes(self, share: float) -> TransitionTable:
         """Returns that share of the transitions, or a little more, in whole episodes."""
-        return (
-            self.transitions
-            if share >= 1
-            else replace(self.transitions, table=self.transitions.table[self.rank < share])
-        )
+        return self.transitions if share >= 1 else self.transitions.take(self.rank < share)
 
     def rater(self, learner: Learner) -> Callable[[], Metrics]:
         """Gives what is measured of each member. A `rating` among that is a return that it is kept and ranked by."""
@@ -184,7 +180,7 @@ def training_problem(inputs: Inputs) -> TrainingProblem:
 
 
 def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = NEVER, bad_days: float = 0) -> Problem:
-    """Fits the picking model on one CPU thread, so that the judge is the same whatever the job then trains on."""
+    """Fits the picking model, with one CPU thread, so that the judge is the same however many cores there are."""
     prepare_cpu(threads=1)
     log, simulation = modeller.log, modeller.picking(deadline, bad_days)
     log_sample, replay, slowness, plants = log.log_sample, simulation.replay, 1.0, {}
@@ -207,8 +203,15 @@ def modelled(problem: TrainingProblem, modeller: Modeller, deadline: Deadline = 
 def verdicts_model(
     modeller: Modeller, family: str, deadline: Deadline = NEVER
 ) -> AbstractContextManager[Callable[[], Fit]]:
-    """Gives a function that waits for the verdict's model, which another process fits meanwhile."""
-    return in_the_background(partial(modeller.verdicts_fit, family, True, deadline))
+    """Gives a function that waits for the verdict's model, which another process fits meanwhile.
+
+    A card fits it at once. That is quick, and a second user would spoil the capture of a graph.
+    """
+    fit = partial(modeller.verdicts_fit, family, True, deadline)
+    if modeller.device == CPU:
+        return in_the_background(fit)
+    fitted = fit()
+    return nullcontext(lambda: fitted)
 
 
 def of_the_same_family(

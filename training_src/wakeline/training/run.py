@@ -49,7 +49,7 @@ class Run:
         self._update = self.learner.captured_update(transitions)
         self._rate = problem.rater(self.learner)
         self._training: Metrics = {}
-        largest_reward = max(1.0, transitions.rows().reward.abs().max().item())
+        largest_reward = max(1.0, transitions.rewards.abs().max().item())
         self._largest_value = DIVERGED_VALUE_FACTOR * largest_reward / (1 - problem.config.discount)
         # The share of the run that is done, and the share of that for which new critics learn alone.
         self.share_done: Callable[[int], float] = lambda updates: updates / max(1, train.length)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.tape import outside_the_tape
+from wakeline.compute.transition_table import TransitionTable
 from wakeline.exporting.candidate import PolicyFile
 from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.warm_start import Start
@@ -36,9 +37,8 @@ def with_its_start(problem: P, inputs: Inputs) -> P:
     else:
         _follow_the_log(teacher, log)
     features, actions = (torch.cat(part).double().numpy() for part in zip(*teacher.examples, strict=True))
-    shown = log.transitions.take(np.zeros(len(features), int))
-    shown.rows().state.numpy()[:] = log.scaling.states(features)
-    shown.rows().action.numpy()[:] = log.scaling.actions(actions)
+    state, action, nothing = log.scaling.states(features), log.scaling.actions(actions), np.zeros(len(features))
+    shown = TransitionTable.from_arrays(state, action, nothing, state, nothing, action)
     return replace(problem, start=Start("bc", as_a_start(cloned(config, shown)[0], config), is_a_clone=True))
 
 

@@ -1,7 +1,8 @@
 """Adds earlier states and actions as further states, for plants that answer late."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,31 @@ class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
         self.shape = len(rows), state.shape[1] + history * (state.shape[1] + action.shape[1])
         require_room_for(*self.shape, bytes_each=0)
 
+    def among(self, which: np.ndarray) -> "Stacked":
+        present = None if self._present is None else self._present[which]
+        return Stacked(self._state, self._action, self._rows[which], self._history, present)
+
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the states and actions of the log's rows that it reads, and where among those its own rows are."""
+        is_read = np.zeros(len(self._state), bool)
+        for lag in range(self._history + 1):
+            is_read[self._rows - lag] = True
+        return np.column_stack([self._state[is_read], self._action[is_read]]), np.cumsum(is_read)[self._rows] - 1
+
+    def columns(self) -> Iterator[np.ndarray]:
+        """Yields one column after another."""
+        is_next = self._present is not None
+        yield from self._present.T if self._present is not None else (own[self._rows] for own in self._state.T)
+        for rows in (self._rows - lag + is_next for lag in range(1, self._history + 1)):
+            yield from (own[rows] for own in (*self._state.T, *self._action.T))
+
+    def _folded(self, function: Callable[..., Any], axis: int | None = None, **options: Any) -> Any:
+        if axis != 0 or any(options.values()):
+            return function(self[:], axis=axis, **options)
+        return np.array(list(map(function, self.columns())))
+
+    mean, std, min, max = map(functools.partialmethod, [_folded] * 4, [np.mean, np.std, np.min, np.max])
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -66,6 +92,15 @@ class Stacked(np.lib.mixins.NDArrayOperatorsMixin):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self[:], name)
+
+
+def among(values: Any, which: np.ndarray) -> Any:
+    """Returns some rows of an array. Those of a history stay unstacked."""
+    return values.among(which) if isinstance(values, Stacked) else values[which]
+
+
+def columns_of(values: Any) -> Iterator[np.ndarray]:
+    return values.columns() if isinstance(values, Stacked) else iter(values.T)
 
 
 def states_with_history(

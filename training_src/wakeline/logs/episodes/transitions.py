@@ -1,16 +1,19 @@
 """Goes from steps to episodes and transitions. A cut is no terminal, and no transition spans a reset."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
-from wakeline.logs.episodes.history import states_with_history
+from wakeline.logs.episodes.history import among, states_with_history
 from wakeline.logs.episodes.reward import RewardFormula, reward_formula
 from wakeline.logs.episodes.steps import Steps
 from wakeline.logs.findings import Findings
 from wakeline.logs.tables.rows import Schema, jumps_among, some, take_in_place, take_into
+
+_HASHED_ROWS = 2048  # At a time.
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,14 @@ class Transitions:
     def take(self, index: np.ndarray) -> Self:
         return replace(self, **{part.name: getattr(self, part.name)[index] for part in fields(self)})
 
+    def among(self, index: np.ndarray) -> Self:
+        """Is `take` for many rows: a large history stays unstacked."""
+        return replace(self, **{part.name: among(getattr(self, part.name), index) for part in fields(self)})
+
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for part in fields(self):
-            digest.update(np.ascontiguousarray(getattr(self, part.name)).data)
+        for part, first in itertools.product(fields(self), range(0, len(self), _HASHED_ROWS)):
+            digest.update(np.ascontiguousarray(getattr(self, part.name)[first : first + _HASHED_ROWS]).data)
         return digest.hexdigest()
 
 
