@@ -6,7 +6,7 @@ SAM := .cache/sam/bin/sam
 FLATLAND := .cache/flatland/bin
 PEERS := .cache/jax-corl/installed .cache/d3rlpy/installed .cache/rllib/installed .cache/sb3/installed .cache/industrial/installed
 PEERS += .cache/mpc/installed .cache/tennessee/installed
-jax-corl_REQUIREMENT := jax flax optax distrax omegaconf pydantic tqdm
+jax-corl_REQUIREMENT := jax flax optax distrax omegaconf pydantic tqdm gymnasium
 d3rlpy_REQUIREMENT := d3rlpy==2.8.1 onnx
 rllib_REQUIREMENT := 'ray[rllib]==2.61.*'
 sb3_REQUIREMENT := stable-baselines3

@@ -23,6 +23,7 @@ class Transitions(NamedTuple):
     reward: np.ndarray
     next_state: np.ndarray
     last: np.ndarray  # Of an episode that a time limit cut.
+    terminal: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def d3rlpy_trainer(algorithm: str, sizes: Sizes | None, log: Transitions, device
         settings["alpha_learning_rate"] = 0.0
     configs = {"cql": d3rlpy.algos.CQLConfig, "iql": d3rlpy.algos.IQLConfig, "td3bc": d3rlpy.algos.TD3PlusBCConfig}
     learner = configs[algorithm](**settings).create(device=f"{device}:0")
-    dataset = d3rlpy.dataset.MDPDataset(log.state, log.action, log.reward, np.zeros(len(log.last)), timeouts=log.last)
+    dataset = d3rlpy.dataset.MDPDataset(log.state, log.action, log.reward, log.terminal, timeouts=log.last)
     if scaler := learner.observation_scaler:
         scaler.fit_with_transition_picker(dataset.episodes, dataset.transition_picker)
     learner.build_with_dataset(dataset)
@@ -100,7 +101,7 @@ def rllib_trainer(sizes: Sizes | None, log: Transitions, device: str, lean: bool
         "actions": log.action,
         "rewards": log.reward,
         "new_obs": (log.next_state - mean) / deviation,
-        "terminateds": np.zeros(len(log.last), bool),
+        "terminateds": log.terminal,
     }
 
     def update() -> object:

@@ -9,18 +9,16 @@ import argparse
 import subprocess
 import tempfile
 import time
-import warnings
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import onnxruntime
 
 from contestants import peer_environment, peer_python
+from playing import mean_return
 from searching import searched_and_written
 from wakeline import load_job
 from wakeline.compute.cores import available_cores
@@ -29,21 +27,6 @@ from wakeline.training.candidates import exported
 from wakeline_core.result import Candidate
 
 PEERS = ("bc", "iql", "td3bc", "cql")
-FIRST_SEED = 10**6
-
-
-def mean_return(task: str, act: Callable[[np.ndarray], np.ndarray], episodes: int) -> float:
-    warnings.filterwarnings("ignore", module="gymnasium")
-    playing = [gymnasium.make(task, disable_env_checker=True) for _ in range(episodes)]
-    states, total = [one.reset(seed=FIRST_SEED + place)[0] for place, one in enumerate(playing)], 0.0
-    is_discrete = isinstance(playing[0].action_space, gymnasium.spaces.Discrete)
-    while playing:
-        actions = act(np.float32(states))
-        steps = [one.step(round(a.item()) if is_discrete else a) for one, a in zip(playing, actions, strict=True)]
-        total += sum(float(step[1]) for step in steps)
-        alive = [place for place, step in enumerate(steps) if not (step[2] or step[3])]
-        playing, states = [playing[place] for place in alive], [steps[place][0] for place in alive]
-    return total / episodes
 
 
 def true_return(task: str, episodes: int, policy: bytes) -> float:

@@ -34,7 +34,7 @@ from contestants import (
     peer_python,
     rllib_trainer,
 )
-from jax_corl import UPDATES_PER_CALL, VARIABLE, jax_corl_update
+from jax_corl import UPDATES_PER_CALL, VARIABLE, jax_corl_trainer
 
 sys.path[:0] = [str(ROOT / "training_src"), str(ROOT / "layers/core")]  # So that nothing has to be installed.
 
@@ -75,13 +75,13 @@ def transitions() -> Transitions:
     random = np.random.default_rng(0)
     state, action, reward = random.normal(size=(ROWS, 3)), random.uniform(-1, 1, (ROWS, 1)), random.normal(size=ROWS)
     columns = (column.astype(np.float32) for column in (state, action, reward, np.roll(state, -1, axis=0)))
-    return Transitions(*columns, np.arange(ROWS) % 200 == 199)
+    return Transitions(*columns, np.arange(ROWS) % 200 == 199, np.zeros(ROWS, bool))
 
 
 def update_of(who: Contestant, algorithm: str, sizes: Sizes, device: str) -> Callable[[], object]:
     log = transitions()
     if who.library == "jax-corl":
-        return jax_corl_update(algorithm, sizes.batch, sizes.hidden, sizes.sampled_actions, log)
+        return jax_corl_trainer(algorithm, sizes, log, lean=True).update
     if who.library == "d3rlpy":
         return d3rlpy_trainer(algorithm, sizes, log, device, lean=True).update
     if who.library == "rllib":
@@ -201,6 +201,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--learners", nargs="+", default=["cql", "iql", "td3bc"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -224,6 +225,8 @@ def main() -> None:
         "| Peak MiB | Start-up, s | Compiling, s |\n" + "|---" * 8 + "|"
     )
     for work, (algorithm, sizes, contestants) in enumerate(works(options.device)):
+        if algorithm not in options.learners:
+            continue
         rounds: dict[Contestant, list[dict[str, float]]] = {
             who: [] for who in contestants if who.library not in missing
         }
