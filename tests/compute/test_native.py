@@ -145,6 +145,29 @@ def test_a_loop_that_is_recorded_once_has_the_gradient_of_all_its_turns():
         assert_close(run(), wanted, rtol=1e-4, atol=1e-5)
 
 
+def with_a_slice_changed_in_place(x):
+    (y := x * 2)[..., :2].tanh_()
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.log_softmax(-1) + x.softmax(-1),
+        lambda x: torch.cat([x[..., 1:], x.sin()], -1).cumsum(-1).gather(-1, x.argmax(-1, keepdim=True)),
+        lambda x: F.gelu(x @ x[0, 0, :5]).index_select(-1, torch.tensor([3, 0, 3])).erf(),
+        with_a_slice_changed_in_place,
+    ],
+)
+def test_lanes_that_lie_by_columns_give_the_same_values_and_gradients(function):
+    x = torch.randn(2, 1, 32, 5, generator=torch.Generator().manual_seed(0)).requires_grad_()
+
+    def step():
+        return (y := function(x * 1)), *torch.autograd.grad((y * y.detach().cos()).sum(), x)
+
+    assert_close(Captured(step, CPU, lanes=64)(), step(), rtol=1e-4, atol=1e-4, check_stride=False)
+
+
 def test_a_delay_line_starts_anew_with_each_run():
     line = along_log(np.array([[1.0], [3], [5], [8], [4]]), np.array([0, 1, 1, 0, 1], bool), np.array([1, 1, 0.5]))
     assert line.tolist() == [[1, 1, 1], [3, 1, 1], [5, 3, 1], [8, 8, 8], [4, 8, 8]]

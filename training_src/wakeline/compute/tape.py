@@ -98,7 +98,8 @@ class Tape(TorchDispatchMode):
             generator = kwargs.get("generator") or torch.default_generator
             self._drawn.setdefault(generator, generator.get_state())
         result = func(*args, **kwargs)
-        result = by_columns(result) if suits_columns(func, result, self.lanes) else result
+        if is_turned := suits_columns(func, result, self.lanes):
+            result = by_columns(result)
         if form.reads_values and not _indexes_by_position(func, args):
             self.obstacle = f"{func} reads a tensor's values"
         elif func._opname == "mkldnn_rnn_layer":
@@ -115,7 +116,7 @@ class Tape(TorchDispatchMode):
             work = [
                 functools.partial(func._op, *inputs, **options)
                 if in_place
-                else _writing_to(made, func, inputs, options)
+                else _writing_to(made, func, inputs, options, None if is_turned else _out_variant(func))
             ]
         self._steps += [own._replace(density=_density(args[-2])) if isinstance(own, Product) else own for own in work]
         return result
@@ -189,15 +190,10 @@ def outside_the_tape(function: Callable[..., Sequence[Tensor]], *inputs: Tensor)
     return tape.note_call(function, inputs) if tape else function(*inputs)
 
 
-@contextmanager
-def in_rows() -> Iterator[None]:
-    """Keeps torch's usual layout for a while, for a user's code, whose `view` may count on it."""
-    tape = recording.get() or Tape()
-    lanes, tape.lanes = tape.lanes, 0
-    try:
-        yield
-    finally:
-        tape.lanes = lanes
+def keep_rows() -> None:
+    """Keeps torch's usual layout for the rest of this step and its gradient, since a user's code may count on it."""
+    if tape := recording.get():
+        tape.lanes = 0
 
 
 class _Form(NamedTuple):
@@ -240,8 +236,9 @@ def _indexes_by_position(func: OpOverload, args: Any) -> bool:
     return func is torch.ops.aten.index.Tensor and all(i is None or i.dtype != torch.bool for i in args[1])
 
 
-def _writing_to(outputs: list[Any], func: OpOverload, inputs: Any, options: dict[str, Any]) -> Callable[[], object]:
-    variant = _out_variant(func)
+def _writing_to(
+    outputs: list[Any], func: OpOverload, inputs: Any, options: dict[str, Any], variant: OpOverload | None
+) -> Callable[[], object]:
     if variant and all(output is not None for output in outputs):
         names = [argument.name for argument in variant._schema.arguments]
         kept = {name: value for name, value in options.items() if name in names}

@@ -11,7 +11,7 @@ from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` 
 from wakeline.compute.device import seeded
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.networks import Layers, flatten
-from wakeline.compute.tape import in_rows
+from wakeline.compute.tape import keep_rows
 from wakeline_core.errors import Refusal, quoted, suggestion
 from wakeline_core.user_code import blamed, own_module
 
@@ -63,6 +63,7 @@ class OwnEncoder(Encoder):
     def __call__(self, layers: Layers, state: Tensor, training: bool = False) -> Tensor:
         (module, layout), features = _skeleton(self, state.device), []
         module.train(training)
+        keep_rows()
         for values, own in zip(layers[0][:, 0].unbind(), state.unbind(), strict=True):
             gain, shift, *parts = values.split([self.states, self.states, *(shape.numel() for _, shape, _ in layout)])
             # A buffer is a view of the learner's vector too, so it is saved and exported with the weights.
@@ -70,7 +71,7 @@ class OwnEncoder(Encoder):
                 name: (part if is_trained else _untrained(part)).view(shape)
                 for (name, shape, is_trained), part in zip(layout, parts, strict=True)
             }
-            with _reparametrize_module(module, given, tie_weights=True), in_rows():
+            with _reparametrize_module(module, given, tie_weights=True):
                 features.append(module(own.contiguous() * gain.detach() + shift.detach()))
         return torch.stack(features)
 
