@@ -1,11 +1,13 @@
 """A large file is read in pieces, and gives what it would give whole."""
 
+import threading
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
 
 from support import read, refusal
+from wakeline import Refusal
 
 ROWS = 4000
 JOB = """[logs]
@@ -78,3 +80,10 @@ def test_a_quote_that_stays_open_is_refused_at_its_row(tmp_path):
     text[3000] = text[3000][:-1] + '"open'
     text[3600] += '"'
     assert "row 3001 opens a quote" in refusal(read, saved(tmp_path, text))
+
+
+def test_a_refusal_leaves_no_thread_behind(tmp_path):
+    job, before = saved(tmp_path, ["at,level,valve,reward", "1,2,0,1"]), threading.active_count()
+    with pytest.raises(Refusal, match="flow") as kept:
+        read(job)
+    assert kept.traceback and threading.active_count() == before

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -39,8 +39,12 @@ _UNREAD = {
 @contextmanager
 def open_tables(spec: LogsSpec, wanted: Collection[str] = ()) -> Iterator[tuple[Iterator[Table], Sources]]:
     """Returns the tables at `spec.path`, each readable until the next, and the files that they come from."""
-    with opened(spec, wanted) as (sources, opener):
-        yield (table for file in sources for table in opener.tables(file)), sources
+    with (
+        opened(spec, wanted) as (sources, opener),
+        # Left to the collector, it would join its thread wherever that runs, which can deadlock.
+        closing(table for file in sources for table in opener.tables(file)) as tables,
+    ):
+        yield tables, sources
 
 
 @contextmanager
