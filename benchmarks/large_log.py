@@ -1,4 +1,4 @@
-"""Time and memory on large logs of 12 columns, from process start, beside DuckDB merely parsing the same file."""
+"""Time and memory on large logs of 12 columns, from process start, beside DuckDB merely parsing the clean one."""
 
 import argparse
 import os
@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import duckdb
+import numpy as np
 
 STATES = [f"sensor_{index}" for index in range(7)]
 JOB = f"""
@@ -55,34 +56,36 @@ def measured(*arguments: object) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=3, help="For tune on the largest log; 0 leaves it out.")
-    minutes = parser.parse_args().minutes
-    print("| Rows | File | Command | Seconds | Peak GiB |\n" + "|---" * 5 + "|")
-    for rows, messy in ((10**6, False), (10**7, False), (10**6, True), (10**7, True)):
-        with tempfile.TemporaryDirectory() as folder:
-            job, log = Path(folder, "job.toml"), Path(folder, "log.csv")
-            job.write_text(JOB)
-            write_log(log, rows, messy)
-            commands = {"audit": ("-m", "wakeline", "audit", job)}
-            if not messy:
-                commands["DuckDB alone"] = ("-c", "import duckdb, sys; duckdb.read_csv(sys.argv[1]).fetchnumpy()", log)
-            if minutes and rows == 10**7 and not messy:
-                budget = f"tune.minutes={minutes}"
-                commands[f"tune, {minutes:g} minutes"] = (
-                    "-m",
-                    "wakeline",
-                    "tune",
-                    job,
-                    "--out",
-                    folder,
-                    "--set",
-                    budget,
-                )
-            for name, command in commands.items():
-                seconds, peak = measured(*command)
-                print(
-                    f"| {rows:,} | {'messy' if messy else 'clean'} | {name} | {seconds:.1f} | {peak:.2f} |", flush=True
-                )
+    parser.add_argument("--rows", type=int, default=10**7)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=0, help="Also runs tune on the clean log for so long.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        parse = "import duckdb, sys; duckdb.read_csv(sys.argv[1]).fetchnumpy()"
+        commands: dict[str, tuple[object, ...]] = {"DuckDB alone, clean": ("-c", parse, Path(scratch, "clean/log.csv"))}
+        for kind in ("clean", "messy"):
+            (folder := Path(scratch, kind)).mkdir()
+            (folder / "job.toml").write_text(JOB)
+            write_log(folder / "log.csv", options.rows, kind == "messy")
+            commands[f"audit, {kind}"] = ("-m", "wakeline", "audit", folder / "job.toml")
+        if options.minutes:
+            budget = f"--set=tune.minutes={options.minutes}"
+            commands["tune, clean"] = (
+                "-m",
+                "wakeline",
+                "tune",
+                Path(scratch, "clean/job.toml"),
+                budget,
+                "--out",
+                scratch,
+            )
+        os.sync()
+        rounds = np.array([[measured(*command) for command in commands.values()] for _ in range(options.rounds)])
+    print("| Command | Seconds | Over DuckDB (lowest to highest round) | Peak GiB |\n" + "|---" * 4 + "|")
+    for name, own in zip(commands, rounds.swapaxes(0, 1), strict=True):
+        (seconds, peak), ratios = np.median(own, axis=0), own[:, 0] / rounds[:, 0, 0]
+        over = f"{np.median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f})"
+        print(f"| {name} | {seconds:.1f} | {over} | {peak:.2f} |")
 
 
 if __name__ == "__main__":

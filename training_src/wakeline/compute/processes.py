@@ -1,6 +1,5 @@
 """Does work in other processes. A fork starts at once, where a new Python would import torch for seconds."""
 
-import importlib
 import multiprocessing
 import os
 import pickle
@@ -60,12 +59,12 @@ def in_the_background(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
 
 
 @contextmanager
-def after_importing(module: str, work: Callable[[Any], T]) -> Iterator[Callable[[Any], T]]:
-    """Gives `work`, for one call. Another process, which imports the module meanwhile, does it if there can be one."""
+def prepared(prepare: Callable[[], object], work: Callable[[Any], T]) -> Iterator[Callable[[Any], T]]:
+    """Gives `work`, for one call. If there can be another process, that does it, and can `prepare` meanwhile."""
 
     def when_asked(line: Connection) -> T:
         os.nice(5)  # Its work is needed last.
-        importlib.import_module(module)
+        prepare()
         return work(pickle.loads(line.recv_bytes()))
 
     if not can_fork() or available_cores() < 2:

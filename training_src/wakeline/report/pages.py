@@ -8,7 +8,7 @@ from wakeline.judge.interval import Assessment
 from wakeline.plant.replay import Replay
 from wakeline.report import charts, plant_charts
 from wakeline.report.drawing import MOST_PANELS
-from wakeline.report.templates import filled
+from wakeline.report.templates import compiled, filled
 from wakeline_core.result import STOP_REASONS, Result
 
 MOST_CANDIDATES = 10  # In the table. result.json has them all.
@@ -34,6 +34,7 @@ LEARNERS |= {
     "trimmed_law": "A network beside the law",
     "earlier": "The earlier policy",
 }
+MODELLED_PAGE = "report/modelled.html.jinja"
 DOUBTS = {
     "sampling": "The log is a sample: other days would have gone differently",
     "model_spread": "Other models fit the log about as well",
@@ -69,7 +70,7 @@ def render_measured_report(result: Result, template: str, shown: dict[str, objec
 
 
 def render_report(result: Result, parts: Mapping[str, object]) -> str:
-    return _render("report/modelled.html.jinja", result, **parts)
+    return _render(MODELLED_PAGE, result, **parts)
 
 
 def report_parts(result: Result, evidence: Evidence, assessment: Assessment) -> dict[str, object]:
@@ -80,7 +81,7 @@ def report_parts(result: Result, evidence: Evidence, assessment: Assessment) -> 
     best_of_each = {candidate.algorithm: candidate for candidate in reversed(ranked)}.values()
     shown = [c for place, c in enumerate(ranked) if place < MOST_CANDIDATES or c in best_of_each]
     dataset, has_time = evidence.log.dataset, evidence.log_sample.usual_length > 1
-    unit = "seconds" if dataset.steps_per_hour else "units of the time column" if dataset.control_period else "rows"
+    unit, (responses_chart, forecasts_chart) = _unit(evidence), _charts_of_the_model(evidence)
     # A model that the verdict does not trust would only lend its figures a false air.
     trusted = has_time and not no_basis(evidence, assessment)
     is_replay = evidence.simulation.replay.family == Replay.family
@@ -99,10 +100,32 @@ def report_parts(result: Result, evidence: Evidence, assessment: Assessment) -> 
         stretch_chart=plant_charts.stretch(evidence, assessment, unit) if has_time else None,
         travel=plant_charts.travel(evidence, assessment) if has_time else [],
         responses=plant_charts.responses(evidence) if trusted and is_replay else [],
-        responses_chart=plant_charts.step_responses(evidence, unit) if trusted and is_replay else None,
-        forecasts_chart=plant_charts.forecasts(evidence) if has_time else None,
+        responses_chart=responses_chart if trusted else None,
+        forecasts_chart=forecasts_chart,
         coverage_chart=charts.coverage(evidence, assessment),
     )
+
+
+def prepare_report(evidence: Evidence) -> None:
+    """Does beforehand what no policy has a say in."""
+    compiled(MODELLED_PAGE)
+    _charts_of_the_model(evidence)
+
+
+def _unit(evidence: Evidence) -> str:
+    dataset = evidence.log.dataset
+    return "seconds" if dataset.steps_per_hour else "units of the time column" if dataset.control_period else "rows"
+
+
+def _charts_of_the_model(evidence: Evidence) -> tuple[object, object]:
+    """Returns its step responses and its forecasts, or None for one that it has not."""
+    if evidence.log_sample.usual_length <= 1:
+        return None, None
+    if "charts" not in evidence.kept:
+        answers = evidence.simulation.replay.family == Replay.family and not no_basis(evidence)
+        responses = plant_charts.step_responses(evidence, _unit(evidence)) if answers else None
+        evidence.kept["charts"] = responses, plant_charts.forecasts(evidence)
+    return evidence.kept["charts"]
 
 
 def _network_adds(result: Result) -> float | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from wakeline.compute.clock import NEVER, Deadline
-from wakeline.compute.processes import after_importing, can_fork, in_the_background
+from wakeline.compute.processes import can_fork, in_the_background, prepared
 from wakeline.control.description import loops_of
 from wakeline.control.laws import PidLaw
 from wakeline.judge import gate
@@ -34,7 +34,13 @@ Tuning = tuple[CandidateState, Judgement]
 
 def export_by_verdict(conclusion: Conclusion, out: Path, out_of_time: str = "", until: Deadline = NEVER) -> Result:
     """`out_of_time` says how the search ran out of it, if it did. Further tunings are begun only `until` then."""
-    with after_importing("wakeline.report.pages", lambda given: report_on(conclusion.evidence, *given)) as draw:
+
+    def prepare() -> None:
+        from wakeline.report.pages import prepare_report  # Matplotlib is slow to import.
+
+        prepare_report(conclusion.evidence)
+
+    with prepared(prepare, lambda given: report_on(conclusion.evidence, *given)) as draw:
         chosen, result, favourite = _chosen(conclusion, out_of_time, until)
         chosen.verdict = replace(chosen.verdict, report=lambda result: draw((chosen.assessment, result)))
         return conclusion.write(out, chosen, result, favourite if chosen.outcome is not favourite.outcome else None)

@@ -1,6 +1,6 @@
 """Goes from ordered rows to decisions: which rows count, where each episode ends, and what each step earned."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from wakeline.logs.tables.expression import Expression
 from wakeline.logs.tables.idle_rows import idle_rows
 from wakeline.logs.tables.missing import hold_last_values
 from wakeline.logs.tables.roles import ColumnRoles
-from wakeline.logs.tables.rows import Rows, Schema, some, take_in_place
+from wakeline.logs.tables.rows import Rows, Schema, some, taken
 from wakeline_core.errors import Refusal, quoted
 from wakeline_core.job.logs import LogsSpec
 
@@ -44,8 +44,7 @@ class Steps:
 
     def take(self, kept: np.ndarray) -> Self:
         """Uses up these steps, as `Rows.take` does."""
-        rest = {part.name: getattr(self, part.name)[kept] for part in fields(self) if part.name != "values"}
-        return replace(self, values=take_in_place(self.values, kept), **rest)
+        return replace(self, **taken(self, kept))
 
 
 def to_steps(rows: Rows, run: np.ndarray, schema: Schema, findings: Findings) -> Steps:

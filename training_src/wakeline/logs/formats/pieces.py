@@ -4,6 +4,7 @@ DuckDB parses a number several times as fast as it converts a text, but gives up
 piece first tries that for the columns that were all numbers in the last.
 """
 
+import itertools
 import re
 import uuid
 from collections import Counter
@@ -37,11 +38,11 @@ class Pieces:
         numbers, mark = self._plain_numbers(values)
         sound = set(numbers)
 
-        def read(blocks: Sequence[Block]) -> list[np.ndarray]:
+        def read(blocks: Sequence[Block]) -> list[list[np.ndarray]]:
             nonlocal sound
             path = self.rows.copy(blocks, self.first.with_name(f"piece-{uuid.uuid4().hex}"))
 
-            def columns(parsed: dict[int, str]) -> list[np.ndarray]:
+            def columns(parsed: dict[int, str]) -> list[list[np.ndarray]]:
                 types = {field: "DOUBLE" if field in parsed.values() else "VARCHAR" for field in self.fields}
                 own = replace(
                     source.at(path), reader=self.reader, options=[self.separator, types, mark if parsed else "."]
@@ -53,13 +54,13 @@ class Pieces:
             with suppress(Refusal):
                 found = columns({place: numbers[place] for place in sound}) if sound else None
             found = found or columns({})
-            sound = {place for place in numbers if not np.isnan(found[1 + place][found[0] == 0]).any()}
+            sound = {place for place in numbers if not any(_lacks(batch[1 + place], batch[0]) for batch in found)}
             path.unlink()
             return found
 
         whole, filled = list[np.ndarray](), 0
         with ThreadPoolExecutor(min(available_cores(), MOST_THREADS)) as pool:
-            for piece in pool.map(read, self.rows.pieces()):
+            for piece in itertools.chain.from_iterable(pool.map(read, self.rows.pieces())):
                 whole = whole or [np.empty(self.rows.count, column.dtype) for column in piece]
                 for column, part in zip(whole, piece, strict=True):
                     column[filled : filled + len(part)] = part
@@ -78,3 +79,8 @@ class Pieces:
             plain = {double_sql(plain_number_sql(f"{field}::VARCHAR", mark)): field for field in free}
             found.append(({place: plain[sql] for place, sql in enumerate(values) if sql in plain}, mark))
         return max(found, key=lambda own: len(own[0]))
+
+
+def _lacks(numbers: np.ndarray, kind: np.ndarray) -> bool:
+    """Says whether a whole row has no number."""
+    return not kind[np.isnan(numbers)].all()

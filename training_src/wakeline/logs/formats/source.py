@@ -38,12 +38,12 @@ class Source:
             query = f"SELECT {selected} FROM {self.reader} {tail}"
             return self.connection.execute(query, [*parameters, *values]).fetchnumpy()
 
-    def numbers(self, selected: str, parameters: Sequence[object]) -> list[np.ndarray]:
-        """Is quicker for many rows of numbers that are never NULL, and may run beside other queries."""
+    def numbers(self, selected: str, parameters: Sequence[object]) -> list[list[np.ndarray]]:
+        """Returns batches of columns that are never NULL, with no copy. It may run beside other queries."""
         with self._opened() as values, self.connection.cursor() as cursor:
             cursor.execute("SET enable_progress_bar = false")
             found = cursor.sql(f"SELECT {selected} FROM {self.reader}", params=[*parameters, *values])
-            return [np.concatenate([*map(np.from_dlpack, own.chunks)]) for own in found.to_arrow_table().columns]
+            return [list(map(np.from_dlpack, batch.columns)) for batch in found.to_arrow_table().to_batches()]
 
     def texts(self, cells: Sequence[str], tail: str) -> list[list[str]]:
         selected = ", ".join(f"coalesce({cell}::VARCHAR, '') AS t{index}" for index, cell in enumerate(cells))

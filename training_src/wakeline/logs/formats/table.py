@@ -80,6 +80,8 @@ def column_in(table: Table, name: str) -> str:
 
 def is_bad(values: np.ndarray) -> np.ndarray:
     """Says for each element of an array of `Cells` whether it is bad."""
+    if values.dtype == float and np.vdot(flat := values.ravel("K"), flat) <= LARGEST_VALUE:  # One quick pass.
+        return np.zeros_like(values, bool)
     return values == 0 if values.dtype == np.uint64 else ~((values <= LARGEST_VALUE) & (values >= -LARGEST_VALUE))
 
 

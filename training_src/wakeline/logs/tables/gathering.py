@@ -135,6 +135,33 @@ def _joined(files: _Files, spec: LogsSpec, findings: Findings) -> tuple[Rows, Sc
     return rows, replace(schema, has_stamps=files.has_stamps), len(line)
 
 
+@dataclass
+class _Parts:
+    """Splits each table that holds only some of the job's columns into a table for each point."""
+
+    spec: LogsSpec
+    wanted: Collection[str]
+    roles_of: RolesOf
+    skipped: list[str]
+    kinds: set[object] = field(default_factory=set)  # Each point's file is one, and so are all that are split alike.
+    as_wide: Refusal | None = None  # What the first such table lacks, if it was meant to be whole.
+
+    def of(self, tables: Iterable[Table], are_whole: Callable[[], bool]) -> Iterator[Table]:
+        """`are_whole` says whether the tables so far have each held all the columns."""
+        spec, wanted = self.spec, self.wanted
+        for whole in tables:
+            lacking = None if are_whole() else _refusal_as_wide(whole, self.roles_of)
+            is_a_part = bool(lacking) and not long_format.is_long(whole, spec, wanted)
+            self.as_wide = self.as_wide or (lacking if is_a_part else None)
+            is_used = any(spelling(name, whole.columns) for name in _signals(spec, wanted))
+            if is_a_part and spec.time and not is_used and not point_file(whole, spec, wanted):  # Another topic.
+                self.skipped.append(whole.name)
+                continue
+            for part in as_points(whole, spec, wanted, is_a_part):
+                self.kinds.add(whole.name if part is whole else tuple(whole.columns))
+                yield part
+
+
 def _read(
     tables: Iterable[Table],
     spec: LogsSpec,
@@ -144,28 +171,17 @@ def _read(
     served: Decisions,
 ) -> _Files | None:
     files: _Files | None = None
-    shape, size, other, as_wide, points = None, 0, None, None, set[str | None]()
+    shape, size, other, points = None, 0, None, set[str | None]()
     untested: list[str] = []
-    kinds: set[object] = set()  # Of table. Each point's file is one, and so are all that are split alike.
+    parts = _Parts(spec, wanted, roles_of, skipped)
 
-    def parts() -> Iterator[Table]:
-        nonlocal as_wide
-        for whole in tables:
-            lacking = None if files and not isinstance(files.long, PointFile) else _refusal_as_wide(whole, roles_of)
-            is_a_part = bool(lacking) and not long_format.is_long(whole, spec, wanted)
-            as_wide = as_wide or (lacking if is_a_part else None)
-            is_used = any(spelling(name, whole.columns) for name in _signals(spec, wanted))
-            if is_a_part and spec.time and not is_used and not point_file(whole, spec, wanted):  # Another topic.
-                skipped.append(whole.name)
-            else:
-                for part in as_points(whole, spec, wanted, is_a_part):
-                    kinds.add(whole.name if part is whole else tuple(whole.columns))
-                    yield part
+    def are_whole() -> bool:
+        return files is not None and not isinstance(files.long, PointFile)
 
-    for table in parts():
+    for table in parts.of(tables, are_whole):
         point = point_file(table, spec, wanted)
         long = long_format.recognise(table, spec, wanted) if not (point and point.point) or spec.tag else None
-        if point and not long and not (files and not isinstance(files.long, PointFile)):
+        if point and not long and not are_whole():
             long = point
             points.add(point.point)
             if not point.point:
@@ -209,10 +225,12 @@ def _read(
         raise Refusal(
             f"{files.names[0]} has no column {quoted(absent[0])}, a test_signal. {suggestion(absent[0], files.columns)}"
         )
-    is_one_table = files and isinstance(files.long, PointFile) and len(kinds) < 2
+    is_one_table = files and isinstance(files.long, PointFile) and len(parts.kinds) < 2
     lacks = files and not points >= {column.name for column in files.roles.values()}
-    if as_wide and (not files or (is_one_table and lacks)) and not served.names:  # It is a table that lacks a column.
-        raise as_wide
+    if (
+        parts.as_wide and (not files or (is_one_table and lacks)) and not served.names
+    ):  # It is a table that lacks a column.
+        raise parts.as_wide
     if files is None and served.names:
         return None
     if files is None and other:

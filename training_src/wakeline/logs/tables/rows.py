@@ -1,10 +1,10 @@
 """Holds the rows of every log file as one table, and what its columns mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from wakeline_core.errors import Refusal, listed, quoted
 from wakeline_core.job.logs import LogsSpec
 
 FEWEST_ROWS_FOR_THREADS = 100_000
+
+T = TypeVar("T")
 
 
 class Angle(NamedTuple):
@@ -50,8 +52,7 @@ class Rows:
         if index.dtype == bool and index.all():
             return self
         index = np.flatnonzero(index) if index.dtype == bool else index
-        rest = {part.name: getattr(self, part.name)[index] for part in fields(self) if part.name != "values"}
-        return replace(self, values=take_in_place(self.values, index), **rest)
+        return replace(self, **taken(self, index))
 
     def followed_by(self, later: Self) -> Self:
         parts = {part.name: np.concatenate([getattr(one, part.name) for one in (self, later)]) for part in fields(self)}
@@ -67,12 +68,22 @@ def take_into(result: np.ndarray, values: np.ndarray, index: np.ndarray) -> np.n
     def take(place: int) -> None:
         result[:, place] = values[:, place][index]
 
-    if len(index) < FEWEST_ROWS_FOR_THREADS:
-        list(map(take, range(values.shape[1])))
-    else:
-        with ThreadPoolExecutor(2) as pool:  # Each holds a column.
-            list(pool.map(take, range(values.shape[1])))
+    _each(take, range(values.shape[1]), len(index))
     return result
+
+
+def taken(record: Any, index: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns some rows of each of a dataclass's arrays. Its `values` are rearranged where they lie."""
+    names = [part.name for part in fields(record) if part.name != "values"]
+    arrays = _each(lambda name: getattr(record, name)[index], names, len(index))
+    return dict(zip(names, arrays, strict=True), values=take_in_place(record.values, index))
+
+
+def _each(function: Callable[[Any], T], columns: Iterable[Any], rows: int) -> list[T]:
+    if rows < FEWEST_ROWS_FOR_THREADS:
+        return list(map(function, columns))
+    with ThreadPoolExecutor(2) as pool:  # Each holds a column.
+        return list(pool.map(function, columns))
 
 
 def jumps_among(change: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
