@@ -220,7 +220,7 @@ def test_continuous_ppo_starts_from_a_clone_of_the_logs_and_improves(tmp_path):
 def test_a_task_that_always_fails_on_ray_ends_the_search_with_its_cause(tmp_path):
     script = (
         "import ray, sys; from wakeline.search import ray_pool; from wakeline.cli import main\n"
-        "submit = ray_pool.RayPool.submit; ray_pool.RayPool.submit = lambda pool, task: submit(pool, b'?')\n"
+        "import types; ray_pool.pickle = types.SimpleNamespace(dumps=lambda task: b'?')\n"
         "ray.init('local', num_cpus=1, include_dashboard=False); main()"
     )
     job = tank_job(tmp_path, RUN_QUICKLY + "[tune]\ncandidates = 1")

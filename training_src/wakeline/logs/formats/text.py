@@ -53,7 +53,8 @@ class Text:
                 stream.readline(LONGEST_LINE)
             position = stream.tell()
             while lines := stream.read(HEAD):
-                if len(rest := stream.readline(LONGEST_LINE)) == LONGEST_LINE:
+                rest = stream.readline(LONGEST_LINE + 1)
+                if len(lines) - lines.rfind("\n") - 1 + len(rest.removesuffix("\n")) > LONGEST_LINE:
                     raise Refusal(f"{self.file.name} has a line of over {LONGEST_LINE >> 20} MiB. Is it a table?")
                 yield position, lines + rest
                 position = stream.tell()
