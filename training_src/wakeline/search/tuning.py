@@ -1,6 +1,7 @@
 """Runs the schedule's tasks on every core, until the time or the count is spent."""
 
 import contextlib
+import importlib
 import logging
 import math
 import pickle
@@ -32,6 +33,7 @@ from wakeline_core.result import Candidate, Finding, Result
 
 MODEL_SHARE, VERDICT_SHARE = 0.3, 0.5  # Of the time left, at most, for fitting each plant model. They overlap.
 LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
+NEEDED_AT_THE_END = ("torch.onnx.ops", "torch.onnx.utils", "tensorboardX")
 
 logger = logging.getLogger(__name__)
 
@@ -150,6 +152,8 @@ def search(
         if not running or (deadline.left < -pool.overtime and any(outcome.is_rated for outcome in scheduler.outcomes)):
             return [outcome for outcome in scheduler.outcomes if outcome.candidate.updates or outcome.is_rated]
         pool.check()
+        for module in NEEDED_AT_THE_END:  # This process has only to wait now, and will then be the one that works.
+            importlib.import_module(module)
         for future in wait(list(running)[:1] if count else running, 0.25, FIRST_COMPLETED).done:
             outcomes = pickle.loads(pool.outcome(future))
             scheduler.report(running.pop(future), outcomes)
