@@ -5,10 +5,13 @@ python benchmarks/loop_speed.py EARLIER_CHECKOUT [--loops 12] [loop ...]
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 from wakeline import Policy
@@ -36,11 +39,16 @@ def main() -> None:
     parser.add_argument("earlier", type=Path)
     parser.add_argument("names", nargs="*", default=["heat-exchanger", "conveyor", "tank-level"])
     parser.add_argument("--loops", type=int, default=12, help="In the survey.")
+    parser.add_argument("--rounds", type=int, default=3, help="Of each but the survey. Their medians are compared.")
     options = parser.parse_args()
     checkouts = options.earlier.absolute(), ROOT
 
+    def timed(*commands: Sequence[object], rounds: int = options.rounds) -> list[float]:
+        took = [[seconds(own, *words) for own, words in zip(checkouts, cycle(commands))] for _ in range(rounds)]
+        return [statistics.median(own) for own in zip(*took, strict=True)]
+
     def row(name: str, took: list[float], rest: str = "") -> None:
-        print(f"| {name} | {took[0]:.1f} | {took[1]:.1f} | {took[0] / took[1]:.1f} | {rest} |", flush=True)
+        print(f"| {name} | {took[0]:.1f} | {took[1]:.1f} | {took[0] / took[1]:.2f} | {rest} |", flush=True)
 
     print("| Command | Earlier, s | Now, s | Times as fast | True return, earlier and now |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -48,13 +56,13 @@ def main() -> None:
             process, logged = LOOPS[name]
             job = process.write_job(folder := Path(scratch, name), process.run(logged(), 40, 480, 0))
             runs = [folder / "earlier", folder / "now"]
-            took = [seconds(checkout, "tune", job, "--out", run) for checkout, run in zip(checkouts, runs, strict=True)]
+            took = timed(*(["tune", job, "--out", run] for run in runs))
             row(f"tune {name}", took, ", ".join(f"{true_return(name, run):.0f}" for run in runs))
-        row("audit", [seconds(checkout, "audit", job) for checkout in checkouts])
-        row("--help", [seconds(checkout, "--help") for checkout in checkouts])
+        row("audit", timed(["audit", job]))
+        row("--help", timed(["--help"]))
         write_site(site := Path(scratch, "site.csv"), [(*FAULTS, "")[n % 4] for n in range(options.loops)], 10_080, 0)
         outs = (Path(scratch, f"survey-{number}") for number in range(2))
-        row(f"survey, {options.loops} loops", [seconds(own, "survey", site, "--out", next(outs)) for own in checkouts])
+        row(f"survey, {options.loops} loops", timed(*(["survey", site, "--out", out] for out in outs), rounds=1))
 
 
 if __name__ == "__main__":
