@@ -13,7 +13,7 @@ from wakeline.compute.capture import Captured
 from wakeline.compute.clock import Deadline, shares_done
 from wakeline.compute.device import CPU
 from wakeline.compute.networks import Layers
-from wakeline.compute.precision import computing_in, has_bfloat16
+from wakeline.compute.precision import chosen_precision, computing_in
 
 MOMENTUM, SQUARE_DECAY, BASIS_DECAY = 0.95, 0.98, 0.98  # Short memories, for fits of a few thousand updates.
 EARLY_REFRESHES, REFRESH_EVERY = (2, 6, 15), 50  # Updates. An eigendecomposition costs about as much as one.
@@ -27,7 +27,11 @@ class Soap:
         pairs = zip(layers[::2], layers[1::2], strict=True)
         self._values = [torch.cat(pair, dim=1).to(device).requires_grad_() for pair in pairs]
         self._mean, self._square = ([torch.zeros_like(value) for value in self._values] for _ in range(2))
-        self._device, self._dtype = device, torch.bfloat16 if device == CPU and has_bfloat16(CPU) else torch.float32
+        self._device, self._precision = (
+            device,
+            chosen_precision("auto" if device == CPU else "float32", layers[0].shape[2], CPU),
+        )
+        self._dtype = getattr(torch, self._precision)
         identities = [torch.eye(value.shape[1], device=device).repeat(len(value), 1, 1) for value in self._values]
         self._covariance = [1e-12 * identity for identity in identities]
         self._basis = [identity.to(self._dtype) for identity in identities]
@@ -52,7 +56,7 @@ class Soap:
         """The rate falls to zero over `updates`, or by the `deadline` if that is at risk."""
 
         def step() -> None:
-            with computing_in("bfloat16" if self._dtype == torch.bfloat16 else "float32"):
+            with computing_in(self._precision):
                 self._apply(torch.autograd.grad(loss(self._views()), self._values))
 
         captured = Captured(step, self._device, [generator])

@@ -13,12 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wakeline.compute.clock import NEVER
 from wakeline.compute.device import generator_on, on_device
 from wakeline.compute.networks import Layers, forward, initial_layers
 from wakeline.compute.soap import Soap
 from wakeline.logs.splitting import ENOUGH_EPISODES
 from wakeline.plant.log_sample import LogSample
-from wakeline.plant.predictor import Budget, as_tensor
+from wakeline.plant.predictor import as_tensor
 
 HEADS = 4  # A log seldom holds more policies than this that differ clearly.
 RATE, BATCH_SIZE, MOST_EPOCHS = 1e-2, 512, 12  # More epochs would learn the noise.
@@ -106,7 +107,15 @@ class Behaviour:
         return action + self.choices.index_select(0, (log_chances + gumbel).argmax(-1).flatten()).view(action.shape)
 
     @classmethod
-    def fit(cls, log: LogSample, among: np.ndarray, relevant: np.ndarray, remembers: bool, budget: Budget) -> Self:
+    def fit(
+        cls,
+        log: LogSample,
+        among: np.ndarray,
+        relevant: np.ndarray,
+        remembers: bool,
+        updates: int,
+        device: torch.device,
+    ) -> Self:
         """Fits it to the rows `among`, and shown the `relevant` states."""
         dataset = log.dataset
         low, high = dataset.action_min, dataset.action_max
@@ -124,7 +133,6 @@ class Behaviour:
             as_tensor(np.zeros((0, len(low))) if choices is None else np.nan_to_num(choices)),
             as_tensor(discrete),
         )
-        _, updates, deadline, device = budget
         (inputs, targets), there = (part.to(device) for part in behaviour._examples(log)), on_device(behaviour, device)
         rows, generator = torch.from_numpy(log.with_starts(among)).to(device), torch.Generator().manual_seed(0)
         outputs = HEADS * (2 * continuous.shape[1] + len(behaviour.choices))
@@ -139,10 +147,10 @@ class Behaviour:
             return nats.gather(1, head.index_select(0, batch)[:, None]).mean()
 
         updates = min(updates, max(200, MOST_EPOCHS * len(rows) // BATCH_SIZE))
-        optimiser.minimise(loss, RATE, updates // 3 + 1, deadline.part_way(1 / 3), generator)
+        optimiser.minimise(loss, RATE, updates // 3 + 1, NEVER, generator)
         if head.any():
             head.copy_(torch.from_numpy(replace(behaviour, layers=optimiser.layers).groups(log, among)[0][log.run]))
-        optimiser.minimise(loss, RATE, updates - updates // 3, deadline, generator)
+        optimiser.minimise(loss, RATE, updates - updates // 3, NEVER, generator)
         return replace(behaviour, layers=optimiser.layers)
 
     def _examples(self, log: LogSample) -> tuple[Tensor, Tensor]:

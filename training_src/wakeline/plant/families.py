@@ -34,7 +34,7 @@ SCENARIO_STEPS = {Replay.family: (10_000, 24_000), Ensemble.family: (20_000, 40_
 SHORTEST_SCENARIO = 500  # Steps, so that a slow drift has time to show.
 GAIN_DOUBT_BEYOND = 0.15  # A span beyond the log, a curve that it never showed may have changed the gain this much.
 FITTED_EXCERPTS = 10  # An ensemble learns from this many times the rows that it is rolled out in.
-LEAST_CLONING_UPDATES = 300  # A rougher clone would fail a good model's backtest.
+LEAST_CLONING_UPDATES = 300  # However few a job gives the models.
 
 Fit = Replay | FittedNetworks  # The slow part of making a model, which another process can do.
 
@@ -80,7 +80,7 @@ class Modeller:
         log, budget = self.log.log_sample, Budget(MEMBERS[family][0], self.updates, deadline, self.device)
         training = _training_rows(log)
         if family == Ensemble.family:
-            behaviour = self._cloned(True, deadline.part_way(0.15))
+            behaviour = self._cloned(True)
             fit = fit_members(self._long, _training_rows(self._long), self.log.relevant, budget)
             replay: Replay = ensemble_of(log, training, self.log.relevant, fit, behaviour)
             longest = LONGEST_RUN
@@ -118,17 +118,18 @@ class Modeller:
             )
         return replace(simulation, backtest=backtest, stand_ins=members)
 
-    def _cloned(self, held_out: bool, deadline: Deadline = NEVER, remembers: bool = False) -> Behaviour:
-        """Returns the clone of the logging policies, which is fitted once, and to no held-out row."""
+    def _cloned(self, held_out: bool, remembers: bool = False) -> Behaviour:
+        """Returns the clone of the logging policies, which is fitted once, and to no held-out row.
+
+        No deadline cuts it short, since a rough clone would fail a good model's backtest.
+        """
         if not self._behaviour:
             log, dataset = self._long, self.log.dataset
             rows = _training_rows(log) if held_out else np.ones(len(log), bool)
             rows = rows & log.today if (rows & log.today).any() else rows
             remembers |= dataset.memory is not None or bool(dataset.history)
             updates = max(LEAST_CLONING_UPDATES, self.updates * 2 // 3 if log.is_wide else self.updates // 5)
-            self._behaviour = Behaviour.fit(
-                log, rows, self.log.relevant, remembers, Budget(1, updates, deadline, self.device)
-            )
+            self._behaviour = Behaviour.fit(log, rows, self.log.relevant, remembers, updates, self.device)
         return self._behaviour
 
     @cached_property

@@ -32,6 +32,7 @@ class SearchTask:
     iterations: int = 0  # To have trained in all, at its end.
     kind: Literal["train", "refine", "laws", "trim"] = "train"
     seconds: float = math.inf  # The most that it may take.
+    runs_to_its_end: bool = False  # Past the deadline too: a clone that was cut short would have to be trained anew.
     parents_rating: float = -math.inf  # For work in the model, which has to beat that;
     pace: float = 1.0  # and the plan's `refining_pace`.
 
@@ -141,7 +142,9 @@ class SuccessiveHalving:
         searched = {"best_share": share, "actor_learning_rate": CLONING_RATE}
         self.outcomes.append(CandidateState.untrained(self._job, len(self.outcomes), "bc", searched))
         self._room -= 1
-        return self._task(self.outcomes[-1:], 0)
+        task, fewest = self._task(self.outcomes[-1:], 0), self._plan.cloning_updates
+        iterations = max(task.iterations, math.ceil(fewest / self._job.train.updates_per_iteration))
+        return replace(task, iterations=iterations, runs_to_its_end=True)
 
     def _from_the_best_clone(self, made: list[CandidateState]) -> list[CandidateState]:
         """Each learns from that clone's episodes, and starts with its actor."""
@@ -198,8 +201,9 @@ class SuccessiveHalving:
             ):  # Learners warm up at their own speeds, so each one's best goes on.
                 worthy |= set({self.outcomes[n].candidate.algorithm: n for n in reversed(ranked)}.values())
             due = [self.outcomes[n] for n in ranked if n in worthy and n not in self._started[stage + 1]]
-            # One that the clock cut short is out of step with the others.
-            updates = self.iterations[stage] * self._job.train.updates_per_iteration
+            # One that the clock cut short is out of step with the others. An opening clone may be past the next stage.
+            updates, more = (own * self._job.train.updates_per_iteration for own in self.iterations[stage : stage + 2])
+            due = [o for o in due if o.candidate.updates < more]
             due = [o for o in due if o.candidate.updates == updates or self._plan.turn_seconds < math.inf]
             if due:
                 alike = [outcome for outcome in due if _in_step(outcome.candidate) == _in_step(due[0].candidate)]

@@ -20,7 +20,7 @@ CLONED_SHARES = (1.0, 0.25, 0.5, 0.1)  # Of the transitions, from the best episo
 LEAST_REFINING_SECONDS = 3  # In less, a network would only learn the errors of a model that was fitted in haste.
 LAST_SHARE = 0.15  # Of the time. A candidate that started in it could not catch up.
 # What it takes, as timed on one core, to stop the workers, judge the pick, draw the report and exit.
-CLOSING_SECONDS, SECONDS_PER_STATE, SECONDS_PER_STEP, SECONDS_PER_WIDE_STEP = 2.0, 0.1, 0.004, 0.012
+CLOSING_SECONDS, SECONDS_PER_STATE, SECONDS_PER_STEP, SECONDS_PER_WIDE_STEP = 2.0, 0.1, 0.004, 0.006
 SPARE_SHARE, MOST_SPARE_SECONDS = 0.025, 4.0  # For judging a second entry of the shortlist.
 
 
@@ -63,6 +63,7 @@ class Plan:
     population: int = 1  # Candidates of one learner that train as one computation.
     # On a large log, the search opens with a clone of each of these shares, and the learners start from the best.
     cloned_shares: tuple[float, ...] = ()
+    cloning_updates: int = 0  # The least that each of those is trained for.
     turn_seconds: float = math.inf  # For a first training. Each later stage has its own multiple.
     searches_laws: bool = False
     refines: bool = False
@@ -84,6 +85,7 @@ class Plan:
             large,
             job.train.population or population,
             shares[: int(np.clip(trainings / 2, 2, len(CLONED_SHARES)))],
+            problem.cloning_updates,
             core_seconds / TURNS if large else math.inf,
             searches_laws=job.searches_laws and is_modelled,
             refines=job.tune.refine and by_return and is_modelled and seconds >= LEAST_REFINING_SECONDS,

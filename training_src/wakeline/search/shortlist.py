@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-import torch
 
-from wakeline.compute.device import on_device
+from wakeline.compute.device import CPU, on_device
 from wakeline.control.laws import Law, PidLaw
 from wakeline.exporting.candidate import Network
 from wakeline.plant.backtest import LAW_TOLERANCES
-from wakeline.policies.clones import CLONING_RATE, FEWEST_UPDATES, cloned
+from wakeline.policies.clones import CLONING_RATE, cloned
 from wakeline.policies.laws.logged import is_faithful
 from wakeline.search.retuning import gentler
 from wakeline.training.candidates import EXTENDED_LAW, LOGGED_LAW, RETUNED_LAW, CandidateState
@@ -123,7 +122,7 @@ def _best_copy(conclusion: Conclusion) -> CandidateState | None:
     clones = [
         clone for clone in clones if clone.weights and clone.candidate.settings["actor_learning_rate"] == CLONING_RATE
     ]
-    clones = [clone for clone in clones if (clone.candidate.kept_at_update or 0) >= FEWEST_UPDATES // 2]
+    clones = [clone for clone in clones if (clone.candidate.kept_at_update or 0) >= conclusion.problem.cloning_updates]
     share = _share_to_clone(conclusion)
     return max(
         clones,
@@ -148,9 +147,9 @@ def _new_copy(conclusion: Conclusion) -> CandidateState:
     today, share = log.dataset.control.today, _share_to_clone(conclusion)
     rows = today & ~log.held_out if np.mean(log.held_out[today]) < 0.7 else today
     rows = rows & (log.rank < share) if (rows & (log.rank < share)).any() and today.all() else rows
-    weights, updates = cloned(on_device(problem.config, torch.device("cpu")), log.transitions.take(rows))
+    weights = cloned(on_device(problem.config, CPU), log.transitions.take(rows), problem.cloning_updates)
     candidate = conclusion.new("bc")
-    candidate.settings, candidate.updates = {"actor_learning_rate": CLONING_RATE}, updates
+    candidate.settings, candidate.updates = {"actor_learning_rate": CLONING_RATE}, problem.cloning_updates
     if share < 1:
         candidate.settings["best_share"] = share
     clone = problem.rated(CandidateState(candidate, Network(weights)), problem.controller(weights.actor))

@@ -17,6 +17,7 @@ import torch
 from wakeline.compute.clock import Deadline
 from wakeline.compute.device import prepare_cpu
 from wakeline.judge.evidence import gather_evidence, modeller_for
+from wakeline.plant.log_sample import is_large
 from wakeline.search.final_choice import export_by_verdict
 from wakeline.search.halving import SearchTask
 from wakeline.search.journal import Journal, with_its_journal
@@ -31,7 +32,9 @@ from wakeline.training.problem import TrainingProblem, modelled, of_the_same_fam
 from wakeline.training.start import with_its_start
 from wakeline_core.result import Candidate, Finding, Result
 
-MODEL_SHARE, VERDICT_SHARE = 0.3, 0.5  # Of the time left, at most, for fitting each plant model. They overlap.
+# Of the time left, at most, for fitting each plant model. They overlap. On a large log, the clones need little time,
+# and nothing is known of them without an ensemble, which needs much.
+MODEL_SHARE, VERDICT_SHARE, LARGE_LOGS_SHARES = 0.3, 0.5, (0.55, 0.75)
 LEAST_TRAINED_SHARE = 0.2  # Of a full training. With less, a poor verdict says little about the log.
 NEEDED_AT_THE_END = ("torch.onnx.ops", "torch.onnx.utils", "tensorboardX")
 
@@ -100,15 +103,16 @@ def searched(
     job, deadline = inputs.job, timetable.search
     prepare_cpu(threads=1)
     modeller = modeller_for(inputs.log, job.judge.model_updates, inputs.device)
-    picking_deadline = deadline.part_way(MODEL_SHARE)
+    picking_share, verdicts_share = LARGE_LOGS_SHARES if is_large(inputs.log.dataset) else (MODEL_SHARE, VERDICT_SHARE)
+    picking_deadline = deadline.part_way(picking_share)
     with (
-        verdicts_model(modeller, modeller.families[0], deadline.part_way(VERDICT_SHARE)) as first_fit,
+        verdicts_model(modeller, modeller.families[0], deadline.part_way(verdicts_share)) as first_fit,
         contextlib.closing(pool_for(inputs, ray)) as pool,
     ):
         logger.info("Learning a model of the plant, to rank candidates by.")
         problem = modelled(training_problem(inputs), modeller, picking_deadline, job.tune.bad_days)
         problem = with_its_start(problem, inputs)
-        with of_the_same_family(modeller, problem, first_fit, deadline.part_way(VERDICT_SHARE)) as fit:
+        with of_the_same_family(modeller, problem, first_fit, deadline.part_way(verdicts_share)) as fit:
             outcomes = search(inputs, problem, pool, journal, timetable, on_progress)
             evidence = gather_evidence(modeller, problem.simulation, problem.identification, fit())
     conclusion = Conclusion(inputs, problem, outcomes, evidence)

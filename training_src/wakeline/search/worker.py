@@ -4,7 +4,7 @@ import math
 import pickle
 import time
 
-from wakeline.compute.clock import Deadline
+from wakeline.compute.clock import NEVER, Deadline
 from wakeline.search.halving import SearchTask
 from wakeline.search.model_based import refine, trim_law, tune_laws
 from wakeline.training.candidates import CandidateState
@@ -19,7 +19,7 @@ def perform(job: Job, problem: TrainingProblem, pickled: bytes) -> bytes:
     """A task, its deadline and its outcomes travel as bytes: sent as tensors, each would hold a file descriptor."""
     task, deadline = pickle.loads(pickled)
     rating_takes = problem.rating_seconds * (1 if problem.transitions.table.is_cuda else len(task.outcomes))
-    deadline = deadline.sooner_by(rating_takes).within(task.seconds)
+    deadline = NEVER if task.runs_to_its_end else deadline.sooner_by(rating_takes).within(task.seconds)
     if task.kind == "train":
         return pickle.dumps(_trained(job, problem, task, deadline))
     assert isinstance(problem, Problem)

@@ -29,6 +29,7 @@ from wakeline.plant.rollouts import Simulation
 from wakeline.plant.scaled_log import ScaledLog
 from wakeline.plant.step_figures import answer_time
 from wakeline.policies.actor import Actor
+from wakeline.policies.clones import cloning_updates
 from wakeline.policies.controller import Controller, Trim
 from wakeline.policies.interface import PolicyInterface
 from wakeline.policies.laws.logged import copied_laws, law_of
@@ -63,6 +64,10 @@ class TrainingProblem:
     def rating_seconds(self) -> float:
         """Gives the seconds for one member: a guess, until a rating has been timed."""
         return 0.0
+
+    @property
+    def cloning_updates(self) -> int:
+        return cloning_updates(self.config, self.transitions)
 
     def best_episodes(self, share: float) -> TransitionTable:
         """Returns that share of the transitions, or a little more, in whole episodes."""

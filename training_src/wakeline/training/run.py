@@ -41,7 +41,8 @@ class Run:
         has_a_clone = problem.start.is_a_clone if problem.start else train.start_from_clone
         self.starts_from_a_clone = has_a_clone and not issubclass(learner, Cloning)
         if self.starts_from_a_clone and not (resumes or warm):
-            start = as_a_start(first.weights or cloned(problem.config, transitions, train.seed)[0], problem.config)
+            clone = first.weights or cloned(problem.config, transitions, problem.cloning_updates, train.seed)
+            start = as_a_start(clone, problem.config)
             for outcome in outcomes:
                 outcome.policy = None
         config = replace(problem.config, start_from_clone=self.starts_from_a_clone)

@@ -20,7 +20,7 @@ EPOCHS = 10  # That `train` makes over a large log.
 TURNS = 20  # That the learners share in a search.
 UPDATES_A_SECOND = {"cpu": 1000, "cuda": 2500}  # More than a learner makes, so that the clock ends its turn.
 # The least seconds of a search, on all cores together; and the layers, the width and the batch that these can train.
-SIZES = ((0, 2, 64, 256), (60, 2, 128, 256), (1200, 2, 256, 256), (7200, 3, 256, 256), (72_000, 3, 256, 1024))
+SIZES = ((0, 2, 128, 256), (1200, 2, 256, 256), (7200, 3, 256, 256), (72_000, 3, 256, 1024))
 CORES_IN_A_GPU = 20  # A guess, which no run has checked.
 FIRST_WEIGHT, WEIGHTS = 5.0, Range(min=1, max=30)  # With many actions, a critic is soon beyond the data.
 
@@ -42,7 +42,7 @@ def sized(job: Job, dataset: AnalysedLog, device: torch.device, start: Mapping[s
 def _for_a_large_log(job: Job, dataset: AnalysedLog, device: torch.device, searches: bool) -> dict[str, object]:
     minutes, on_a_gpu = job.tune.time_limit_minutes if searches else None, device.type == "cuda"
     cores = CORES_IN_A_GPU if on_a_gpu else job.train.threads or available_cores()
-    work = 60 * minutes * cores if minutes else SIZES[3 if on_a_gpu else 1][0]
+    work = 60 * minutes * cores if minutes else SIZES[2 if on_a_gpu else 0][0]
     _, layers, units, batch = [size for size in SIZES if work >= size[0]][-1]
     if minutes:
         updates = 60 * minutes * (1 if on_a_gpu else cores) / TURNS * UPDATES_A_SECOND[device.type]

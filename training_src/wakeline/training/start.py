@@ -14,7 +14,7 @@ from wakeline.exporting.driving import FileDriver
 from wakeline.exporting.warm_start import Start
 from wakeline.plant.log_sample import positions_in_runs
 from wakeline.plant.scaled_log import ScaledLog
-from wakeline.policies.clones import as_a_start, cloned
+from wakeline.policies.clones import as_a_start, cloned, cloning_updates
 from wakeline.policies.interface import PolicyInterface
 from wakeline.training.inputs import Inputs
 from wakeline.training.problem import Problem, TrainingProblem
@@ -39,7 +39,8 @@ def with_its_start(problem: P, inputs: Inputs) -> P:
     features, actions = (torch.cat(part).double().numpy() for part in zip(*teacher.examples, strict=True))
     state, action, nothing = log.scaling.states(features), log.scaling.actions(actions), np.zeros(len(features))
     shown = TransitionTable.from_arrays(state, action, nothing, state, nothing, action)
-    return replace(problem, start=Start("bc", as_a_start(cloned(config, shown)[0], config), is_a_clone=True))
+    clone = cloned(config, shown, cloning_updates(config, shown))
+    return replace(problem, start=Start("bc", as_a_start(clone, config), is_a_clone=True))
 
 
 @dataclass
