@@ -94,9 +94,9 @@ def ensemble_of(
     model = _frame(log, relevant)
     inputs, moved = _inputs(log, model), len(model.placed)
     model = replace(model, dynamics=_means(members, model.dynamics, slice(moved)))
-    logged = as_logged(log, model, inputs)
-    others = _means(members, model.dynamics, slice(moved, None)).on_rows(inputs)[..., :-1]
-    logged.residual[..., log.state.shape[1] :] -= others * model.other_units[2]
+    output = _means(members, model.dynamics, slice(None)).on_rows(inputs)
+    logged = as_logged(log, model, inputs, output)
+    logged.residual[..., log.state.shape[1] :] -= output[..., moved:-1] * model.other_units[2]
     replay = Replay.of(log, fitted, model, logged)
     low, high = _within(log, TRUSTED_STATES[0])
     # Where an end spares a cost, as reaching a goal does, a policy would only profit by leaving the log.

@@ -42,7 +42,7 @@ def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budg
     )
     rows = warm, np.flatnonzero(fitted & ~log.warm)
     model, inputs = _free_form(log, rows, test, budget)
-    logged = as_logged(log, model, inputs)
+    logged = as_logged(log, model, inputs, model.dynamics.on_rows(inputs))
     if not log.reward.replayed.all():
         model, logged = _with_outcomes(log, model, logged, rows, test, budget)
     replay = Replay.of(log, fitted, model, logged)
@@ -54,7 +54,7 @@ def replay_of(log: LogSample, among: np.ndarray, tested: np.ndarray | None, budg
     if not (found := _as_transfer_functions(log, model, logged, every, test, budget.members)):
         return free
     model, inputs, predicts_better = found
-    dynamics = as_logged(log, model, inputs)
+    dynamics = as_logged(log, model, inputs, model.dynamics.on_rows(inputs))
     residual = torch.cat([dynamics.residual[..., : replay.states], logged.residual[..., replay.states :]], dim=-1)
     transfer = replace(replay, model=model, logged=logged._replace(line=dynamics.line, residual=residual))
     return transfer if predicts_better or not _refutes(log, free, transfer) else free
@@ -96,10 +96,13 @@ def _free_form(log: LogSample, rows: _Rows, test: np.ndarray, budget: Budget) ->
     return replace(model, dynamics=dynamics), inputs
 
 
-def as_logged(log: LogSample, model: PlantModel, inputs: Tensor) -> Logged:
-    """With no model of the reward's other columns, each is all residual."""
-    state, output = as_tensor(log.signals[:, : log.state.shape[1]]), model.dynamics.on_rows(inputs)
-    predicted, line = state + output[..., :-1] @ model.placed, inputs[:, : len(model.dynamics.rates)]
+def as_logged(log: LogSample, model: PlantModel, inputs: Tensor, output: Tensor) -> Logged:
+    """`output` begins with the predicted changes, and ends with the odds of an end.
+
+    With no model of the reward's other columns, each is all residual.
+    """
+    state = as_tensor(log.signals[:, : log.state.shape[1]])
+    predicted, line = state + output[..., : len(model.placed)] @ model.placed, inputs[:, : len(model.dynamics.rates)]
     ended = torch.from_numpy(log.data.terminal)[:, None]
     next_state = torch.where(ended, predicted.mean(0), as_tensor(log.signals[:, : state.shape[1]] + log.changes))
     others = (as_tensor(log.reward.others) - model.other_units[0]) / model.other_units[1]
