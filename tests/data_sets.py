@@ -35,6 +35,16 @@ def drifting_return(act):
     return drifting(act, 2000, 99)[2].sum(axis=1).mean()
 
 
+def toppling(act, episodes, seed):
+    """The drifting points, with a lever that wobbles and may fall for good. It falls most where the points are kept."""
+    state, action, reward, after = drifting(act, episodes, seed)
+    risk = 0.02 * np.exp(-np.square(state @ gains(4)).sum(axis=2))
+    has_fallen = np.maximum.accumulate(np.random.default_rng(seed).random(risk.shape) < risk, axis=1)
+    after[..., -1] = has_fallen + 0.1 * action[..., 0]
+    state[..., -1] = np.pad(after[:, :-1, -1], ((0, 0), (1, 0)))
+    return [state, action, reward - 2 * (state[..., -1] > 0.5), after]
+
+
 def spring(act, episodes, seed, steps=60):
     """A mass on a spring, whose target moves once. The reward is minus the log of its distance from that."""
     random = np.random.default_rng(seed)

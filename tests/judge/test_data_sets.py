@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data_sets import MODEL, data_set_job, drifting, drifting_return, exact_pid, gains, noisy, spring
+from data_sets import MODEL, data_set_job, drifting, drifting_return, exact_pid, gains, noisy, spring, toppling
 from linear_policy import LinearPolicy
 from support import read
 from wakeline import evaluate, load_job
@@ -30,6 +30,16 @@ def test_the_backtest_tells_the_policies_of_a_mixed_log_apart_in_any_order(tmp_p
         worst, *_, best = result.backtest.groups
         assert result.baseline_return == pytest.approx(mean, rel=1e-4) and result.verdict == "better"
         assert worst.modelled < mean < best.modelled == pytest.approx(drifting_return(noisy(3)), rel=0.03)
+
+
+@pytest.mark.slow
+def test_falls_that_the_model_misses_are_not_counted_as_a_gain(tmp_path):
+    policy = LinearPolicy(gains(3), [0, 0], -1, 1)
+    result = judged(data_set_job(tmp_path, toppling(noisy(0.3), 300, 0)), policy)
+    ours, logged = (toppling(act, 5000, 1)[2].sum(axis=1).mean() for act in (policy.act, noisy(0.3)))
+    assert ours < logged and (result.verdict, result.backtest.passed) == ("cannot_tell", True)
+    assert result.gain.estimate == pytest.approx(drifting_return(policy.act) - drifting_return(noisy(0.3)), rel=0.2)
+    assert result.baseline_return == pytest.approx(result.logged_return)
 
 
 def test_a_model_that_fails_its_backtest_gives_no_figure(tmp_path, monkeypatch):

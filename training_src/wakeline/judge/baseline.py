@@ -16,6 +16,7 @@ from wakeline.policies.laws.logged import copied_laws, is_faithful
 class Baseline(NamedTuple):
     returns: Returns
     rewards: np.ndarray  # [steps, members or 1, scenarios]
+    test_cost: float = 0.0  # What an episode would have earned beyond the log's, with no test.
 
 
 def baseline(evidence: Evidence) -> Baseline:
@@ -25,8 +26,11 @@ def baseline(evidence: Evidence) -> Baseline:
 
 
 def _as_logged(evidence: Evidence) -> Baseline:
-    logged, scenarios = evidence.sampling.logged, evidence.simulation.scenarios
-    rewards = evidence.log_sample.data.reward[scenarios.rows.numpy()] * scenarios.own.numpy()
+    """A model that misses the log's falls flatters every policy, so the log is flattered by as much."""
+    log, scenarios, sampling = evidence.log_sample, evidence.simulation.scenarios, evidence.sampling
+    flattery = evidence.simulation.overestimate / log.steps_per_episode
+    logged = sampling.logged + flattery * sampling.replayed[:, 0]
+    rewards = (log.data.reward[scenarios.rows.numpy()] + flattery) * scenarios.own.numpy()
     return Baseline(Returns(logged[None], logged, 0 * logged, 0 * logged), rewards[:, None])
 
 
@@ -38,4 +42,5 @@ def _without_the_test(evidence: Evidence) -> Baseline | None:
     if not is_faithful(log, laws):
         return None
     found = assess(evidence, LawDriver.of(log.dataset, laws))
-    return Baseline(found.returns, (found.trace.reward * found.trace.running).numpy())
+    cost = np.median((found.returns.by_member - evidence.sampling.logged) @ evidence.sampling.weights)
+    return Baseline(found.returns, (found.trace.reward * found.trace.running).numpy(), float(cost))

@@ -136,7 +136,9 @@ def gain_over(
         "outside_the_data": [max(0, (a.at_risk + b.unseen) @ weights) for a, b in ((ours, theirs), (theirs, ours))],
     }
     if isinstance(evidence.simulation.replay, Ensemble):  # A replay gives back the log, so its level has no error.
-        doubts["backtest_error"] = [evidence.backtest.error(sign) for sign in (1, -1)]
+        # The baseline holds the overestimate. A policy may suffer more than the log from what is missed, or not at all.
+        under = max(evidence.backtest.error(-1), evidence.simulation.overestimate)
+        doubts["backtest_error"] = [evidence.backtest.error(1), under]
     below, above = np.linalg.norm(list(doubts.values()), axis=0)
     gain = Interval(estimate=estimate, low=estimate - below, high=estimate + above)
     # The side that faces zero decides the verdict.

@@ -126,9 +126,7 @@ def compare_policies(evidence: Evidence, challenger: Assessment, incumbent: Driv
 
 
 def _baseline(evidence: Evidence) -> float:
-    sampling = evidence.sampling
-    untested = np.median(baseline(evidence).returns.by_member @ sampling.weights) - sampling.logged @ sampling.weights
-    return _logged_return(evidence) + float(untested)
+    return _logged_return(evidence) + baseline(evidence).test_cost
 
 
 def _logged_return(evidence: Evidence) -> float:

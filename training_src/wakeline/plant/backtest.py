@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from wakeline.plant.behaviour import HEADS, Behaviour, NoisyClone
+from wakeline.plant.ensemble import Ensemble
 from wakeline.plant.log_sample import LogSample
 from wakeline.plant.replay import Driver
 from wakeline.plant.rollouts import Simulation
@@ -21,8 +22,6 @@ from wakeline_core.result import Backtest, BacktestGroup
 TOLERANCE = 0.5
 LAW_TOLERANCES = 2  # A law meets the load of other rows as a step that the log never had.
 FEWEST_EPISODES = 3  # Of a policy, for a mean and its spread.
-
-Tested = tuple[Backtest, Tensor | None]  # With the member that stands for each, if some are refuted.
 
 
 @dataclass(frozen=True)
@@ -53,20 +52,26 @@ class _LawsBesideAClone:
 
 def backtest_with_clones(
     log: LogSample, simulation: Simulation, behaviour: Behaviour, among: np.ndarray, laws: LoggedLaws | None = None
-) -> Tested:
-    """Each scenario is driven by a noisy clone of the policy that wrote it, and each policy is compared on its own."""
+) -> Simulation:
+    """Returns the simulation with its backtest.
+
+    Each scenario is driven by a noisy clone of the policy that wrote it, and each policy is compared on its own.
+    """
     heads, policies = behaviour.groups(log, among)
     head = heads[log.run[simulation.scenarios.rows[0].numpy()]]
     generator = torch.Generator().manual_seed(0)
     clone = NoisyClone(behaviour, torch.eye(HEADS)[head][..., None], generator)
     if laws:
         return backtest_with_laws(log, simulation, _LawsBesideAClone(laws, clone), among, [generator])
-    return _compared(log, simulation, clone, among, policies[heads[log.run]], [generator], abs)[0], None
+    backtest = _compared(log, simulation, clone, among, policies[heads[log.run]], [generator], abs)[0]
+    # With its own residuals a replay gives back the log, so its level has no error.
+    over = sum(own.share * (own.modelled - own.logged) for own in backtest.groups)
+    return replace(simulation, backtest=backtest, overestimate=max(0, over) * isinstance(simulation.replay, Ensemble))
 
 
 def backtest_with_laws(
     log: LogSample, simulation: Simulation, laws: Driver, among: np.ndarray, generators: Sequence[torch.Generator] = ()
-) -> Tested:
+) -> Simulation:
     """The logged laws must be stable in the model, and hold the loop as well as they did.
 
     They may do better, since the log may also hold a test signal or an operator's moves. A member in which they run
@@ -76,7 +81,8 @@ def backtest_with_laws(
     backtest, returns = _compared(log, simulation, laws, among, policy, generators, lambda over: -over / LAW_TOLERANCES)
     middle = int(np.argsort(np.nan_to_num(returns, nan=-np.inf))[len(returns) // 2])
     holds = returns >= returns[middle] - LAW_TOLERANCES * backtest.tolerance
-    return backtest, None if holds.all() else torch.from_numpy(np.where(holds, np.arange(len(returns)), middle))
+    stand_ins = None if holds.all() else torch.from_numpy(np.where(holds, np.arange(len(returns)), middle))
+    return replace(simulation, backtest=backtest, stand_ins=stand_ins)
 
 
 def _compared(

@@ -106,17 +106,13 @@ class Modeller:
         log = self.log.log_sample
         laws, remembers = self.laws, bool(simulation.replay.model.dynamics.reach)
         if laws and laws.covered.all():
-            backtest, members = backtest_with_laws(log, simulation, laws.driver, among)
+            tested = backtest_with_laws(log, simulation, laws.driver, among)
         else:
-            backtest, members = backtest_with_clones(
-                log, simulation, self._cloned(held_out, remembers=remembers), among, laws
-            )
+            tested = backtest_with_clones(log, simulation, self._cloned(held_out, remembers), among, laws)
         # Where the log may also hold random actions, the fault may be the laws'. A clone has those actions too.
-        if laws and not backtest.passed and log.dataset.memory is None:
-            backtest, members = backtest_with_clones(
-                log, simulation, self._cloned(held_out, remembers=remembers), among
-            )
-        return replace(simulation, backtest=backtest, stand_ins=members)
+        if laws and not tested.is_trusted and log.dataset.memory is None:
+            return backtest_with_clones(log, simulation, self._cloned(held_out, remembers), among)
+        return tested
 
     def _cloned(self, held_out: bool, remembers: bool = False) -> Behaviour:
         """Returns the clone of the logging policies, which is fitted once, and to no held-out row.

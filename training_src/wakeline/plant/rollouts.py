@@ -44,6 +44,7 @@ class Simulation:
     bad_days: float = 0.0
     backtest: Backtest | None = None  # Until it has passed one, a model may not rank, refine or give a figure.
     stand_ins: Tensor | None = None  # For each member: itself, or another if the backtest has refuted it.
+    overestimate: float = 0.0  # Of an episode's return: what the model gives the logging policies beyond their due.
 
     @property
     def is_trusted(self) -> bool:
