@@ -59,6 +59,16 @@ def test_a_policy_that_rests_short_of_its_target_is_not_paid_as_if_it_had_arrive
     assert truth < 0 and result.verdict != "better" and (not result.gain or result.gain.low < truth)
 
 
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_a_flag_that_never_goes_back_may_be_a_trip_and_is_not_external(tmp_path, goes_back):
+    state, action, reward, after = drifting(noisy(0.3), 200, 0)
+    jumps = (np.random.default_rng(0).random(reward.shape) < 0.02).cumsum(axis=1)
+    after[..., -1] = jumps % 2 if goes_back else jumps > 0
+    state[..., -1] = np.pad(after[:, :-1, -1], ((0, 0), (1, 0)))
+    dataset = read(data_set_job(tmp_path, [state, action, reward, after]))
+    assert dataset.external.tolist() == [False] * 15 + [goes_back]
+
+
 def test_a_stock_that_only_a_rare_action_moves_is_not_external(tmp_path):
     random = np.random.default_rng(0)
     orders = random.random((100, 100, 1)) < 0.03

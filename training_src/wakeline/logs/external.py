@@ -60,7 +60,8 @@ def _is_set_off(moved: np.ndarray, direction: np.ndarray, action: np.ndarray) ->
 def follows_the_actions(data: Transitions) -> np.ndarray:
     """Says whether each state's next change goes with this action or an earlier one.
 
-    Even a coarse sensor's does, or a latch's, or that of a state behind a dead time.
+    Even a coarse sensor's does, or a latch's, or that of a state behind a dead time. A flag that never goes back within
+    an episode, as after a trip, is taken to: it has too few moves to show that nothing sets it off.
     """
     data = data.take(np.flatnonzero(~data.terminal)[:100_000])
     follows = np.zeros(data.state.shape[1], bool)
@@ -71,8 +72,9 @@ def follows_the_actions(data: Transitions) -> np.ndarray:
     action, change = np.hsplit(both - state @ np.linalg.lstsq(state, both, rcond=None)[0], [data.action.shape[1]])
     for column, moves in enumerate((data.next_state - data.state).T):
         # When a set point is moved may go with the actions, as both go with the clock. Where it is moved to does not.
-        moved = moves != 0
-        is_rare = moved.mean() < 1 - STILL_SHARE and len(np.unique(moves)) > FEWEST_SIZES + state.shape[1]
+        moved, sizes = moves != 0, len(np.unique(moves))
+        follows[column] = sizes == 2 == len(np.unique(data.next_state[:, column])) and not moved.all()
+        is_rare = moved.mean() < 1 - STILL_SHARE and sizes > FEWEST_SIZES + state.shape[1]
         if is_rare and not _is_set_off(moved, np.sign(moves), action):
             change[:, column] = moved * (moves - state @ np.linalg.lstsq(state[moved], moves[moved], rcond=None)[0])
     for lag in range(min(LONGEST_DELAY + 1, len(data))):
