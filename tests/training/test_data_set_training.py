@@ -39,6 +39,13 @@ def test_on_a_mixed_log_every_learner_has_a_turn_and_the_export_beats_the_best_l
 
 
 @pytest.mark.slow
+def test_however_short_the_time_the_logging_policies_are_told_apart_and_the_best_is_cloned_in_full(tmp_path):
+    result = tune(load_job(mixed_job(tmp_path), [*MODEL, "tune.minutes=0.001"]), tmp_path)
+    assert all(candidate.updates >= 2000 for candidate in result.candidates) and len(result.backtest.groups) > 1
+    assert drifting_return(Policy(tmp_path).act) > drifting_return(noisy(3)) - 2
+
+
+@pytest.mark.slow
 def test_with_no_trusted_model_nothing_is_ranked_and_a_clone_is_exported(tmp_path, monkeypatch):
     monkeypatch.setattr(backtest, "TOLERANCE", -1)
     job = data_set_job(tmp_path, drifting(noisy(0.7), 100, 0))

@@ -52,5 +52,10 @@ def in_differences(line: Any, signals: int) -> Any:
     """
     if line.shape[-1] == signals:
         return line
-    join = np.concatenate if isinstance(line, np.ndarray) else torch.cat
-    return join([line[..., :signals], line[..., :-signals] - line[..., signals:]], -1)
+    if isinstance(line, torch.Tensor):
+        return torch.cat([line[..., :signals], line[..., :-signals] - line[..., signals:]], -1)
+    # NumPy is slow along short rows, so all are taken as one, and each row's start is mended.
+    flat, differences = line.ravel(), np.empty(line.shape, line.dtype)
+    np.subtract(flat[:-signals], flat[signals:], out=differences.ravel()[signals:])
+    differences[..., :signals] = line[..., :signals]
+    return differences

@@ -11,6 +11,7 @@ import torch
 from google.protobuf.message import DecodeError
 from torch import Tensor
 
+from wakeline.compute.device import CPU
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.networks import Layers, with_rescaled_inputs
 from wakeline.compute.optimiser import FlatAdam
@@ -169,7 +170,7 @@ def _with_new_limits(
     architecture: Architecture, actor: Layers, gain: Tensor, shift: Tensor, transitions: TransitionTable
 ) -> Layers:
     """tanh does not commute with a change of limits, so a copy of the actor learns to imitate the old one."""
-    optimiser, generator = FlatAdam(actor, torch.device("cpu")), torch.Generator().manual_seed(0)
+    optimiser, generator = FlatAdam(actor, CPU), torch.Generator().manual_seed(0)
     for update in range(_IMITATION_UPDATES):
         optimiser.rates.fill_(3e-3 * min((update + 1) / 50, 1 - update / _IMITATION_UPDATES))
         state = transitions.sample(256, generator).state

@@ -48,9 +48,7 @@ def assess(evidence: Evidence, driver: Driver) -> Assessment:
         return np.array([np.bincount(evidence.unit.ravel(), own.ravel()) for own in steps.numpy().swapaxes(0, 1)])
 
     action = replay.scaled(trace.action)
-    distrust = torch.stack(
-        [simulation.envelope.distrust(torch.cat(step, -1)) for step in zip(trace.state, action, strict=True)]
-    )
+    distrust = torch.cat([simulation.envelope.distrust(own) for own in torch.cat([trace.state, action], -1).split(64)])
     # A state that has passed the logged range may have tripped the plant, which would end the episode.
     outside = distrust[..., : replay.states].amax(-1).cummax(0).values.maximum(distrust[..., replay.states :].amax(-1))
     lost, counts, earned = (

@@ -33,7 +33,7 @@ def frequency_response(step_response: np.ndarray) -> np.ndarray:
         step_response = step_response[np.arange(2 * len(step_response)).clip(max=peak)]
     steps, quarter = len(step_response), max(1, len(step_response) // 4)
     slope = 0 if settles(step_response) else (step_response[-1] - step_response[-1 - quarter]) / quarter
-    delays = _BACK[:, None] ** np.arange(1, steps + 1)
+    delays = np.cumprod(np.broadcast_to(_BACK[:, None], (len(_BACK), steps)), axis=1)
     return delays @ np.diff(step_response, prepend=0) + slope * _BACK ** (steps + 1) / (1 - _BACK)
 
 

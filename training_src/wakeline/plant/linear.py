@@ -164,6 +164,7 @@ def best_line(examples: Examples, run_length: int) -> np.ndarray:
 def random_features(inputs: np.ndarray) -> np.ndarray:
     """Returns products and random hinges, with which a linear fit can follow a smooth curve."""
     random, inputs = np.random.default_rng(0), (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
-    mixed = inputs @ random.normal(size=(inputs.shape[1], _RANDOM_FEATURES)) / inputs.shape[1] ** 0.5
+    mixed = inputs @ (random.normal(size=(inputs.shape[1], _RANDOM_FEATURES)) / inputs.shape[1] ** 0.5)
+    mixed += random.normal(size=_RANDOM_FEATURES)
     pairs = itertools.combinations_with_replacement(inputs.T[-_MOST_MULTIPLIED:], 2)
-    return np.column_stack([np.maximum(mixed + random.normal(size=_RANDOM_FEATURES), 0), *(a * b for a, b in pairs)])
+    return np.hstack([mixed.clip(min=0, out=mixed), np.transpose([a * b for a, b in pairs])])

@@ -1,5 +1,6 @@
 """Holds networks for what a linear fit leaves over. They are kept only where they predict unseen rows better."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def fit_networks(
     layers[-2].mul_(0.1)
     layers[-1].zero_()[..., -1] = torch.logit(training_set.ends.mean(), 1e-4)
     optimiser, generator = FlatAdam(layers, device), generator_on(device, generator)
-    table, pools = torch.cat(training_set, dim=1).to(device), _pools(training_set).to(device)
+    table, pools = torch.cat(training_set, dim=1).to(device), _pools(len(training_set.inputs)).to(device)
     widths = [part.shape[1] for part in training_set]
 
     def learn() -> None:
@@ -82,9 +83,10 @@ def _clearly_less(losses: Tensor, than: Tensor) -> Tensor:
     return saved.mean(0) > PAIRED_Z * saved.std(0, correction=0) / len(saved) ** 0.5
 
 
-def _pools(training_set: TrainingSet) -> Tensor:
+@lru_cache(4)  # The loops of a site have the same count of rows.
+def _pools(rows: int) -> Tensor:
     """Returns [networks, draws]: the rows that each network samples from, evenly."""
-    random, rows = np.random.default_rng(0), len(training_set.inputs)
+    random = np.random.default_rng(0)
     weights = random.exponential(size=(NETWORKS, _BLOCKS))[:, np.arange(rows) * _BLOCKS // rows]
     draws = min(10 * rows, 300_000)
     return torch.from_numpy(np.stack([random.choice(rows, draws, p=weight / weight.sum()) for weight in weights]))

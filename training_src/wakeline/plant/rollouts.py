@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from wakeline.compute.capture import Captured
+from wakeline.compute.iteration import overwrite
 from wakeline.compute.layout import by_columns
 from wakeline.compute.scan import scan
 from wakeline.plant.constraints import Constraints, with_bad_days
@@ -133,9 +134,7 @@ class Simulation:
                 excess, taken = self.excess(after), (running * counts)[..., None]
                 passed.addcmul_(taken, (excess > 0).float())
                 depth.addcmul_(taken, excess.relu())
-            for old, new in zip(lanes, after, strict=True):
-                if old.numel():
-                    old.copy_(new)
+            overwrite(lanes, after)
             if goes_on is not None:
                 running.mul_(goes_on)
             now.add_(1)
@@ -144,8 +143,7 @@ class Simulation:
 
         @torch.no_grad()
         def replayed() -> tuple[Tensor, Tensor, Tensor]:
-            for old, new in zip(lanes, self._start(driver, policies), strict=True):
-                old.copy_(new)
+            overwrite(lanes, self._start(driver, policies))
             for counter, value in ((now, 0), (running, 1), (total, 0), (passed, 0), (depth, 0)):
                 counter.fill_(value)
             for done in range(len(scenarios.rows)):

@@ -1,5 +1,6 @@
 """Finds an output's main lag, and the dead time and faster lags by which each input reaches it."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -97,11 +98,17 @@ class ShapeSearch:
         charge = 1 + (4 * len(bent) + 4 * len(shapes)) * F_TO_ENTER / len(data.rows)
         return ShapeFit(shapes, bent, noise, float(innovation[data.rows].var()) * charge, chosen, left)
 
+    @cached_property
+    def _bases_in_rows(self) -> np.ndarray:
+        return self.bases.swapaxes(1, 2).reshape(-1, self.bases.shape[1])
+
     def _shape(self, products: np.ndarray, cross: np.ndarray, total: float) -> tuple[tuple[int, bool], float]:
         """Returns the shape that explains most, and how many times a row's noise that is. It is bent only if it has to
         be.
         """
-        gram, along = self.bases.swapaxes(1, 2) @ products @ self.bases, cross @ self.bases
+        rows = self._bases_in_rows  # One large product is far quicker than one for each shape.
+        gram = (rows @ products).reshape(len(self.bases), -1, len(cross)) @ self.bases
+        along = (rows @ cross).reshape(len(self.bases), -1)
         plain, bent = along[:, 0] ** 2 / (gram[:, 0, 0] + 1e-12), (along * solved(gram, along)).sum(axis=1)
         noise = max(total - bent.max(), 1e-6 * total, 1e-30) / len(self.data.rows)
         explained = np.array([plain / noise, bent / noise - 4 * F_TO_ENTER])

@@ -54,10 +54,10 @@ class RegressionData:
         return change - self.past(change, change) @ noise
 
     def products(self, *columns: np.ndarray) -> np.ndarray:
-        centred = np.column_stack([part[self.rows] for part in columns])
+        centred = np.column_stack([part.take(self.rows, axis=0) for part in columns])
         centred -= centred.mean(axis=0)
         products = centred.T @ centred
-        return products - (self._aside[0][self.rows].T @ centred).T @ (self._aside[1] @ centred)
+        return products - (self._aside[0].take(self.rows, axis=0).T @ centred).T @ (self._aside[1] @ centred)
 
     @cached_property
     def _aside(self) -> tuple[np.ndarray, np.ndarray]:

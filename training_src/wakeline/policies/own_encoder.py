@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` is this, but refuses to be traced.
 
-from wakeline.compute.device import seeded
+from wakeline.compute.device import CPU, seeded
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.networks import Layers, flatten
 from wakeline.compute.tape import keep_rows
@@ -52,7 +52,7 @@ class OwnEncoder(Encoder):
         return network
 
     def features(self, states: int) -> int:
-        return _skeleton(self, torch.device("cpu"))[0].eval()(torch.zeros(2, states)).shape[1]
+        return _skeleton(self, CPU)[0].eval()(torch.zeros(2, states)).shape[1]
 
     def initial(self, networks: int, generator: torch.Generator) -> Layers:
         seeds = torch.randint(2**31, (networks,), generator=generator).tolist()

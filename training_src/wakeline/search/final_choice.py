@@ -82,8 +82,8 @@ def _chosen(
         if out_of_time:
             _note_out_of_time(chosen.judgement, out_of_time)
         chosen.judgement.reason += _as_a_copy(conclusion, chosen)
-        result, is_exported = conclusion.result(chosen), chosen.outcome.candidate.algorithm == RETUNED_LAW
-        result.loops = proposed((chosen.outcome, chosen.judgement)) if is_exported else loops()
+        is_exported = chosen.outcome.candidate.algorithm == RETUNED_LAW
+        result = conclusion.result(chosen, proposed((chosen.outcome, chosen.judgement)) if is_exported else loops())
     return chosen, result, favourite
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.clock import Deadline, shares_done
-from wakeline.compute.device import on_device
+from wakeline.compute.device import CPU, on_device
 from wakeline.compute.networks import Layers
 from wakeline.exporting.candidate import Network
 from wakeline.plant.ensemble import Ensemble
@@ -76,8 +76,8 @@ def trim_law(spec: TrainSpec, problem: Problem, task: SearchTask, deadline: Dead
         errors if problem.simulation.constraints else None,
         interface.switching.choices if interface.switching else None,
     )
-    cpu, size = torch.device("cpu"), replay.units[1, interface.states :]
-    trim = on_device(Trim([], view, offset, size, free, steers, choices), cpu).at_rest(on_device(law, cpu), spec.seed)
+    size = replay.units[1, interface.states :]
+    trim = on_device(Trim([], view, offset, size, free, steers, choices), CPU).at_rest(on_device(law, CPU), spec.seed)
     trim = on_device(trim, device)
 
     def build(layers: Layers) -> Controller:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wakeline.compute.capture import Captured
 from wakeline.compute.delay_line import in_differences
-from wakeline.compute.iteration import iterated
+from wakeline.compute.iteration import iterated, overwrite
 from wakeline.compute.layout import by_columns
 from wakeline.compute.networks import Layers
 from wakeline.compute.optimiser import FlatAdam
@@ -141,8 +141,7 @@ class RolloutOptimizer:
 
     @torch.no_grad()
     def keep(self, lanes: RolloutState, rows: Tensor, running: Tensor) -> None:
-        for old, new in zip((*self.lanes, self.rows, self.running), (*lanes, rows, running), strict=True):
-            old.copy_(new)
+        overwrite((*self.lanes, self.rows, self.running), (*lanes, rows, running))
 
     def step(self, reward_scale: float, anchor: Callable[[], Tensor | float] = lambda: 0.0) -> Captured[None]:
         """Returns a step that makes one update: of the continuous actions by their gradient, and of the discrete ones

@@ -114,14 +114,14 @@ class Conclusion:
                 "logged controller in such a case.",
                 state,
             )
-        return self.write(out, judged, self.result(judged))
+        return self.write(out, judged, self.result(judged, self.loops()))
 
-    def result(self, judged: JudgedCandidate) -> Result:
+    def result(self, judged: JudgedCandidate, loops: list[Loop]) -> Result:
         inputs, evidence = self.inputs, self.evidence
         result = training_result(
             inputs, self.outcomes, judged.outcome, judged.judgement, evidence, judged.verdict.policy
         )
-        return result.model_copy(update={"loops": self.loops()})
+        return result.model_copy(update={"loops": loops})
 
     def loops(self) -> list[Loop]:
         """Returns each with its logged tuning alone."""

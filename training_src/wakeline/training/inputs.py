@@ -11,7 +11,7 @@ from typing import Protocol, Self
 import numpy as np
 import torch
 
-from wakeline.compute.device import freest_gpu
+from wakeline.compute.device import CPU, freest_gpu
 from wakeline.compute.encoder import Encoder
 from wakeline.compute.precision import chosen_precision
 from wakeline.control.analysed_log import AnalysedLog
@@ -103,7 +103,7 @@ def try_own_code(job: Job) -> None:
     """Refuses faults in a job's own code: all that a first update shows, or with no logs at hand, those of loading."""
     settings_of(job)
     if job.has_logs and not (job.simulator or "://" in job.logs.path):
-        inputs_from(job, job, torch.device("cpu"), None, None, (), False, False)
+        inputs_from(job, job, CPU, None, None, (), False, False)
     elif job.train.encoder:
         own_module(job.train.encoder, job.train.code_path, "[train] encoder")
 
@@ -115,7 +115,7 @@ def ready_device(job: Job, out: Path) -> torch.device:
     settings_of(job)
     if job.train.device == "cuda" and not torch.cuda.is_available():
         raise Refusal('[train] device is "cuda", but PyTorch finds no GPU. Set it to "auto".')
-    return freest_gpu() if job.train.device != "cpu" and torch.cuda.is_available() else torch.device("cpu")
+    return freest_gpu() if job.train.device != "cpu" and torch.cuda.is_available() else CPU
 
 
 def inputs_from(

@@ -2,8 +2,7 @@
 is spent.
 """
 
-import torch
-
+from wakeline.compute.device import CPU
 from wakeline.compute.transition_table import TransitionTable
 from wakeline.exporting.policy_files import require_exportable
 from wakeline.policies.learner import Config, Member
@@ -23,9 +22,7 @@ def require_working_code(job: Job, transitions: TransitionTable, discrete: bool)
     config = Config(transitions.states, transitions.actions, discrete, encoder=encoder, settings=settings_of(job))
     for name in dict.fromkeys([train.algorithm, *(name for name in job.algorithms if ":" in name)]):
         with blamed(f"The learner {quoted(name)} fails in its first update"):
-            learner = learner_for(name, discrete, train.code_path)(
-                config, [Member(0, 0, 1)] * 2, 0, torch.device("cpu")
-            )
+            learner = learner_for(name, discrete, train.code_path)(config, [Member(0, 0, 1)] * 2, 0, CPU)
             loss, metrics = learner.losses(transitions.sample(TRIAL_ROWS, learner.generator), learner.generator)
             if not metrics or {own.shape for own in (loss, *metrics.values())} != {(learner.size,)}:
                 raise Refusal(

@@ -141,7 +141,7 @@ class Problem(TrainingProblem):
 
     def with_laws(self, candidate: Candidate, laws: Sequence[Law], trim: Trim | None = None) -> CandidateState:
         controller = Controller(self.interface, law_of([laws], self.interface), trim)
-        state = CandidateState(candidate, Laws(laws, on_device(controller, torch.device("cpu"))))
+        state = CandidateState(candidate, Laws(laws, on_device(controller, CPU)))
         return self.rated(state, on_device(controller, self.simulation.replay.table.device))
 
     def horizon(self, usual: int) -> int:

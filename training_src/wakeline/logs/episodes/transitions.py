@@ -80,8 +80,9 @@ def build_episodes(
     own_next = schema.part(steps.values, roles.next_states) if roles.next_states else None
     reset = np.zeros(len(steps), bool) if own_next is None else _across_resets(steps, state, own_next, findings)
     usable = paid & ~reset & (~last | steps.terminal | (own_next is not None))
+    starts = np.flatnonzero(np.roll(last, 1))
     if history:
-        position = np.arange(len(steps)) - np.flatnonzero(np.roll(last, 1))[episode]
+        position = np.arange(len(steps)) - starts[episode]
         if early := int((usable & (position < history)).sum()):
             message = f"The first {history} rows of each episode have no full history, so {early:,} are no transitions."
             findings.info("history", message)
@@ -95,7 +96,6 @@ def build_episodes(
         moves = np.abs(np.diff(action, axis=0, prepend=action[:1]))
         steps.reward[:] -= np.nan_to_num(moves) @ move_costs * ~np.roll(last, 1)
         formula = replace(formula, move_costs=move_costs)
-    starts = np.flatnonzero(np.roll(last, 1))
     returns, lengths = (
         np.add.reduceat(np.where(paid, steps.reward, 0), starts),
         np.add.reduceat(paid, starts, dtype=int),

@@ -20,7 +20,7 @@ def by_unused_columns(
     table: Table, cells: Cells, roles: ColumnRoles, long: LongFormat | None, spec: LogsSpec
 ) -> Iterable[Explained]:
     """Rows that carry their next state, or that belong to several agents, show their own ends."""
-    if roles.next_states or roles.agent or not unused_in(table, cells, spec):
+    if roles.next_states or roles.agent or not (unused := unused_in(table, cells, spec)):
         return ()
     ends = np.zeros(len(cells.line), bool)
     if roles.episode:
@@ -28,7 +28,7 @@ def by_unused_columns(
     if long:
         tags, *values = long.columns(roles)
         numbers = [column for column in values if column.kind is Kind.NUMBER and not column.texts]
-        return explained(table, cells, numbers, [], ends, cells.arrays[tags][:, 0], spec) if numbers else ()
+        return explained(table, cells, numbers, [], ends, cells.arrays[tags][:, 0], unused) if numbers else ()
     for condition in (own for own in (roles.terminal, roles.where) if own):
         holds = np.nan_to_num(condition(lambda column, _: _cells_of(cells, column), len(ends))) != 0
         ends |= holds if condition is roles.terminal else ~(holds & np.roll(holds, -1))
@@ -38,7 +38,7 @@ def by_unused_columns(
         usual = np.median(steps[:SAMPLE_ROWS]) if len(steps) else 0
         ends[:-1] |= (steps * usual < 0) | (np.abs(steps) > LONG_GAP * abs(usual)) & (usual != 0)
     signals = [Column(name, Kind.NUMBER) for name in roles.states if name not in (*roles.categories, *spec.angles)]
-    return explained(table, cells, signals, [Column(name, Kind.NUMBER) for name in roles.actions], ends, None, spec)
+    return explained(table, cells, signals, [Column(name, Kind.NUMBER) for name in roles.actions], ends, None, unused)
 
 
 def _cells_of(cells: Cells, column: Column) -> np.ndarray:

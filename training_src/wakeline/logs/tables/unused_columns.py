@@ -72,10 +72,10 @@ def explained(
     actions: list[Column],
     ends: np.ndarray,
     tags: np.ndarray | None,
-    spec: LogsSpec,
+    unused: list[Column],
 ) -> Iterator[Explained]:
     """Blanks the values that a status disowns, and sets `cells.starts`. `ends` marks the episodes' known last rows."""
-    if len(cells.line) <= 4 * MANY or not (unused := unused_in(table, cells, spec)):
+    if len(cells.line) <= 4 * MANY:
         return
     order = slice(None) if tags is None else np.argsort(tags, kind="stable")
     columns = [own for column in signals for own in cells.arrays[column].T][:MOST_SIGNALS]
