@@ -9,6 +9,7 @@ import numpy as np
 from wakeline.compute.device import CPU, on_device
 from wakeline.control.laws import Law, PidLaw
 from wakeline.exporting.candidate import Network
+from wakeline.judge.causes import no_basis
 from wakeline.plant.backtest import LAW_TOLERANCES
 from wakeline.policies.clones import CLONING_RATE, cloned
 from wakeline.policies.laws.logged import is_faithful
@@ -123,12 +124,9 @@ def _best_copy(conclusion: Conclusion) -> CandidateState | None:
         clone for clone in clones if clone.weights and clone.candidate.settings["actor_learning_rate"] == CLONING_RATE
     ]
     clones = [clone for clone in clones if (clone.candidate.kept_at_update or 0) >= conclusion.problem.cloning_updates]
-    share = _share_to_clone(conclusion)
-    return max(
-        clones,
-        key=lambda clone: (clone.score("estimated_return"), clone.candidate.settings.get("best_share", 1) == share),
-        default=None,
-    )
+    if no_basis(conclusion.evidence):  # Their ratings then say nothing.
+        clones = [own for own in clones if own.candidate.settings.get("best_share", 1) == _share_to_clone(conclusion)]
+    return max(clones, key=lambda clone: clone.score("estimated_return"), default=None)
 
 
 def _share_to_clone(conclusion: Conclusion) -> float:
