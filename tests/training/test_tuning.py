@@ -93,7 +93,7 @@ def test_refining_makes_a_good_policy_of_a_learner_that_has_hardly_trained(tmp_p
 def test_refining_can_be_turned_off(tmp_path, refine):
     job = load_job(tank_job(tmp_path), ["tune.candidates=8", f"tune.refine={refine}"])
     inputs = read_inputs(job, tmp_path)
-    problem = SimpleNamespace(config=config_of(inputs), rates=True)
+    problem = SimpleNamespace(config=config_of(inputs), rates=True, cloning_updates=2000)
     halving = SuccessiveHalving(job, Plan.of(inputs, problem, 60, 2, torch.device("cpu")))
     while task := halving.next_task():
         for outcome in task.outcomes:
@@ -106,7 +106,7 @@ def test_refining_can_be_turned_off(tmp_path, refine):
 @pytest.mark.parametrize("seconds", [8, 160])
 def test_with_little_time_refining_does_not_wait_for_every_learner(tmp_path, seconds):
     inputs = read_inputs(load_job(tank_job(tmp_path)), tmp_path)
-    problem = SimpleNamespace(config=config_of(inputs), rates=True)
+    problem = SimpleNamespace(config=config_of(inputs), rates=True, cloning_updates=2000)
     halving = SuccessiveHalving(inputs.job, Plan.of(inputs, problem, seconds, 2, torch.device("cpu")))
     task = halving.next_task()
     for outcome in task.outcomes:
