@@ -27,11 +27,8 @@ class Soap:
         pairs = zip(layers[::2], layers[1::2], strict=True)
         self._values = [torch.cat(pair, dim=1).to(device).requires_grad_() for pair in pairs]
         self._mean, self._square = ([torch.zeros_like(value) for value in self._values] for _ in range(2))
-        self._device, self._precision = (
-            device,
-            chosen_precision("auto" if device == CPU else "float32", layers[0].shape[2], CPU),
-        )
-        self._dtype = getattr(torch, self._precision)
+        self._precision = chosen_precision("auto", layers[0].shape[2], CPU) if device == CPU else "float32"
+        self._device, self._dtype = device, getattr(torch, self._precision)
         identities = [torch.eye(value.shape[1], device=device).repeat(len(value), 1, 1) for value in self._values]
         self._covariance = [1e-12 * identity for identity in identities]
         self._basis = [identity.to(self._dtype) for identity in identities]

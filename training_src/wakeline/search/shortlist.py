@@ -125,7 +125,8 @@ def _best_copy(conclusion: Conclusion) -> CandidateState | None:
     ]
     clones = [clone for clone in clones if (clone.candidate.kept_at_update or 0) >= conclusion.problem.cloning_updates]
     if no_basis(conclusion.evidence):  # Their ratings then say nothing.
-        clones = [own for own in clones if own.candidate.settings.get("best_share", 1) == _share_to_clone(conclusion)]
+        share = _share_to_clone(conclusion)
+        clones = [clone for clone in clones if clone.candidate.settings.get("best_share", 1) == share]
     return max(clones, key=lambda clone: clone.score("estimated_return"), default=None)
 
 
